@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: MIT
+//! `pvio bench`: pvio beside its peers, in alternating rounds on two CPUs.
+//!
+//! A machine's speed can change severalfold within seconds, so every comparison is the median
+//! of the ratios within each round, never a ratio of figures from different times.
+
+mod bare_ring;
+mod dpdk;
+mod ours;
+mod ovs;
+mod results;
+pub mod rig;
+mod sections;
+mod tcp;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+pub use results::Results;
+pub use sections::{SECTIONS, run};
+
+/// How to measure.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The `pvio` program.
+    pub program: PathBuf,
+    /// The names of the sections to run; all if empty.
+    pub sections: Vec<String>,
+    /// How many times each contender runs.
+    pub rounds: usize,
+    /// How long one run takes.
+    pub time: Duration,
+    /// The two CPUs to use.
+    pub cpus: [usize; 2],
+    /// End early when this is set.
+    pub stop: Arc<AtomicBool>,
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+//! pvio's own runs, on a real daemon whose leader has the second CPU.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use pvio::{Events, Mode, Port};
+use pvio_control::Mac;
+use pvio_traffic::{
+    Checker, Plan, Received, RoundTrips, Rtt, Source, Tally, announce, answer, ping,
+};
+
+use crate::Settings;
+use crate::rig::{Daemon, Process, aside, pin};
+
+/// Frames under way in each direction when both ends share a core, for us and for OVS.
+pub const WINDOW: u32 = 512;
+
+pub struct Ours<'a> {
+    settings: &'a Settings,
+    pub daemon: Daemon,
+}
+
+/// How many programs send and receive.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub senders: usize,
+    pub receivers: usize,
+}
+
+fn ensure_sound(tally: &Tally) -> Result<()> {
+    ensure!(
+        tally.corrupt + tally.reordered == 0 && tally.checked > 0,
+        "the receiver's check failed: {tally:?}"
+    );
+    Ok(())
+}
+
+impl<'a> Ours<'a> {
+    pub fn start(settings: &'a Settings) -> Result<Self> {
+        let args = ["--allow-direct", "--keep", "0", "--cpu", &settings.cpus[1].to_string()];
+        Ok(Self { settings, daemon: Daemon::start(&settings.program, &args, None)? })
+    }
+
+    fn generator(
+        &self,
+        role: &str,
+        name: &str,
+        mode: Mode,
+        cpu: usize,
+        more: &[String],
+    ) -> Result<Process> {
+        let (mode, cpu) = (mode.to_string(), self.settings.cpus[cpu].to_string());
+        Process::start(
+            self.daemon
+                .command(&["gen", role, "--json", "--name", name, "--mode", &mode, "--cpu", &cpu])
+                .args(more),
+        )
+    }
+
+    fn seconds(&self) -> [String; 1] {
+        [format!("--seconds={}", self.settings.time.as_secs_f64())]
+    }
+
+    /// `pvio gen` processes: the senders on one CPU and the receivers on the other. One sender
+    /// goes to every receiver; several take a receiver each. Returns the Mpps that were checked.
+    pub fn processes(&self, mode: Mode, shape: Shape, size: usize, batch: u32) -> Result<f64> {
+        let names: Vec<String> = (0..shape.receivers).map(|n| format!("rx{n}")).collect();
+        let mut receivers = Vec::new();
+        for name in &names {
+            receivers.push(self.generator("rx", name, mode, 1, &self.seconds())?);
+            self.daemon.await_address(name)?;
+        }
+        let mut senders = Vec::new();
+        for n in 0..shape.senders {
+            let mine = names.iter().skip(n % shape.receivers).step_by(shape.senders);
+            let mut args: Vec<String> =
+                mine.map(|name| format!("--dst={}", Mac::of_name(name))).collect();
+            args.extend([format!("--size={size}"), format!("--batch={batch}")]);
+            senders.push(self.generator("tx", &format!("tx{n}"), mode, 0, &args)?);
+        }
+        std::thread::sleep(self.settings.time);
+        // A sender that floods for a receiver that has finished would lift the others' figures.
+        senders.iter_mut().try_for_each(|sender| sender.signal(Signal::SIGKILL))?;
+        let (mut checked, mut seconds) = (0, 0f64);
+        for receiver in &mut receivers {
+            receiver.signal(Signal::SIGTERM)?;
+            let report: Received = receiver.report()?;
+            ensure_sound(&report.tally)?;
+            (checked, seconds) = (checked + report.tally.checked, seconds.max(report.seconds));
+        }
+        Ok(checked as f64 / seconds / 1e6)
+    }
+
+    /// Runs `work` on the first CPU, with two served ports whose addresses are known.
+    fn with_pair<T: Send>(
+        &self,
+        work: impl FnOnce([(Port, Mac); 2]) -> Result<T> + Send,
+    ) -> Result<T> {
+        let open = |name| -> Result<_> {
+            let mut port = self.daemon.options().open(name)?;
+            announce(&mut port, Mac::of_name(name))?;
+            port.wait(Events::SENT, None)?;
+            Ok((port, Mac::of_name(name)))
+        };
+        let pair = [open("a")?, open("b")?];
+        aside(|| pin(self.settings.cpus[0]).and_then(|()| work(pair)))
+    }
+
+    /// One thread at both ends, sending each way, as testpmd is for OVS. Returns the Mpps checked.
+    pub fn one_core(&self, size: usize, batch: u32) -> Result<f64> {
+        self.with_pair(|[(a, mac_a), (b, mac_b)]| {
+            let mut ports = [a, b];
+            let mut sources = [Source::new(mac_a, mac_b, size), Source::new(mac_b, mac_a, size)];
+            let mut checkers = [Checker::default(), Checker::default()];
+            let start = Instant::now();
+            while start.elapsed() < self.settings.time {
+                for end in (0..64).map(|turn| turn % 2) {
+                    let under_way = (sources[end].made() - checkers[1 - end].tally.checked) as u32;
+                    checkers[end].check(ports[end].rx(), batch.max(64));
+                    if under_way + batch <= WINDOW {
+                        sources[end].fill(ports[end].tx(), batch);
+                    }
+                    ports[end].sync()?;
+                }
+            }
+            let seconds = start.elapsed().as_secs_f64();
+            checkers.iter().try_for_each(|checker| ensure_sound(&checker.tally))?;
+            Ok(checkers.iter().map(|checker| checker.tally.checked).sum::<u64>() as f64
+                / seconds
+                / 1e6)
+        })
+    }
+
+    /// Direct: a process on each CPU. Served: one thread at both ends.
+    pub fn round_trips(&self, mode: Mode) -> Result<Rtt> {
+        if mode == Mode::Direct {
+            let _pong = self.generator("pong", "pong", mode, 1, &[])?;
+            self.daemon.await_address("pong")?;
+            return Ok(self
+                .generator("ping", "ping", mode, 0, &self.seconds())?
+                .report::<RoundTrips>()?
+                .rtt_us);
+        }
+        self.with_pair(|[(mut a, mac_a), (mut b, mac_b)]| {
+            let plan = Plan { to: vec![mac_b], time: Some(self.settings.time), ..Plan::new(mac_a) };
+            let mut scratch = Vec::new();
+            Ok(ping(&mut a, &plan, || answer(&mut b, mac_b, &mut scratch).map(drop))?.rtt_us)
+        })
+    }
+
+    /// Percent of one core that the daemon uses for sixteen open, silent ports.
+    pub fn idle(&self) -> Result<f64> {
+        let _ports = (0..16)
+            .map(|n| self.daemon.options().open(&format!("idle{n}")))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (start, before) = (Instant::now(), self.daemon.process.cpu_time()?);
+        std::thread::sleep(2 * self.settings.time);
+        Ok(100.0 * (self.daemon.process.cpu_time()? - before).as_secs_f64()
+            / start.elapsed().as_secs_f64())
+    }
+}

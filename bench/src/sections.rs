@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: MIT
+//! What is measured, against whom, and the targets.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+use pvio::Mode;
+
+use crate::dpdk::{BURSTS, Memif};
+use crate::ours::{Ours, Shape};
+use crate::ovs::Ovs;
+use crate::results::{Figure, Ratio, Results, Spread, Who};
+use crate::tcp::Network;
+use crate::{Settings, bare_ring};
+
+type Section = fn(&mut Bench<'_>) -> Result<()>;
+
+/// The sections' names, in the order in which they run.
+pub const SECTIONS: [&str; 7] = ["direct", "served", "tcp", "shapes", "batches", "latency", "idle"];
+const BODIES: [Section; SECTIONS.len()] = [direct, served, tcp, shapes, batches, latency, idle];
+
+const DIRECT: Who =
+    Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
+const SERVED: Who = Who {
+    name: "pvio",
+    mode: "served",
+    isolation: "the daemon: each program maps only its own slab",
+};
+const TAP: Who = Who { name: "pvio", mode: "tap", isolation: "the kernel and the daemon" };
+const BARE: Who = Who { name: "bare ring", mode: "threads", isolation: "nothing: one process" };
+const MEMIF: Who = Who {
+    name: "DPDK memif",
+    mode: "pair",
+    isolation: "no switch: the two programs share their rings",
+};
+const OVS: Who = Who {
+    name: "OVS-DPDK",
+    mode: "vhost-user",
+    isolation: "the daemon: each port shares memory only with it",
+};
+const BRIDGE: Who = Who { name: "Linux bridge", mode: "veth", isolation: "the kernel" };
+
+const ONE_TO_ONE: Shape = Shape { senders: 1, receivers: 1 };
+const DIRECT_BATCH: u32 = 256;
+const SERVED_BATCH: u32 = 128;
+
+struct Bench<'a> {
+    settings: &'a Settings,
+    ours: &'a Ours<'a>,
+    section: &'static str,
+    results: Results,
+}
+
+impl Bench<'_> {
+    /// Runs the rounds. Each gives one value for each contender.
+    fn rounds(&self, mut round: impl FnMut() -> Result<Vec<f64>>) -> Result<Vec<Spread>> {
+        let mut rows = Vec::new();
+        for _ in 0..self.settings.rounds {
+            ensure!(!self.settings.stop.load(Relaxed), "interrupted");
+            rows.push(round()?);
+        }
+        Ok((0..rows[0].len())
+            .map(|i| Spread::of(rows.iter().map(|row| row[i]).collect()))
+            .collect())
+    }
+
+    fn figure(&mut self, work: &str, who: Who, unit: &'static str, spread: &Spread, note: &str) {
+        let (section, work, note) = (self.section, work.to_owned(), note.to_owned());
+        self.results.figures.push(Figure {
+            section,
+            work,
+            who,
+            unit,
+            spread: spread.clone(),
+            note,
+        });
+    }
+
+    fn ratio(
+        &mut self,
+        work: &str,
+        ours: (Who, &Spread),
+        theirs: (Who, &Spread),
+        target: Option<f64>,
+    ) {
+        let spread = ours.1.over(theirs.1);
+        let met = target.map(|target| spread.median >= target);
+        self.results.ratios.push(Ratio {
+            work: work.to_owned(),
+            mode: ours.0.mode,
+            against: theirs.0.name,
+            spread,
+            target,
+            met,
+        });
+    }
+
+    /// `bursts` has a peer's figures for each of `BURSTS`, or none if it did not run.
+    fn against_best(
+        &mut self,
+        work: &str,
+        ours: (Who, &Spread),
+        peer: Who,
+        bursts: &[Spread],
+        target: f64,
+    ) {
+        let lead = |spread: &Spread| ours.1.over(spread).median;
+        if let Some((best, burst)) =
+            bursts.iter().zip(BURSTS).min_by(|a, b| lead(a.0).total_cmp(&lead(b.0)))
+        {
+            self.figure(work, peer, "Mpps", best, &format!("burst {burst}, its best"));
+            self.ratio(work, ours, (peer, best), Some(target));
+        }
+    }
+
+    /// A peer that cannot start here is reported, and the rest goes on.
+    fn optional<T>(&mut self, name: &str, started: Result<T>) -> Option<T> {
+        started.map_err(|error| self.results.skipped.push(format!("{name}: {error:#}"))).ok()
+    }
+}
+
+fn direct(bench: &mut Bench<'_>) -> Result<()> {
+    let (settings, ours) = (bench.settings, bench.ours);
+    let mut memif = bench.optional(MEMIF.name, Memif::start(settings));
+    for (size, over_memif, of_bare) in [(60, 3.0, 0.5), (1500, 1.5, 0.7)] {
+        let found = bench.rounds(|| {
+            let mut row = vec![
+                bare_ring::measure(settings, size)?,
+                ours.processes(Mode::Direct, ONE_TO_ONE, size, DIRECT_BATCH)?,
+            ];
+            for burst in BURSTS {
+                row.extend(
+                    memif
+                        .as_mut()
+                        .map(|memif| memif.throughput(settings, size, burst))
+                        .transpose()?,
+                );
+            }
+            Ok(row)
+        })?;
+        let work = format!("1→1, {size} B");
+        bench.figure(&work, DIRECT, "Mpps", &found[1], &format!("batch {DIRECT_BATCH}"));
+        bench.figure(&work, BARE, "Mpps", &found[0], "");
+        bench.against_best(&work, (DIRECT, &found[1]), MEMIF, &found[2..], over_memif);
+        bench.ratio(&work, (DIRECT, &found[1]), (BARE, &found[0]), Some(of_bare));
+    }
+    Ok(())
+}
+
+fn served(bench: &mut Bench<'_>) -> Result<()> {
+    let (settings, ours) = (bench.settings, bench.ours);
+    let mut ovs = bench.optional(OVS.name, Ovs::start(settings));
+    for (size, target) in [(60, 3.0), (1500, 1.3)] {
+        let found = bench.rounds(|| {
+            let mut row = vec![ours.one_core(size, SERVED_BATCH)?];
+            for burst in BURSTS {
+                row.extend(
+                    ovs.as_mut().map(|ovs| ovs.throughput(settings, size, burst)).transpose()?,
+                );
+            }
+            Ok(row)
+        })?;
+        let work = format!("ends on one core, {size} B");
+        bench.figure(&work, SERVED, "Mpps", &found[0], &format!("batch {SERVED_BATCH}"));
+        bench.against_best(&work, (SERVED, &found[0]), OVS, &found[1..], target);
+    }
+    Ok(())
+}
+
+fn tcp(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let both = Network::of_taps(settings).and_then(|taps| Ok([taps, Network::of_bridge()?]));
+    let Some(networks) = bench.optional("TCP", both) else { return Ok(()) };
+    let found =
+        bench.rounds(|| networks.iter().map(|network| network.throughput(settings)).collect())?;
+    let work = "one TCP stream";
+    bench.figure(work, TAP, "Gbit/s", &found[0], "");
+    bench.figure(work, BRIDGE, "Gbit/s", &found[1], "");
+    bench.ratio(work, (TAP, &found[0]), (BRIDGE, &found[1]), Some(1.0 / 3.0));
+    Ok(())
+}
+
+fn shapes(bench: &mut Bench<'_>) -> Result<()> {
+    let ours = bench.ours;
+    let shapes =
+        [(1, 1), (1, 3), (3, 1), (2, 2)].map(|(senders, receivers)| Shape { senders, receivers });
+    for (mode, who, size) in [(Mode::Direct, DIRECT), (Mode::Served, SERVED)]
+        .into_iter()
+        .flat_map(|(m, w)| [(m, w, 60), (m, w, 1500)])
+    {
+        let found = bench.rounds(|| {
+            shapes.iter().map(|&shape| ours.processes(mode, shape, size, DIRECT_BATCH)).collect()
+        })?;
+        for (Shape { senders, receivers }, spread) in shapes.into_iter().zip(found) {
+            let threads = senders + receivers + usize::from(mode == Mode::Served);
+            let note = if threads > 2 {
+                format!("{threads} busy threads outnumber the 2 cores")
+            } else {
+                String::new()
+            };
+            bench.figure(&format!("{senders}→{receivers}, {size} B"), who, "Mpps", &spread, &note);
+        }
+    }
+    Ok(())
+}
+
+fn batches(bench: &mut Bench<'_>) -> Result<()> {
+    let ours = bench.ours;
+    let sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256];
+    let direct = bench.rounds(|| {
+        sizes.iter().map(|&batch| ours.processes(Mode::Direct, ONE_TO_ONE, 60, batch)).collect()
+    })?;
+    let served = bench.rounds(|| sizes.iter().map(|&batch| ours.one_core(60, batch)).collect())?;
+    for (who, found, note) in [(DIRECT, direct, "1→1"), (SERVED, served, "ends on one core")] {
+        for (batch, spread) in sizes.iter().zip(found) {
+            bench.figure(&format!("batch {batch}, 60 B"), who, "Mpps", &spread, note);
+        }
+    }
+    Ok(())
+}
+
+fn latency(bench: &mut Bench<'_>) -> Result<()> {
+    let (settings, ours) = (bench.settings, bench.ours);
+    let mut memif = bench.optional(MEMIF.name, Memif::start(settings));
+    let found = bench.rounds(|| {
+        let mut row = Vec::new();
+        for mode in [Mode::Served, Mode::Direct] {
+            let rtt = ours.round_trips(mode)?;
+            row.extend([rtt.p50, rtt.p99, rtt.mean]);
+        }
+        row.extend(memif.as_mut().map(|memif| memif.round_trip(settings)).transpose()?);
+        Ok(row)
+    })?;
+    let work = |what| format!("round trip, 60 B, {what}");
+    for (who, found, note) in
+        [(SERVED, &found[..3], "ends on one core"), (DIRECT, &found[3..6], "")]
+    {
+        for (what, spread) in ["p50", "p99", "mean"].into_iter().zip(found) {
+            bench.figure(&work(what), who, "µs", spread, note);
+        }
+    }
+    if let Some(theirs) = found.get(6) {
+        bench.figure(&work("mean"), MEMIF, "µs", theirs, "");
+        bench.ratio(&work("mean"), (DIRECT, &found[5]), (MEMIF, theirs), None);
+    }
+    Ok(())
+}
+
+fn idle(bench: &mut Bench<'_>) -> Result<()> {
+    let found = bench.rounds(|| Ok(vec![bench.ours.idle()?]))?;
+    bench.figure("16 idle ports", SERVED, "% core", &found[0], "");
+    Ok(())
+}
+
+/// Runs the benchmark. `progress` is told of each section as it starts.
+pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
+    let ours = Ours::start(settings)?;
+    let mut bench = Bench { settings, ours: &ours, section: "", results: Results::new() };
+    for (name, body) in SECTIONS.into_iter().zip(BODIES) {
+        if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {
+            progress(name);
+            bench.section = name;
+            body(&mut bench)?;
+        }
+    }
+    Ok(bench.results)
+}

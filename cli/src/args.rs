@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+//! Arguments that several commands take.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use pvio_control::{Client, Dir, Request};
+use serde::de::DeserializeOwned;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::output::remark;
+
+/// The most that any option in seconds may be: over ten years.
+const SECONDS_MAX: f64 = 4e8;
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The switch's directory [default: $PVIO_DIR, $XDG_RUNTIME_DIR/pvio or /run/pvio]
+    #[arg(long, value_name = "D")]
+    pub dir: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        Ok(Client::connect(&Dir::to_use(self.dir.clone()).control())?.call(request)?)
+    }
+
+    pub fn options(&self) -> pvio::Options {
+        pvio::Options::new().dir(Dir::to_use(self.dir.clone()).0)
+    }
+}
+
+/// Ends with status 2 and one line.
+pub fn wrong_usage(why: impl std::fmt::Display) -> ! {
+    remark(why);
+    std::process::exit(2)
+}
+
+/// A value that we refused has its cause and fix in one line, and needs no more of clap's.
+pub fn exit_on(error: clap::Error) -> ! {
+    if error.kind() != ErrorKind::ValueValidation {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let first = text.split("\n\n").next().unwrap_or_default();
+    wrong_usage(first.trim().trim_start_matches("error: ").replace(char::is_control, " "))
+}
+
+pub fn seconds_or_zero(text: &str) -> Result<Duration, String> {
+    match text.trim().trim_end_matches('s').parse() {
+        Ok(seconds @ 0.0..=SECONDS_MAX) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("write a number of seconds, such as 2 or 0.5".to_owned()),
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    Some(seconds_or_zero(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be above 0".to_owned())
+}
+
+/// A number above 0, perhaps with k, M or G.
+pub fn amount(text: &str) -> Result<f64, String> {
+    let text = text.trim().to_ascii_lowercase().replace('_', "");
+    let scaled = [('k', 1e3), ('m', 1e6), ('g', 1e9)]
+        .into_iter()
+        .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
+    let (digits, scale) = scaled.unwrap_or((&text, 1.0));
+    let number = digits.parse::<f64>().ok().map(|number| number * scale);
+    number
+        .filter(|number| *number > 0.0 && number.is_finite())
+        .ok_or("write a number above 0, such as 500, 20k or 1.5M".to_owned())
+}
+
+pub fn count(text: &str) -> Result<u64, String> {
+    let number = amount(text)?;
+    let whole = (number - number.round()).abs() < 1e-3 && number > 0.5;
+    whole.then_some(number.round() as u64).ok_or("write a whole number".to_owned())
+}
+
+pub fn frame_size(text: &str) -> Result<usize, String> {
+    let sizes = pvio_traffic::SIZE_MIN..=pvio::FRAME_MAX;
+    let size = text.trim().parse().ok().filter(|size| sizes.contains(size));
+    size.ok_or(format!("a test frame has {} to {} bytes", sizes.start(), sizes.end()))
+}
+
+/// A list of CPUs, as taskset writes it.
+#[derive(Clone, Default)]
+pub struct Cpus(pub Vec<usize>);
+
+impl std::str::FromStr for Cpus {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |part: &str| {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let (first, last) =
+                (first.trim().parse::<u16>().ok()?, last.trim().parse::<u16>().ok()?);
+            (first <= last).then_some(usize::from(first)..=usize::from(last))
+        };
+        let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+        Ok(Self(
+            ranges
+                .ok_or("write a list of CPUs, such as 1 or 0,2-3")?
+                .into_iter()
+                .flatten()
+                .collect(),
+        ))
+    }
+}
+
+/// Set by the first SIGINT or SIGTERM, so that a command can still report. A second SIGINT ends it.
+pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, flag.clone())?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_may_have_units() {
+        assert_eq!(
+            ["1.5M", "1500k", "1_500_000", "1.5e6"].map(count),
+            [const { Ok(1_500_000) }; 4]
+        );
+        assert!(
+            ["0", "-1", "1.5", "inf", "nan", "1,000", ""].iter().all(|text| count(text).is_err())
+        );
+    }
+
+    #[test]
+    fn a_cpu_list_has_ranges() {
+        assert_eq!("0, 2-4".parse::<Cpus>().unwrap().0, [0, 2, 3, 4]);
+        assert!(["", "3-1", "a"].iter().all(|text| text.parse::<Cpus>().is_err()));
+    }
+}

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT
+//! One life of a port as its client has it: the connection, the slab, and who runs the body.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, recv, send};
+use pvio_control::{Attached, Client, Mode, PATIENCE};
+use pvio_core::{LifeMemory, Ring, Slab, SlabError, Ticket};
+
+use crate::direct::Direct;
+use crate::options::Target;
+use crate::{Error, Events};
+
+enum Runner {
+    Served { doorbell: OwnedFd, rung_tx: Ticket, rung_rx: Ticket },
+    Direct(Box<Direct>),
+}
+
+pub(crate) struct Attachment {
+    pub client: Client,
+    runner: Runner,
+    ticket: Ticket,
+}
+
+impl Attachment {
+    pub fn new(target: &Target) -> Result<(Self, Attached, Slab), Error> {
+        let mut client = target.connect()?;
+        client.ask(&target.request)?;
+        let (about, fds) = client.reply::<Attached>(PATIENCE)?;
+        let mut fds = fds.into_iter();
+        let mut fd = || fds.next().ok_or(SlabError);
+        let (runner, slab) = if about.mode == Mode::Direct {
+            let direct = Direct::new(
+                &about,
+                &LifeMemory { slab: fd()?, state: fd()? },
+                fd()?,
+                fd()?.as_fd(),
+            )?;
+            let slab = direct.life.slab();
+            (Runner::Direct(Box::new(direct)), slab)
+        } else {
+            let slab = Slab::map(fd()?.as_fd())?;
+            (
+                Runner::Served {
+                    doorbell: fd()?,
+                    rung_tx: Ticket::default(),
+                    rung_rx: Ticket::default(),
+                },
+                slab,
+            )
+        };
+        Ok((Self { client, runner, ticket: Ticket::fresh() }, about, slab))
+    }
+
+    /// Syncs the rings that are given.
+    #[inline]
+    pub fn sync(&mut self, mut tx: Option<&mut Ring>, mut rx: Option<&mut Ring>) {
+        let sent = tx.as_mut().is_some_and(|ring| ring.publish_head());
+        let returned = rx.as_mut().is_some_and(|ring| ring.publish_head());
+        match &mut self.runner {
+            Runner::Direct(direct) => {
+                if tx.is_some() {
+                    direct.txsync(&mut self.client);
+                }
+                if rx.is_some() {
+                    direct.life.rxsync();
+                }
+            }
+            Runner::Served { doorbell, rung_tx, rung_rx } if sent || returned => {
+                // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
+                fence(SeqCst);
+                let asleep = |ring: &Option<&mut Ring>, rung: &mut Ticket| {
+                    ring.as_ref().is_some_and(|ring| rung.needs_ring(&ring.shared().switch_sleeps))
+                };
+                if (sent && asleep(&tx, rung_tx)) | (returned && asleep(&rx, rung_rx)) {
+                    // If the socket is full, it has been rung; if it is closed, so is the connection.
+                    let _ = send(
+                        doorbell.as_raw_fd(),
+                        &[1],
+                        MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL,
+                    );
+                }
+            }
+            Runner::Served { .. } => {}
+        }
+        [tx, rx].into_iter().flatten().for_each(Ring::fetch_tail);
+    }
+
+    /// Asks to be rung for those events, or for none.
+    pub fn set_sleeping(&mut self, events: Events, tx: &Ring, rx: &Ring) {
+        let ticket = self.ticket.issue();
+        let word = |wanted: Events| if events.intersects(wanted) { ticket } else { 0 };
+        match &self.runner {
+            Runner::Direct(direct) => direct.life.sleeps().store(word(Events::READ), Relaxed),
+            Runner::Served { .. } => {
+                rx.shared().port_sleeps.store(word(Events::READ), Relaxed);
+                tx.shared().port_sleeps.store(word(Events::WRITE | Events::SENT), Relaxed);
+            }
+        }
+        // Pairs with the waker's fence: we see its frames, or it sees our ticket.
+        fence(SeqCst);
+    }
+
+    /// Readable once we have been rung.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        match &self.runner {
+            Runner::Served { doorbell, .. } => doorbell.as_fd(),
+            Runner::Direct(direct) => direct.bell.as_fd(),
+        }
+    }
+
+    pub fn silence_bell(&self) {
+        let mut rings = [0; 64];
+        let _ = match &self.runner {
+            Runner::Served { doorbell, .. } => {
+                recv(doorbell.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
+            }
+            Runner::Direct(direct) => nix::unistd::read(&direct.bell, &mut rings),
+        };
+    }
+
+    /// The keeper holds the other end through a restart, so this means that it is gone too.
+    pub fn is_cut_off(&self) -> bool {
+        poll(&mut [PollFd::new(self.client.as_fd(), PollFlags::empty())], PollTimeout::ZERO)
+            == Ok(1)
+    }
+}

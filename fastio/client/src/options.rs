@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: MIT
+//! How to open a port, and finding the socket for it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pvio_control::{Attach, Client, Dir, Mode, Request, check_name};
+use pvio_core::abi::LAYOUT;
+
+use crate::{Error, Port};
+
+/// How to open a port. By default: served, no offloads, and made for the run if it is missing.
+#[derive(Clone, Debug)]
+pub struct Options {
+    dir: Option<PathBuf>,
+    mode: Mode,
+    offloads: u32,
+    create: bool,
+    pub(crate) patience: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            mode: Mode::Served,
+            offloads: 0,
+            create: true,
+            patience: Duration::from_secs(5),
+        }
+    }
+}
+
+/// What to ask for, and where: kept, so that it can be asked again of a new switch.
+#[derive(Debug)]
+pub(crate) struct Target {
+    sockets: Vec<PathBuf>,
+    pub request: Request,
+}
+
+impl Target {
+    /// The first socket that lets us in. Failing that, a missing permission says the most.
+    pub fn connect(&self) -> Result<Client, Error> {
+        let mut failures = Vec::new();
+        for socket in &self.sockets {
+            match Client::connect(socket) {
+                Ok(client) => return Ok(client),
+                Err(error) => failures.push(error),
+            }
+        }
+        let telling =
+            failures.iter().position(|error| !matches!(error, pvio_control::Error::NoSwitch(_)));
+        let control =
+            self.sockets.iter().position(|socket| socket.extension() == Some("ctl".as_ref()));
+        Err(failures.swap_remove(telling.or(control).unwrap_or(0)).into())
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The switch's directory. The default is `$PVIO_DIR`, `$XDG_RUNTIME_DIR/pvio` or `/run/pvio`.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    /// Who runs the body. Direct mode needs a switch that was started with `--allow-direct`.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// The `OFFLOAD_` flags of the unfinished frames that the program can take.
+    pub fn offloads(mut self, offloads: u32) -> Self {
+        self.offloads = offloads;
+        self
+    }
+
+    /// Whether a missing port is made for as long as it is open. That needs the control socket.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// How long the switch may be gone before calls fail. The default is 5 seconds.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
+    }
+
+    /// Opens the `app` port of that name, or the one at that socket if the name has a `/`.
+    pub fn open(&self, name: &str) -> Result<Port, Error> {
+        let mut attach = Attach {
+            name: None,
+            create: self.create,
+            mode: self.mode,
+            offloads: self.offloads,
+            layout: Some(format!("{LAYOUT:016x}")),
+        };
+        let mut sockets = vec![PathBuf::from(name)];
+        if !name.contains('/') {
+            check_name(name).map_err(Error::Invalid)?;
+            let dir = Dir::to_use(self.dir.clone());
+            sockets = vec![dir.port(name), dir.control()];
+            // A port's own socket grants direct mode only if it was told to.
+            if self.mode == Mode::Direct {
+                sockets.reverse();
+            }
+            attach.name = Some(name.to_owned());
+        }
+        self.open_at(sockets, Request::Attach(attach))
+    }
+
+    /// Opens a port that gets a copy of the frames from and to `watch`, or of all frames.
+    /// Those may have any offload. It needs the control socket.
+    pub fn monitor(&self, watch: Option<&str>) -> Result<Port, Error> {
+        let request = Request::Monitor { watch: watch.map(str::to_owned) };
+        self.open_at(vec![Dir::to_use(self.dir.clone()).control()], request)
+    }
+
+    fn open_at(&self, sockets: Vec<PathBuf>, request: Request) -> Result<Port, Error> {
+        // The program may change its directory before the port has to reconnect.
+        let sockets = sockets.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+        Port::open(Target { sockets, request }, self.patience)
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT
+//! The asking side of the protocol.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+use serde::de::DeserializeOwned;
+
+use crate::{Channel, Refusal, Reply, Request, Versioned, with_short_path};
+
+/// How long a client waits for an answer.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Why a request came to nothing. Each prints as one line with the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nobody listens on that socket.
+    #[error(
+        "no switch is running at {0:?}; start one with `pvio switch`, or name its directory with --dir"
+    )]
+    NoSwitch(PathBuf),
+    /// The socket is not ours to use.
+    #[error(
+        "no permission to use {0:?}; run as its owner, or ask for an app port with owner= set to you"
+    )]
+    Permission(PathBuf),
+    /// The daemon is stopped, or being restarted.
+    #[error(
+        "the switch at {0:?} does not answer; check that `pvio switch` is running and not stopped"
+    )]
+    Silent(PathBuf),
+    /// The daemon said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Anything else.
+    #[error("cannot talk to the switch at {0:?}: {1}")]
+    Io(PathBuf, io::Error),
+}
+
+impl Error {
+    fn at(path: &Path, error: io::Error) -> Self {
+        let path = path.to_owned();
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::NotADirectory => {
+                Self::NoSwitch(path)
+            }
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                Self::NoSwitch(path)
+            }
+            ErrorKind::PermissionDenied => Self::Permission(path),
+            ErrorKind::TimedOut | ErrorKind::WouldBlock => Self::Silent(path),
+            _ => Self::Io(path, error),
+        }
+    }
+}
+
+/// A connection to the control socket, or to a port's own.
+#[derive(Debug)]
+pub struct Client {
+    channel: Channel,
+    path: PathBuf,
+}
+
+impl Client {
+    /// Connects, without waiting behind a full backlog.
+    pub fn connect(path: &Path) -> Result<Self, Error> {
+        let connected = with_short_path(path, |short| {
+            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+            let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+            connect(socket.as_raw_fd(), &UnixAddr::new(short)?)?;
+            Ok(socket)
+        });
+        let socket = connected.map_err(|error| Error::at(path, error))?;
+        Ok(Self { channel: Channel::new(socket.into()), path: path.to_owned() })
+    }
+
+    /// Sends a request, without waiting.
+    pub fn ask(&self, request: &Request) -> Result<(), Error> {
+        self.channel
+            .send(&Versioned::new(request), &[], Duration::ZERO)
+            .map_err(|error| Error::at(&self.path, error))
+    }
+
+    /// Reads a reply. After [`Error::Silent`] it may be called again.
+    pub fn reply<T: DeserializeOwned>(
+        &mut self,
+        patience: Duration,
+    ) -> Result<(T, Vec<OwnedFd>), Error> {
+        let received = self.channel.receive::<Versioned<Reply<T>>>(patience);
+        match received.map_err(|error| Error::at(&self.path, error))? {
+            (Versioned { body: Reply::Ok(body), .. }, fds) => Ok((body, fds)),
+            (Versioned { body: Reply::Error(refusal), .. }, _) => Err(refusal.into()),
+        }
+    }
+
+    /// Sends a request and reads its reply.
+    pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Error> {
+        self.ask(request)?;
+        Ok(self.reply(PATIENCE)?.0)
+    }
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}

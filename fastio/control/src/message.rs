@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT
+//! Requests and replies. Each is one line of JSON.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::PortSpec;
+
+/// The protocol's version. Fields and requests are added without changing it.
+pub const VERSION: u32 = 1;
+/// The longest request, in bytes.
+pub const REQUEST_MAX: usize = 16 << 10;
+/// The most ports in one [`Request::Peers`]: three descriptors each must fit one message.
+pub const PEERS_MAX: usize = 64;
+
+/// A message with the version that it is written in.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Versioned<T> {
+    /// See [`VERSION`].
+    pub version: u32,
+    /// The rest of the fields.
+    #[serde(flatten)]
+    pub body: T,
+}
+
+impl<T> Versioned<T> {
+    /// In this version.
+    pub fn new(body: T) -> Self {
+        Self { version: VERSION, body }
+    }
+}
+
+/// Who runs the body for a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// The daemon's leader. The port can touch only its own slab.
+    #[default]
+    Served,
+    /// The port's own process, which can touch the whole switch.
+    Direct,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Served => "served",
+            Self::Direct => "direct",
+        })
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "served" => Ok(Self::Served),
+            "direct" => Ok(Self::Direct),
+            _ => Err("the modes are served and direct".to_owned()),
+        }
+    }
+}
+
+/// A port's own socket takes only `Attach`, and then `Peers`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum Request {
+    /// Replies with [`Status`](crate::Status).
+    Status,
+    /// Replies with [`Macs`](crate::Macs).
+    Macs,
+    /// Replies with the new port's [`PortStatus`](crate::PortStatus).
+    Add { port: PortSpec },
+    /// Replies with the port's last [`PortStatus`](crate::PortStatus).
+    Del { name: String },
+    /// Replies with [`Attached`]. The port is the client's until the connection closes.
+    Attach(Attach),
+    /// As `Attach`, to a new port that gets copies of one port's frames, or of all.
+    Monitor { watch: Option<String> },
+    /// For a direct client. Replies with [`Peers`].
+    Peers { ids: Vec<u16> },
+}
+
+/// What a client asks of its port.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attach {
+    /// Needed on the control socket.
+    pub name: Option<String>,
+    /// Make the port if there is none, for as long as this connection lasts.
+    pub create: bool,
+    /// Who should run the body.
+    pub mode: Mode,
+    /// The offloads that the client accepts.
+    pub offloads: u32,
+    /// For direct mode: the layout of switch state that the client's body was built for.
+    pub layout: Option<String>,
+}
+
+/// Comes with descriptors. Served: slab, doorbell. Direct: slab, port state, bell, switch state.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attached {
+    /// The port's name.
+    pub name: String,
+    /// The port's ID.
+    pub id: u16,
+    /// The mode that was granted.
+    pub mode: Mode,
+    /// Why that is not the one asked for.
+    pub fallback: Option<String>,
+    /// The number of this life.
+    pub generation: u32,
+}
+
+/// Comes with slab, port state and bell for each entry.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Peers {
+    /// ID and generation of those asked for that are up.
+    pub peers: Vec<(u16, u32)>,
+}
+
+/// The answer to a request.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply<T> {
+    /// It was done.
+    Ok(T),
+    /// It was not.
+    Error(Refusal),
+}
+
+/// The kind of a refusal, for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    /// The daemon does not speak that version.
+    Version,
+    /// The request is malformed, or its values do not fit together.
+    Invalid,
+    /// No such port.
+    NotFound,
+    /// The name, path or port is in use.
+    Taken,
+    /// Not allowed on this socket or this switch.
+    Denied,
+    /// A stated limit was reached.
+    Limit,
+    /// Anything else, and any code from a later release.
+    #[serde(other)]
+    Failed,
+}
+
+/// Why a request was not done.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    /// For programs.
+    pub code: Code,
+    /// For people: one line with the cause and the fix.
+    pub message: String,
+}
+
+impl Code {
+    /// A refusal of this kind.
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { code: self, message: message.into() }
+    }
+}

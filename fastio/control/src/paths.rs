@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MIT
+//! Where a switch keeps its sockets.
+
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
+
+const SYSTEM: &str = "/run/pvio";
+/// What `sockaddr_un` has room for.
+const SOCKET_PATH_MAX: usize = 107;
+
+/// A switch's directory. Its own files do not end in `.sock`, so no port's name can clash.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dir(pub PathBuf);
+
+fn from_env(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+impl Dir {
+    /// For a daemon: the given one, `$PVIO_DIR`, the user's runtime directory, or the system's.
+    pub fn to_serve(given: Option<PathBuf>) -> Self {
+        let user = || Some(from_env("XDG_RUNTIME_DIR")?.join("pvio"));
+        Self(given.or_else(|| from_env("PVIO_DIR")).or_else(user).unwrap_or_else(|| SYSTEM.into()))
+    }
+
+    /// For a client: the same, but the system's if only that has a switch.
+    pub fn to_use(given: Option<PathBuf>) -> Self {
+        let chosen = given.is_some() || from_env("PVIO_DIR").is_some();
+        let (dir, system) = (Self::to_serve(given), Self(SYSTEM.into()));
+        let has_sockets = |dir: &Self| {
+            let mut files = dir.0.read_dir().into_iter().flatten().flatten();
+            dir.control().exists()
+                || files.any(|file| file.path().extension() == Some("sock".as_ref()))
+        };
+        if !chosen && !has_sockets(&dir) && has_sockets(&system) { system } else { dir }
+    }
+
+    /// The control socket.
+    pub fn control(&self) -> PathBuf {
+        self.0.join("switch.ctl")
+    }
+
+    /// The keeper's socket.
+    pub fn keeper(&self) -> PathBuf {
+        self.0.join("keeper.ctl")
+    }
+
+    /// An `app` port's own socket, unless it has `path=`.
+    pub fn port(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}.sock"))
+    }
+}
+
+/// Calls `act` with a name for `path` that fits a socket address, however deep its directory is.
+pub fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.as_os_str().len() > SOCKET_PATH_MAX => {
+            let parent = open(parent, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+            act(&Path::new(&format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name))
+        }
+        _ => act(path),
+    }
+}

@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: MIT
+//! A port's description: `KIND:NAME[,key=value]...`.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use nix::unistd::{Group, User};
+use serde::{Deserialize, Serialize};
+
+use crate::Mac;
+
+const NAME_MAX: usize = 64;
+const INTERFACE_NAME_MAX: usize = 15;
+const MTUS: std::ops::RangeInclusive<u32> = 68..=65521;
+
+/// What is at a port's other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A program that uses libpvio.
+    App,
+    /// A network interface of the kernel.
+    Tap,
+}
+
+impl Kind {
+    fn options(self) -> &'static str {
+        match self {
+            Self::App => "peer, path, owner, mode, direct",
+            Self::Tap => "peer, mtu, mac, offload",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::App => "app",
+            Self::Tap => "tap",
+        })
+    }
+}
+
+/// A socket's owner: `USER`, `USER:GROUP` or `:GROUP`, by name or number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// `None` leaves the daemon's.
+    pub uid: Option<u32>,
+    /// `None` leaves the daemon's.
+    pub gid: Option<u32>,
+}
+
+impl FromStr for Owner {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (user, group) = text.split_once(':').unwrap_or((text, ""));
+        let id = |what: &str, name: &str, found: Option<u32>| match found.or(name.parse().ok()) {
+            None if !name.is_empty() => {
+                Err(format!("there is no {what} {name:?}; give one that exists, or a number"))
+            }
+            id => Ok(id),
+        };
+        Ok(Self {
+            uid: id(
+                "user",
+                user,
+                User::from_name(user).ok().flatten().map(|user| user.uid.as_raw()),
+            )?,
+            gid: id(
+                "group",
+                group,
+                Group::from_name(group).ok().flatten().map(|group| group.gid.as_raw()),
+            )?,
+        })
+    }
+}
+
+/// A socket's permissions, written in octal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileMode(pub u32);
+
+impl Default for FileMode {
+    fn default() -> Self {
+        Self(0o600)
+    }
+}
+
+impl FromStr for FileMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
+            Ok(mode @ ..=0o777) => Ok(Self(mode)),
+            _ => Err(format!(
+                "{text:?} is not a socket's permissions; write them in octal, such as 660"
+            )),
+        }
+    }
+}
+
+/// A port to be made. `docs/cli.md` explains each option.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct PortSpec {
+    pub kind: Kind,
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<FileMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offload: Option<bool>,
+}
+
+/// Names end up in paths, logs and commands, so they are kept plain.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let plain = name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-.".contains(&c));
+    if plain && (1..=NAME_MAX).contains(&name.len()) && !name.starts_with(['-', '.']) {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} cannot be a port's name; use 1 to {NAME_MAX} letters, digits, '_', '-' or '.', with no '-' or '.' first"
+    ))
+}
+
+fn on_or_off(key: &str, value: &str) -> Result<bool, String> {
+    match value.to_ascii_lowercase().as_str() {
+        "on" | "yes" | "true" | "1" => Ok(true),
+        "off" | "no" | "false" | "0" => Ok(false),
+        _ => Err(format!("{key}={value:?} makes no sense; write {key}=on or {key}=off")),
+    }
+}
+
+impl PortSpec {
+    /// A port with no options.
+    pub fn new(kind: Kind, name: &str) -> Self {
+        let name = name.to_owned();
+        Self {
+            kind,
+            name,
+            peer: None,
+            path: None,
+            owner: None,
+            mode: None,
+            direct: None,
+            mtu: None,
+            mac: None,
+            offload: None,
+        }
+    }
+
+    /// Whether the fields make sense together.
+    pub fn check(&self) -> Result<(), String> {
+        let Self { kind, name, .. } = self;
+        check_name(name)?;
+        self.peer.as_deref().map(check_name).transpose()?;
+        self.mac.map(Mac::as_source).transpose()?;
+        let foreign = match kind {
+            Kind::App => self.mtu.is_some() || self.mac.is_some() || self.offload.is_some(),
+            Kind::Tap => {
+                self.path.is_some()
+                    || self.owner.is_some()
+                    || self.mode.is_some()
+                    || self.direct.is_some()
+            }
+        };
+        if foreign {
+            Err(format!("{kind} ports take only these options: {}", kind.options()))
+        } else if self.peer.as_ref() == Some(name) {
+            Err(format!("port {name} cannot be its own peer; name another port"))
+        } else if *kind == Kind::Tap && name.len() > INTERFACE_NAME_MAX {
+            Err(format!(
+                "{name} is too long for a network interface; use at most {INTERFACE_NAME_MAX} characters"
+            ))
+        } else if self.mtu.is_some_and(|mtu| !MTUS.contains(&mtu)) {
+            Err(format!("mtu must be from {} to {}", MTUS.start(), MTUS.end()))
+        } else if self.path.as_ref().is_some_and(|path| !path.is_absolute()) {
+            Err("path must be absolute".to_owned())
+        } else if self.mode.is_some_and(|mode| mode.0 > 0o777) {
+            Err("mode must be at most 777 in octal".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let path =
+            || std::path::absolute(value).map_err(|error| format!("path={value:?}: {error}"));
+        let mtu = || value.parse().map_err(|_| format!("mtu={value:?} is not a number of bytes"));
+        let repeated = match key {
+            "peer" => self.peer.replace(value.to_owned()).is_some(),
+            "path" => self.path.replace(path()?).is_some(),
+            "owner" => self.owner.replace(value.parse()?).is_some(),
+            "mode" => self.mode.replace(value.parse()?).is_some(),
+            "direct" => self.direct.replace(on_or_off(key, value)?).is_some(),
+            "mtu" => self.mtu.replace(mtu()?).is_some(),
+            "mac" => self.mac.replace(value.parse()?).is_some(),
+            "offload" => self.offload.replace(on_or_off(key, value)?).is_some(),
+            _ => {
+                return Err(format!(
+                    "there is no option {key:?}; {} ports take {}",
+                    self.kind,
+                    self.kind.options()
+                ));
+            }
+        };
+        if repeated { Err(format!("{key} is given twice; keep one")) } else { Ok(()) }
+    }
+}
+
+impl FromStr for PortSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut parts = text.split(',').map(str::trim);
+        let first = parts.next().unwrap_or_default();
+        let (kind, name) = first
+            .split_once(':')
+            .ok_or("a port is written KIND:NAME, such as app:web or tap:tap0")?;
+        let kind = match kind.trim().to_ascii_lowercase().as_str() {
+            "app" => Kind::App,
+            "tap" => Kind::Tap,
+            _ => return Err(format!("there are no ports of kind {kind:?}; use app or tap")),
+        };
+        let mut spec = Self::new(kind, name.trim());
+        for option in parts.filter(|option| !option.is_empty()) {
+            let (key, value) = option
+                .split_once('=')
+                .ok_or(format!("option {option:?} needs a value: write key=value"))?;
+            spec.set(&key.trim().to_ascii_lowercase(), value.trim())?;
+        }
+        spec.check()?;
+        Ok(spec)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_spaces_do_not_matter_outside_names() {
+        let clean: PortSpec = "tap:Web,mtu=9000,offload=off,mac=02:00:00:00:00:0a".parse().unwrap();
+        assert_eq!(
+            (clean.name.as_str(), clean.mtu, clean.offload),
+            ("Web", Some(9000), Some(false))
+        );
+        assert_eq!("TAP:Web, MTU = 9000, Offload=No, mac=0200.0000.000A,\r".parse(), Ok(clean));
+    }
+
+    #[test]
+    fn an_owner_is_a_name_or_a_number() {
+        let spec: PortSpec = "app:a,owner=root:1234,mode=0660".parse().unwrap();
+        assert_eq!(spec.owner, Some(Owner { uid: Some(0), gid: Some(1234) }));
+        assert_eq!(spec.mode, Some(FileMode(0o660)));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (text, says) in [
+            ("web", "KIND:NAME"),
+            ("veth:a", "use app or tap"),
+            ("app:../a", "cannot be a port's name"),
+            ("app:", "cannot be a port's name"),
+            ("tap:sixteen-letters-x", "at most 15"),
+            ("app:a,mtu=9000", "take only"),
+            ("tap:a,mtu=70000", "68 to 65521"),
+            ("tap:a,mac=01:00:00:00:00:01", "multicast"),
+            ("app:a,peer=a", "own peer"),
+            ("app:a,peer=b,peer=c", "twice"),
+            ("app:a,mode=direct", "octal"),
+            ("app:a,owner=no-such-user", "no user"),
+            ("app:a,colour=red", "no option"),
+        ] {
+            let error = text.parse::<PortSpec>().unwrap_err();
+            assert!(error.contains(says), "{text}: {error}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * What the body and its upkeep offer to trusted callers. All of it is private to
+ * one build, so the functions stay out of libpvio's pvio_ names.
+ */
+#ifndef PVIO_BODY_H
+#define PVIO_BODY_H
+
+#include <pvio/slab.h>
+
+#include "once.h"
+
+#define PVIO_PORTS 1024u /* IDs; 0 is the daemon's and never a port's */
+#define PVIO_MONITORS 4u
+#define PVIO_RING_SLOTS 1024u
+#define PVIO_SWITCH_SIZE (1u << 20)
+#define PVIO_PORT_STATE_SIZE (128u << 10)
+#define PVIO_TABLE_ENTRIES 65536u
+#define PVIO_TICKS 64u /* stamps in the address table wrap here */
+
+/* One caller's mappings. Port n is at n times the size of a slab, or of a port state. */
+struct pvio_view {
+	struct pvio_switch *sw;
+	u8 *states;
+	u8 *slabs;
+	const u32 *mapped; /* for each ID, the generation that is mapped there */
+};
+
+enum pvio_role {
+	PVIO_ROLE_SWITCHED,
+	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
+};
+
+enum pvio_drop {
+	/* Counted on the sender. */
+	PVIO_DROP_BAD_INDEX,
+	PVIO_DROP_BAD_OFFSET,
+	PVIO_DROP_BAD_LENGTH,
+	PVIO_DROP_BAD_CHAIN,
+	PVIO_DROP_BAD_FLAGS,
+	PVIO_DROP_BAD_OFFLOAD,
+	PVIO_DROP_BAD_SOURCE,
+	PVIO_DROP_SAME_PORT,
+	PVIO_DROP_NO_RECEIVER,
+	/* Counted on the receiver. */
+	PVIO_DROP_RX_FULL,
+	PVIO_DROP_UNREAD,
+	PVIO_DROP_LINK_DOWN,
+	PVIO_DROP_REFUSED,
+	PVIO_DROPS,
+};
+
+struct pvio_counters {
+	u64 tx_frames;
+	u64 tx_bytes;
+	u64 tx_syncs;
+	u64 tx_flooded;
+	u64 not_learned;
+	u64 rx_frames;
+	u64 rx_bytes;
+	u64 rx_syncs;
+	u64 rx_queued;
+	u64 drops[PVIO_DROPS];
+};
+
+struct pvio_address {
+	u8 mac[6];
+	u16 vlan;
+	u16 port;
+	u16 age; /* in ticks */
+};
+
+#define PVIO_SYNC_MOVED 0x01u /* the ring's tail moved */
+#define PVIO_SYNC_AGAIN 0x02u /* txsync used up its budget */
+#define PVIO_SYNC_WAKE 0x04u /* txsync set bits in wake[] */
+#define PVIO_SYNC_FULL 0x08u /* the receive ring has no room */
+#define PVIO_SYNC_HOLDS 0x10u /* chunks wait for the port to move its receive head */
+
+/*
+ * The body. At any moment a port has one caller of each; that caller may be
+ * stopped or killed at any instruction. txsync sets the bit of each receiver
+ * that got frames while it slept, for the caller to ring.
+ *
+ * "plain" uses no vector registers: it is the guests' build, and the hosts'
+ * where AVX2 is missing.
+ */
+u32 fastio_txsync_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
+u32 fastio_txsync_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
+u32 fastio_rxsync(const struct pvio_view *view, u32 id);
+
+/* Words that a caller of the body watches or sleeps on. */
+u32 *fastio_topology(struct pvio_switch *sw);
+u32 *fastio_generations(struct pvio_switch *sw);
+u32 *fastio_sleeps(const struct pvio_view *view, u32 id);
+struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id);
+
+/* Upkeep, by the daemon alone. */
+void fastio_switch_init(struct pvio_switch *sw, u64 seed);
+void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads);
+void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer);
+void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
+void fastio_port_recover(const struct pvio_view *view, u32 id);
+void fastio_port_resume(const struct pvio_view *view, u32 id);
+void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why);
+void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
+void fastio_table_tick(struct pvio_switch *sw, u32 oldest);
+void fastio_table_forget(struct pvio_switch *sw, u32 id);
+bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
+
+#endif

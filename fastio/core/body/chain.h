@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Reading slots. Any frame can be read as a chain; txsync has a short cut for plain ones. */
+#ifndef PVIO_CHAIN_H
+#define PVIO_CHAIN_H
+
+#include "copy.h"
+
+#define NO_DROP PVIO_DROPS
+/* Offloads work on headers up to this long. */
+#define CHAIN_HEAD 256u
+#define VLAN_AT 12u
+#define VLAN_LEN 4u
+#define SLOT_KNOWN_FLAGS \
+	(PVIO_SLOT_MORE | PVIO_SLOT_CSUM | PVIO_SLOT_VLAN | PVIO_SLOT_GSO_MASK | PVIO_SLOT_GSO_ECN)
+
+union slot {
+	struct pvio_slot is;
+	u64 half[2];
+};
+
+/* A checked private copy of a frame's slots and of its first bytes. */
+struct chain {
+	const u8 *slab;
+	union slot first;
+	u32 len; /* with the tag, if one was inserted */
+	u32 tag_len;
+	u32 head_len;
+	u32 parts;
+	struct part {
+		u32 offset, len;
+	} part[PVIO_CHAIN_MAX];
+	u8 head[CHAIN_HEAD];
+	/* Set by offload_check(). */
+	u32 ip_at, payload_at, segments;
+	bool ipv6;
+};
+
+INLINE union slot slot_read(const u8 *slab, u32 index)
+{
+	const u8 *slot = slab + SLAB_TX_SLOTS + index % PVIO_RING_SLOTS * sizeof(union slot);
+
+	return (union slot){ .half = { load_hostile(slot), load_hostile(slot + 8) } };
+}
+
+/* The base-and-bounds check. No offset from a port becomes a pointer without it. */
+INLINE bool in_bounds(u32 offset, u32 len)
+{
+	return offset >= SLAB_TX_BUFFERS && (u64)offset + len <= PVIO_SLAB_SIZE;
+}
+
+/* Copies len bytes from position at of the frame as it lies in the slab. */
+OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	for (u32 i = 0; i < chain->parts && len; i++) {
+		struct part part = chain->part[i];
+		u32 now;
+
+		if (at >= part.len) {
+			at -= part.len;
+			continue;
+		}
+		now = MIN(len, part.len - at);
+		copy_any(to, chain->slab + part.offset + at, now);
+		to += now;
+		len -= now;
+		at = 0;
+	}
+}
+
+/* Copies part of the frame as it was checked: its head comes from our copy. */
+OUTLINE void chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	u32 ours = at < chain->head_len ? MIN(len, chain->head_len - at) : 0;
+
+	if (ours)
+		copy_any(to, chain->head + at, ours);
+	parts_copy(chain, to + ours, at + ours - chain->tag_len, len - ours);
+}
+
+INLINE void chain_read_head(struct chain *chain)
+{
+	u8 *head = chain->head;
+
+	/* A frame may be shorter than the 16 bytes that classify() looks at. */
+	head[PVIO_FRAME_MIN] = head[PVIO_FRAME_MIN + 1] = 0;
+	chain->head_len = MIN(chain->len, CHAIN_HEAD);
+	if (!chain->tag_len) {
+		parts_copy(chain, head, 0, chain->head_len);
+		return;
+	}
+	parts_copy(chain, head, 0, VLAN_AT);
+	*(loose_u32 *)(head + VLAN_AT) = __builtin_bswap32(0x81000000u | chain->first.is.vlan_tci);
+	parts_copy(chain, head + VLAN_AT + VLAN_LEN, VLAN_AT, chain->head_len - VLAN_AT - VLAN_LEN);
+}
+
+/*
+ * Reads the frame that starts at index, out of the ready slots there, and says
+ * in *slots how many it takes. A bad frame is still read to its end, so that it
+ * is dropped whole.
+ */
+OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index, u32 ready,
+				  u32 *slots)
+{
+	enum pvio_drop why = NO_DROP;
+	union slot slot;
+	u64 len = 0;
+	u32 n = 0;
+
+	do {
+		slot = slot_read(slab, index + n);
+		if (!n)
+			chain->first = slot;
+		if (n == PVIO_CHAIN_MAX)
+			why = PVIO_DROP_BAD_CHAIN;
+		if (why != NO_DROP)
+			continue;
+		if (slot.is.flags & ~SLOT_KNOWN_FLAGS)
+			why = PVIO_DROP_BAD_FLAGS;
+		else if (!slot.is.len || slot.is.len > PVIO_FRAME_MAX)
+			why = PVIO_DROP_BAD_LENGTH;
+		else if (!in_bounds(slot.is.offset, slot.is.len))
+			why = PVIO_DROP_BAD_OFFSET;
+		chain->part[n] = (struct part){ slot.is.offset, slot.is.len };
+		len += slot.is.len;
+	} while (++n < ready && (slot.is.flags & PVIO_SLOT_MORE));
+
+	*slots = n;
+	if (slot.is.flags & PVIO_SLOT_MORE)
+		return PVIO_DROP_BAD_CHAIN;
+	if (why != NO_DROP)
+		return why;
+	chain->tag_len = chain->first.is.flags & PVIO_SLOT_VLAN ? VLAN_LEN : 0;
+	if (len < PVIO_FRAME_MIN || len + chain->tag_len > PVIO_FRAME_MAX)
+		return PVIO_DROP_BAD_LENGTH;
+	chain->slab = slab;
+	chain->parts = n;
+	chain->len = (u32)len + chain->tag_len;
+	chain_read_head(chain);
+	return NO_DROP;
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* The first half of the body: where a frame goes. It sees only a private copy of the header. */
+#ifndef PVIO_CLASSIFY_H
+#define PVIO_CLASSIFY_H
+
+#include "table.h"
+
+/* A verdict is a port's ID or one of these. */
+#define VERDICT_FLOOD PVIO_PORTS
+#define VERDICT_DROP(why) (VERDICT_FLOOD + 1 + (why))
+
+/* A frame's first 16 bytes: both addresses, and the type or an 802.1Q tag. */
+struct header {
+	u64 low, high;
+};
+
+INLINE bool is_group(u64 mac)
+{
+	return mac & 1;
+}
+
+INLINE u32 header_vlan(struct header header)
+{
+	u32 tag = __builtin_bswap32((u32)(header.high >> 32));
+
+	return tag >> 16 == 0x8100 ? tag & VLAN_MASK : 0;
+}
+
+/* Learns the source, and gives the verdict for the destination. */
+INLINE u32 classify(struct pvio_switch *sw, struct pvio_port_state *port, u32 id,
+		    struct header header)
+{
+	union pvio_route route = { .word = load_once(&sw->route[id].word) };
+	u64 to = header.low & MAC_MASK;
+	u64 from = (header.low >> 48 | header.high << 16) & MAC_MASK;
+	u32 vlan = header_vlan(header);
+	u32 owner;
+
+	if (route.role == PVIO_ROLE_WIRED)
+		return route.peer % PVIO_PORTS;
+	if (unlikely(is_group(from) || !from))
+		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
+	if (unlikely(!table_learn(sw, from, vlan, id)))
+		add_own(&port->not_learned, 1);
+	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
+	if (owner == id)
+		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
+	return owner ? owner : VERDICT_FLOOD;
+}
+
+#endif

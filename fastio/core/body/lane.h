@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * A lane carries one sender's frames to one receiver, in a series of chunks of
+ * the receiver's slab. Nobody ever waits for anybody:
+ *
+ *  - The sender marks the lane busy, appends to its last chunk or claims a new
+ *    one, publishes how far it got with one store, and leaves the lane open.
+ *  - The receiver takes what is published. It frees a chunk once a later one is
+ *    published, or once it has closed the lane, which fails while that is busy.
+ *
+ * So a stopped sender pins the chunk that it was filling and the one before.
+ * model/lane.pml checks this protocol. Here is what both sides share.
+ */
+#ifndef PVIO_LANE_H
+#define PVIO_LANE_H
+
+#include "state.h"
+
+enum { LANE_CLOSED, LANE_OPEN, LANE_BUSY };
+
+/*
+ * A chunk starts with one note for each frame, and the frames follow, each at
+ * the start of a line. Notes lie in the receiver's slab, so they are only ever
+ * handed to the receiver, never followed.
+ */
+#define NOTE_LEN_MASK 0x1ffffu
+#define NOTE_OFFLOAD 0x20000u /* the line before the frame starts with its slot's second half */
+#define NOTE_LINE_SHIFT 18
+/* A line holds 16 notes, so with one line in 17 the notes never run out first. */
+#define NOTE_LINES(lines) (((lines) + 16) / 17)
+
+PVIO_ASSERT(POOL_LINES - NOTE_LINES(POOL_LINES) > PVIO_FRAME_MAX / LINE);
+PVIO_ASSERT(PVIO_FRAME_MAX <= NOTE_LEN_MASK && POOL_LINES < 1u << (32 - NOTE_LINE_SHIFT));
+
+INLINE u32 chunk_lines(u32 chunk)
+{
+	return chunk < POOL_CHUNKS ? POOL_LINES : RESERVE_LINES;
+}
+
+INLINE u32 chunk_offset(u32 chunk)
+{
+	if (chunk < POOL_CHUNKS)
+		return SLAB_POOL + chunk * POOL_LINES * LINE;
+	return SLAB_RESERVES + (chunk - POOL_CHUNKS) % PVIO_PORTS * RESERVE_LINES * LINE;
+}
+
+/* Never 0, which marks a free chunk. */
+INLINE u32 owner_word(u32 sender, u16 turn)
+{
+	return sender << 16 | turn;
+}
+
+/* The sender's chunk for that turn, or CHUNKS. */
+INLINE u32 chunk_find(const struct pvio_port_state *port, u32 sender, u16 turn)
+{
+	u32 owner = owner_word(sender, turn);
+
+	for (u32 chunk = 0; chunk < POOL_CHUNKS; chunk++)
+		if (load_once(&port->owner[chunk]) == owner)
+			return chunk;
+	return load_once(&port->owner[POOL_CHUNKS + sender]) == owner ? POOL_CHUNKS + sender :
+									CHUNKS;
+}
+
+/* Senders with nearby IDs get different lines, and the arrays still stay small. */
+INLINE u32 spread(u32 sender, u32 per_line)
+{
+	return (sender * per_line + sender / (PVIO_PORTS / per_line)) % PVIO_PORTS;
+}
+
+INLINE struct pvio_lane *lane_of(struct pvio_port_state *port, u32 sender)
+{
+	return &port->lane[spread(sender, 4)];
+}
+
+INLINE u64 *published_of(struct pvio_port_state *port, u32 sender)
+{
+	return &port->published[spread(sender, 16)].word;
+}
+
+INLINE union pvio_place lane_published(struct pvio_port_state *port, u32 sender)
+{
+	/* Pairs with the release in writer_publish(). */
+	return (union pvio_place){ .word = load_ordered(published_of(port, sender)) };
+}
+
+INLINE void lane_activate(struct pvio_port_state *port, u32 sender)
+{
+	if (!(load_ordered(&port->active[sender / 64]) & BIT(sender)))
+		set_shared(port->active, sender);
+}
+
+/* Frees the chunk that a dead sender had claimed and not yet published. */
+OUTLINE void lane_repair(struct pvio_port_state *port, u32 sender)
+{
+	u32 chunk = chunk_find(port, sender, (u16)(lane_published(port, sender).turn + 1));
+
+	if (chunk < CHUNKS)
+		store_release(&port->owner[chunk], 0);
+}
+
+#endif

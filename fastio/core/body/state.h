@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Switch state, which only trusted callers map, and where things lie in a slab. */
+#ifndef PVIO_STATE_H
+#define PVIO_STATE_H
+
+#include "body.h"
+
+#define LINE 64u
+/* Two lines, because CPUs fetch them in pairs. */
+#define APART __attribute__((aligned(2 * LINE)))
+
+/*
+ * The body finds everything in a slab by these constants, never through the
+ * slab's own header.
+ */
+#define SLAB_QUEUES 1024u
+#define SLAB_TX_SLOTS 4096u
+#define SLAB_RX_SLOTS (SLAB_TX_SLOTS + PVIO_RING_SLOTS * 16u)
+#define SLAB_TX_BUFFERS (64u << 10)
+#define SLAB_TX_SIZE (2240u << 10)
+#define SLAB_POOL (SLAB_TX_BUFFERS + SLAB_TX_SIZE)
+#define SLAB_RESERVES (SLAB_POOL + POOL_CHUNKS * POOL_LINES * LINE)
+#define SLAB_END (SLAB_RESERVES + PVIO_PORTS * RESERVE_LINES * LINE)
+/* Just below the wrap, so that code which mishandles it fails at once. */
+#define FIRST_INDEX 0xffffff00u
+
+/*
+ * The receive area is a pool of chunks that any sender may claim, each large
+ * enough for any frame, and one small reserve chunk for each sender, so that
+ * none starves when senders outnumber the pool.
+ */
+#define POOL_CHUNKS 128u
+#define POOL_LINES 1152u
+#define RESERVE_LINES 64u
+#define CHUNKS (POOL_CHUNKS + PVIO_PORTS)
+
+#define TABLE_WAYS 8u
+#define TABLE_BUCKETS (PVIO_TABLE_ENTRIES / TABLE_WAYS)
+
+union pvio_route {
+	struct {
+		u16 role;
+		u16 peer; /* 0 if a wired port has none */
+	};
+	u32 word;
+};
+
+union pvio_monitor {
+	struct {
+		u16 id; /* the port that gets the copies; 0 if unused */
+		u16 watched; /* 0 for every port */
+	};
+	u32 word;
+};
+
+/* The daemon writes all but the table. */
+struct pvio_switch {
+	u64 seed;
+	u32 tick;
+	u32 topology; /* changes after any generation does */
+	u32 monitored; /* a bit for each monitor in use */
+	union pvio_monitor monitors[PVIO_MONITORS];
+	APART u64 flood[PVIO_PORTS / 64];
+	u32 generation[PVIO_PORTS]; /* 0 while a port is down */
+	union pvio_route route[PVIO_PORTS];
+	APART u64 table[TABLE_BUCKETS][TABLE_WAYS];
+};
+
+/* A place in a lane. One store changes it. */
+union pvio_place {
+	struct {
+		u16 turn; /* counts the lane's chunks */
+		u16 chunk;
+		u16 frames;
+		u16 line; /* the chunk's first unused one */
+	};
+	u64 word;
+};
+
+/* Where txsync stands. One store changes it. */
+union pvio_progress {
+	struct {
+		u32 slot;
+		u16 flood_slots; /* from slot on, already sent to every ID below flood_next */
+		u16 flood_next;
+	};
+	u64 word;
+};
+
+union pvio_retired {
+	struct {
+		u32 owner;
+		u32 until; /* the chunk is free once the receive head gets here */
+	};
+	u64 word;
+};
+
+/*
+ * One life of a port. Like its slab it is fresh memory, so a sender that was
+ * paused during an earlier life writes only to memory that nobody reads.
+ */
+struct pvio_port_state {
+	/* Written by the caller of this port's txsync. */
+	APART union pvio_progress progress;
+	u32 tx_shown;
+	u64 tx_bad_head;
+	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned;
+
+	/* Written by the caller of this port's rxsync. */
+	APART u32 rx_head;
+	u32 rx_tail;
+	u32 rx_shown;
+	u64 rx_bad_head;
+	u32 serving; /* the sender whose turn it is */
+	u32 quantum; /* frames left in that turn */
+	u64 rx_frames, rx_syncs;
+	u64 retiring[CHUNKS / 64];
+	union pvio_retired retired[CHUNKS];
+	union pvio_place taken[PVIO_PORTS];
+	APART u32 sleeps;
+
+	/* Written by senders too. */
+	APART u32 offloads;
+	APART u64 active[PVIO_PORTS / 64];
+	APART u64 drops[PVIO_DROPS];
+	APART u32 owner[CHUNKS];
+	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
+	APART union pvio_place published[PVIO_PORTS];
+	APART struct pvio_lane {
+		u64 claim;
+		u64 frames, bytes;
+		u64 unused;
+	} lane[PVIO_PORTS];
+};
+
+PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);
+PVIO_ASSERT(SLAB_END + sizeof(struct pvio_port_state) <= PVIO_SLAB_SIZE);
+PVIO_ASSERT(CHUNKS % 64 == 0);
+PVIO_ASSERT(sizeof(struct pvio_switch) <= PVIO_SWITCH_SIZE);
+PVIO_ASSERT(sizeof(struct pvio_port_state) <= PVIO_PORT_STATE_SIZE);
+
+INLINE u8 *slab_of(const struct pvio_view *view, u32 id)
+{
+	return view->slabs + (u64)(id % PVIO_PORTS) * PVIO_SLAB_SIZE;
+}
+
+INLINE struct pvio_slab_queue *queue_of(u8 *slab)
+{
+	return (void *)(slab + SLAB_QUEUES);
+}
+
+INLINE struct pvio_port_state *state_of(const struct pvio_view *view, u32 id)
+{
+	return (void *)(view->states + (u64)(id % PVIO_PORTS) * PVIO_PORT_STATE_SIZE);
+}
+
+/* Whether the port is up, and what this caller has mapped for it is its present life. */
+INLINE bool is_reachable(const struct pvio_view *view, u32 id)
+{
+	/* Pairs with the release in fastio_port_publish(). */
+	u32 generation = load_acquire(&view->sw->generation[id % PVIO_PORTS]);
+
+	return generation && generation == load_once(&view->mapped[id % PVIO_PORTS]);
+}
+
+INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)
+{
+	add_shared(&port->drops[why], frames);
+}
+
+/*
+ * Reads a ring's head, which may be anywhere from last to limit. Anything else
+ * leaves the ring where it was, and is counted once for as long as it stays.
+ */
+INLINE u32 checked_head(struct pvio_port_state *port, const struct pvio_slab_ring *ring, u32 last,
+			u32 limit, u64 *bad)
+{
+	/* Pairs with the port's release of head, after it is done with the slots. */
+	u32 head = load_acquire(&ring->head);
+
+	if (likely(head - last <= limit - last)) {
+		if (unlikely(*bad))
+			*bad = 0;
+		return head;
+	}
+	if (*bad != head + 1ull)
+		count_drops(port, PVIO_DROP_BAD_INDEX, 1);
+	*bad = head + 1ull;
+	return last;
+}
+
+/* Moves a ring's tail, unless it is there already. */
+INLINE u32 show_tail(struct pvio_slab_ring *ring, u32 tail, u32 *shown)
+{
+	if (*shown == tail)
+		return 0;
+	/* Pairs with the port's acquire of tail, before it uses the slots. */
+	store_release(&ring->tail, tail);
+	store_release(shown, tail);
+	return PVIO_SYNC_MOVED;
+}
+
+#endif

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* What the daemon does to switch state, off the I/O path. Not part of the body. */
+#include "lane.h"
+#include "table.h"
+
+u32 *fastio_topology(struct pvio_switch *sw)
+{
+	return &sw->topology;
+}
+
+u32 *fastio_generations(struct pvio_switch *sw)
+{
+	return sw->generation;
+}
+
+u32 *fastio_sleeps(const struct pvio_view *view, u32 id)
+{
+	return &state_of(view, id)->sleeps;
+}
+
+struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id)
+{
+	return queue_of(slab_of(view, id));
+}
+
+void fastio_switch_init(struct pvio_switch *sw, u64 seed)
+{
+	sw->seed = seed;
+}
+
+/* The slab and the port's state must be fresh memory. */
+void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u8 *slab = slab_of(view, id);
+	struct pvio_slab_header *header = (void *)slab;
+	struct pvio_slab_queue *queue = queue_of(slab);
+
+	header->magic = PVIO_SLAB_MAGIC;
+	header->version = PVIO_SLAB_VERSION;
+	header->size = PVIO_SLAB_SIZE;
+	header->epoch = epoch;
+	header->state = PVIO_SLAB_ATTACHED;
+	header->offloads = port->offloads = offloads & PVIO_OFFLOAD_ALL;
+	header->queue_count = 1;
+	header->queues_offset = SLAB_QUEUES;
+
+	queue->tx.slots_offset = SLAB_TX_SLOTS;
+	queue->tx.slot_count = PVIO_RING_SLOTS;
+	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
+	queue->tx.buffers_size = SLAB_TX_SIZE;
+	queue->tx.head = port->progress.slot = FIRST_INDEX;
+	queue->tx.tail = port->tx_shown = FIRST_INDEX + PVIO_RING_SLOTS;
+
+	queue->rx.slots_offset = SLAB_RX_SLOTS;
+	queue->rx.slot_count = PVIO_RING_SLOTS;
+	queue->rx.buffers_offset = SLAB_POOL;
+	queue->rx.buffers_size = SLAB_END - SLAB_POOL;
+	queue->rx.head = port->rx_head = FIRST_INDEX;
+	queue->rx.tail = port->rx_tail = port->rx_shown = FIRST_INDEX;
+}
+
+static void update_flood(struct pvio_switch *sw, u32 id)
+{
+	if (sw->generation[id] && sw->route[id].role == PVIO_ROLE_SWITCHED)
+		set_shared(sw->flood, id);
+	else
+		clear_shared(sw->flood, id);
+}
+
+void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer)
+{
+	union pvio_route route = { .role = (u16)role, .peer = (u16)peer };
+
+	store_once(&sw->route[id % PVIO_PORTS].word, route.word);
+	update_flood(sw, id % PVIO_PORTS);
+}
+
+/* Generation 0 takes the port down. */
+void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation)
+{
+	id %= PVIO_PORTS;
+	clear_shared(sw->flood, id);
+	/* Pairs with the acquire in is_reachable(). */
+	store_release(&sw->generation[id], generation);
+	add_shared(&sw->topology, 1);
+	update_flood(sw, id);
+}
+
+/* Gives back what a sender left behind. Whoever ran its txsync must be known to be dead. */
+void fastio_port_recover(const struct pvio_view *view, u32 sender)
+{
+	sender %= PVIO_PORTS;
+	for (u32 id = 1; id < PVIO_PORTS; id++) {
+		struct pvio_port_state *port = state_of(view, id);
+		u64 *claim = &lane_of(port, sender)->claim;
+
+		if (!is_reachable(view, id) || load_ordered(claim) == LANE_CLOSED)
+			continue;
+		lane_repair(port, sender);
+		(void)exchange(claim, LANE_CLOSED);
+		lane_activate(port, sender);
+	}
+}
+
+/* Lets a new caller take over a port's rxsync from one that was killed while closing a lane. */
+void fastio_port_resume(const struct pvio_view *view, u32 id)
+{
+	struct pvio_port_state *port = state_of(view, id);
+
+	for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
+		u32 sender = (load_once(&port->owner[chunk]) >> 16) % PVIO_PORTS;
+
+		if (sender)
+			lane_activate(port, sender);
+	}
+}
+
+void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u64 returned = load_acquire(&port->rx_frames), delivered = 0, lost;
+	u32 seen = load_acquire(&port->rx_head);
+	u32 since = load_acquire(&queue_of(slab_of(view, id))->rx.head) - seen;
+
+	/* A sleeping leader has not yet seen the slots that the port returned last. */
+	if (since <= load_acquire(&port->rx_tail) - seen)
+		returned += since;
+	out->rx_bytes = 0;
+	for (u32 i = 0; i < PVIO_PORTS; i++) {
+		delivered += load_once(&port->lane[i].frames);
+		out->rx_bytes += load_once(&port->lane[i].bytes);
+	}
+	for (u32 why = 0; why < PVIO_DROPS; why++)
+		out->drops[why] = load_once(&port->drops[why]);
+	lost = out->drops[PVIO_DROP_LINK_DOWN] + out->drops[PVIO_DROP_REFUSED];
+	out->rx_frames = returned - MIN(returned, lost);
+	out->rx_queued = delivered - MIN(delivered, returned);
+	out->rx_syncs = load_once(&port->rx_syncs);
+	out->tx_frames = load_once(&port->tx_frames);
+	out->tx_bytes = load_once(&port->tx_bytes);
+	out->tx_syncs = load_once(&port->tx_syncs);
+	out->tx_flooded = load_once(&port->tx_flooded);
+	out->not_learned = load_once(&port->not_learned);
+}
+
+/* For a frame that the leader took from the receive ring and could not pass on. */
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why)
+{
+	count_drops(state_of(view, id), why % PVIO_DROPS, 1);
+}
+
+void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)
+{
+	union pvio_monitor monitor = { .id = (u16)id, .watched = (u16)watched };
+	u32 bit = 1u << index % PVIO_MONITORS;
+
+	store_once(&sw->monitors[index % PVIO_MONITORS].word, monitor.word);
+	store_once(&sw->monitored, id ? sw->monitored | bit : sw->monitored & ~bit);
+}
+
+/* Removes the entries of one port, and all that are more than oldest ticks old. */
+static void table_sweep(struct pvio_switch *sw, u32 id, u32 oldest)
+{
+	u32 tick = sw->tick;
+
+	for (u32 i = 0; i < PVIO_TABLE_ENTRIES; i++) {
+		u64 *at = &sw->table[i / TABLE_WAYS][i % TABLE_WAYS];
+		u64 entry = load_once(at);
+
+		/* If the entry has changed meanwhile, it was just learned again. */
+		if (entry && (entry_port(entry) == id || entry_age(entry, tick) > oldest))
+			(void)replace(at, entry, 0);
+	}
+}
+
+void fastio_table_tick(struct pvio_switch *sw, u32 oldest)
+{
+	add_shared(&sw->tick, 1);
+	table_sweep(sw, 0, oldest);
+}
+
+void fastio_table_forget(struct pvio_switch *sw, u32 id)
+{
+	table_sweep(sw, id, PVIO_TICKS);
+}
+
+bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out)
+{
+	u32 bucket = index / TABLE_WAYS % TABLE_BUCKETS;
+	u64 entry = load_once(&sw->table[bucket][index % TABLE_WAYS]);
+
+	if (!entry)
+		return false;
+	__builtin_memcpy(out->mac, &entry, sizeof(out->mac));
+	out->vlan = (u16)(bucket ^ table_bucket(sw, entry & MAC_MASK, 0));
+	out->port = (u16)entry_port(entry);
+	out->age = (u16)entry_age(entry, load_once(&sw->tick));
+	return true;
+}

@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* The sender's side of a lane. A writer lives for part of one txsync. */
+#ifndef PVIO_WRITER_H
+#define PVIO_WRITER_H
+
+#include "lane.h"
+
+struct writer {
+	struct pvio_port_state *port; /* the receiver's; null while no lane is busy */
+	u8 *slab;
+	u8 *chunk;
+	u32 sender, receiver;
+	u16 turn, index;
+	u32 frames; /* in this chunk */
+	u32 line, end; /* end is 0 if there is no chunk to append to */
+	u32 published; /* of this chunk's frames */
+	u32 dropped;
+	u64 bytes; /* not yet published */
+	bool wrote, refused;
+};
+
+INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 receiver)
+{
+	struct pvio_port_state *port = state_of(view, receiver);
+	u64 was = exchange(&lane_of(port, w->sender)->claim, LANE_BUSY);
+	union pvio_place place = lane_published(port, w->sender);
+
+	if (unlikely(was == LANE_BUSY))
+		lane_repair(port, w->sender);
+	w->port = port;
+	w->receiver = receiver;
+	w->slab = slab_of(view, receiver);
+	w->chunk = w->slab + chunk_offset(place.chunk);
+	w->turn = place.turn;
+	w->index = place.chunk;
+	w->frames = w->published = place.frames;
+	w->line = place.line;
+	w->end = was == LANE_OPEN ? chunk_lines(place.chunk) : 0;
+	w->dropped = 0;
+	w->bytes = 0;
+	w->wrote = w->refused = false;
+}
+
+INLINE void writer_publish(struct writer *w)
+{
+	struct pvio_lane *lane = lane_of(w->port, w->sender);
+	union pvio_place place = {
+		.turn = w->turn, .chunk = w->index, .frames = (u16)w->frames, .line = (u16)w->line
+	};
+
+	if (w->frames == w->published)
+		return;
+	/* Counted first, so that what a dead sender loses still shows as queued. */
+	add_own(&lane->frames, w->frames - w->published);
+	add_own(&lane->bytes, w->bytes);
+	/* Pairs with the load in lane_published(). */
+	store_release(published_of(w->port, w->sender), place.word);
+	w->published = w->frames;
+	w->bytes = 0;
+	w->wrote = true;
+}
+
+/*
+ * A sender may take another chunk while it holds fewer than are free. So n busy
+ * senders settle at equal shares, and one such share stays free for a newcomer.
+ * Taking the lowest keeps the rest of the slab from ever becoming resident.
+ */
+INLINE u32 writer_claim(struct writer *w, u32 lines)
+{
+	u32 *owners = w->port->owner;
+	u32 me = owner_word(w->sender, (u16)(w->turn + 1));
+	u32 reserve = POOL_CHUNKS + w->sender;
+	u32 held = 0, vacant = 0;
+
+	for (u32 chunk = 0; chunk < POOL_CHUNKS; chunk++) {
+		u32 owner = load_once(&owners[chunk]);
+
+		held += owner >> 16 == w->sender;
+		vacant += !owner;
+	}
+	/* Each replace() pairs with the one in free_chunks(). */
+	for (u32 chunk = 0; held < vacant && chunk < POOL_CHUNKS; chunk++)
+		if (!load_once(&owners[chunk]) && replace(&owners[chunk], 0, me))
+			return chunk;
+	if (!held && lines <= RESERVE_LINES - NOTE_LINES(RESERVE_LINES) &&
+	    replace(&owners[reserve], 0, me))
+		return reserve;
+	return CHUNKS;
+}
+
+/* Moves on to a chunk with room for that many lines, which the caller must then fill. */
+OUTLINE bool writer_advance(struct writer *w, u32 lines)
+{
+	u32 chunk;
+
+	if (w->refused)
+		return false;
+	writer_publish(w);
+	chunk = writer_claim(w, lines);
+	if (chunk == CHUNKS) {
+		w->refused = true;
+		return false;
+	}
+	store_once(&w->port->frames_before[chunk], (u16)w->frames);
+	lane_activate(w->port, w->sender);
+	w->chunk = w->slab + chunk_offset(chunk);
+	w->turn++;
+	w->index = (u16)chunk;
+	w->frames = w->published = 0;
+	w->end = chunk_lines(chunk);
+	w->line = NOTE_LINES(w->end);
+	return true;
+}
+
+INLINE u32 lines_for(u32 len)
+{
+	return (len + LINE - 1) / LINE;
+}
+
+/* Room for one frame, or null if it was dropped. offload is its slot's second half. */
+INLINE u8 *writer_reserve(struct writer *w, u32 len, u64 offload)
+{
+	u32 lines = lines_for(len) + (offload != 0);
+	u32 note = len, at;
+
+	if (w->line + lines > w->end && !writer_advance(w, lines)) {
+		w->dropped++;
+		return 0;
+	}
+	at = w->line;
+	if (offload) {
+		*(loose_u64 *)(w->chunk + at++ * LINE) = offload;
+		note |= NOTE_OFFLOAD;
+	}
+	((loose_u32 *)w->chunk)[w->frames++] = note | at << NOTE_LINE_SHIFT;
+	w->line += lines;
+	w->bytes += len;
+	return w->chunk + at * LINE;
+}
+
+/* Returns whether the receiver has new frames and sleeps. */
+INLINE bool writer_close(struct writer *w)
+{
+	struct pvio_port_state *port = w->port;
+
+	writer_publish(w);
+	/*
+	 * Also the fence between publishing and the two loads below. It pairs with
+	 * clear_shared() in close_lane(), and with the sleeper's fence.
+	 */
+	(void)exchange(&lane_of(port, w->sender)->claim, w->end ? LANE_OPEN : LANE_CLOSED);
+	w->port = 0;
+	if (unlikely(w->dropped))
+		count_drops(port, PVIO_DROP_RX_FULL, w->dropped);
+	if (!w->wrote)
+		return false;
+	lane_activate(port, w->sender);
+	return load_ordered(&port->sleeps);
+}
+
+#endif

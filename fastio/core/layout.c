@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Run by build.rs: prints the headers' constants as Rust, and checks of Rust's structs. */
+#include <pvio/ring.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#include "body/body.h"
+
+#define VALUE(type, name) printf("pub const %s: %s = %u;\n", #name, #type, (unsigned)PVIO_##name)
+#define SIZE(c, rust) printf("const _: () = assert!(size_of::<%s>() == %zu);\n", #rust, sizeof(struct c))
+#define FIELD(c, rust, field) \
+	printf("const _: () = assert!(std::mem::offset_of!(%s, %s) == %zu);\n", #rust, #field, \
+	       offsetof(struct c, field))
+
+static void values(void)
+{
+	VALUE(u32, SLAB_MAGIC), VALUE(u32, SLAB_VERSION), VALUE(usize, SLAB_SIZE);
+	VALUE(u32, SLAB_ATTACHED), VALUE(u32, SLAB_DELETED), VALUE(u32, SLAB_STOPPED);
+	VALUE(usize, FRAME_MIN), VALUE(usize, FRAME_MAX), VALUE(usize, CHAIN_MAX);
+	VALUE(u8, SLOT_MORE), VALUE(u8, SLOT_CSUM), VALUE(u8, SLOT_VLAN), VALUE(u8, SLOT_GSO_MASK);
+	VALUE(u8, SLOT_GSO_TCP4), VALUE(u8, SLOT_GSO_TCP6), VALUE(u8, SLOT_GSO_UDP);
+	VALUE(u8, SLOT_GSO_ECN);
+	VALUE(u32, OFFLOAD_CSUM), VALUE(u32, OFFLOAD_TCP4), VALUE(u32, OFFLOAD_TCP6);
+	VALUE(u32, OFFLOAD_UDP), VALUE(u32, OFFLOAD_ECN), VALUE(u32, OFFLOAD_ALL);
+	VALUE(usize, BUF_SIZE), VALUE(usize, BUF_SMALL), VALUE(usize, BUF_STRIDE);
+	VALUE(usize, PORTS), VALUE(usize, MONITORS), VALUE(u32, RING_SLOTS);
+	VALUE(usize, SWITCH_SIZE), VALUE(usize, PORT_STATE_SIZE);
+	VALUE(u32, TABLE_ENTRIES), VALUE(u32, TICKS);
+	VALUE(u32, ROLE_SWITCHED), VALUE(u32, ROLE_WIRED);
+	VALUE(u32, SYNC_MOVED), VALUE(u32, SYNC_AGAIN), VALUE(u32, SYNC_WAKE);
+	VALUE(u32, SYNC_FULL), VALUE(u32, SYNC_HOLDS);
+	VALUE(u32, DROP_BAD_INDEX), VALUE(u32, DROP_BAD_OFFSET), VALUE(u32, DROP_BAD_LENGTH);
+	VALUE(u32, DROP_BAD_CHAIN), VALUE(u32, DROP_BAD_FLAGS), VALUE(u32, DROP_BAD_OFFLOAD);
+	VALUE(u32, DROP_BAD_SOURCE), VALUE(u32, DROP_SAME_PORT), VALUE(u32, DROP_NO_RECEIVER);
+	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
+	VALUE(u32, DROP_REFUSED), VALUE(usize, DROPS);
+}
+
+static void structs(void)
+{
+#define F(field) FIELD(pvio_slot, Slot, field)
+	SIZE(pvio_slot, Slot), F(offset), F(len), F(flags), F(csum_offset), F(csum_start);
+	F(gso_size), F(vlan_tci);
+#undef F
+#define F(field) FIELD(pvio_slab_ring, SlabRing, field)
+	SIZE(pvio_slab_ring, SlabRing), F(slots_offset), F(slot_count), F(buffers_offset);
+	F(buffers_size), F(head), F(tail), F(port_sleeps), F(switch_sleeps);
+#undef F
+#define F(field) FIELD(pvio_slab_queue, SlabQueue, field)
+	SIZE(pvio_slab_queue, SlabQueue), F(tx), F(rx);
+#undef F
+#define F(field) FIELD(pvio_slab_header, SlabHeader, field)
+	SIZE(pvio_slab_header, SlabHeader), F(magic), F(version), F(size), F(epoch), F(state);
+	F(offloads), F(queue_count), F(queues_offset), F(features);
+#undef F
+#define F(field) FIELD(pvio_ring, RawRing, field)
+	SIZE(pvio_ring, RawRing), F(head), F(tail), F(mask), F(buffers), F(small_buffers);
+	F(slots), F(slab);
+#undef F
+#define F(field) FIELD(pvio_view, RawView, field)
+	SIZE(pvio_view, RawView), F(sw), F(states), F(slabs), F(mapped);
+#undef F
+#define F(field) FIELD(pvio_counters, Counters, field)
+	SIZE(pvio_counters, Counters), F(tx_frames), F(tx_bytes), F(tx_syncs), F(tx_flooded);
+	F(not_learned), F(rx_frames), F(rx_bytes), F(rx_syncs), F(rx_queued), F(drops);
+#undef F
+#define F(field) FIELD(pvio_address, Address, field)
+	SIZE(pvio_address, Address), F(mac), F(vlan), F(port), F(age);
+}
+
+int main(void)
+{
+	values();
+	structs();
+	return 0;
+}

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The C headers' constants without their `PVIO_` prefix; the headers document them.
+//! The build fails here if a struct differs between C and Rust.
+#![allow(missing_docs)]
+
+use crate::slab::{SlabHeader, SlabQueue, SlabRing};
+use crate::view::RawView;
+use crate::{Address, Counters, RawRing, Slot};
+
+include!(concat!(env!("OUT_DIR"), "/layout.rs"));

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The Rust binding of the fastio switch's core: a port's side of its slab ([`TxRing`],
+//! [`RxRing`]), and a trusted caller's side of the whole switch ([`View`], [`Life`]).
+
+pub mod abi;
+mod counters;
+mod life;
+mod memory;
+mod ring;
+mod slab;
+mod view;
+
+pub use counters::{Counters, Reason};
+pub use life::{Life, LifeMemory, Synced, Wakes};
+pub use memory::Mapping;
+pub use ring::{Frame, RawRing, Ring, RxRing, SendError, TxRing};
+pub use slab::{Slab, SlabError, Slot, Ticket};
+pub use view::{Address, Build, PortId, Route, View};

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: MIT
+//! The daemon. One thread answers the sockets and changes the set of ports; another, the
+//! leader, runs the body for the ports that do not run it themselves.
+
+mod app;
+mod attach;
+mod connection;
+mod directory;
+pub mod keeper;
+mod leader;
+mod listener;
+mod poller;
+mod port;
+mod report;
+mod restart;
+mod server;
+mod store;
+mod switch;
+mod tap;
+mod tun;
+
+use std::time::Duration;
+
+use pvio_control::{Dir, FileMode, Owner, PortSpec};
+
+pub use server::run;
+
+/// How to run a switch.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where its sockets go.
+    pub dir: Dir,
+    /// The ports that it starts with.
+    pub ports: Vec<PortSpec>,
+    /// The CPUs that the leader may run on; any, if empty.
+    pub cpus: Vec<usize>,
+    /// Whether clients may run the body themselves.
+    pub allow_direct: bool,
+    /// How long a silent address stays in the table.
+    pub ageing: Duration,
+    /// How long the leader polls a silent port.
+    pub spin: Duration,
+    /// How long ports outlive a daemon that did not stop cleanly. Zero starts no keeper.
+    /// Otherwise this program is run again as `keeper`, and must then call [`keeper::run`].
+    pub keep: Duration,
+    /// The control socket's owner.
+    pub control_owner: Owner,
+    /// The control socket's permissions.
+    pub control_mode: FileMode,
+}

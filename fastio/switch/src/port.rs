@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MIT
+//! What the control thread knows of a port. The records are what the keeper stores, so their
+//! fields may only be added to.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use pvio_control::{Mode, PortCounters, PortSpec};
+use pvio_core::{Life, LifeMemory};
+use serde::{Deserialize, Serialize};
+
+use crate::connection::Connection;
+use crate::listener::SocketFile;
+use crate::poller::{Bell, Watch};
+use crate::tun::Tun;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Monitor {
+    pub index: usize,
+    pub watch: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PortRecord {
+    pub spec: PortSpec,
+    /// It ends with its client.
+    pub temporary: bool,
+    /// It only keeps its ID, until its direct client is known to have left the body.
+    pub deleted: bool,
+    pub monitor: Option<Monitor>,
+    pub socket: Option<SocketFile>,
+    pub tap_offloads: u32,
+    /// Of the lives that have ended.
+    pub totals: PortCounters,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LifeRecord {
+    pub generation: u32,
+    pub mode: Mode,
+    pub pid: Option<u32>,
+    pub fallback: Option<String>,
+}
+
+/// One life of a port: from a client's attach to its leaving, or a TAP interface's whole time.
+pub struct Tenancy {
+    pub record: LifeRecord,
+    pub life: Arc<Life>,
+    pub memory: LifeMemory,
+    /// Wakes whoever runs the port's rxsync.
+    pub bell: Bell,
+    pub doorbell: Option<Arc<OwnedFd>>,
+    pub client: Option<Connection>,
+}
+
+pub struct Port {
+    pub record: PortRecord,
+    pub listener: Option<(Arc<OwnedFd>, Watch)>,
+    pub tun: Option<Tun>,
+    pub tenancy: Option<Tenancy>,
+}
+
+impl Port {
+    pub fn new(spec: PortSpec) -> Self {
+        let totals = PortCounters::default();
+        let record = PortRecord {
+            spec,
+            temporary: false,
+            deleted: false,
+            monitor: None,
+            socket: None,
+            tap_offloads: 0,
+            totals,
+        };
+        Self { record, listener: None, tun: None, tenancy: None }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.record.spec.name
+    }
+
+    pub fn client(&mut self) -> Option<&mut Connection> {
+        self.tenancy.as_mut()?.client.as_mut()
+    }
+
+    /// All that must outlive the daemon.
+    pub fn descriptors(&self) -> Vec<(&'static str, BorrowedFd<'_>)> {
+        let tenancy = self.tenancy.as_ref();
+        [
+            ("listener", self.listener.as_ref().map(|(fd, _)| fd.as_fd())),
+            ("tun", self.tun.as_ref().map(|tun| tun.0.as_fd())),
+            ("slab", tenancy.map(|tenancy| tenancy.memory.slab.as_fd())),
+            ("state", tenancy.map(|tenancy| tenancy.memory.state.as_fd())),
+            ("bell", tenancy.map(|tenancy| tenancy.bell.0.as_fd())),
+            ("doorbell", tenancy.and_then(|tenancy| Some(tenancy.doorbell.as_ref()?.as_fd()))),
+            ("client", tenancy.and_then(|tenancy| Some(tenancy.client.as_ref()?.fd.as_fd()))),
+        ]
+        .into_iter()
+        .filter_map(|(name, fd)| Some((name, fd?)))
+        .collect()
+    }
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT
+//! The answers to `status` and `macs`.
+
+use std::collections::BTreeMap;
+
+use pvio_control::{Link, Mac, MacEntry, Macs, PortCounters, PortStatus, Status};
+use pvio_core::{Counters, PortId, Reason};
+
+use crate::port::Port;
+use crate::server::AGEING_TICKS;
+use crate::switch::Switch;
+use crate::tun::{Carrier, Tun};
+
+/// Once a life has `ended`, the frames that were still queued are lost.
+pub fn add_life(totals: &mut PortCounters, life: &Counters, ended: bool) {
+    totals.tx_frames += life.tx_frames;
+    totals.tx_bytes += life.tx_bytes;
+    totals.tx_syncs += life.tx_syncs;
+    totals.tx_flooded += life.tx_flooded;
+    totals.not_learned += life.not_learned;
+    totals.rx_frames += life.rx_frames;
+    totals.rx_bytes += life.rx_bytes;
+    totals.rx_syncs += life.rx_syncs;
+    totals.rx_queued = if ended { 0 } else { life.rx_queued };
+    for why in Reason::ALL {
+        let unread = if ended && why == Reason::Unread { life.rx_queued } else { 0 };
+        *totals.drops.entry(why.name().to_owned()).or_default() += life.dropped(why) + unread;
+    }
+}
+
+fn why_down(port: &Port) -> Option<&'static str> {
+    match port.tun.as_ref().map(Tun::carrier) {
+        Some(Carrier::Up) => None,
+        Some(Carrier::Down) => {
+            Some("its interface is down; bring it up with `ip link set NAME up`")
+        }
+        Some(Carrier::Gone) => {
+            Some("its interface has been deleted; delete the port and add it again")
+        }
+        None => port.tenancy.is_none().then_some("no program has opened it"),
+    }
+}
+
+impl Switch {
+    fn describe(&self, id: PortId, wires: &BTreeMap<&str, &str>) -> PortStatus {
+        let port = &self.ports[&id];
+        let tenancy = port.tenancy.as_ref();
+        let mut counters = port.record.totals.clone();
+        add_life(
+            &mut counters,
+            &tenancy.map(|tenancy| tenancy.life.counters()).unwrap_or_default(),
+            false,
+        );
+        let peer = wires.get(port.name());
+        let down = why_down(port);
+        let no_peer = peer
+            .filter(|peer| self.find(peer).is_err())
+            .map(|peer| format!("its peer {peer} does not exist yet"));
+        PortStatus {
+            name: port.name().to_owned(),
+            id: id.index() as u16,
+            kind: if port.record.monitor.is_some() {
+                "dump".to_owned()
+            } else {
+                port.record.spec.kind.to_string()
+            },
+            link: if down.is_some() { Link::Down } else { Link::Up },
+            mode: tenancy.map(|tenancy| tenancy.record.mode),
+            peer: peer.map(|&peer| peer.to_owned()),
+            socket: port.record.socket.as_ref().map(|file| file.path.clone()),
+            pid: tenancy.and_then(|tenancy| tenancy.record.pid),
+            temporary: port.record.temporary,
+            note: no_peer.or(down.map(str::to_owned)).or_else(|| tenancy?.record.fallback.clone()),
+            counters,
+        }
+    }
+
+    pub fn port_status(&self, id: PortId) -> PortStatus {
+        self.describe(id, &self.wires())
+    }
+
+    pub fn status(&self) -> Status {
+        let wires = self.wires();
+        Status {
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            keeper_pid: self.store.as_ref().map(|store| store.pid),
+            allow_direct: self.config.allow_direct,
+            ports: self.named().map(|(id, _)| self.describe(id, &wires)).collect(),
+        }
+    }
+
+    pub fn macs(&self) -> Macs {
+        let entries = self.view.addresses().filter_map(|address| {
+            let port = self.ports.get(&PortId::new(address.port.into())?)?.name().to_owned();
+            let age_seconds = (self.config.ageing / AGEING_TICKS * address.age.into()).as_secs();
+            Some(MacEntry { mac: Mac(address.mac), vlan: address.vlan, port, age_seconds })
+        });
+        let mut macs: Vec<MacEntry> = entries.collect();
+        macs.sort_by(|a, b| (&a.port, a.vlan, a.mac).cmp(&(&b.port, b.vlan, b.mac)));
+        Macs { macs }
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: MIT
+//! Leaving ports with the keeper, and taking over those that an earlier daemon left.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use anyhow::{Context, Result};
+use pvio_control::Mode;
+use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
+use pvio_core::{Build, Life, LifeMemory, PortId, Slab, View};
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use crate::Config;
+use crate::app::AppEnd;
+use crate::connection::Connection;
+use crate::leader::LeaderHandle;
+use crate::poller::{Bell, Poller};
+use crate::port::{LifeRecord, Port, PortRecord, Tenancy};
+use crate::server::Token;
+use crate::store::{Kept, Store};
+use crate::switch::Switch;
+use crate::tun::{Carrier, Tun};
+
+/// The key of the switch's own item. A port's is its ID.
+const SWITCH: u32 = 0;
+
+#[derive(Serialize, Deserialize)]
+struct SwitchItem {
+    layout: String,
+    allow_direct: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PortItem {
+    port: PortRecord,
+    life: Option<LifeRecord>,
+}
+
+impl SwitchItem {
+    fn of(config: &Config) -> Self {
+        Self { layout: format!("{LAYOUT:016x}"), allow_direct: config.allow_direct }
+    }
+
+    /// Kept state is of no use in another layout, nor while clients that are no longer
+    /// trusted have it mapped.
+    fn suits(&self, config: &Config) -> bool {
+        self.layout == Self::of(config).layout && (config.allow_direct || !self.allow_direct)
+    }
+}
+
+impl Switch {
+    /// Returns the switch, and whether it has taken ports over.
+    pub fn open(config: Config, poller: Poller, trouble: Bell) -> Result<(Self, bool)> {
+        let leader = LeaderHandle::start(&config, trouble)?;
+        let mut store = Store::find(&config, &poller).ok();
+        let mut kept = store
+            .as_mut()
+            .map(Store::everything)
+            .transpose()
+            .context("cannot take over from the keeper")?
+            .unwrap_or_default();
+        let usable = |item: &Kept| {
+            SwitchItem::deserialize(&item.record).is_ok_and(|item| item.suits(&config))
+        };
+        let old_state =
+            kept.remove(&SWITCH).filter(usable).map(|mut item| item.take("state")).transpose()?;
+        let same_state = old_state.is_some();
+        let (view, state) = match old_state {
+            Some(state) => (View::open(state.as_fd(), Build::Best)?, state),
+            None => View::create(Build::Best)
+                .context("cannot map the switch; it needs 17 GiB of address space (ulimit -v)")?,
+        };
+        // At random, so that a client sees a new epoch on a new switch.
+        let last_generation = RandomState::new().hash_one(0) as u32;
+        let mut switch = Self {
+            leader,
+            config,
+            view,
+            state,
+            ports: BTreeMap::new(),
+            poller,
+            store,
+            last_generation,
+        };
+        let taken_over = !kept.is_empty();
+        switch
+            .take_over(kept, same_state)
+            .context("cannot take over the ports of the last switch")?;
+        Ok((switch, taken_over))
+    }
+
+    fn restore_tenancy(
+        &self,
+        id: PortId,
+        record: LifeRecord,
+        kept: &mut Kept,
+    ) -> io::Result<Tenancy> {
+        let memory = LifeMemory { slab: kept.take("slab")?, state: kept.take("state")? };
+        // SAFETY: as in new_tenancy().
+        let life = unsafe { Life::map(&self.view, id, record.generation, &memory) }?;
+        let client =
+            kept.take("client").ok().map(|fd| Connection::new(fd, &self.poller)).transpose()?;
+        let (bell, doorbell) =
+            (Bell(Arc::new(kept.take("bell")?)), kept.take("doorbell").ok().map(Arc::new));
+        Ok(Tenancy { record, life, memory, bell, doorbell, client })
+    }
+
+    fn restore_port(&self, id: PortId, mut kept: Kept, same_state: bool) -> io::Result<Port> {
+        let PortItem { port: record, life } = PortItem::deserialize(&kept.record)?;
+        let mut port = Port {
+            record,
+            listener: None,
+            tun: kept.take("tun").ok().map(|fd| Tun(Arc::new(fd))),
+            tenancy: None,
+        };
+        if port.record.socket.as_ref().is_some_and(|file| file.exists()) {
+            let fd = Arc::new(kept.take("listener")?);
+            port.listener =
+                Some((fd.clone(), self.poller.watch(&fd, Token::Listener(Some(id)).into())?));
+        } else if port.record.socket.take().is_some()
+            && let Err(refusal) = self.listen(id, &mut port)
+        {
+            warn!("port {}: {refusal}", port.name());
+        }
+        match life {
+            Some(life) if same_state => {
+                port.tenancy = Some(self.restore_tenancy(id, life, &mut kept)?)
+            }
+            // Its client will ask for a new slab.
+            Some(_) if !port.record.deleted => {
+                Slab::map(kept.take("slab")?.as_fd())?.header().state.store(SLAB_STOPPED, Release)
+            }
+            _ => {}
+        }
+        Ok(port)
+    }
+
+    fn take_over(&mut self, kept: BTreeMap<u32, Kept>, same_state: bool) -> io::Result<()> {
+        for (key, item) in kept {
+            let id = PortId::new(key as usize).ok_or(io::ErrorKind::InvalidData)?;
+            let port = self.restore_port(id, item, same_state)?;
+            self.ports.insert(id, port);
+        }
+        // The last daemon may have been killed at any instruction.
+        for id in PortId::all() {
+            match self.ports.get(&id).and_then(|port| port.tenancy.as_ref()) {
+                Some(tenancy) if tenancy.record.mode == Mode::Served => {
+                    self.view.recover(id);
+                    tenancy.life.resume();
+                }
+                None if self.view.generation(id) != 0 => self.view.publish(id, 0),
+                _ => {}
+            }
+        }
+        self.rewire();
+        let ids: Vec<PortId> = self.ports.keys().copied().collect();
+        for &id in &ids {
+            self.bring_up(id)?;
+            if let Some(doorbell) =
+                self.port(id).tenancy.as_ref().and_then(|tenancy| tenancy.doorbell.clone())
+            {
+                AppEnd::new(doorbell).ring();
+            }
+        }
+        self.ring_everybody();
+        for id in ids {
+            let Some(port) = self.ports.get(&id).filter(|port| port.tenancy.is_none()) else {
+                continue;
+            };
+            match &port.tun {
+                Some(tun) if tun.carrier() != Carrier::Gone => {
+                    self.start_tap(id).map_err(io::Error::other)?
+                }
+                _ => self.detach(id),
+            }
+        }
+        if !self.ports.is_empty() {
+            info!("took over {} ports from the last switch", self.ports.len());
+        }
+        Ok(())
+    }
+
+    fn put(&self, store: &mut Store, id: PortId) -> io::Result<()> {
+        let Some(port) = self.ports.get(&id) else { return store.forget(id.index() as u32) };
+        let item = PortItem {
+            port: port.record.clone(),
+            life: port.tenancy.as_ref().map(|tenancy| tenancy.record.clone()),
+        };
+        store.put(id.index() as u32, &item, &port.descriptors())
+    }
+
+    /// Tells the keeper how a port stands now.
+    pub fn keep(&mut self, id: PortId) {
+        let Some(mut store) = self.store.take() else { return };
+        let result = self.put(&mut store, id);
+        self.store = Some(store);
+        if result.is_err() {
+            self.replace_keeper();
+        }
+    }
+
+    /// Has a keeper hold everything, if the configuration asks for one.
+    pub fn start_keeping(&mut self) {
+        if self.config.keep.is_zero() {
+            return self.store.take().into_iter().for_each(|store| store.stop(&self.config));
+        }
+        let filled = self
+            .store
+            .take()
+            .map_or_else(|| Store::start(&self.config, &self.poller), Ok)
+            .and_then(|mut store| {
+                store.put(
+                    SWITCH,
+                    &SwitchItem::of(&self.config),
+                    &[("state", self.state.as_fd())],
+                )?;
+                self.ports.keys().try_for_each(|&id| self.put(&mut store, id))?;
+                Ok(store)
+            });
+        self.store = filled
+            .inspect_err(|error| {
+                warn!("no keeper, so the ports will not outlive this daemon: {error}")
+            })
+            .ok();
+    }
+
+    pub fn replace_keeper(&mut self) {
+        warn!("the keeper has gone; starting another");
+        if let Some(store) = self.store.take() {
+            store.stop(&self.config);
+        }
+        self.start_keeping();
+    }
+}

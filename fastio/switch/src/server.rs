@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: MIT
+//! The control thread: start-up, the sockets' event loop, and stopping.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use nix::errno::Errno;
+use nix::sys::epoll::EpollEvent;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::socket::{SockFlag, accept4};
+use pvio_control::{Code, Request};
+use pvio_core::PortId;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use tracing::info;
+
+use crate::connection::{Closed, Connection};
+use crate::directory::Claim;
+use crate::poller::{Bell, Poller, Watch};
+use crate::port::Port;
+use crate::switch::{Switch, system_refusal};
+use crate::{Config, listener};
+
+/// The ageing time is this many ticks of the address table's clock.
+pub const AGEING_TICKS: u32 = 60;
+/// Connections with no port yet, on the control socket and on a port's own. Beyond that the
+/// oldest is closed, so that silent clients lock nobody out.
+const CONTROL_VISITORS: usize = 1024;
+const PORT_VISITORS: usize = 4;
+
+/// What an event is about.
+pub enum Token {
+    Stop,
+    Restart,
+    Keeper,
+    Trouble,
+    /// A port's own socket, or the control socket.
+    Listener(Option<PortId>),
+    Connection(RawFd),
+}
+
+impl From<Token> for u64 {
+    fn from(token: Token) -> Self {
+        match token {
+            Token::Stop => 0,
+            Token::Restart => 1,
+            Token::Keeper => 2,
+            Token::Trouble => 3,
+            Token::Listener(id) => 1 << 32 | id.map_or(0, PortId::index) as u64,
+            Token::Connection(fd) => 2 << 32 | fd as u64,
+        }
+    }
+}
+
+impl From<u64> for Token {
+    fn from(number: u64) -> Self {
+        match (number >> 32, number as u32) {
+            (0, 0) => Self::Stop,
+            (0, 1) => Self::Restart,
+            (0, 2) => Self::Keeper,
+            (0, _) => Self::Trouble,
+            (1, id) => Self::Listener(PortId::new(id as usize)),
+            (_, fd) => Self::Connection(fd as RawFd),
+        }
+    }
+}
+
+/// A connection that has no port.
+struct Visitor {
+    connection: Connection,
+    /// The port whose own socket it came by; `None` for the control socket.
+    socket: Option<PortId>,
+}
+
+struct Server {
+    switch: Switch,
+    control: Arc<OwnedFd>,
+    /// Oldest first.
+    visitors: Vec<Visitor>,
+    /// Given up to accept and refuse a client when there are no descriptors left.
+    spare: Option<File>,
+}
+
+fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
+    // SAFETY: a new descriptor that nothing else owns.
+    accept4(listener.as_raw_fd(), SockFlag::SOCK_CLOEXEC)
+        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+impl Server {
+    fn admit(&mut self, socket: Option<PortId>) {
+        let own = |id| Some(&self.switch.ports.get(&id)?.listener.as_ref()?.0);
+        let Some(listener) = socket.map_or(Some(&self.control), own) else { return };
+        let greet = |fd| Connection::new(fd, &self.switch.poller);
+        match accept(listener).and_then(greet) {
+            Ok(connection) => self.visitors.push(Visitor { connection, socket }),
+            Err(errno @ (Errno::EMFILE | Errno::ENFILE)) => {
+                self.spare = None;
+                let _ = accept(listener)
+                    .and_then(greet)
+                    .map(|mut connection| connection.refuse(system_refusal(errno)));
+                self.spare = File::open("/dev/null").ok();
+            }
+            Err(_) => {}
+        }
+        let limit = if socket.is_some() { PORT_VISITORS } else { CONTROL_VISITORS };
+        let mut same = (0..self.visitors.len()).filter(|&i| self.visitors[i].socket == socket);
+        if let Some(oldest) = same.next().filter(|_| same.count() >= limit) {
+            let message = format!(
+                "over {limit} connections were waiting on this socket, and this was the oldest; try again"
+            );
+            let _ = self.visitors.remove(oldest).connection.refuse(Code::Limit.because(message));
+        }
+    }
+
+    /// Returns the visitor, unless it has got a port.
+    fn answer(&mut self, mut visitor: Visitor) -> Result<Option<Visitor>, Closed> {
+        let Some(request) = visitor.connection.request()? else { return Ok(Some(visitor)) };
+        let (switch, connection) = (&mut self.switch, &mut visitor.connection);
+        let mut offer = None;
+        match request {
+            Request::Attach(attach) => offer = Some(switch.offer_attach(visitor.socket, &attach)),
+            _ if visitor.socket.is_some() => {
+                connection.refuse(Code::Denied.because(
+                    "a port's socket gives its port and nothing else; use the control socket",
+                ))?;
+            }
+            Request::Monitor { watch } => offer = Some(switch.offer_monitor(watch)),
+            Request::Status => connection.reply(Ok(switch.status()), &[])?,
+            Request::Macs => connection.reply(Ok(switch.macs()), &[])?,
+            Request::Add { port } => connection
+                .reply(switch.add(Port::new(port)).map(|id| switch.port_status(id)), &[])?,
+            Request::Del { name } => {
+                let last = switch.find(&name).map(|id| {
+                    let last = switch.port_status(id);
+                    switch.delete(id);
+                    // Or they would get the next port that has this ID.
+                    self.visitors.retain(|visitor| visitor.socket != Some(id));
+                    last
+                });
+                connection.reply(last, &[])?;
+            }
+            Request::Peers { .. } => connection
+                .refuse(Code::Denied.because("only a direct port may ask for its peers"))?,
+        }
+        match offer {
+            Some(Ok(offer)) => {
+                switch.accept(offer, visitor.connection);
+                return Ok(None);
+            }
+            Some(Err(refusal)) => connection.refuse(refusal)?,
+            None => {}
+        }
+        Ok(Some(visitor))
+    }
+
+    fn converse(&mut self, fd: RawFd) {
+        let is_it = |connection: &Connection| connection.fd.as_raw_fd() == fd;
+        if let Some(index) = self.visitors.iter().position(|visitor| is_it(&visitor.connection)) {
+            let visitor = self.visitors.remove(index);
+            let staying = self.answer(visitor).ok().flatten();
+            self.visitors.extend(staying);
+        } else if let Some(id) =
+            self.switch.ports.iter_mut().find_map(|(&id, port)| is_it(port.client()?).then_some(id))
+        {
+            self.switch.serve_client(id);
+        }
+    }
+
+    /// Returns whether the ports should be kept for another daemon.
+    fn serve(&mut self, trouble: &Bell) -> bool {
+        let tick = self.switch.config.ageing / AGEING_TICKS;
+        let mut next_tick = Instant::now() + tick;
+        loop {
+            // One at a time, since handling an event can make the next one stale.
+            let mut events = [EpollEvent::empty()];
+            let timeout = next_tick.saturating_duration_since(Instant::now());
+            match self.switch.poller.wait(&mut events, Some(timeout)).next().map(Token::from) {
+                Some(Token::Stop) => return false,
+                Some(Token::Restart) => return self.switch.store.is_some(),
+                Some(Token::Keeper) => self.switch.replace_keeper(),
+                Some(Token::Trouble) => {
+                    trouble.silence();
+                    self.switch.end_vanished_taps();
+                }
+                Some(Token::Listener(socket)) => self.admit(socket),
+                Some(Token::Connection(fd)) => self.converse(fd),
+                None => {}
+            }
+            if Instant::now() >= next_tick {
+                self.switch.view.tick(AGEING_TICKS);
+                next_tick = (next_tick + tick).max(Instant::now());
+            }
+        }
+    }
+}
+
+/// Not SIGHUP under `nohup`, which has set it to be ignored.
+fn stop_signals() -> nix::Result<Vec<i32>> {
+    // SAFETY: no handler is installed.
+    let before = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?;
+    Ok([SIGINT, SIGTERM]
+        .into_iter()
+        .chain((!matches!(before, SigHandler::SigIgn)).then_some(SIGHUP))
+        .collect())
+}
+
+fn watch_signals(poller: &Poller, signals: &[i32], token: Token) -> Result<Watch> {
+    let (read, write) = UnixStream::pair()?;
+    for &signal in signals {
+        signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
+    }
+    Ok(poller.watch(&Arc::new(read.into()), token.into())?)
+}
+
+/// A kept port that is asked for in the same words stays as it is.
+fn add_configured_ports(switch: &mut Switch) -> Result<()> {
+    let wanted = switch.config.ports.clone();
+    for spec in &wanted {
+        let differs = |port: &Port| port.record.spec != *spec || port.record.temporary;
+        if let Some(id) = switch.find(&spec.name).ok().filter(|id| differs(&switch.ports[id])) {
+            switch.delete(id);
+        }
+    }
+    for spec in wanted {
+        if switch.find(&spec.name).is_err() {
+            switch.add(Port::new(spec))?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs a switch until a signal ends it. SIGUSR2 leaves the ports for the next daemon.
+pub fn run(mut config: Config) -> Result<()> {
+    for (i, spec) in config.ports.iter().enumerate() {
+        if config.ports[..i].iter().any(|earlier| earlier.name == spec.name) {
+            bail!("the name {} is taken by an earlier --port; give each port its own", spec.name);
+        }
+    }
+    // A port takes up to six descriptors.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    config.dir.0 = std::path::absolute(&config.dir.0)?;
+
+    let (poller, trouble) = (Poller::new()?, Bell::new()?);
+    let _watches = [
+        watch_signals(&poller, &stop_signals()?, Token::Stop)?,
+        watch_signals(&poller, &[SIGUSR2], Token::Restart)?,
+        poller.watch(&trouble.0, Token::Trouble.into())?,
+    ];
+    let _claim = Claim::take(&config.dir)?;
+    let (mut switch, taken_over) = Switch::open(config.clone(), poller.clone(), trouble.clone())?;
+    switch.start_keeping();
+    // The control socket comes last, so that whoever can reach it finds every port ready.
+    let started = add_configured_ports(&mut switch).and_then(|()| {
+        let (fd, file) =
+            listener::create(&config.dir.control(), config.control_owner, config.control_mode)?;
+        let fd = Arc::new(fd);
+        Ok((poller.watch(&fd, Token::Listener(None).into())?, fd, file))
+    });
+    let (_watch, control, file) = match started {
+        Ok(control) => control,
+        Err(error) => {
+            // A mistake in the new command line must not cost the ports of the last.
+            if !taken_over {
+                switch.shut_down();
+            }
+            return Err(error);
+        }
+    };
+    info!("the switch is ready in {:?}", config.dir.0);
+
+    let mut server =
+        Server { switch, control, visitors: Vec::new(), spare: File::open("/dev/null").ok() };
+    let keep = server.serve(&trouble);
+    file.remove();
+    if keep {
+        info!("leaving the ports with the keeper for {} s", config.keep.as_secs());
+    } else {
+        server.switch.shut_down();
+        info!("stopped");
+    }
+    Ok(())
+}

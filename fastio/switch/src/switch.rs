@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MIT
+//! The set of ports: adding, wiring and deleting them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use pvio_control::{Code, Kind, Mode, PortSpec, Refusal};
+use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
+use pvio_core::{PortId, Route, View};
+use tracing::{info, warn};
+
+use crate::leader::LeaderHandle;
+use crate::poller::Poller;
+use crate::port::Port;
+use crate::server::Token;
+use crate::store::Store;
+use crate::tun::{Carrier, Tun};
+use crate::{Config, listener};
+
+/// Closing a TAP interface mostly waits, so many are closed side by side.
+const CLOSING_THREADS: usize = 64;
+
+pub struct Switch {
+    /// First, so that it has stopped before any life is unmapped.
+    pub leader: LeaderHandle,
+    pub config: Config,
+    pub view: Arc<View>,
+    pub state: OwnedFd,
+    pub ports: BTreeMap<PortId, Port>,
+    pub poller: Poller,
+    pub store: Option<Store>,
+    pub last_generation: u32,
+}
+
+/// For what the kernel refuses while a port is set up.
+pub fn system_refusal(error: impl Into<io::Error>) -> Refusal {
+    let error = error.into();
+    if error.raw_os_error() == Some(nix::libc::EMFILE) {
+        return Code::Limit.because(
+            "the switch has run out of descriptors; raise its limit on open files (ulimit -Hn)",
+        );
+    }
+    Code::Failed.because(format!("the switch cannot set up the port: {error}"))
+}
+
+impl Switch {
+    /// The ports that users can see.
+    pub fn named(&self) -> impl Iterator<Item = (PortId, &Port)> {
+        self.ports.iter().filter(|(_, port)| !port.record.deleted).map(|(&id, port)| (id, port))
+    }
+
+    pub fn find(&self, name: &str) -> Result<PortId, Refusal> {
+        let found = self.named().find(|(_, port)| port.name() == name).map(|(id, _)| id);
+        found.ok_or_else(|| {
+            Code::NotFound
+                .because(format!("there is no port {name:?}; `pvio status` lists the ports"))
+        })
+    }
+
+    pub fn port(&mut self, id: PortId) -> &mut Port {
+        self.ports.get_mut(&id).expect("IDs come from the map")
+    }
+
+    /// Each wired port's name, and its peer's. One side's `peer=` wires both.
+    pub fn wires(&self) -> BTreeMap<&str, &str> {
+        let declared = self
+            .named()
+            .filter_map(|(_, port)| Some((port.name(), port.record.spec.peer.as_deref()?)));
+        declared.flat_map(|(port, peer)| [(port, peer), (peer, port)]).collect()
+    }
+
+    /// Brings the body's routes and monitors into line with the ports.
+    pub fn rewire(&self) {
+        let wires = self.wires();
+        let ids: BTreeMap<&str, PortId> =
+            self.named().map(|(id, port)| (port.name(), id)).collect();
+        let mut monitors = [(None, None); MONITORS];
+        for (&id, port) in &self.ports {
+            let mut route = wires
+                .get(port.name())
+                .map_or(Route::Switched, |peer| Route::Wired(ids.get(peer).copied()));
+            if port.record.deleted || port.record.monitor.is_some() {
+                route = Route::Wired(None);
+            }
+            if let Some(monitor) = &port.record.monitor {
+                let watched = monitor.watch.as_deref().and_then(|name| ids.get(name).copied());
+                monitors[monitor.index % MONITORS] = (Some(id), watched);
+            }
+            self.view.route(id, route);
+        }
+        for (index, (monitor, watched)) in monitors.into_iter().enumerate() {
+            self.view.monitor(index, monitor, watched);
+        }
+    }
+
+    fn check_new(&self, spec: &PortSpec) -> Result<PortId, Refusal> {
+        let name = spec.name.as_str();
+        spec.check().map_err(|why| Code::Invalid.because(why))?;
+        if self.find(name).is_ok() {
+            let message = format!(
+                "the name {name} is taken; choose another, or free it with `pvio port del {name}`"
+            );
+            return Err(Code::Taken.because(message));
+        }
+        if let Some(peer) = spec.peer.as_deref() {
+            let wires = self.wires();
+            for (one, other) in [(name, peer), (peer, name)] {
+                if let Some(third) = wires.get(one).filter(|&&third| third != other) {
+                    return Err(Code::Taken.because(format!(
+                        "port {one} is already wired to {third}; a port has one peer"
+                    )));
+                }
+            }
+        }
+        let free = PortId::all().find(|id| !self.ports.contains_key(id));
+        free.ok_or_else(|| {
+            Code::Limit.because(format!(
+                "the switch has {} ports, which is its limit; delete one first",
+                PORTS - 1
+            ))
+        })
+    }
+
+    /// Gives an `app` port its own socket.
+    pub fn listen(&self, id: PortId, port: &mut Port) -> Result<(), Refusal> {
+        let spec = &port.record.spec;
+        let path = spec.path.clone().unwrap_or_else(|| self.config.dir.port(&spec.name));
+        let (fd, file) =
+            listener::create(&path, spec.owner.unwrap_or_default(), spec.mode.unwrap_or_default())?;
+        let fd = Arc::new(fd);
+        let watch =
+            self.poller.watch(&fd, Token::Listener(Some(id)).into()).inspect_err(|_| file.remove());
+        port.listener = Some((fd, watch.map_err(system_refusal)?));
+        port.record.socket = Some(file);
+        Ok(())
+    }
+
+    pub fn add(&mut self, mut port: Port) -> Result<PortId, Refusal> {
+        let id = self.check_new(&port.record.spec)?;
+        let PortSpec { kind, name, peer, .. } = port.record.spec.clone();
+        match kind {
+            Kind::App if port.record.temporary => {}
+            Kind::App => self.listen(id, &mut port)?,
+            Kind::Tap => {
+                let (tun, offloads) = Tun::create(&port.record.spec)?;
+                (port.tun, port.record.tap_offloads) = (Some(tun), offloads);
+            }
+        }
+        self.ports.insert(id, port);
+        self.rewire();
+        if let Some(peer) = peer.and_then(|peer| self.find(&peer).ok()) {
+            // It has left the learning switch, so nothing may be sent to it by address.
+            self.view.forget(peer);
+        }
+        match kind {
+            Kind::App => self.keep(id),
+            Kind::Tap => self.start_tap(id).inspect_err(|_| self.delete(id))?,
+        }
+        info!("port {name} added");
+        Ok(id)
+    }
+
+    pub fn delete(&mut self, id: PortId) {
+        let name = self.port(id).name().to_owned();
+        let watches_it = |port: &Port| {
+            port.record
+                .monitor
+                .as_ref()
+                .is_some_and(|monitor| monitor.watch.as_ref() == Some(&name))
+        };
+        let monitors: Vec<PortId> =
+            self.named().filter(|(_, port)| watches_it(port)).map(|(id, _)| id).collect();
+        monitors.into_iter().for_each(|monitor| self.delete(monitor));
+
+        let port = self.port(id);
+        port.listener = None;
+        port.record.socket.take().inspect(|file| file.remove());
+        if let Some(tenancy) = &port.tenancy {
+            tenancy.life.slab().header().state.store(SLAB_DELETED, Release);
+        }
+        if let Some(tenancy) =
+            port.tenancy.as_ref().filter(|tenancy| tenancy.record.mode == Mode::Direct)
+        {
+            // It may be stopped inside the body, so nobody else may have its ID yet.
+            tenancy.bell.ring();
+            port.record.deleted = true;
+            self.view.publish(id, 0);
+            self.rewire();
+            self.view.forget(id);
+            self.keep(id);
+        } else {
+            self.end_life(id);
+            self.remove(id);
+        }
+        info!("port {name} deleted");
+    }
+
+    /// Frees the ID of a port that has no life.
+    pub fn remove(&mut self, id: PortId) {
+        let port = self.ports.remove(&id);
+        self.rewire();
+        // The keeper lets go first, so that a TAP interface has gone when this returns.
+        self.keep(id);
+        drop(port);
+    }
+
+    pub fn end_vanished_taps(&mut self) {
+        let vanished = |port: &Port| {
+            port.tenancy.is_some()
+                && port.tun.as_ref().is_some_and(|tun| tun.carrier() == Carrier::Gone)
+        };
+        let ids: Vec<PortId> =
+            self.named().filter(|(_, port)| vanished(port)).map(|(id, _)| id).collect();
+        for id in ids {
+            warn!("port {}: its interface has been deleted", self.port(id).name());
+            self.end_life(id);
+            self.keep(id);
+        }
+    }
+
+    /// A clean stop: the ports end with the daemon.
+    pub fn shut_down(mut self) {
+        self.leader.stop();
+        if let Some(store) = self.store.take() {
+            store.stop(&self.config);
+        }
+        let mut tuns = Vec::new();
+        for port in std::mem::take(&mut self.ports).into_values() {
+            port.record.socket.inspect(|file| file.remove());
+            if let Some(tenancy) = port.tenancy.filter(|_| !port.record.deleted) {
+                tenancy.life.slab().header().state.store(SLAB_STOPPED, Release);
+            }
+            tuns.extend(port.tun);
+        }
+        let each = tuns.len().div_ceil(CLOSING_THREADS);
+        std::thread::scope(|scope| {
+            while !tuns.is_empty() {
+                let some = tuns.split_off(tuns.len().saturating_sub(each));
+                scope.spawn(move || drop(some));
+            }
+        });
+    }
+}

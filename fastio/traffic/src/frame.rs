@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT
+//! Test frames. After the Ethernet header come:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 14–15 | `p`, and the kind |
+//! | 16–23 | sequence number |
+//! | 24–27 | stream: a number that a sender picks at random |
+//! | 28–31 | the frame's length |
+//! | 32– | noise, from a place in a table that depends on the sequence number |
+
+use std::hash::{BuildHasher, RandomState};
+
+use pvio::{BUF_SIZE, FRAME_MAX, Port, Slot, TxRing};
+use pvio_control::Mac;
+
+/// The smallest test frame: its header.
+pub const SIZE_MIN: usize = 32;
+/// Up to here, a frame is its header and its last 32 bytes.
+pub(crate) const SMALL: usize = 64;
+/// IEEE 802's first type for local experiments.
+const ETHER_TYPE: [u8; 2] = [0x88, 0xb5];
+const PLACES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Data = b'D',
+    Announcement = b'A',
+    Ping = b'Q',
+    Pong = b'R',
+}
+
+impl Kind {
+    pub fn marker(self) -> [u8; 4] {
+        [ETHER_TYPE[0], ETHER_TYPE[1], b'p', self as u8]
+    }
+
+    pub fn of(frame: &[u8]) -> Option<Self> {
+        let marker = frame.get(12..16)?;
+        [Self::Data, Self::Announcement, Self::Ping, Self::Pong]
+            .into_iter()
+            .find(|kind| kind.marker() == marker)
+    }
+}
+
+#[repr(align(64))]
+struct Noise([u8; FRAME_MAX + PLACES * 64]);
+
+static NOISE: Noise = {
+    let (mut bytes, mut state, mut i) = ([0; FRAME_MAX + PLACES * 64], 1u64, 0);
+    while i < bytes.len() {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        bytes[i] = (state >> 56) as u8;
+        i += 1;
+    }
+    Noise(bytes)
+};
+
+/// What a frame holds after its header, indexed from the frame's start. Frames that are one
+/// apart, or one lap of a ring apart, differ, so a stale line in a buffer shows.
+#[inline]
+pub(crate) fn noise(sequence: u64) -> &'static [u8] {
+    let place = (sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
+    &NOISE.0[place * 64..][..FRAME_MAX]
+}
+
+/// Makes one stream of frames, writing every byte of each.
+pub struct Source {
+    header: [u8; SIZE_MIN],
+    size: usize,
+    next: u64,
+    /// For frames that take several slots.
+    large: Vec<u8>,
+}
+
+impl Source {
+    /// `size` is from [`SIZE_MIN`] to [`FRAME_MAX`].
+    pub fn new(from: Mac, to: Mac, size: usize) -> Self {
+        Self::of_kind(Kind::Data, from, to, size)
+    }
+
+    pub(crate) fn of_kind(kind: Kind, from: Mac, to: Mac, size: usize) -> Self {
+        assert!((SIZE_MIN..=FRAME_MAX).contains(&size));
+        let mut header = [0; SIZE_MIN];
+        header[..6].copy_from_slice(&to.0);
+        header[6..12].copy_from_slice(&from.0);
+        header[12..16].copy_from_slice(&kind.marker());
+        header[24..28].copy_from_slice(&(RandomState::new().hash_one(0) as u32).to_le_bytes());
+        header[28..].copy_from_slice(&(size as u32).to_le_bytes());
+        Self { header, size, next: 0, large: vec![0; if size > BUF_SIZE { size } else { 0 }] }
+    }
+
+    pub(crate) fn readdress(&mut self, to: Mac) {
+        self.header[..6].copy_from_slice(&to.0);
+    }
+
+    /// Whether that frame is an answer to our last.
+    pub(crate) fn is_last(&self, frame: &[u8]) -> bool {
+        frame.get(16..24) == Some(&self.next.wrapping_sub(1).to_le_bytes())
+            && frame.get(24..28) == Some(&self.header[24..28])
+    }
+
+    /// How many frames it has made.
+    pub fn made(&self) -> u64 {
+        self.next
+    }
+
+    #[inline(always)]
+    fn write(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
+        let size = frame.len();
+        if size <= SMALL {
+            frame[size - 32..].copy_from_slice(&noise(sequence)[size - 32..size]);
+        } else {
+            frame[SIZE_MIN..].copy_from_slice(&noise(sequence)[SIZE_MIN..size]);
+        }
+        frame[..16].copy_from_slice(&header[..16]);
+        frame[16..24].copy_from_slice(&sequence.to_le_bytes());
+        frame[24..SIZE_MIN].copy_from_slice(&header[24..]);
+    }
+
+    /// Puts up to `most` frames on the ring, and returns how many.
+    pub fn fill(&mut self, ring: &mut TxRing, most: u32) -> u32 {
+        let (header, size) = (self.header, self.size);
+        let count = most.min(ring.space() / size.div_ceil(BUF_SIZE) as u32);
+        let mut sequence = self.next;
+        if size <= BUF_SIZE {
+            ring.push_each(count, size, |frame| {
+                Self::write(&header, sequence, frame);
+                sequence += 1;
+            });
+        } else {
+            for sequence in sequence..sequence + u64::from(count) {
+                Self::write(&header, sequence, &mut self.large);
+                ring.push_frame(&self.large, Slot::default()).expect("counted above");
+            }
+        }
+        self.next += u64::from(count);
+        count
+    }
+}
+
+/// Broadcasts one frame, so that the switch learns where an address is.
+pub fn announce(port: &mut Port, mac: Mac) -> Result<(), pvio::Error> {
+    Source::of_kind(Kind::Announcement, mac, Mac::BROADCAST, 60).fill(port.tx(), 1);
+    port.txsync()
+}

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MIT
+//! Traffic for a port: numbered frames that a receiver checks, round trips, and capture files.
+
+mod capture;
+mod check;
+mod dump;
+mod frame;
+mod ping;
+mod plan;
+mod receive;
+mod send;
+
+pub use capture::Capture;
+pub use check::{Checker, Tally};
+pub use dump::dump;
+pub use frame::{SIZE_MIN, Source, announce};
+pub use ping::{RoundTrips, Rtt, answer, ping, pong};
+pub use plan::Plan;
+pub use receive::{Received, receive};
+pub use send::{Sent, replay, send};
