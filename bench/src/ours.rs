@@ -29,6 +29,21 @@ pub struct Shape {
     pub receivers: usize,
 }
 
+/// What a sender sends.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub size: usize,
+    pub batch: u32,
+    /// It writes only each frame's header anew, as the peers' senders do, and not every byte.
+    pub stamp: bool,
+}
+
+impl Load {
+    pub fn of(size: usize) -> Self {
+        Self { size, batch: Plan::best_batch(size), stamp: false }
+    }
+}
+
 fn ensure_sound(tally: &Tally) -> Result<()> {
     ensure!(
         tally.corrupt + tally.reordered == 0 && tally.checked > 0,
@@ -65,7 +80,7 @@ impl<'a> Ours<'a> {
 
     /// `pvio gen` processes: the senders on one CPU and the receivers on the other. One sender
     /// goes to every receiver; several take a receiver each. Returns the Mpps that were checked.
-    pub fn processes(&self, mode: Mode, shape: Shape, size: usize, batch: u32) -> Result<f64> {
+    pub fn processes(&self, mode: Mode, shape: Shape, load: Load) -> Result<f64> {
         let names: Vec<String> = (0..shape.receivers).map(|n| format!("rx{n}")).collect();
         let mut receivers = Vec::new();
         for name in &names {
@@ -77,7 +92,8 @@ impl<'a> Ours<'a> {
             let mine = names.iter().skip(n % shape.receivers).step_by(shape.senders);
             let mut args: Vec<String> =
                 mine.map(|name| format!("--dst={}", Mac::of_name(name))).collect();
-            args.extend([format!("--size={size}"), format!("--batch={batch}")]);
+            args.extend([format!("--size={}", load.size), format!("--batch={}", load.batch)]);
+            args.extend(load.stamp.then(|| "--stamp".to_owned()));
             senders.push(self.generator("tx", &format!("tx{n}"), mode, 0, &args)?);
         }
         std::thread::sleep(self.settings.time);
@@ -109,10 +125,11 @@ impl<'a> Ours<'a> {
     }
 
     /// One thread at both ends, sending each way, as testpmd is for OVS. Returns the Mpps checked.
-    pub fn one_core(&self, size: usize, batch: u32) -> Result<f64> {
+    pub fn one_core(&self, Load { size, batch, stamp }: Load) -> Result<f64> {
         self.with_pair(|[(a, mac_a), (b, mac_b)]| {
             let mut ports = [a, b];
-            let mut sources = [Source::new(mac_a, mac_b, size), Source::new(mac_b, mac_a, size)];
+            let mut sources = [Source::new(mac_a, mac_b, size), Source::new(mac_b, mac_a, size)]
+                .map(|source| source.stamping(stamp));
             let mut checkers = [Checker::default(), Checker::default()];
             let start = Instant::now();
             while start.elapsed() < self.settings.time {

@@ -118,7 +118,7 @@ impl fmt::Display for Results {
             writeln!(f, "\n{}", section[0].section.to_uppercase())?;
             for Figure { work, who, unit, spread, note, .. } in section {
                 let line = format!(
-                    "  {work:<26} {:<22} {spread:>24} {unit:<7} {note}",
+                    "  {work:<33} {:<22} {spread:>24} {unit:<7} {note}",
                     format!("{}, {}", who.name, who.mode)
                 );
                 writeln!(f, "{}", line.trim_end())?;
@@ -139,7 +139,7 @@ impl fmt::Display for Results {
             let verdict = if *met == Some(true) { "met" } else { "MISSED" };
             let target =
                 target.map_or(String::new(), |target| format!("  target {target:.2}: {verdict}"));
-            writeln!(f, "  {work:<26} {:<25} {spread:>21}{target}", format!("{mode} / {against}"))?;
+            writeln!(f, "  {work:<33} {:<25} {spread:>21}{target}", format!("{mode} / {against}"))?;
         }
         self.skipped.iter().try_for_each(|why| write!(f, "\nNOT MEASURED: {why}"))
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use pvio::Mode;
 
 use crate::dpdk::{BURSTS, Memif};
-use crate::ours::{Ours, Shape};
+use crate::ours::{Load, Ours, Shape};
 use crate::ovs::Ovs;
 use crate::results::{Figure, Ratio, Results, Spread, Who};
 use crate::tcp::Network;
@@ -41,7 +41,6 @@ const OVS: Who = Who {
 const BRIDGE: Who = Who { name: "Linux bridge", mode: "veth", isolation: "the kernel" };
 
 const ONE_TO_ONE: Shape = Shape { senders: 1, receivers: 1 };
-const DIRECT_BATCH: u32 = 256;
 const SERVED_BATCH: u32 = 128;
 
 struct Bench<'a> {
@@ -95,39 +94,40 @@ impl Bench<'_> {
         });
     }
 
-    /// `bursts` has a peer's figures for each of `BURSTS`, or none if it did not run.
-    fn against_best(
-        &mut self,
-        work: &str,
-        ours: (Who, &Spread),
-        peer: Who,
-        bursts: &[Spread],
-        target: f64,
-    ) {
-        let lead = |spread: &Spread| ours.1.over(spread).median;
-        if let Some((best, burst)) =
-            bursts.iter().zip(BURSTS).min_by(|a, b| lead(a.0).total_cmp(&lead(b.0)))
-        {
-            self.figure(work, peer, "Mpps", best, &format!("burst {burst}, its best"));
-            self.ratio(work, ours, (peer, best), Some(target));
-        }
-    }
-
     /// A peer that cannot start here is reported, and the rest goes on.
     fn optional<T>(&mut self, name: &str, started: Result<T>) -> Option<T> {
         started.map_err(|error| self.results.skipped.push(format!("{name}: {error:#}"))).ok()
     }
 }
 
+/// Of a peer's figures for each of `BURSTS`, if it ran, those over which we lead least.
+fn best_burst<'a>(ours: &Spread, bursts: &'a [Spread]) -> Option<(&'a Spread, String)> {
+    let lead = |spread: &Spread| ours.over(spread).median;
+    let (best, burst) = bursts.iter().zip(BURSTS).min_by(|a, b| lead(a.0).total_cmp(&lead(b.0)))?;
+    Some((best, format!("burst {burst}, its best")))
+}
+
+/// Our sender writes every byte. The peers' senders write only headers, so for frames that are
+/// more than a header, ours also runs as they do.
+fn loads(size: usize, most: u32) -> Vec<Load> {
+    let whole = Load { batch: Load::of(size).batch.min(most), ..Load::of(size) };
+    [whole].into_iter().chain((size > 64).then_some(Load { stamp: true, ..whole })).collect()
+}
+
+fn describe(layout: &str, load: Load) -> String {
+    format!("{layout}, {} B{}", load.size, if load.stamp { " stamped" } else { "" })
+}
+
 fn direct(bench: &mut Bench<'_>) -> Result<()> {
     let (settings, ours) = (bench.settings, bench.ours);
     let mut memif = bench.optional(MEMIF.name, Memif::start(settings));
     for (size, over_memif, of_bare) in [(60, 3.0, 0.5), (1500, 1.5, 0.7)] {
+        let loads = loads(size, u32::MAX);
         let found = bench.rounds(|| {
-            let mut row = vec![
-                bare_ring::measure(settings, size)?,
-                ours.processes(Mode::Direct, ONE_TO_ONE, size, DIRECT_BATCH)?,
-            ];
+            let mut row = vec![bare_ring::measure(settings, size)?];
+            for &load in &loads {
+                row.push(ours.processes(Mode::Direct, ONE_TO_ONE, load)?);
+            }
             for burst in BURSTS {
                 row.extend(
                     memif
@@ -138,11 +138,19 @@ fn direct(bench: &mut Bench<'_>) -> Result<()> {
             }
             Ok(row)
         })?;
-        let work = format!("1→1, {size} B");
-        bench.figure(&work, DIRECT, "Mpps", &found[1], &format!("batch {DIRECT_BATCH}"));
-        bench.figure(&work, BARE, "Mpps", &found[0], "");
-        bench.against_best(&work, (DIRECT, &found[1]), MEMIF, &found[2..], over_memif);
-        bench.ratio(&work, (DIRECT, &found[1]), (BARE, &found[0]), Some(of_bare));
+        let (bare, (mine, bursts)) = (&found[0], found[1..].split_at(loads.len()));
+        let best = best_burst(&mine[0], bursts);
+        for (&load, mine) in loads.iter().zip(mine) {
+            let work = describe("1→1", load);
+            bench.figure(&work, DIRECT, "Mpps", mine, &format!("batch {}", load.batch));
+            if let Some((best, _)) = &best {
+                bench.ratio(&work, (DIRECT, mine), (MEMIF, best), Some(over_memif));
+            }
+            bench.ratio(&work, (DIRECT, mine), (BARE, bare), Some(of_bare));
+        }
+        let work = describe("1→1", loads[0]);
+        best.inspect(|(best, note)| bench.figure(&work, MEMIF, "Mpps", best, note));
+        bench.figure(&work, BARE, "Mpps", bare, "");
     }
     Ok(())
 }
@@ -151,8 +159,10 @@ fn served(bench: &mut Bench<'_>) -> Result<()> {
     let (settings, ours) = (bench.settings, bench.ours);
     let mut ovs = bench.optional(OVS.name, Ovs::start(settings));
     for (size, target) in [(60, 3.0), (1500, 1.3)] {
+        let loads = loads(size, SERVED_BATCH);
         let found = bench.rounds(|| {
-            let mut row = vec![ours.one_core(size, SERVED_BATCH)?];
+            let mut row =
+                loads.iter().map(|&load| ours.one_core(load)).collect::<Result<Vec<_>>>()?;
             for burst in BURSTS {
                 row.extend(
                     ovs.as_mut().map(|ovs| ovs.throughput(settings, size, burst)).transpose()?,
@@ -160,9 +170,18 @@ fn served(bench: &mut Bench<'_>) -> Result<()> {
             }
             Ok(row)
         })?;
-        let work = format!("ends on one core, {size} B");
-        bench.figure(&work, SERVED, "Mpps", &found[0], &format!("batch {SERVED_BATCH}"));
-        bench.against_best(&work, (SERVED, &found[0]), OVS, &found[1..], target);
+        let (mine, bursts) = found.split_at(loads.len());
+        let best = best_burst(&mine[0], bursts);
+        for (&load, mine) in loads.iter().zip(mine) {
+            let work = describe("ends on one core", load);
+            bench.figure(&work, SERVED, "Mpps", mine, &format!("batch {}", load.batch));
+            if let Some((best, _)) = &best {
+                bench.ratio(&work, (SERVED, mine), (OVS, best), Some(target));
+            }
+        }
+        best.inspect(|(best, note)| {
+            bench.figure(&describe("ends on one core", loads[0]), OVS, "Mpps", best, note)
+        });
     }
     Ok(())
 }
@@ -189,7 +208,7 @@ fn shapes(bench: &mut Bench<'_>) -> Result<()> {
         .flat_map(|(m, w)| [(m, w, 60), (m, w, 1500)])
     {
         let found = bench.rounds(|| {
-            shapes.iter().map(|&shape| ours.processes(mode, shape, size, DIRECT_BATCH)).collect()
+            shapes.iter().map(|&shape| ours.processes(mode, shape, Load::of(size))).collect()
         })?;
         for (Shape { senders, receivers }, spread) in shapes.into_iter().zip(found) {
             let threads = senders + receivers + usize::from(mode == Mode::Served);
@@ -208,9 +227,14 @@ fn batches(bench: &mut Bench<'_>) -> Result<()> {
     let ours = bench.ours;
     let sizes = [1, 2, 4, 8, 16, 32, 64, 128, 256];
     let direct = bench.rounds(|| {
-        sizes.iter().map(|&batch| ours.processes(Mode::Direct, ONE_TO_ONE, 60, batch)).collect()
+        sizes
+            .iter()
+            .map(|&batch| ours.processes(Mode::Direct, ONE_TO_ONE, Load { batch, ..Load::of(60) }))
+            .collect()
     })?;
-    let served = bench.rounds(|| sizes.iter().map(|&batch| ours.one_core(60, batch)).collect())?;
+    let served = bench.rounds(|| {
+        sizes.iter().map(|&batch| ours.one_core(Load { batch, ..Load::of(60) })).collect()
+    })?;
     for (who, found, note) in [(DIRECT, direct, "1→1"), (SERVED, served, "ends on one core")] {
         for (batch, spread) in sizes.iter().zip(found) {
             bench.figure(&format!("batch {batch}, 60 B"), who, "Mpps", &spread, note);

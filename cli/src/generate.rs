@@ -48,6 +48,9 @@ pub struct Args {
     /// Bytes in a frame, without FCS
     #[arg(long, value_name = "BYTES", default_value = "60", value_parser = args::frame_size)]
     size: usize,
+    /// tx: write only each frame's first 32 bytes anew, as testpmd does, and not every byte
+    #[arg(long)]
+    stamp: bool,
     /// End after this long; rx and pong time from their first frame
     #[arg(long, value_name = "S", value_parser = args::seconds)]
     seconds: Option<Duration>,
@@ -57,9 +60,9 @@ pub struct Args {
     /// Send this many frames a second
     #[arg(long, value_name = "PPS", value_parser = args::amount)]
     rate: Option<f64>,
-    /// Frames in each sync
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
-    batch: u32,
+    /// Frames in each sync [default: 256, or fewer if they are large]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    batch: Option<u32>,
     /// rx and pong: end after this long with no frame [default: 10 with --seconds or --count]
     #[arg(long, value_name = "S", value_parser = args::seconds)]
     timeout: Option<Duration>,
@@ -143,7 +146,8 @@ pub fn run(args: Args) -> Result<()> {
         mac: args.mac.unwrap_or(Mac::of_name(port.name())),
         to: args.dst,
         size: args.size,
-        batch: args.batch,
+        stamp: args.stamp,
+        batch: args.batch.unwrap_or(Plan::best_batch(args.size)),
         count: args.count,
         time: args.seconds,
         silence: args

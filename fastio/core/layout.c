@@ -55,7 +55,7 @@ static void structs(void)
 #undef F
 #define F(field) FIELD(pvio_ring, RawRing, field)
 	SIZE(pvio_ring, RawRing), F(head), F(tail), F(mask), F(buffers), F(small_buffers);
-	F(slots), F(slab);
+	F(origin), F(slots), F(slab);
 #undef F
 #define F(field) FIELD(pvio_view, RawView, field)
 	SIZE(pvio_view, RawView), F(sw), F(states), F(slabs), F(mapped);

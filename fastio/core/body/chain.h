@@ -35,17 +35,36 @@ struct chain {
 	bool ipv6;
 };
 
-INLINE union slot slot_read(const u8 *slab, u32 index)
+INLINE const u8 *slot_address(const u8 *slab, u32 index)
 {
-	const u8 *slot = slab + SLAB_TX_SLOTS + index % PVIO_RING_SLOTS * sizeof(union slot);
+	return slab + SLAB_TX_SLOTS + index % PVIO_RING_SLOTS * sizeof(union slot);
+}
 
+INLINE union slot slot_read(const u8 *slot)
+{
 	return (union slot){ .half = { load_hostile(slot), load_hostile(slot + 8) } };
 }
 
-/* The base-and-bounds check. No offset from a port becomes a pointer without it. */
+/*
+ * The base-and-bounds check. No offset from a port becomes a pointer without
+ * it. An offset below the buffers wraps round to a large one. The slab goes on
+ * past SLAB_END, so a copy may read to the end of a line.
+ */
 INLINE bool in_bounds(u32 offset, u32 len)
 {
-	return offset >= SLAB_TX_BUFFERS && (u64)offset + len <= PVIO_SLAB_SIZE;
+	return (u64)(offset - SLAB_TX_BUFFERS) + len <= SLAB_END - SLAB_TX_BUFFERS;
+}
+
+/* A valid frame of one slot, with a whole header and nothing left to do. */
+INLINE bool is_plain(union slot slot)
+{
+	return !slot.is.flags && slot.is.len >= sizeof(struct header) &&
+	       slot.is.len <= PVIO_FRAME_MAX && in_bounds(slot.is.offset, slot.is.len);
+}
+
+INLINE struct header header_read(const u8 *frame)
+{
+	return (struct header){ load_hostile(frame), load_hostile(frame + 8) };
 }
 
 /* Copies len bytes from position at of the frame as it lies in the slab. */
@@ -107,7 +126,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index
 	u32 n = 0;
 
 	do {
-		slot = slot_read(slab, index + n);
+		slot = slot_read(slot_address(slab, index + n));
 		if (!n)
 			chain->first = slot;
 		if (n == PVIO_CHAIN_MAX)

@@ -3,16 +3,25 @@
 #ifndef PVIO_CLASSIFY_H
 #define PVIO_CLASSIFY_H
 
+#include "copy.h"
 #include "table.h"
 
 /* A verdict is a port's ID or one of these. */
 #define VERDICT_FLOOD PVIO_PORTS
 #define VERDICT_DROP(why) (VERDICT_FLOOD + 1 + (why))
 
-/* A frame's first 16 bytes: both addresses, and the type or an 802.1Q tag. */
-struct header {
-	u64 low, high;
+/* The port whose frames are classified, as it stood at the start of the call. */
+struct sender {
+	struct pvio_switch *sw;
+	struct pvio_port_state *port;
+	union pvio_route route;
+	u32 id;
 };
+
+INLINE bool is_wired(const struct sender *sender)
+{
+	return sender->route.role == PVIO_ROLE_WIRED;
+}
 
 INLINE bool is_group(u64 mac)
 {
@@ -27,23 +36,22 @@ INLINE u32 header_vlan(struct header header)
 }
 
 /* Learns the source, and gives the verdict for the destination. */
-INLINE u32 classify(struct pvio_switch *sw, struct pvio_port_state *port, u32 id,
-		    struct header header)
+INLINE u32 classify(const struct sender *sender, struct header header)
 {
-	union pvio_route route = { .word = load_once(&sw->route[id].word) };
+	struct pvio_switch *sw = sender->sw;
 	u64 to = header.low & MAC_MASK;
 	u64 from = (header.low >> 48 | header.high << 16) & MAC_MASK;
 	u32 vlan = header_vlan(header);
 	u32 owner;
 
-	if (route.role == PVIO_ROLE_WIRED)
-		return route.peer % PVIO_PORTS;
+	if (is_wired(sender))
+		return sender->route.peer % PVIO_PORTS;
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
-	if (unlikely(!table_learn(sw, from, vlan, id)))
-		add_own(&port->not_learned, 1);
+	if (unlikely(!table_learn(sw, from, vlan, sender->id)))
+		add_own(&sender->port->not_learned, 1);
 	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
-	if (owner == id)
+	if (owner == sender->id)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
 	return owner ? owner : VERDICT_FLOOD;
 }

@@ -30,47 +30,36 @@ struct run {
 /* One txsync. */
 struct call {
 	const struct pvio_view *view;
-	struct pvio_port_state *port;
+	struct sender from;
 	const u8 *slab;
 	u64 *wake;
-	u32 id;
 	u32 result;
 	u32 spent; /* in lines */
 	struct writer writer;
 };
 
 /* The frames whose bits are set in which. */
-INLINE void write_plain(struct writer *w, const u8 *slab, const struct run *run, u64 which)
+INLINE void write_plain(struct writer *w, const u8 *slab, const struct run *run, u64 which,
+			bool streaming)
 {
 	while (which) {
-		u32 first = lines_for(run->plain[lowest_bit(which)].len);
-		u32 frames, line, end;
-		u64 bytes = 0;
-		u8 *chunk;
+		struct pen pen;
 
-		if (w->line + first > w->end && !writer_advance(w, first)) {
+		if (!writer_make_room(w, lines_for(run->plain[lowest_bit(which)].len))) {
 			w->dropped++;
 			which &= which - 1;
 			continue;
 		}
-		/* In registers, since the compiler must assume that the copies overwrite *w. */
-		chunk = w->chunk, frames = w->frames, line = w->line, end = w->end;
-		do {
+		for (pen = pen_take(w); which; which &= which - 1) {
 			const struct plain *frame = &run->plain[lowest_bit(which)];
-			u32 len = frame->len, next = line + lines_for(len);
-			u8 *out = chunk + line * LINE;
+			const u8 *from = slab + frame->offset;
 
-			if (unlikely(next > end))
+			if (unlikely(!pen_fits(&pen, frame->len)))
 				break;
-			copy_long(out, slab + frame->offset, len);
-			/* The sender may have changed the header since it was classified. */
-			__builtin_memcpy(out, &frame->header, sizeof(frame->header));
-			((loose_u32 *)chunk)[frames++] = len | line << NOTE_LINE_SHIFT;
-			line = next;
-			bytes += len;
-			which &= which - 1;
-		} while (which);
-		w->frames = frames, w->line = line, w->bytes += bytes;
+			pen_write(&pen, line_with_header(line_load(from), &frame->header), from,
+				  frame->len, streaming);
+		}
+		pen_return(w, pen);
 	}
 }
 
@@ -84,21 +73,37 @@ INLINE void deliver_end(struct call *call)
 	}
 }
 
-/* Returns false if the receiver is down. Its lane stays busy until another is needed. */
-OUTLINE bool deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
+/*
+ * Gets the writer ready for about that many lines of plain frames, unless the
+ * receiver is down. Its lane stays busy until another is needed.
+ */
+INLINE bool deliver_begin(struct call *call, u32 receiver, u32 lines)
 {
 	struct writer *w = &call->writer;
 
-	if (!w->port || w->receiver != receiver) {
-		if (!is_reachable(call->view, receiver))
-			return false;
-		deliver_end(call);
-		writer_open(w, call->view, receiver);
-	}
+	if (w->port && w->receiver == receiver)
+		return true;
+	if (!is_reachable(call->view, receiver))
+		return false;
+	deliver_end(call);
+	writer_open(w, call->view, receiver, lines);
+	return true;
+}
+
+/* Returns false if the receiver is down. */
+OUTLINE bool deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
+{
+	struct writer *w = &call->writer;
+	u32 lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);
+
+	if (!deliver_begin(call, receiver, lines))
+		return false;
 	if (run->chained)
 		write_chain(w, &run->chain);
+	else if (w->streaming)
+		write_plain(w, call->slab, run, which, true);
 	else
-		write_plain(w, call->slab, run, which);
+		write_plain(w, call->slab, run, which, false);
 	return true;
 }
 

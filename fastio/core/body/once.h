@@ -42,6 +42,13 @@ INLINE u32 lowest_bit(u64 word)
 	return (u32)__builtin_ctzll(word);
 }
 
+INLINE u32 bits_in(u64 word)
+{
+	word -= word >> 1 & 0x5555555555555555ull;
+	word = (word & 0x3333333333333333ull) + (word >> 2 & 0x3333333333333333ull);
+	return (u32)(((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0full) * 0x0101010101010101ull >> 56);
+}
+
 /* The first set bit at or after from, or bits if there is none. */
 INLINE u32 next_bit(const u64 *map, u32 bits, u32 from)
 {

@@ -24,20 +24,27 @@ struct reader {
 INLINE void show_frames(struct reader *r, u32 chunk, u32 first, u32 frames)
 {
 	u8 *slab = r->slab;
-	u32 base = chunk_offset(chunk), tail = r->tail;
+	u64 base = chunk_offset(chunk);
 	const u32 *notes = (const u32 *)(slab + base) + first;
 
-	for (u32 i = 0; i < frames; i++) {
-		u32 note = load_once(&notes[i]);
-		u32 offset = base + (note >> NOTE_LINE_SHIFT) * LINE;
-		loose_u64 *slot = (loose_u64 *)(slab + SLAB_RX_SLOTS) + (tail + i) % PVIO_RING_SLOTS * 2;
+	/* Twice at most: up to the ring's end, and on from its start. */
+	while (frames) {
+		u64 index = r->tail % PVIO_RING_SLOTS, now = MIN(frames, PVIO_RING_SLOTS - index);
+		loose_u64 *slots = (loose_u64 *)(slab + SLAB_RX_SLOTS) + 2 * index;
 
-		slot[0] = offset | (u64)(note & NOTE_LEN_MASK) << 32;
-		slot[1] = unlikely(note & NOTE_OFFLOAD) ?
-				  load_hostile(slab + (offset - LINE) % PVIO_SLAB_SIZE) :
-				  0;
+		for (u64 i = 0; i < now; i++) {
+			u64 note = load_once(&notes[i]);
+			u64 offset = base + (note >> NOTE_LINE_SHIFT) * LINE;
+
+			slots[2 * i] = offset | (note & NOTE_LEN_MASK) << 32;
+			slots[2 * i + 1] = 0;
+			if (unlikely(note & NOTE_OFFLOAD))
+				slots[2 * i + 1] = load_hostile(slab + (offset - LINE) % PVIO_SLAB_SIZE);
+		}
+		notes += now;
+		frames -= (u32)now;
+		r->tail += (u32)now;
 	}
-	r->tail = tail + frames;
 }
 
 /* Marks the chunk to be freed once the port has returned all that was shown so far. */

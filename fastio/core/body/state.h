@@ -95,6 +95,11 @@ union pvio_retired {
 	u64 word;
 };
 
+struct pvio_gauge {
+	u16 cost[2]; /* sixteenths of a clock tick for a line: cached, and streamed */
+	u32 visits;
+};
+
 /*
  * One life of a port. Like its slab it is fresh memory, so a sender that was
  * paused during an earlier life writes only to memory that nobody reads.
@@ -129,7 +134,7 @@ struct pvio_port_state {
 	APART struct pvio_lane {
 		u64 claim;
 		u64 frames, bytes;
-		u64 unused;
+		struct pvio_gauge gauge;
 	} lane[PVIO_PORTS];
 };
 

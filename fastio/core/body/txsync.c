@@ -5,9 +5,9 @@
  * Progress is stored before the frames are published, so whoever takes over
  * from a killed caller may lose some but repeats none.
  */
-#include "deliver.h"
+#include "streak.h"
 
-/* A call stops after about 1 MiB of copying. It can overshoot by one run. */
+/* A call stops after about 1 MiB of copying. It can overshoot by a streak and a run. */
 #define BUDGET_LINES 16384u
 #define RUN_BYTES (128u << 10)
 /* What visiting a receiver costs, besides the copying. */
@@ -16,15 +16,6 @@
 INLINE u64 all_of(const struct run *run)
 {
 	return ~0ull >> (RUN_MAX - run->frames);
-}
-
-INLINE u32 bits_in(u64 word)
-{
-	u32 n = 0;
-
-	for (; word; word &= word - 1)
-		n++;
-	return n;
 }
 
 /* Stops at the first slot that is not a valid plain frame. */
@@ -37,17 +28,15 @@ INLINE void gather_plain(struct call *call, struct run *run, u32 index, u32 read
 	run->mixed = false;
 	ready = MIN(ready, RUN_MAX);
 	for (n = 0; n < ready && bytes < RUN_BYTES; n++) {
-		union slot slot = slot_read(slab, index + n);
+		union slot slot = slot_read(slot_address(slab, index + n));
 		u32 offset = slot.is.offset, len = slot.is.len;
 		struct header header;
 
-		if (unlikely(slot.is.flags || len < COPY_MIN || len > PVIO_FRAME_MAX ||
-			     !in_bounds(offset, len)))
+		if (unlikely(!is_plain(slot)))
 			break;
-		header.low = load_hostile(slab + offset);
-		header.high = load_hostile(slab + offset + 8);
+		header = header_read(slab + offset);
 		if (unlikely(!n || header.low != last.low || header.high != last.high)) {
-			u32 now = classify(call->view->sw, call->port, call->id, header);
+			u32 now = classify(&call->from, header);
 
 			if (n && now != verdict) {
 				if (!resumed && (now == VERDICT_FLOOD || verdict == VERDICT_FLOOD))
@@ -84,7 +73,7 @@ OUTLINE void gather_chain(struct call *call, struct run *run, u32 index, u32 rea
 		return;
 	}
 	__builtin_memcpy(&header, chain->head, sizeof(header));
-	run->verdict[0] = (u16)classify(call->view->sw, call->port, call->id, header);
+	run->verdict[0] = (u16)classify(&call->from, header);
 	run->bytes = chain->len;
 	run->cost = chain->len / LINE + chain->segments * (CHAIN_HEAD / LINE);
 }
@@ -101,7 +90,7 @@ INLINE u64 select_verdict(const struct run *run, u32 verdict)
 
 OUTLINE void mirror(struct call *call, const struct run *run)
 {
-	struct pvio_switch *sw = call->view->sw;
+	struct pvio_switch *sw = call->from.sw;
 
 	/* A frame that could not be read has no bytes to show. */
 	for (u32 i = 0; run->bytes && i < PVIO_MONITORS; i++) {
@@ -109,13 +98,13 @@ OUTLINE void mirror(struct call *call, const struct run *run)
 		u32 watched = monitor.watched % PVIO_PORTS;
 		u64 which = all_of(run);
 
-		if (watched && watched != call->id) {
+		if (watched && watched != call->from.id) {
 			if (run->verdict[0] != VERDICT_FLOOD)
 				which = select_verdict(run, watched);
 			else if (!(load_once(&sw->flood[watched / 64]) & BIT(watched)))
 				which = 0;
 		}
-		if (which && monitor.id != call->id &&
+		if (which && monitor.id != call->from.id &&
 		    deliver(call, monitor.id % PVIO_PORTS, run, which))
 			call->spent += run->cost;
 	}
@@ -128,9 +117,9 @@ INLINE void unicast(struct call *call, const struct run *run)
 
 		which = run->mixed ? select_verdict(run, verdict) : left;
 		if (verdict > VERDICT_FLOOD)
-			count_drops(call->port, verdict - VERDICT_DROP(0), bits_in(which));
+			count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
 		else if (!deliver(call, verdict, run, which))
-			count_drops(call->port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
 	}
 	call->spent += run->cost;
 }
@@ -138,25 +127,25 @@ INLINE void unicast(struct call *call, const struct run *run)
 /* Goes on from at->flood_next. Returns false if the budget ran out first. */
 INLINE bool flood(struct call *call, const struct run *run, union pvio_progress *at)
 {
-	const u64 *members = call->view->sw->flood;
+	const u64 *members = call->from.sw->flood;
 	bool heard = at->flood_next;
 
 	for (u32 id = next_bit(members, PVIO_PORTS, at->flood_next); id < PVIO_PORTS;
 	     id = next_bit(members, PVIO_PORTS, id + 1)) {
-		if (id == call->id)
+		if (id == call->from.id)
 			continue;
 		if (call->spent >= BUDGET_LINES && at->flood_slots)
 			return false;
 		at->flood_slots = (u16)run->slots;
 		at->flood_next = (u16)(id + 1);
-		store_once(&call->port->progress.word, at->word);
+		store_once(&call->from.port->progress.word, at->word);
 		if (!deliver(call, id, run, all_of(run)))
-			count_drops(call->port, PVIO_DROP_NO_RECEIVER, run->frames);
+			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, run->frames);
 		call->spent += run->cost + VISIT_LINES;
 		heard = true;
 	}
 	if (!heard) {
-		count_drops(call->port, PVIO_DROP_NO_RECEIVER, run->frames);
+		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, run->frames);
 		call->spent += run->cost;
 	}
 	return true;
@@ -175,7 +164,7 @@ INLINE bool may_resume(const struct run *run)
 /* Handles the next run. */
 INLINE void send_run(struct call *call, union pvio_progress *at, u32 ready)
 {
-	struct pvio_port_state *port = call->port;
+	struct pvio_port_state *port = call->from.port;
 	bool resumed = at->flood_slots;
 	struct run run;
 
@@ -187,7 +176,7 @@ INLINE void send_run(struct call *call, union pvio_progress *at, u32 ready)
 	if (!resumed) {
 		add_own(&port->tx_frames, run.frames);
 		add_own(&port->tx_bytes, run.bytes);
-		if (unlikely(load_once(&call->view->sw->monitored)))
+		if (unlikely(load_once(&call->from.sw->monitored)))
 			mirror(call, &run);
 		if (run.verdict[0] == VERDICT_FLOOD)
 			add_own(&port->tx_flooded, run.frames);
@@ -211,15 +200,18 @@ u32 PVIO_TXSYNC(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64])
 	call.result = 0;
 	if (head != at.slot) {
 		call.view = view;
-		call.port = port;
+		call.from.sw = view->sw;
+		call.from.port = port;
+		call.from.id = call.writer.sender = id % PVIO_PORTS;
+		call.from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
 		call.slab = slab_of(view, id);
 		call.wake = wake;
-		call.id = call.writer.sender = id % PVIO_PORTS;
 		call.spent = 0;
 		call.writer.port = 0;
 		add_own(&port->tx_syncs, 1);
 		do {
-			send_run(&call, &at, head - at.slot);
+			if (!send_streak(&call, &at, head - at.slot) && head != at.slot)
+				send_run(&call, &at, head - at.slot);
 		} while (head != at.slot && call.spent < BUDGET_LINES);
 		deliver_end(&call);
 		if (head != at.slot)

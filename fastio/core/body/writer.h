@@ -3,6 +3,8 @@
 #ifndef PVIO_WRITER_H
 #define PVIO_WRITER_H
 
+#include "copy.h"
+#include "gauge.h"
 #include "lane.h"
 
 struct writer {
@@ -16,13 +18,18 @@ struct writer {
 	u32 published; /* of this chunk's frames */
 	u32 dropped;
 	u64 bytes; /* not yet published */
-	bool wrote, refused;
+	u64 since; /* 0 unless the gauge is timing this visit */
+	u32 timed_lines;
+	bool wrote, refused, streaming;
 };
 
-INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 receiver)
+/* About that many lines of plain frames are to come. */
+INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 receiver, u32 lines)
 {
+	bool bulk = lines >= GAUGE_LINES;
 	struct pvio_port_state *port = state_of(view, receiver);
-	u64 was = exchange(&lane_of(port, w->sender)->claim, LANE_BUSY);
+	struct pvio_lane *lane = lane_of(port, w->sender);
+	u64 was = exchange(&lane->claim, LANE_BUSY);
 	union pvio_place place = lane_published(port, w->sender);
 
 	if (unlikely(was == LANE_BUSY))
@@ -39,6 +46,9 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	w->dropped = 0;
 	w->bytes = 0;
 	w->wrote = w->refused = false;
+	w->streaming = bulk && gauge_streams(&lane->gauge);
+	w->since = bulk ? gauge_clock() : 0;
+	w->timed_lines = 0;
 }
 
 INLINE void writer_publish(struct writer *w)
@@ -53,6 +63,8 @@ INLINE void writer_publish(struct writer *w)
 	/* Counted first, so that what a dead sender loses still shows as queued. */
 	add_own(&lane->frames, w->frames - w->published);
 	add_own(&lane->bytes, w->bytes);
+	if (w->streaming)
+		stream_fence();
 	/* Pairs with the load in lane_published(). */
 	store_release(published_of(w->port, w->sender), place.word);
 	w->published = w->frames;
@@ -60,16 +72,23 @@ INLINE void writer_publish(struct writer *w)
 	w->wrote = true;
 }
 
+/* A bulk sender goes round this many chunks, which is more than a core's own cache holds. */
+#define ROTATION 24u
+
 /*
  * A sender may take another chunk while it holds fewer than are free. So n busy
  * senders settle at equal shares, and one such share stays free for a newcomer.
- * Taking the lowest keeps the rest of the slab from ever becoming resident.
+ *
+ * Taking the lowest keeps the rest of the slab from ever becoming resident. But
+ * a chunk that was just read is still in the receiver's own cache, and takes
+ * twice as long to fill.
  */
 INLINE u32 writer_claim(struct writer *w, u32 lines)
 {
 	u32 *owners = w->port->owner;
 	u32 me = owner_word(w->sender, (u16)(w->turn + 1));
 	u32 reserve = POOL_CHUNKS + w->sender;
+	u32 first = w->since && w->end && w->index + 1u < ROTATION ? w->index + 1u : 0;
 	u32 held = 0, vacant = 0;
 
 	for (u32 chunk = 0; chunk < POOL_CHUNKS; chunk++) {
@@ -79,9 +98,12 @@ INLINE u32 writer_claim(struct writer *w, u32 lines)
 		vacant += !owner;
 	}
 	/* Each replace() pairs with the one in free_chunks(). */
-	for (u32 chunk = 0; held < vacant && chunk < POOL_CHUNKS; chunk++)
+	for (u32 i = 0; held < vacant && i < POOL_CHUNKS; i++) {
+		u32 chunk = (first + i) % POOL_CHUNKS;
+
 		if (!load_once(&owners[chunk]) && replace(&owners[chunk], 0, me))
 			return chunk;
+	}
 	if (!held && lines <= RESERVE_LINES - NOTE_LINES(RESERVE_LINES) &&
 	    replace(&owners[reserve], 0, me))
 		return reserve;
@@ -117,13 +139,64 @@ INLINE u32 lines_for(u32 len)
 	return (len + LINE - 1) / LINE;
 }
 
+INLINE bool writer_make_room(struct writer *w, u32 lines)
+{
+	return w->line + lines <= w->end || writer_advance(w, lines);
+}
+
+/*
+ * A writer's place in its chunk, for a loop over plain frames. It is a local
+ * copy, since the compiler must assume that each frame overwrites the writer.
+ */
+struct pen {
+	u8 *chunk;
+	loose_u32 *note;
+	u64 at, end; /* in bytes */
+	u64 bytes;
+};
+
+INLINE struct pen pen_take(const struct writer *w)
+{
+	return (struct pen){ w->chunk, (loose_u32 *)w->chunk + w->frames, w->line * LINE,
+			     w->end * LINE, 0 };
+}
+
+INLINE bool pen_fits(const struct pen *pen, u64 len)
+{
+	return pen->at + len <= pen->end;
+}
+
+INLINE u32 pen_note(const struct pen *pen, u64 len)
+{
+	return (u32)(len | pen->at * ((1u << NOTE_LINE_SHIFT) / LINE));
+}
+
+INLINE void pen_write(struct pen *pen, struct line first, const u8 *from, u64 len, bool streaming)
+{
+	*pen->note = pen_note(pen, len);
+	pen->note++;
+	copy_frame(pen->chunk + pen->at, first, from, len, streaming);
+	pen->at += (len + LINE - 1) & ~(u64)(LINE - 1);
+	pen->bytes += len;
+}
+
+INLINE void pen_return(struct writer *w, struct pen pen)
+{
+	u32 line = (u32)(pen.at / LINE);
+
+	w->frames = (u32)(pen.note - (loose_u32 *)pen.chunk);
+	w->timed_lines += line - w->line;
+	w->line = line;
+	w->bytes += pen.bytes;
+}
+
 /* Room for one frame, or null if it was dropped. offload is its slot's second half. */
 INLINE u8 *writer_reserve(struct writer *w, u32 len, u64 offload)
 {
 	u32 lines = lines_for(len) + (offload != 0);
 	u32 note = len, at;
 
-	if (w->line + lines > w->end && !writer_advance(w, lines)) {
+	if (!writer_make_room(w, lines)) {
 		w->dropped++;
 		return 0;
 	}
@@ -142,13 +215,16 @@ INLINE u8 *writer_reserve(struct writer *w, u32 len, u64 offload)
 INLINE bool writer_close(struct writer *w)
 {
 	struct pvio_port_state *port = w->port;
+	struct pvio_lane *lane = lane_of(port, w->sender);
 
 	writer_publish(w);
 	/*
 	 * Also the fence between publishing and the two loads below. It pairs with
 	 * clear_shared() in close_lane(), and with the sleeper's fence.
 	 */
-	(void)exchange(&lane_of(port, w->sender)->claim, w->end ? LANE_OPEN : LANE_CLOSED);
+	(void)exchange(&lane->claim, w->end ? LANE_OPEN : LANE_CLOSED);
+	if (w->since && w->timed_lines && !w->dropped)
+		gauge_record(&lane->gauge, w->streaming, w->since, w->timed_lines);
 	w->port = 0;
 	if (unlikely(w->dropped))
 		count_drops(port, PVIO_DROP_RX_FULL, w->dropped);

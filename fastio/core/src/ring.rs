@@ -19,7 +19,7 @@ pub struct RawRing {
     pub(crate) mask: u32,
     pub(crate) buffers: u32,
     pub(crate) small_buffers: u32,
-    pub(crate) reserved: u32,
+    pub(crate) origin: u32,
     pub(crate) slots: NonNull<Slot>,
     pub(crate) slab: NonNull<u8>,
 }
@@ -86,6 +86,9 @@ impl Ring {
     pub fn fetch_tail(&mut self) {
         // Pairs with the release in show_tail().
         self.raw.tail = self.shared().tail.load(Acquire);
+        if self.space() == self.slots() {
+            self.raw.origin = self.raw.head;
+        }
     }
 
     #[inline]
@@ -156,9 +159,9 @@ impl TxRing {
     /// As [`push`](Self::push), with the flags and offload fields of `like`.
     #[inline]
     pub fn push_with(&mut self, len: usize, like: Slot) -> Option<&mut [u8]> {
-        let RawRing { head, mask, slab, .. } = self.ring.raw;
+        let RawRing { head, mask, origin, slab, .. } = self.ring.raw;
         let (first, stride) = self.buffers_for(len);
-        let offset = first + (head & mask) * stride;
+        let offset = first + (head.wrapping_sub(origin) & mask) * stride;
         if len > BUF_SIZE || !self.push_slot(Slot { offset, len: len as u32, ..like }) {
             return None;
         }
@@ -168,16 +171,16 @@ impl TxRing {
 
     /// As [`push`](Self::push) for up to `count` frames of one length, and faster. `fill` gets
     /// each buffer in turn. Returns how many were queued.
-    #[inline]
+    #[inline(always)]
     pub fn push_each(&mut self, count: u32, len: usize, mut fill: impl FnMut(&mut [u8])) -> u32 {
-        let RawRing { head, mask, slots, slab, .. } = self.ring.raw;
+        let RawRing { head, mask, origin, slots, slab, .. } = self.ring.raw;
         let (first, stride) = self.buffers_for(len);
         let count = if len > BUF_SIZE { 0 } else { count.min(self.space()) };
-        for index in (0..count).map(|i| head.wrapping_add(i) & mask) {
-            let offset = first + index * stride;
+        for index in (0..count).map(|i| head.wrapping_add(i)) {
+            let offset = first + (index.wrapping_sub(origin) & mask) * stride;
             // SAFETY: as in push_slot() and push_with().
             fill(unsafe {
-                slots.add(index as usize).write(Slot {
+                slots.add((index & mask) as usize).write(Slot {
                     offset,
                     len: len as u32,
                     ..Slot::default()
@@ -189,7 +192,7 @@ impl TxRing {
         count
     }
 
-    /// The offset of slot 0's buffer for that length, and the distance to the next.
+    /// The offset of the first buffer for that length, and the distance to the next.
     #[inline]
     fn buffers_for(&self, len: usize) -> (u32, u32) {
         match len {

@@ -167,7 +167,7 @@ impl Slab {
             mask: count - 1,
             buffers,
             small_buffers: buffers + count * BUF_STRIDE as u32,
-            reserved: 0,
+            origin: 0,
             slab: self.start,
         };
         Ok((Ring::new(raw, shared, self.clone()), size))

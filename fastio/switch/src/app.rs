@@ -10,6 +10,14 @@ use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send};
 use pvio_core::{Life, Synced, Ticket, Wakes};
 
+/// What came of serving a port.
+#[derive(Clone, Copy, Default)]
+pub struct Turn {
+    pub moved: bool,
+    /// Its receive ring has just become full.
+    pub filled: bool,
+}
+
 pub struct AppEnd {
     /// A socket, since the program could make a write to a shared eventfd block.
     pub doorbell: Arc<OwnedFd>,
@@ -22,8 +30,8 @@ impl AppEnd {
         Self { doorbell, rung_tx: Ticket::default(), rung_rx: Ticket::default() }
     }
 
-    /// Returns whether anything moved, and how the receive ring stands.
-    pub fn serve(&mut self, life: &Life, wakes: &mut Wakes) -> (bool, Synced) {
+    /// Also returns how the receive ring stands.
+    pub fn serve(&mut self, life: &Life, wakes: &mut Wakes) -> (Turn, Synced) {
         let rx = life.rxsync();
         let tx = life.txsync(wakes);
         if rx.moved() || tx.moved() {
@@ -36,7 +44,10 @@ impl AppEnd {
                 self.ring();
             }
         }
-        (rx.moved() || tx.moved() || tx.again(), rx)
+        (
+            Turn { moved: rx.moved() || tx.moved() || tx.again(), filled: rx.moved() && rx.full() },
+            rx,
+        )
     }
 
     pub fn ring(&self) {

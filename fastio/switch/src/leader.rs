@@ -17,12 +17,13 @@ use pvio_core::abi::{PORTS, RING_SLOTS};
 use pvio_core::{Life, PortId, Ticket, Wakes};
 
 use crate::Config;
-use crate::app::AppEnd;
+use crate::app::{AppEnd, Turn};
 use crate::poller::{Bell, Poller, Watch};
 use crate::tap::TapEnd;
 
 /// How often a busy leader looks for ports that have woken up.
 const LOOK_EVERY: Duration = Duration::from_micros(25);
+const LONG_ABSENCE: Duration = Duration::from_millis(1);
 const ORDERS: u64 = 0;
 /// Added to a port's ID, which alone stands for its bell.
 const END: u64 = 1 << 16;
@@ -47,11 +48,11 @@ struct Member {
 }
 
 impl Member {
-    fn serve(&mut self, wakes: &mut Wakes) -> bool {
+    fn serve(&mut self, wakes: &mut Wakes) -> Turn {
         match &mut self.end {
             End::App(app) => app.serve(&self.life, wakes).0,
-            End::Tap(tap) => tap.serve(&self.life, wakes),
-            End::Direct(_) => false,
+            End::Tap(tap) => Turn { moved: tap.serve(&self.life, wakes), filled: false },
+            End::Direct(_) => Turn::default(),
         }
     }
 
@@ -66,8 +67,8 @@ impl Member {
         AppEnd::set_sleeping(&self.life, ticket, ticket);
         // Pairs with the fences in writer_close() and in the library's sync.
         fence(SeqCst);
-        let End::App(app) = &mut self.end else { return !self.serve(wakes) };
-        let (moved, rx) = app.serve(&self.life, wakes);
+        let End::App(app) = &mut self.end else { return !self.serve(wakes).moved };
+        let (turn, rx) = app.serve(&self.life, wakes);
         if rx.full() {
             // Only the port can make room, so its senders need not pay for waking us.
             self.life.sleeps().store(0, Relaxed);
@@ -75,7 +76,7 @@ impl Member {
             // The slots that it gives back can wait until more frames come.
             AppEnd::set_sleeping(&self.life, ticket, 0);
         }
-        !moved
+        !turn.moved
     }
 }
 
@@ -91,6 +92,7 @@ struct Leader {
     wakes: Wakes,
     ticket: Ticket,
     spin: Duration,
+    next_offer: Instant,
     poller: Poller,
     orders: Receiver<Order>,
     orders_bell: Bell,
@@ -118,19 +120,31 @@ impl Leader {
         }
     }
 
-    /// One turn for each active port. Returns whether anything moved.
-    fn pass(&mut self) -> bool {
-        let (mut any, mut i) = (false, 0);
+    /// One turn for each active port, added to `all`.
+    fn pass(&mut self, all: &mut Turn) {
+        let mut i = 0;
         while let Some(&id) = self.active.get(i) {
-            if let Some(member) = &mut self.members[id.index()]
-                && member.serve(&mut self.wakes)
-            {
-                (member.moved, any) = (true, true);
+            i += 1;
+            let Some(member) = &mut self.members[id.index()] else { continue };
+            let turn = member.serve(&mut self.wakes);
+            if turn.moved {
+                (member.moved, all.moved) = (true, true);
+                all.filled |= turn.filled;
                 self.wake_receivers();
             }
-            i += 1;
         }
-        any
+    }
+
+    /// The program that we wait for may be waiting for this CPU. But if something else takes it
+    /// and keeps it, offering it again would only starve the ports.
+    fn offer_cpu(&mut self, now: Instant) {
+        if now >= self.next_offer {
+            thread::yield_now();
+            let away = now.elapsed();
+            if away > LONG_ABSENCE {
+                self.next_offer = now + (3 * away).min(Duration::from_secs(1));
+            }
+        }
     }
 
     fn leave_idle_ports(&mut self, now: Instant) {
@@ -192,7 +206,7 @@ impl Leader {
             let sent = || member.life.counters().tx_frames;
             let (enough, mut others) = (sent() + u64::from(RING_SLOTS), Wakes::default());
             while member.life.txsync(&mut others).again() && sent() < enough {
-                self.pass();
+                self.pass(&mut Turn::default());
             }
             others.for_each(|id| self.wake(id));
         }
@@ -202,16 +216,17 @@ impl Leader {
         let mut events = [EpollEvent::empty(); 64];
         let mut looked = Instant::now();
         loop {
-            let mut busy = self.pass();
-            let mut now = Instant::now();
-            while !self.active.is_empty() && now - looked < LOOK_EVERY {
-                busy |= self.pass();
-                now = Instant::now();
-            }
+            let mut turns = Turn::default();
+            let now = loop {
+                self.pass(&mut turns);
+                let now = Instant::now();
+                if self.active.is_empty() || now - looked >= LOOK_EVERY {
+                    break now;
+                }
+            };
             self.leave_idle_ports(now);
-            if !busy && !self.active.is_empty() {
-                // The program that we wait for may be waiting for this CPU.
-                thread::yield_now();
+            if (turns.filled || !turns.moved) && !self.active.is_empty() {
+                self.offer_cpu(now);
             }
             let timeout = (!self.active.is_empty()).then_some(Duration::ZERO);
             for token in self.poller.wait(&mut events, timeout) {
@@ -253,6 +268,7 @@ impl LeaderHandle {
             wakes: Wakes::default(),
             ticket: Ticket::fresh(),
             spin: config.spin,
+            next_offer: Instant::now(),
             poller: poller.clone(),
             orders: received,
             orders_bell: bell.clone(),

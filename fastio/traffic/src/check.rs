@@ -3,10 +3,10 @@
 
 use std::collections::HashMap;
 
-use pvio::RxRing;
+use pvio::{Frame, RxRing};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Kind, SIZE_MIN, SMALL, noise};
+use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of, vectorised};
 
 /// Senders whose order is followed. The frames of any more are only checked one by one.
 const STREAMS_MAX: usize = 65536;
@@ -29,37 +29,62 @@ pub struct Tally {
 /// The header that a sender's next frame should have.
 #[derive(Clone, Copy, Default)]
 struct Stream {
-    addresses: u128,
+    addresses: [u64; 2],
     next: u64,
     /// The stream's number and the frame's length.
     identity: u64,
 }
 
 #[inline(always)]
-fn split(header: &[u8; SIZE_MIN]) -> Stream {
-    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| header[at + i]));
-    Stream {
-        addresses: u128::from_le_bytes(std::array::from_fn(|i| header[i])),
-        next: word(16),
-        identity: word(24),
-    }
+fn words(bytes: &[u8]) -> [u64; 4] {
+    let (words, _) = bytes[..32].as_chunks();
+    [words[0], words[1], words[2], words[3]].map(u64::from_le_bytes)
 }
 
-/// For a frame that has its header: whether the rest is right.
+#[inline(always)]
+fn split(header: &[u8; SIZE_MIN]) -> Stream {
+    let [first, second, next, identity] = words(header);
+    Stream { addresses: [first, second], next, identity: identity << 8 >> 8 }
+}
+
+/// Whether a frame's length and noise are what its header says.
 #[inline(always)]
 pub(crate) fn is_whole(frame: &[u8]) -> bool {
     let Some(seen) = frame.first_chunk().map(split) else { return false };
-    let (size, expected) = (frame.len(), noise(seen.next));
-    if seen.identity >> 32 != size as u64 || size > expected.len() {
-        return false;
+    let expected = noise(usize::from(frame[31]).checked_sub(1).unwrap_or(place_of(seen.next)));
+    seen.identity >> 32 == frame.len() as u64
+        && expected.get(SIZE_MIN..frame.len()) == Some(&frame[SIZE_MIN..])
+}
+
+/// How many frames from the first on are small, whole and next in that stream.
+#[inline(always)]
+fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -> usize {
+    let size = (stream.identity >> 32) as usize;
+    if !(SIZE_MIN..=SMALL).contains(&size) {
+        return 0;
     }
-    // Two overlapping blocks of fixed size compare without a call.
-    let same = |at: usize| frame[at..at + 16] == expected[at..at + 16];
-    if (SIZE_MIN + 16..=SMALL).contains(&size) {
-        same(SIZE_MIN) & same(size - 16)
-    } else {
-        frame[SIZE_MIN..] == expected[SIZE_MIN..size]
+    // Of a frame's last 32 bytes, the first few may be header.
+    let is_noise =
+        words(&std::array::from_fn::<u8, 32, _>(
+            |i| if size - 32 + i < SIZE_MIN { 0 } else { 0xff },
+        ));
+    let mut header = [stream.addresses[0], stream.addresses[1], stream.next, stream.identity];
+    let mut next = stream.next;
+    for Frame { data, .. } in frames {
+        if data.len() != size {
+            break;
+        }
+        let (start, end, expected) =
+            (words(data), words(&data[size - 32..]), words(&noise(place_of(next))[size - 32..]));
+        let wrong: [u64; 4] =
+            std::array::from_fn(|i| start[i] ^ header[i] | (end[i] ^ expected[i]) & is_noise[i]);
+        if wrong.into_iter().fold(0, |all, word| all | word) != 0 {
+            break;
+        }
+        header = std::array::from_fn(|i| header[i].wrapping_add([0, 0, 1, 0][i]));
+        next = next.wrapping_add(1);
     }
+    next.wrapping_sub(stream.next) as usize
 }
 
 /// Checks frames from any number of senders.
@@ -75,31 +100,26 @@ pub struct Checker {
 impl Checker {
     /// Checks up to `most` frames, releases them, and returns how many.
     pub fn check(&mut self, ring: &mut RxRing, most: u32) -> u32 {
-        let (mut current, mut usual) = (self.current, 0);
         let count = ring.space().min(most);
-        for frame in ring.frames().take(count as usize) {
-            let expected = |seen: Stream| {
-                (seen.addresses == current.addresses)
-                    & (seen.next == current.next)
-                    & (seen.identity == current.identity)
-            };
-            if frame.data.first_chunk().map(split).is_some_and(expected) && is_whole(frame.data) {
-                current.next += 1;
-                usual += 1;
-            } else {
-                self.current = current;
-                self.check_unusual(frame.data);
-                current = self.current;
+        let mut left = count;
+        while left > 0 {
+            let usual = vectorised(
+                #[inline(always)]
+                || small_in_order(self.current, ring.frames().take(left as usize)),
+            ) as u32;
+            self.current.next = self.current.next.wrapping_add(usual.into());
+            self.tally.checked += u64::from(usual);
+            ring.release(usual);
+            left -= usual;
+            if left > 0 {
+                ring.pop().inspect(|frame| self.check_one(frame.data));
+                left -= 1;
             }
         }
-        self.current = current;
-        self.tally.checked += usual;
-        ring.release(count);
         count
     }
 
-    #[cold]
-    fn check_unusual(&mut self, frame: &[u8]) {
+    fn check_one(&mut self, frame: &[u8]) {
         match Kind::of(frame) {
             Some(Kind::Data) => match frame.first_chunk().filter(|_| is_whole(frame)) {
                 Some(header) => self.follow(split(header)),

@@ -6,8 +6,9 @@
 //! | 14–15 | `p`, and the kind |
 //! | 16–23 | sequence number |
 //! | 24–27 | stream: a number that a sender picks at random |
-//! | 28–31 | the frame's length |
-//! | 32– | noise, from a place in a table that depends on the sequence number |
+//! | 28–30 | the frame's length |
+//! | 31 | 0; or for a stamped frame, 1 + its place in the table of noise |
+//! | 32– | noise, from a place in that table that otherwise depends on the sequence number |
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -57,12 +58,28 @@ static NOISE: Noise = {
     Noise(bytes)
 };
 
-/// What a frame holds after its header, indexed from the frame's start. Frames that are one
-/// apart, or one lap of a ring apart, differ, so a stale line in a buffer shows.
-#[inline]
-pub(crate) fn noise(sequence: u64) -> &'static [u8] {
-    let place = (sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
-    &NOISE.0[place * 64..][..FRAME_MAX]
+/// Numbers that are one apart, or one lap of a ring apart, get different places, so a stale
+/// line in a buffer shows.
+#[inline(always)]
+pub(crate) fn place_of(number: u64) -> usize {
+    (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize
+}
+
+/// What a frame holds after its header, indexed from the frame's start.
+#[inline(always)]
+pub(crate) fn noise(place: usize) -> &'static [u8] {
+    &NOISE.0[place % PLACES * 64..][..FRAME_MAX]
+}
+
+/// Runs `work`, which must be inlined, with AVX2 if the CPU has it.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[target_feature(enable = "avx2")]
+    fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+    // SAFETY: the CPU has it.
+    if is_x86_feature_detected!("avx2") { unsafe { with_avx2(work) } } else { work() }
 }
 
 /// Makes one stream of frames, writing every byte of each.
@@ -70,6 +87,7 @@ pub struct Source {
     header: [u8; SIZE_MIN],
     size: usize,
     next: u64,
+    stamps: bool,
     /// For frames that take several slots.
     large: Vec<u8>,
 }
@@ -88,7 +106,18 @@ impl Source {
         header[12..16].copy_from_slice(&kind.marker());
         header[24..28].copy_from_slice(&(RandomState::new().hash_one(0) as u32).to_le_bytes());
         header[28..].copy_from_slice(&(size as u32).to_le_bytes());
-        Self { header, size, next: 0, large: vec![0; if size > BUF_SIZE { size } else { 0 }] }
+        Self {
+            header,
+            size,
+            next: 0,
+            stamps: false,
+            large: vec![0; if size > BUF_SIZE { size } else { 0 }],
+        }
+    }
+
+    /// Writes a buffer's noise only once, and from then on just the header, as testpmd does.
+    pub fn stamping(self, stamps: bool) -> Self {
+        Self { stamps, ..self }
     }
 
     pub(crate) fn readdress(&mut self, to: Mac) {
@@ -107,32 +136,63 @@ impl Source {
     }
 
     #[inline(always)]
-    fn write(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
-        let size = frame.len();
-        if size <= SMALL {
-            frame[size - 32..].copy_from_slice(&noise(sequence)[size - 32..size]);
-        } else {
-            frame[SIZE_MIN..].copy_from_slice(&noise(sequence)[SIZE_MIN..size]);
-        }
-        frame[..16].copy_from_slice(&header[..16]);
+    fn write_header(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
+        frame[..SIZE_MIN].copy_from_slice(header);
         frame[16..24].copy_from_slice(&sequence.to_le_bytes());
-        frame[24..SIZE_MIN].copy_from_slice(&header[24..]);
+    }
+
+    #[inline(always)]
+    fn write(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
+        let (size, noise) = (frame.len(), noise(place_of(sequence)));
+        if size <= SMALL {
+            frame[size - 32..].copy_from_slice(&noise[size - 32..size]);
+        } else {
+            frame[SIZE_MIN..].copy_from_slice(&noise[SIZE_MIN..size]);
+        }
+        Self::write_header(header, sequence, frame);
+    }
+
+    #[inline(always)]
+    fn stamp(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
+        let (size, place) = (frame.len(), place_of(frame.as_ptr().addr() as u64));
+        if frame[28..31] != header[28..31] || frame[31] == 0 {
+            frame[SIZE_MIN..].copy_from_slice(&noise(place)[SIZE_MIN..size]);
+        }
+        Self::write_header(header, sequence, frame);
+        frame[31] = 1 + place as u8;
+    }
+
+    /// One loop for each way of writing, with no choice left inside it.
+    #[inline(always)]
+    fn push(
+        &self,
+        ring: &mut TxRing,
+        count: u32,
+        size: usize,
+        write: impl Fn(&[u8; SIZE_MIN], u64, &mut [u8]),
+    ) {
+        let (header, mut sequence) = (self.header, self.next);
+        ring.push_each(count, size, |frame| {
+            write(&header, sequence, frame);
+            sequence += 1;
+        });
     }
 
     /// Puts up to `most` frames on the ring, and returns how many.
     pub fn fill(&mut self, ring: &mut TxRing, most: u32) -> u32 {
-        let (header, size) = (self.header, self.size);
-        let count = most.min(ring.space() / size.div_ceil(BUF_SIZE) as u32);
-        let mut sequence = self.next;
-        if size <= BUF_SIZE {
-            ring.push_each(count, size, |frame| {
-                Self::write(&header, sequence, frame);
-                sequence += 1;
-            });
-        } else {
-            for sequence in sequence..sequence + u64::from(count) {
-                Self::write(&header, sequence, &mut self.large);
-                ring.push_frame(&self.large, Slot::default()).expect("counted above");
+        let count = most.min(ring.space() / self.size.div_ceil(BUF_SIZE) as u32);
+        match self.size {
+            size @ SIZE_MIN..=SMALL => vectorised(
+                #[inline(always)]
+                || self.push(ring, count, size, Self::write),
+            ),
+            size @ ..=BUF_SIZE if self.stamps => self.push(ring, count, size, Self::stamp),
+            size @ ..=BUF_SIZE => self.push(ring, count, size, Self::write),
+            _ => {
+                for sequence in self.next..self.next + u64::from(count) {
+                    Self::write(&self.header, sequence, &mut self.large);
+                    ring.push_frame(&self.large, Slot::default()).expect("counted above");
+                }
             }
         }
         self.next += u64::from(count);

@@ -24,6 +24,8 @@ pub struct Plan {
     pub to: Vec<Mac>,
     /// Bytes in a frame.
     pub size: usize,
+    /// Write only each frame's header anew.
+    pub stamp: bool,
     /// Frames in a sync.
     pub batch: u32,
     /// End after this many frames.
@@ -45,6 +47,7 @@ impl Plan {
             mac,
             to: Vec::new(),
             size: 60,
+            stamp: false,
             batch: 256,
             count: None,
             time: None,
@@ -52,6 +55,11 @@ impl Plan {
             rate: None,
             stop: Arc::default(),
         }
+    }
+
+    /// The fastest batch for a frame size: as many as stay in the sender's cache.
+    pub fn best_batch(size: usize) -> u32 {
+        ((96 << 10) / size.next_multiple_of(64)).clamp(1, 256) as u32
     }
 
     /// How many frames are left, or `None` if the run is over.

@@ -64,7 +64,7 @@ fn drive(
 pub fn send(port: &mut Port, plan: &Plan) -> Result<Sent> {
     let to = if plan.to.is_empty() { &[Mac::BROADCAST] } else { &plan.to[..] };
     let mut sources: Vec<Source> =
-        to.iter().map(|&to| Source::new(plan.mac, to, plan.size)).collect();
+        to.iter().map(|&to| Source::new(plan.mac, to, plan.size).stamping(plan.stamp)).collect();
     let mut turn = 0;
     drive(port, plan, |ring, most| {
         let pushed = sources[turn].fill(ring, most);

@@ -5,7 +5,11 @@
 
 #include <pvio/slab.h>
 
-/* Each transmit slot has a buffer of PVIO_BUF_SIZE bytes, and a densely packed small one. */
+/*
+ * For each transmit slot there is a buffer of PVIO_BUF_SIZE bytes, and a densely
+ * packed small one. They are handed out from the first again whenever a sync
+ * finds all slots sent, since those are still in the cache.
+ */
 #define PVIO_BUF_SIZE 2048u
 #define PVIO_BUF_SMALL 64u
 /* One line more than the size, so that the buffers' first lines fall into different cache sets. */
@@ -16,9 +20,9 @@ struct pvio_ring {
 	uint32_t head; /* your first slot: advance it to send slots, or to give them back */
 	uint32_t tail; /* one past your last slot: a sync advances it */
 	uint32_t mask; /* the number of slots, less one */
-	uint32_t buffers; /* transmit: the offset of slot 0's buffer */
+	uint32_t buffers; /* transmit: the offset of the first buffer */
 	uint32_t small_buffers;
-	uint32_t reserved;
+	uint32_t origin; /* the index that has the first buffer */
 	struct pvio_slot *slots;
 	uint8_t *slab;
 };
@@ -46,15 +50,14 @@ static inline void *pvio_ring_data(const struct pvio_ring *ring, const struct pv
  */
 static inline void *pvio_ring_push(struct pvio_ring *ring, uint32_t len)
 {
-	uint32_t i = ring->head & ring->mask;
+	uint32_t i = (ring->head - ring->origin) & ring->mask;
 	struct pvio_slot slot = { ring->buffers + i * PVIO_BUF_STRIDE, len, 0, 0, 0, 0, 0 };
 
 	if (!pvio_ring_space(ring) || len > PVIO_BUF_SIZE)
 		return 0;
 	if (len <= PVIO_BUF_SMALL)
 		slot.offset = ring->small_buffers + i * PVIO_BUF_SMALL;
-	ring->slots[i] = slot;
-	ring->head++;
+	*pvio_ring_slot(ring, ring->head++) = slot;
 	return ring->slab + slot.offset;
 }
 
