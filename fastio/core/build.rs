@@ -25,8 +25,6 @@ fn body() -> cc::Build {
         .flag_if_supported("-fno-tree-loop-distribute-patterns");
     if env::var_os("CARGO_FEATURE_SANITIZE").is_some() {
         build.flags(["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]);
-    } else {
-        build.flag("-Wframe-larger-than=2560");
     }
     build
 }

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The body on real shared memory, with each sync called by the test: no daemon, no scheduler.
+
+mod bad_slots;
+mod object;
+mod offloads;
+mod reference;
+mod rig;
+mod rings;
+mod shares;
+mod stepping;
+mod switching;

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The expected frames are built by etherparse, which works out its own checksums.
+
+use etherparse::checksum::Sum16BitWords;
+use etherparse::{
+    IpHeaders, IpNumber, Ipv4Header, Ipv6Extensions, Ipv6Header, Ipv6RawExtHeader, PacketBuilder,
+    TcpHeader,
+};
+use proptest::prelude::*;
+use pvio_core::abi::*;
+use pvio_core::{Reason, Slot};
+
+use crate::reference::seeded;
+use crate::rig::*;
+
+#[derive(Clone, Copy, Debug)]
+struct Flow {
+    ipv6: bool,
+    udp: bool,
+    /// IPv4 options, or an IPv6 extension header.
+    options: bool,
+}
+
+const TCP4: Flow = Flow { ipv6: false, udp: false, options: false };
+
+impl Flow {
+    fn l4(self) -> usize {
+        14 + if self.ipv6 { 40 } else { 20 } + if self.options { 8 } else { 0 }
+    }
+
+    /// Segment `n`, which starts `at` bytes into the payload.
+    fn segment(self, payload: &[u8], n: usize, at: usize, last: bool) -> Vec<u8> {
+        let ip = if self.ipv6 {
+            let header = Ipv6Header {
+                source: [0xfd; 16],
+                destination: [0xfe; 16],
+                hop_limit: 9,
+                ..Default::default()
+            };
+            let destination_options =
+                self.options.then(|| Ipv6RawExtHeader::new_raw(IpNumber::TCP, &[0; 6]).unwrap());
+            IpHeaders::Ipv6(header, Ipv6Extensions { destination_options, ..Default::default() })
+        } else {
+            let mut header =
+                Ipv4Header::new(0, 9, IpNumber::TCP, [198, 18, 0, 1], [198, 18, 0, 2]).unwrap();
+            header.identification = 0xfffe_u16.wrapping_add(n as u16);
+            header.options = [1; 8][..if self.options { 8 } else { 0 }].try_into().unwrap();
+            IpHeaders::Ipv4(header, Default::default())
+        };
+        let (builder, mut frame) = (PacketBuilder::ethernet2(mac(2), BROADCAST).ip(ip), Vec::new());
+        let mut tcp = TcpHeader::new(1, 2, 0xffff_ff00_u32.wrapping_add(at as u32), 100);
+        (tcp.ack, tcp.cwr, tcp.fin, tcp.psh) = (true, n == 0, last, last);
+        tcp.set_options_raw(&[1; 12]).unwrap();
+        if self.udp {
+            builder.udp(1, 2).write(&mut frame, payload)
+        } else {
+            builder.tcp_header(tcp).write(&mut frame, payload)
+        }
+        .unwrap();
+        frame
+    }
+
+    /// As a kernel hands it over: the checksum field has the sum of the pseudo-header.
+    fn unfinished(self, payload: &[u8], gso_size: u16) -> (Vec<u8>, Slot) {
+        let mut frame = self.segment(payload, 0, 0, true);
+        let (l4, csum_offset) = (self.l4(), if self.udp { 6 } else { 16 });
+        let pseudo = Sum16BitWords::new()
+            .add_slice(if self.ipv6 { &frame[22..54] } else { &frame[26..34] })
+            .add_2bytes([0, if self.udp { 17 } else { 6 }])
+            .add_2bytes(((frame.len() - l4) as u16).to_be_bytes());
+        frame[l4 + csum_offset..][..2].copy_from_slice(&(!pseudo.ones_complement()).to_ne_bytes());
+        let kind = match self {
+            _ if gso_size == 0 => 0,
+            Self { udp: true, .. } => SLOT_GSO_UDP,
+            Self { ipv6, .. } => SLOT_GSO_ECN | if ipv6 { SLOT_GSO_TCP6 } else { SLOT_GSO_TCP4 },
+        };
+        (
+            frame,
+            Slot {
+                flags: SLOT_CSUM | kind,
+                csum_start: l4 as u16,
+                csum_offset: csum_offset as u8,
+                gso_size,
+                ..Slot::default()
+            },
+        )
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_port_without_offloads_gets_finished_segments_and_one_with_them_the_frame_itself(
+        (ipv6, udp, options, tag, build) in any::<(bool, bool, bool, bool, bool)>(),
+        len in prop_oneof![1..300usize, 1..65_400usize],
+        gso_size in prop_oneof![Just(0u16), 48..9000u16],
+    ) {
+        let switch = Switch::of(BUILDS[usize::from(build)]);
+        let [mut a, mut without, mut with] = [(2, 0), (4, 0), (6, OFFLOAD_ALL)].map(|(id, offloads)| switch.port_with(id, offloads));
+        let (flow, payload) = (Flow { ipv6, udp, options }, &frame(mac(1), mac(1), 3, len + 20)[20..]);
+        let (sent, slot) = flow.unfinished(payload, gso_size);
+        a.tx.push_frame(&sent, Slot { flags: slot.flags | if tag { SLOT_VLAN } else { 0 }, vlan_tci: 5, ..slot }).unwrap();
+        a.txsync();
+
+        let tag: &[u8] = if tag { &[0x81, 0, 0, 5] } else { &[] };
+        let tagged = |frame: &[u8]| [&frame[..12], tag, &frame[12..]].concat();
+        let size = if gso_size == 0 { len } else { gso_size.into() };
+        let segments = payload.chunks(size).enumerate().map(|(n, part)| tagged(&flow.segment(part, n, n * size, (n + 1) * size >= len)));
+        prop_assert!(without.drain() == segments.collect::<Vec<_>>());
+
+        with.rxsync();
+        let got = with.rx.pop().unwrap();
+        prop_assert!(got.data == tagged(&sent));
+        prop_assert_eq!(Slot { offset: 0, len: 0, ..got.slot }, Slot { csum_start: slot.csum_start + tag.len() as u16, ..slot });
+    }
+}
+
+#[test]
+fn a_port_that_takes_only_checksums_gets_segments() {
+    let switch = Switch::new();
+    let [mut a, mut b] =
+        [(2, 0), (4, OFFLOAD_CSUM)].map(|(id, offloads)| switch.port_with(id, offloads));
+    let (sent, slot) = TCP4.unfinished(&[7; 3000], 1000);
+    a.tx.push_frame(&sent, slot).unwrap();
+    a.txsync();
+    assert_eq!(b.drain().iter().map(Vec::len).collect::<Vec<_>>(), [1066; 3]);
+}
+
+#[test]
+fn offload_fields_that_do_not_fit_the_frame_are_dropped() {
+    type Spoil = fn(&mut Vec<u8>, &mut Slot);
+    let cases: [(&str, Spoil); 13] = [
+        ("checksum past the end", |frame, slot| {
+            (slot.flags, slot.csum_start) = (SLOT_CSUM, frame.len() as u16 - 17)
+        }),
+        ("checksum in the addresses", |_, slot| {
+            (slot.flags, slot.csum_start, slot.csum_offset) = (SLOT_CSUM, 0, 6)
+        }),
+        ("segments with no checksum", |_, slot| slot.flags &= !SLOT_CSUM),
+        ("ECN with no segments", |_, slot| slot.flags &= !SLOT_GSO_MASK),
+        ("empty segments", |_, slot| slot.gso_size = 0),
+        ("too many segments", |_, slot| slot.gso_size = 1),
+        ("the wrong IP version", |_, slot| slot.flags ^= SLOT_GSO_TCP4 ^ SLOT_GSO_TCP6),
+        ("the wrong checksum field", |_, slot| slot.csum_offset = 6),
+        ("TCP not after IP", |_, slot| slot.csum_start += 4),
+        ("TCP beyond the checked bytes", |_, slot| slot.csum_start = 2000),
+        ("not IP", |frame, _| frame[13] = 6),
+        ("a TCP header that is too short", |frame, _| frame[34 + 12] = 0x40),
+        ("a TCP header longer than the frame", |frame, _| frame.truncate(60)),
+    ];
+    for (what, spoil) in cases {
+        let [mut a, mut b] = Switch::new().ports();
+        let (mut frame, mut slot) = TCP4.unfinished(&[0x55; 3000], 1000);
+        spoil(&mut frame, &mut slot);
+        a.tx.push_frame(&frame, slot).unwrap();
+        a.txsync();
+        assert_eq!((b.drain().len(), a.dropped(Reason::BadOffload)), (0, 1), "{what}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn any_offload_fields_on_any_headers_deliver_or_drop(
+        cases in prop::collection::vec((any::<[bool; 3]>(), 14..700usize, prop::collection::vec((12..80usize, any::<u8>()), 0..3), any::<(u8, u8, u8)>(), 0..5u8), 500),
+    ) {
+        let [mut a, mut b] = Switch::new().ports();
+        for ([ipv6, udp, options], len, edits, (flags, start, size), which) in cases {
+            let (mut frame, mut slot) = Flow { ipv6, udp, options }.unfinished(&[0x55; 600], size.into());
+            edits.into_iter().for_each(|(at, byte)| frame[at] = byte);
+            match which {
+                0 => slot.flags = flags & 0x76,
+                1 => slot.csum_start = start.into(),
+                2 => (slot.flags, slot.csum_offset) = (SLOT_CSUM, start),
+                _ => {}
+            }
+            frame.truncate(len);
+            let before = a.dropped(Reason::BadOffload);
+            a.tx.push_frame(&frame, slot).unwrap();
+            a.txsync();
+            let got = b.drain();
+            prop_assert_eq!(got.is_empty(), a.dropped(Reason::BadOffload) > before);
+            prop_assert!(got.iter().all(|segment| segment[..12] == frame[..12] && segment.len() <= frame.len() + 4));
+        }
+    }
+}

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! A child process makes a real sync under ptrace, and is stopped or killed at each instruction.
+
+use nix::sys::ptrace;
+use nix::sys::signal::{Signal, kill, raise};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+use pvio_core::Wakes;
+
+use crate::rig::*;
+
+struct Child(Pid);
+
+impl Child {
+    /// It stops before `call`, and again after it.
+    fn start(call: impl FnOnce()) -> Self {
+        // SAFETY: the child makes only system calls and a sync, and takes no lock.
+        match unsafe { fork() }.unwrap() {
+            ForkResult::Child => {
+                let _ = (
+                    ptrace::traceme(),
+                    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL),
+                    raise(Signal::SIGSTOP),
+                );
+                call();
+                // SAFETY: an undefined instruction, which stops the child for good.
+                unsafe { std::arch::asm!("ud2", options(noreturn)) }
+            }
+            ForkResult::Parent { child } => {
+                assert_eq!(waitpid(child, None), Ok(WaitStatus::Stopped(child, Signal::SIGSTOP)));
+                Self(child)
+            }
+        }
+    }
+
+    /// Runs one instruction. False once the call has returned.
+    fn step(&self) -> bool {
+        ptrace::step(self.0, None).unwrap();
+        match waitpid(self.0, None).unwrap() {
+            WaitStatus::Stopped(_, Signal::SIGTRAP) => true,
+            WaitStatus::Stopped(_, Signal::SIGILL) => false,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = (kill(self.0, Signal::SIGKILL), waitpid(self.0, None));
+    }
+}
+
+/// What a killed process leaves behind is the shared memory as it stands. So each stop is tried
+/// as a kill on a copy, which is then put back.
+struct Snapshot(Vec<(std::fs::File, Vec<(u64, Vec<u8>)>)>);
+
+impl Snapshot {
+    fn of(ports: &[&Port]) -> Self {
+        use nix::unistd::{Whence, lseek};
+        use std::os::unix::fs::FileExt;
+        let files = ports.iter().flat_map(|port| [&port.memory.slab, &port.memory.state]);
+        let saved = files.map(|fd| {
+            let (file, mut parts, mut end) =
+                (std::fs::File::from(fd.try_clone().unwrap()), Vec::new(), 0);
+            while let Ok(start) = lseek(&file, end, Whence::SeekData) {
+                end = lseek(&file, start, Whence::SeekHole).unwrap();
+                let mut bytes = vec![0; (end - start) as usize];
+                file.read_exact_at(&mut bytes, start as u64).unwrap();
+                parts.push((start as u64, bytes));
+            }
+            (file, parts)
+        });
+        Self(saved.collect())
+    }
+
+    fn restore(self, ports: &mut [&mut Port]) {
+        use nix::fcntl::{FallocateFlags, fallocate};
+        use std::os::unix::fs::FileExt;
+        for (file, parts) in self.0 {
+            fallocate(
+                &file,
+                FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE,
+                0,
+                1 << 30,
+            )
+            .unwrap();
+            parts.iter().for_each(|(start, bytes)| file.write_all_at(bytes, *start).unwrap());
+        }
+        ports.iter_mut().for_each(|port| port.reopen_rings());
+    }
+}
+
+impl Port {
+    fn reopen_rings(&mut self) {
+        // SAFETY: the new pair replaces the old.
+        (self.tx, self.rx) = unsafe { self.life.slab().rings() }.unwrap();
+    }
+
+    /// How many chunks a sender can get in this port: at most half of those that are free.
+    fn room(&mut self, sender: &mut Port) -> u64 {
+        let (start, area) = sender.tx.buffers();
+        area[..60].copy_from_slice(&frame(mac(999), self.mac, 0, 60));
+        (0..70).for_each(|_| {
+            _ = sender.tx.push_slot(pvio_core::Slot {
+                offset: start,
+                len: 35_000,
+                ..Default::default()
+            })
+        });
+        let before = self.counters().rx_queued;
+        sender.txsync();
+        self.counters().rx_queued - before
+    }
+}
+
+/// The victim's sync appends to an open chunk, claims another, floods, and sends a chain.
+fn prepare(victim: &mut Port, to: [u8; 6]) -> Vec<Vec<u8>> {
+    // All but two lines of a chunk.
+    victim.send(&frame(victim.mac, to, 0, 65_536));
+    victim.send(&frame(victim.mac, to, 0, 58 * 64));
+    let lens = [(to, 60), (to, 60), (to, 100), (BROADCAST, 60), (to, 15)];
+    let frames: Vec<_> = lens
+        .into_iter()
+        .zip(1..)
+        .map(|((to, len), number)| frame(victim.mac, to, number, len))
+        .collect();
+    frames.iter().for_each(|frame| victim.push(frame));
+    victim.tx.ring_mut().publish_head();
+    frames
+}
+
+fn split(frames: Vec<Vec<u8>>, from: [u8; 6]) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
+    frames.into_iter().partition(|frame| frame[6..12] == from)
+}
+
+/// Some may be missing, but none is wrong, repeated or out of order.
+fn is_part_of(got: &[Vec<u8>], sent: &[Vec<u8>]) -> bool {
+    let mut sent = sent.iter();
+    got.iter().all(|frame| sent.any(|candidate| candidate == frame))
+}
+
+/// With that many lanes, the receiver closes each that it finds drained.
+fn crowd(switch: &Switch) -> Vec<Port> {
+    (100..110).map(|id| switch.known_port(id, 0)).collect()
+}
+
+#[test]
+fn a_sender_that_is_stopped_at_any_instruction_stalls_nobody() {
+    for (build, crowded) in BUILDS.into_iter().zip([true, false]) {
+        let switch = Switch::of(build);
+        let [mut victim, mut rx] = switch.known_ports();
+        let mut others = if crowded { crowd(&switch) } else { vec![switch.known_port(100, 0)] };
+        others
+            .iter()
+            .for_each(|port| switch.0.route(port.id(), pvio_core::Route::Wired(Some(rx.id()))));
+        let sent = prepare(&mut victim, rx.mac);
+        rx.drain();
+        let child = Child::start(|| _ = victim.life.txsync(&mut Wakes::default()));
+        let (mut steps, mut from_victim) = (0, Vec::new());
+        while child.step() {
+            others.iter_mut().for_each(|other| other.send_numbers(rx.mac, steps..steps + 1, 1500));
+            let (victims, mut theirs) = split(rx.drain(), victim.mac);
+            theirs.sort();
+            assert!(
+                theirs
+                    .into_iter()
+                    .eq(others.iter().map(|other| frame(other.mac, rx.mac, steps, 1500))),
+                "step {steps}"
+            );
+            from_victim.extend(victims);
+            steps += 1;
+        }
+        println!("{steps} instructions, {build:?}");
+        assert!(steps > 500);
+        assert_eq!(from_victim, sent);
+    }
+}
+
+#[test]
+fn a_sender_that_is_killed_at_any_instruction_leaks_and_repeats_nothing() {
+    let switch = Switch::new();
+    let [mut victim, mut rx, mut other] = switch.known_ports();
+    let sent = prepare(&mut victim, rx.mac);
+    rx.drain();
+    let child = Child::start(|| _ = victim.life.txsync(&mut Wakes::default()));
+    let mut last = Snapshot::of(&[]);
+    let (mut kills, mut lossy) = (0, 0);
+    while child.step() {
+        let snapshot = Snapshot::of(&[&victim, &rx, &other]);
+        if snapshot.0.iter().map(|file| &file.1).eq(last.0.iter().map(|file| &file.1)) {
+            continue;
+        }
+        last = Snapshot::of(&[&victim, &rx, &other]);
+        // What the daemon does, and then what a restarted one does for a served port.
+        switch.0.recover(victim.id());
+        let mut got = rx.drain();
+        victim.txsync();
+        got.extend(rx.drain());
+        assert!(is_part_of(&got, &sent), "kill {kills}");
+        victim.send_numbers(rx.mac, 9..10, 60);
+        assert_eq!(rx.drain_numbers(), [9]);
+        // The victim's one open chunk leaves 127, of which a sender gets 64.
+        assert_eq!(rx.room(&mut other), 64, "kill {kills}");
+        snapshot.restore(&mut [&mut victim, &mut rx, &mut other]);
+        (kills, lossy) = (kills + 1, lossy + usize::from(got.len() < sent.len()));
+    }
+    println!("{kills} different states, {lossy} of them with frames lost");
+    assert!(kills > 30 && lossy > 0);
+}
+
+#[test]
+fn a_new_caller_takes_over_an_rxsync_that_was_killed_at_any_instruction() {
+    let switch = Switch::new();
+    let [mut rx, mut a] = switch.known_ports();
+    let mut others = crowd(&switch);
+    // Chunks to free, a lane that moves on to its next chunk, and lanes to close.
+    a.send_numbers(rx.mac, 0..2, 40_000);
+    rx.take(1);
+    rx.rx.ring_mut().publish_head();
+    a.send_numbers(rx.mac, 2..4, 40_000);
+    others.iter_mut().for_each(|other| other.send_numbers(rx.mac, 0..1, 60));
+    let child = Child::start(|| _ = rx.life.rxsync());
+    let (mut last, mut kills) = (Snapshot::of(&[]), 0);
+    while child.step() {
+        if Snapshot::of(&[&rx]).0.get(1).map(|file| &file.1) == last.0.get(1).map(|file| &file.1) {
+            continue;
+        }
+        last = Snapshot::of(&[&rx]);
+        let snapshot = Snapshot::of(&[&rx, &a]);
+        rx.life.resume();
+        rx.rxsync();
+        // Into whatever was freed, while frames are still on the ring.
+        a.send_numbers(rx.mac, 4..9, 40_000);
+        let (from_a, rest) = split(rx.drain(), a.mac);
+        let numbers: Vec<u32> = from_a.iter().map(|frame| number(frame)).collect();
+        assert!(
+            is_part_of(
+                &from_a,
+                &(1..9).map(|n| frame(a.mac, rx.mac, n, 40_000)).collect::<Vec<_>>()
+            ),
+            "kill {kills}: {numbers:?}"
+        );
+        assert!(
+            numbers[0] == 1 && numbers.ends_with(&[4, 5, 6, 7, 8]),
+            "kill {kills}: {numbers:?}"
+        );
+        assert!(is_part_of(
+            &rest,
+            &others.iter().map(|other| frame(other.mac, rx.mac, 0, 60)).collect::<Vec<_>>()
+        ));
+        snapshot.restore(&mut [&mut rx, &mut a]);
+        kills += 1;
+    }
+    println!("{kills} different states");
+    assert!(kills > 50);
+}
