@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! pvio's own runs, on a real daemon whose leader has the second CPU.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -167,14 +168,31 @@ impl<'a> Ours<'a> {
         })
     }
 
-    /// Percent of one core that the daemon uses for sixteen open, silent ports.
-    pub fn idle(&self) -> Result<f64> {
-        let _ports = (0..16)
-            .map(|n| self.daemon.options().open(&format!("idle{n}")))
-            .collect::<Result<Vec<_>, _>>()?;
+    /// KiB of all the ports' slabs and state that take memory.
+    fn resident(&self) -> Result<f64> {
+        let mut blocks = 0;
+        for fd in std::fs::read_dir(format!("/proc/{}/fd", self.daemon.process.pid()))? {
+            let path = fd?.path();
+            let name = path.read_link().unwrap_or_default();
+            if ["pvio-slab", "pvio-port"].iter().any(|ours| name.to_string_lossy().contains(ours)) {
+                blocks += path.metadata()?.blocks();
+            }
+        }
+        Ok(blocks as f64 / 2.0)
+    }
+
+    /// For sixteen open ports that have each broadcast once and are now silent: the percent of
+    /// one core that the daemon uses, and the KiB that each port takes.
+    pub fn idle(&self) -> Result<[f64; 2]> {
+        let open = |n| self.daemon.options().open(&format!("idle{n}"));
+        let mut ports = (0..16).map(open).collect::<Result<Vec<_>, _>>()?;
+        for port in &mut ports {
+            announce(port, Mac::of_name(port.name()))?;
+            port.wait(Events::SENT, None)?;
+        }
         let (start, before) = (Instant::now(), self.daemon.process.cpu_time()?);
         std::thread::sleep(2 * self.settings.time);
-        Ok(100.0 * (self.daemon.process.cpu_time()? - before).as_secs_f64()
-            / start.elapsed().as_secs_f64())
+        let busy = (self.daemon.process.cpu_time()? - before).as_secs_f64();
+        Ok([100.0 * busy / start.elapsed().as_secs_f64(), self.resident()? / ports.len() as f64])
     }
 }

@@ -271,8 +271,9 @@ fn latency(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 fn idle(bench: &mut Bench<'_>) -> Result<()> {
-    let found = bench.rounds(|| Ok(vec![bench.ours.idle()?]))?;
+    let found = bench.rounds(|| Ok(bench.ours.idle()?.into()))?;
     bench.figure("16 idle ports", SERVED, "% core", &found[0], "");
+    bench.figure("16 idle ports", SERVED, "KiB", &found[1], "resident, for each port");
     Ok(())
 }
 

@@ -160,12 +160,12 @@ extern "C" fn pvio_fd(port: &Port) -> c_int {
 /// # Safety
 /// `start` is null, or points to `len` bytes.
 unsafe fn frame<'a>(start: *const u8, len: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise. A length that is refused anyway makes no slice.
     if start.is_null() || len > crate::FRAME_MAX {
-        &[]
-    } else {
-        unsafe { slice::from_raw_parts(start, len) }
+        // Which is refused for its length, as the frame would be.
+        return &[];
     }
+    // SAFETY: the caller's promise.
+    unsafe { slice::from_raw_parts(start, len) }
 }
 
 #[unsafe(no_mangle)]

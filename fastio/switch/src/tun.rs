@@ -83,11 +83,12 @@ impl Tun {
                 field.ifru_mtu = mtu as c_int
             })?;
         }
-        // SAFETY: this request takes a number.
         let offer = |features: u32| {
-            Errno::result(unsafe {
+            // SAFETY: this request takes a number.
+            let result = unsafe {
                 libc::ioctl(file.as_raw_fd(), libc::TUNSETOFFLOAD, c_ulong::from(features))
-            })
+            };
+            Errno::result(result)
         };
         let tcp = libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6 | libc::TUN_F_TSO_ECN;
         let offloads = if spec.offload == Some(false) {

@@ -52,7 +52,9 @@ impl Drop for Child {
 
 /// What a killed process leaves behind is the shared memory as it stands. So each stop is tried
 /// as a kill on a copy, which is then put back.
-struct Snapshot(Vec<(std::fs::File, Vec<(u64, Vec<u8>)>)>);
+struct Snapshot(Vec<(std::fs::File, Vec<Extent>)>);
+
+type Extent = (u64, Vec<u8>);
 
 impl Snapshot {
     fn of(ports: &[&Port]) -> Self {

@@ -1,0 +1,59 @@
+# SPDX-License-Identifier: MIT
+
+PREFIX ?= /usr/local
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed
+CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
+CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2560 -ffreestanding -DPVIO_TXSYNC=fastio_txsync_plain
+
+.PHONY: all run test lint bench install clean
+
+all:
+	@scripts/setup build
+	cargo build --release --locked
+
+run: all
+	$(RELEASE)/pvio demo
+
+test:
+	@scripts/setup test
+	$(MAKE) --no-print-directory all
+	cargo test --locked --workspace
+	cargo test --locked --package pvio-core --features sanitize --test body
+	fastio/client/tests/installed
+	fastio/core/model/check
+
+lint:
+	@scripts/setup lint
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
+	shellcheck $(SCRIPTS)
+	for file in fastio/core/body/*.c; do \
+		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
+	done
+	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c; do $(CHECK_C) $$file || exit; done
+
+bench: all
+	@scripts/setup bench
+	$(RELEASE)/pvio bench $(BENCH_FLAGS)
+
+# It does not build, so that it can run under sudo after a plain make.
+install:
+	@test -x $(RELEASE)/pvio || { echo "Run make first." >&2; exit 1; }
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(RELEASE)/libpvio.a
+	install -m 644 $(RELEASE)/libpvio.so "$(DESTDIR)$(PREFIX)/lib/libpvio.so.1"
+	ln -sf libpvio.so.1 "$(DESTDIR)$(PREFIX)/lib/libpvio.so"
+	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' fastio/client/pvio.pc.in \
+		>"$(DESTDIR)$(PREFIX)/lib/pkgconfig/pvio.pc"
+	@if [ -z "$(DESTDIR)" ] && [ "$(PREFIX)" = /usr/local ] && [ -w /etc ]; then ldconfig; fi
+
+clean:
+	cargo clean

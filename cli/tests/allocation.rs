@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT
+//! The daemon and its clients in one process, whose allocations are counted.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use pvio::{Events, Mode, Options};
+use pvio_bench::rig::{PATIENCE, await_some};
+use pvio_control::Dir;
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: all is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
+    let dir = tempfile::tempdir().unwrap();
+    let config = pvio_switch::Config {
+        dir: Dir(dir.path().to_owned()),
+        ports: Vec::new(),
+        cpus: Vec::new(),
+        allow_direct: true,
+        ageing: Duration::from_secs(300),
+        spin: Duration::ZERO,
+        keep: Duration::ZERO,
+        control_owner: Default::default(),
+        control_mode: Default::default(),
+    };
+    std::thread::spawn(|| pvio_switch::run(config));
+    let open = |(name, mode)| {
+        await_some("the switch", || Ok(Options::new().dir(dir.path()).mode(mode).open(name).ok()))
+            .unwrap()
+    };
+    let mut ports = [("a", Mode::Served), ("b", Mode::Served), ("c", Mode::Direct)].map(open);
+    let mut frame = [0xff; 9000];
+    frame[6] = 2;
+    let mut round = |n: usize| {
+        ports.rotate_left(1);
+        ports[0].send(&frame[..60 + n % 2 * 8940]).unwrap();
+        for port in &mut ports[1..] {
+            port.wait(Events::READ, Some(PATIENCE)).unwrap();
+            assert!(port.recv().unwrap().is_some());
+        }
+    };
+    // The direct port maps the others at its first sync.
+    (0..30).for_each(&mut round);
+    let before = ALLOCATIONS.load(Relaxed);
+    (0..3000).for_each(&mut round);
+    assert!(before > 0);
+    assert_eq!(ALLOCATIONS.load(Relaxed), before);
+}

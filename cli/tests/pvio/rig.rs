@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+
+pub use nix::sys::signal::Signal;
+pub use pvio::{Events, Mode, Port};
+pub use pvio_bench::rig::{Daemon, Namespace, PATIENCE, Process};
+pub use pvio_control::{Link, Mac, PortStatus};
+use serde_json::Value;
+
+pub const PVIO: &str = env!("CARGO_BIN_EXE_pvio");
+pub const MODES: [Mode; 2] = [Mode::Served, Mode::Direct];
+
+/// Whether this is root. If not, the test is skipped aloud; in CI it fails.
+pub fn has_root() -> bool {
+    let root = nix::unistd::geteuid().is_root();
+    if !root {
+        assert!(std::env::var_os("CI").is_none(), "this test needs root");
+        // Straight to the terminal, past the test runner's capture.
+        let _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED, it needs root: {}",
+            std::thread::current().name().unwrap()
+        );
+    }
+    root
+}
+
+pub fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+pub fn switch(args: &str) -> Daemon {
+    Daemon::start(Path::new(PVIO), &words(args), None).unwrap()
+}
+
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    pvio_bench::rig::await_some(what, || Ok(holds().then_some(()))).unwrap();
+}
+
+/// The command ends with that status and one line, which is returned.
+pub fn refusal(command: &mut Command, status: i32) -> String {
+    let mut process = Process::start(command).unwrap();
+    let ended = process.wait().unwrap();
+    let said = process.errors();
+    assert_eq!(
+        (ended.code(), said.lines().count(), process.output()),
+        (Some(status), 1, String::new()),
+        "{said}"
+    );
+    said
+}
+
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+pub trait Use {
+    fn start(&self, line: &str) -> Process;
+    fn run(&self, line: &str) -> String;
+    fn json(&self, line: &str) -> Value;
+    fn refuses(&self, line: &str, part: &str);
+    fn port(&self, name: &str) -> PortStatus;
+    fn open(&self, name: &str, mode: Mode) -> Port;
+    /// A `pvio gen rx` whose address the switch knows.
+    fn receiver(&self, name: &str, args: &str) -> Process;
+    /// Waits until the port has received that many frames more.
+    fn await_frames(&self, name: &str, more: u64);
+}
+
+impl Use for Daemon {
+    fn start(&self, line: &str) -> Process {
+        Process::start(&mut self.command(&words(line))).unwrap()
+    }
+
+    fn run(&self, line: &str) -> String {
+        self.start(line).finish().unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        self.start(&format!("{line} --json")).report().unwrap()
+    }
+
+    fn refuses(&self, line: &str, part: &str) {
+        assert_says(&refusal(&mut self.command(&words(line)), 1), part);
+    }
+
+    fn port(&self, name: &str) -> PortStatus {
+        self.status().unwrap().ports.into_iter().find(|port| port.name == name).expect(name)
+    }
+
+    fn open(&self, name: &str, mode: Mode) -> Port {
+        self.options().mode(mode).open(name).unwrap()
+    }
+
+    fn receiver(&self, name: &str, args: &str) -> Process {
+        let process = Use::start(self, &format!("gen rx --json --name {name} {args}"));
+        self.await_address(name).unwrap();
+        process
+    }
+
+    fn await_frames(&self, name: &str, more: u64) {
+        let received = || {
+            self.status()
+                .unwrap()
+                .ports
+                .iter()
+                .find(|port| port.name == name)
+                .map_or(0, |port| port.counters.rx_frames)
+        };
+        let enough = received() + more;
+        until(&format!("frames on port {name}"), || received() >= enough);
+    }
+}
+
+/// Stops a `pvio gen`, and returns its report.
+pub fn stop(process: &mut Process) -> Value {
+    process.signal(Signal::SIGTERM).unwrap();
+    process.report().unwrap()
+}
+
+pub fn assert_sound(report: &Value) {
+    assert!(
+        report["frames"].as_u64() > Some(0) && report["corrupt"] == 0 && report["reordered"] == 0,
+        "{report}"
+    );
+}
+
+pub fn frame(from: &str, to: Mac, len: usize) -> Vec<u8> {
+    let mut frame = [&to.0[..], &Mac::of_name(from).0, &[0x88, 0xb6]].concat();
+    frame.extend((14..len).map(|at| (at * 7 + len) as u8));
+    frame
+}
+
+pub fn next_frame(port: &mut Port) -> Vec<u8> {
+    assert_eq!(port.wait(Events::READ, Some(PATIENCE)).unwrap(), Events::READ);
+    port.recv().unwrap().unwrap().data.to_vec()
+}
+
+/// Sends one line of the protocol, and reads the answer.
+pub fn exchange(stream: &mut UnixStream, line: &[u8]) -> Value {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(&[line, b"\n"].concat()).unwrap();
+    serde_json::from_str(&BufReader::new(stream).lines().next().unwrap().unwrap()).unwrap()
+}
+
+/// How many descriptors a process has, and how many slabs it has mapped.
+pub fn holdings(pid: u32) -> (usize, usize) {
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    (
+        std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+        maps.matches("pvio-slab").count(),
+    )
+}
+
+/// A process that has ended may stay as a zombie where nothing reaps orphans.
+pub fn is_running(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub fn kill(pid: u32) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
+    until("a killed process to end", || !is_running(pid));
+}
