@@ -39,11 +39,20 @@ pub struct Port {
     lost: Instant,
 }
 
+/// For a slab that has just been handed over.
+fn take_rings(slab: &Slab, mode: Mode) -> Result<(TxRing, RxRing), Error> {
+    // SAFETY: the daemon gives each slab to one client, once.
+    let (mut tx, rx) = unsafe { slab.rings() }?;
+    if mode == Mode::Served {
+        tx.set_served();
+    }
+    Ok((tx, rx))
+}
+
 impl Port {
     pub(crate) fn open(target: Target, patience: Duration) -> Result<Self, Error> {
         let (attachment, about, slab) = Attachment::new(&target)?;
-        // SAFETY: the daemon gives each slab to one client.
-        let (tx, rx) = unsafe { slab.rings() }?;
+        let (tx, rx) = take_rings(&slab, about.mode)?;
         let waiter = Waiter::new()?;
         waiter.watch(attachment.bell(), attachment.client.as_fd())?;
         let (attachment, now) = (Some(attachment), Instant::now());
@@ -206,8 +215,7 @@ impl Port {
 
     fn reconnect(&mut self) -> Result<(), Error> {
         let (attachment, about, slab) = Attachment::new(&self.target)?;
-        // SAFETY: as in open().
-        let rings = unsafe { slab.rings() }?;
+        let rings = take_rings(&slab, about.mode)?;
         self.waiter.watch(attachment.bell(), attachment.client.as_fd())?;
         (self.tx, self.rx) = rings;
         self.previous = Some(std::mem::replace(&mut self.slab, slab));

@@ -8,6 +8,7 @@ mod life;
 mod memory;
 mod ring;
 mod slab;
+mod streaming;
 mod view;
 
 pub use counters::{Counters, Reason};

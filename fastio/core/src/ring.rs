@@ -8,6 +8,7 @@ use std::{fmt, slice};
 
 use crate::abi::{BUF_SIZE, BUF_SMALL, BUF_STRIDE, FRAME_MAX, FRAME_MIN, SLAB_SIZE, SLOT_MORE};
 use crate::slab::SlabRing;
+use crate::streaming::Gauge;
 use crate::{Slab, Slot};
 
 /// `struct pvio_ring`.
@@ -124,11 +125,12 @@ impl std::error::Error for SendError {}
 pub struct TxRing {
     ring: Ring,
     buffers_size: usize,
+    pub(crate) gauge: Option<Gauge>,
 }
 
 impl TxRing {
     pub(crate) fn new(ring: Ring, buffers_size: usize) -> Self {
-        Self { ring, buffers_size }
+        Self { ring, buffers_size, gauge: None }
     }
 
     /// Slots that the switch had not yet sent at the last sync, and those pushed since.
@@ -173,6 +175,19 @@ impl TxRing {
     /// each buffer in turn. Returns how many were queued.
     #[inline(always)]
     pub fn push_each(&mut self, count: u32, len: usize, mut fill: impl FnMut(&mut [u8])) -> u32 {
+        // SAFETY: as in push_with().
+        self.push_buffers(count, len, |buffer| {
+            fill(unsafe { slice::from_raw_parts_mut(buffer.as_ptr(), len) })
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_buffers(
+        &mut self,
+        count: u32,
+        len: usize,
+        mut fill: impl FnMut(NonNull<u8>),
+    ) -> u32 {
         let RawRing { head, mask, origin, slots, slab, .. } = self.ring.raw;
         let (first, stride) = self.buffers_for(len);
         let count = if len > BUF_SIZE { 0 } else { count.min(self.space()) };
@@ -185,7 +200,7 @@ impl TxRing {
                     len: len as u32,
                     ..Slot::default()
                 });
-                slice::from_raw_parts_mut(slab.add(offset as usize).as_ptr(), len)
+                slab.add(offset as usize)
             });
         }
         self.ring.raw.head = head.wrapping_add(count);

@@ -162,39 +162,41 @@ impl Source {
         frame[31] = 1 + place as u8;
     }
 
-    /// One loop for each way of writing, with no choice left inside it.
+    /// Gives each buffer the next number.
     #[inline(always)]
-    fn push(
+    fn numbered<W: Fn(&[u8; SIZE_MIN], u64, &mut [u8])>(
         &self,
-        ring: &mut TxRing,
-        count: u32,
-        size: usize,
-        write: impl Fn(&[u8; SIZE_MIN], u64, &mut [u8]),
-    ) {
+        write: W,
+    ) -> impl FnMut(&mut [u8]) + use<W> {
         let (header, mut sequence) = (self.header, self.next);
-        ring.push_each(count, size, |frame| {
+        #[inline(always)]
+        move |frame| {
             write(&header, sequence, frame);
             sequence += 1;
-        });
+        }
     }
 
     /// Puts up to `most` frames on the ring, and returns how many.
     pub fn fill(&mut self, ring: &mut TxRing, most: u32) -> u32 {
         let count = most.min(ring.space() / self.size.div_ceil(BUF_SIZE) as u32);
+        // One loop for each way of writing, with no choice left inside it.
         match self.size {
             size @ SIZE_MIN..=SMALL => vectorised(
                 #[inline(always)]
-                || self.push(ring, count, size, Self::write),
+                || ring.push_each(count, size, self.numbered(Self::write)),
             ),
-            size @ ..=BUF_SIZE if self.stamps => self.push(ring, count, size, Self::stamp),
-            size @ ..=BUF_SIZE => self.push(ring, count, size, Self::write),
+            size @ ..=BUF_SIZE if self.stamps => {
+                ring.push_each(count, size, self.numbered(Self::stamp))
+            }
+            size @ ..=BUF_SIZE => ring.write_each(count, size, self.numbered(Self::write)),
             _ => {
                 for sequence in self.next..self.next + u64::from(count) {
                     Self::write(&self.header, sequence, &mut self.large);
                     ring.push_frame(&self.large, Slot::default()).expect("counted above");
                 }
+                count
             }
-        }
+        };
         self.next += u64::from(count);
         count
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use pvio_core::abi::*;
-use pvio_core::{Mapping, Reason, Slot};
+use pvio_core::{Mapping, PortId, Reason, Slot};
 
 use crate::rig::*;
 
@@ -213,8 +213,14 @@ fn a_port_that_scribbles_over_its_slab_during_syncs_harms_no_other() {
 
 #[test]
 fn the_header_that_arrives_is_the_one_that_was_classified() {
-    for (build, flags) in BUILDS.into_iter().flat_map(|build| [(build, 0), (build, SLOT_VLAN)]) {
-        let [mut a, mut b, mut c] = Switch::of(build).known_ports();
+    // As a streak, as a run, which any monitor forces, and as a chain.
+    let ways = [(0, None), (0, PortId::new(99)), (SLOT_VLAN, None)];
+    for (build, (flags, monitor)) in
+        BUILDS.into_iter().flat_map(|build| ways.map(|way| (build, way)))
+    {
+        let switch = Switch::of(build);
+        let [mut a, mut b, mut c] = switch.known_ports();
+        switch.0.monitor(0, monitor, None);
         let firsts = [b.mac, c.mac]
             .map(|to| u64::from_le_bytes(frame(a.mac, to, 0, 60)[..8].try_into().unwrap()));
         let (start, area) = a.tx.buffers();
