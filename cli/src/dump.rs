@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use pvio_control::{Mac, Request, Status};
 use pvio_traffic::Plan;
 use serde::Serialize;
@@ -74,7 +74,14 @@ pub fn run(args: Args) -> Result<()> {
         Err(error) if matches!(error.downcast_ref(), Some(pvio::Error::Deleted(_))) => {
             remark("the port has been deleted")
         }
-        Err(error) if !is_broken_pipe(&error) => return Err(error),
+        Err(error) if error.is::<pvio::Error>() => return Err(error),
+        Err(error) if !is_broken_pipe(&error) => {
+            let place = path.unwrap_or("standard output".into());
+            bail!(
+                "cannot write {place:?}: {}; free some space, or choose another file",
+                error.root_cause()
+            );
+        }
         _ => {}
     }
     let ports =

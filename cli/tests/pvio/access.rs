@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -110,7 +111,11 @@ fn a_ports_own_socket_gives_one_slab_even_to_the_switchs_owner() {
         .ask(&Request::Attach(Attach { name: Some("b".into()), create: true, ..Attach::default() }))
         .unwrap();
     let (attached, fds) = client.reply::<Attached>(PATIENCE).unwrap();
-    assert_eq!((attached.name.as_str(), fds.len()), ("a", 2));
+    assert_eq!((attached.name.as_str(), fds.len()), ("a", 3));
+    assert!(
+        pvio_control::send_with_fds(fds[2].as_fd(), b"x", &[]).is_err(),
+        "a port could make the leader read"
+    );
     assert!(
         nix::unistd::ftruncate(&fds[0], 0).is_err(),
         "a port could shrink its slab under the daemon"
@@ -188,4 +193,14 @@ fn clients_that_say_nothing_or_read_nothing_block_nobody() {
     let _a = daemon.open("a", Mode::Served);
     assert_eq!(daemon.port("a").link, Link::Up);
     assert!(holdings(daemon.process.pid()).0 < before + 20);
+}
+
+#[test]
+fn a_port_cannot_be_reopened_without_pause_for_ever() {
+    let daemon = switch("--port app:a");
+    let mut opens = (0..5000).map(|_| daemon.options().open("a").map(drop)).enumerate();
+    let (allowed, refusal) = opens.find_map(|(n, result)| Some((n, result.err()?))).unwrap();
+    assert!(allowed >= 200);
+    assert_says(&refusal.to_string(), "opened too often");
+    until("the port to open again", || daemon.options().open("a").is_ok());
 }

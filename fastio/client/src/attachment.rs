@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use pvio_control::{Attached, Client, Mode, PATIENCE};
 use pvio_core::{LifeMemory, Ring, Slab, SlabError, Ticket};
 
@@ -15,7 +15,7 @@ use crate::options::Target;
 use crate::{Error, Events};
 
 enum Runner {
-    Served { doorbell: OwnedFd, rung_tx: Ticket, rung_rx: Ticket },
+    Served { doorbell: OwnedFd, alarm: OwnedFd, rung_tx: Ticket, rung_rx: Ticket },
     Direct(Box<Direct>),
 }
 
@@ -23,6 +23,16 @@ pub(crate) struct Attachment {
     pub client: Client,
     runner: Runner,
     ticket: Ticket,
+    process: u32,
+}
+
+impl Drop for Attachment {
+    /// Closing is not enough to free the port while a forked child has a copy of the connection.
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            let _ = shutdown(self.client.as_fd().as_raw_fd(), Shutdown::Both);
+        }
+    }
 }
 
 impl Attachment {
@@ -46,13 +56,18 @@ impl Attachment {
             (
                 Runner::Served {
                     doorbell: fd()?,
+                    alarm: fd()?,
                     rung_tx: Ticket::default(),
                     rung_rx: Ticket::default(),
                 },
                 slab,
             )
         };
-        Ok((Self { client, runner, ticket: Ticket::fresh() }, about, slab))
+        Ok((
+            Self { client, runner, ticket: Ticket::fresh(), process: std::process::id() },
+            about,
+            slab,
+        ))
     }
 
     /// Syncs the rings that are given.
@@ -69,19 +84,14 @@ impl Attachment {
                     direct.life.rxsync();
                 }
             }
-            Runner::Served { doorbell, rung_tx, rung_rx } if sent || returned => {
+            Runner::Served { doorbell, rung_tx, rung_rx, .. } if sent || returned => {
                 // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
                 fence(SeqCst);
                 let asleep = |ring: &Option<&mut Ring>, rung: &mut Ticket| {
                     ring.as_ref().is_some_and(|ring| rung.needs_ring(&ring.shared().switch_sleeps))
                 };
                 if (sent && asleep(&tx, rung_tx)) | (returned && asleep(&rx, rung_rx)) {
-                    // If the socket is full, it has been rung; if it is closed, so is the connection.
-                    let _ = send(
-                        doorbell.as_raw_fd(),
-                        &[1],
-                        MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL,
-                    );
+                    let _ = nix::unistd::write(doorbell, &1u64.to_ne_bytes());
                 }
             }
             Runner::Served { .. } => {}
@@ -107,7 +117,7 @@ impl Attachment {
     /// Readable once we have been rung.
     pub fn bell(&self) -> BorrowedFd<'_> {
         match &self.runner {
-            Runner::Served { doorbell, .. } => doorbell.as_fd(),
+            Runner::Served { alarm, .. } => alarm.as_fd(),
             Runner::Direct(direct) => direct.bell.as_fd(),
         }
     }
@@ -115,8 +125,8 @@ impl Attachment {
     pub fn silence_bell(&self) {
         let mut rings = [0; 64];
         let _ = match &self.runner {
-            Runner::Served { doorbell, .. } => {
-                recv(doorbell.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
+            Runner::Served { alarm, .. } => {
+                recv(alarm.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
             }
             Runner::Direct(direct) => nix::unistd::read(&direct.bell, &mut rings),
         };

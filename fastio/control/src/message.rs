@@ -102,7 +102,8 @@ pub struct Attach {
     pub layout: Option<String>,
 }
 
-/// Comes with descriptors. Served: slab, doorbell. Direct: slab, port state, bell, switch state.
+/// Comes with descriptors. Served: slab, doorbell, alarm.
+/// Direct: slab, port state, bell, switch state.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attached {
     /// The port's name.

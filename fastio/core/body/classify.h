@@ -53,7 +53,10 @@ INLINE u32 classify(const struct sender *sender, struct header header)
 	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
 	if (owner == sender->id)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
-	return owner ? owner : VERDICT_FLOOD;
+	/* A call that began before its port was wired can leave an address behind. */
+	if (!owner || load_once(&sw->route[owner].role) == PVIO_ROLE_WIRED)
+		return VERDICT_FLOOD;
+	return owner;
 }
 
 #endif

@@ -20,6 +20,7 @@ struct writer {
 	u64 bytes; /* not yet published */
 	u64 since; /* 0 unless the gauge is timing this visit */
 	u32 timed_lines;
+	bool claimed; /* this chunk is not published yet */
 	bool wrote, refused, streaming;
 };
 
@@ -45,7 +46,7 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	w->end = was == LANE_OPEN ? chunk_lines(place.chunk) : 0;
 	w->dropped = 0;
 	w->bytes = 0;
-	w->wrote = w->refused = false;
+	w->claimed = w->wrote = w->refused = false;
 	w->streaming = bulk && gauge_streams(&lane->gauge);
 	w->since = bulk ? gauge_clock() : 0;
 	w->timed_lines = 0;
@@ -58,7 +59,8 @@ INLINE void writer_publish(struct writer *w)
 		.turn = w->turn, .chunk = w->index, .frames = (u16)w->frames, .line = (u16)w->line
 	};
 
-	if (w->frames == w->published)
+	/* Even an empty chunk: the frame that it was claimed for may have changed since. */
+	if (w->frames == w->published && !w->claimed)
 		return;
 	/* Counted first, so that what a dead sender loses still shows as queued. */
 	add_own(&lane->frames, w->frames - w->published);
@@ -69,6 +71,7 @@ INLINE void writer_publish(struct writer *w)
 	store_release(published_of(w->port, w->sender), place.word);
 	w->published = w->frames;
 	w->bytes = 0;
+	w->claimed = false;
 	w->wrote = true;
 }
 
@@ -110,7 +113,7 @@ INLINE u32 writer_claim(struct writer *w, u32 lines)
 	return CHUNKS;
 }
 
-/* Moves on to a chunk with room for that many lines, which the caller must then fill. */
+/* Moves on to a chunk with room for that many lines. */
 OUTLINE bool writer_advance(struct writer *w, u32 lines)
 {
 	u32 chunk;
@@ -126,6 +129,7 @@ OUTLINE bool writer_advance(struct writer *w, u32 lines)
 	store_once(&w->port->frames_before[chunk], (u16)w->frames);
 	lane_activate(w->port, w->sender);
 	w->chunk = w->slab + chunk_offset(chunk);
+	w->claimed = true;
 	w->turn++;
 	w->index = (u16)chunk;
 	w->frames = w->published = 0;

@@ -175,8 +175,8 @@ impl TxRing {
     /// each buffer in turn. Returns how many were queued.
     #[inline(always)]
     pub fn push_each(&mut self, count: u32, len: usize, mut fill: impl FnMut(&mut [u8])) -> u32 {
-        // SAFETY: as in push_with().
         self.push_buffers(count, len, |buffer| {
+            // SAFETY: as in push_with().
             fill(unsafe { slice::from_raw_parts_mut(buffer.as_ptr(), len) })
         })
     }

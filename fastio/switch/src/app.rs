@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: MIT
 //! Served `app` ports: the leader's side of a slab whose program is hostile.
 
+use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::socket::{MsgFlags, send};
 use pvio_core::{Life, Synced, Ticket, Wakes};
+
+use crate::poller::Bell;
 
 /// What came of serving a port.
 #[derive(Clone, Copy, Default)]
@@ -18,16 +22,39 @@ pub struct Turn {
     pub filled: bool,
 }
 
-pub struct AppEnd {
-    /// A socket, since the program could make a write to a shared eventfd block.
+/// How the two sides wake each other. A program could make a read or write of anything that
+/// both ends use block, or hand over a descriptor that blocks when it is closed.
+#[derive(Clone)]
+pub struct Signals {
+    /// An eventfd that the program writes. We only watch its edges, and never read it.
     pub doorbell: Arc<OwnedFd>,
+    /// A socket that only we can write.
+    pub alarm: Arc<OwnedFd>,
+}
+
+impl Signals {
+    /// Also returns the program's end of the alarm.
+    pub fn new() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.shutdown(Shutdown::Read)?;
+        Ok((Self { doorbell: Bell::new()?.0, alarm: Arc::new(ours.into()) }, theirs.into()))
+    }
+
+    /// If the socket is full, it has been rung already.
+    pub fn ring(&self) {
+        let _ = send(self.alarm.as_raw_fd(), &[1], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+    }
+}
+
+pub struct AppEnd {
+    pub signals: Signals,
     rung_tx: Ticket,
     rung_rx: Ticket,
 }
 
 impl AppEnd {
-    pub fn new(doorbell: Arc<OwnedFd>) -> Self {
-        Self { doorbell, rung_tx: Ticket::default(), rung_rx: Ticket::default() }
+    pub fn new(signals: Signals) -> Self {
+        Self { signals, rung_tx: Ticket::default(), rung_rx: Ticket::default() }
     }
 
     /// Also returns how the receive ring stands.
@@ -41,25 +68,12 @@ impl AppEnd {
             let sent = tx.moved() && self.rung_tx.needs_ring(&queue.tx.port_sleeps);
             let received = rx.moved() && self.rung_rx.needs_ring(&queue.rx.port_sleeps);
             if sent || received {
-                self.ring();
+                self.signals.ring();
             }
         }
         (
             Turn { moved: rx.moved() || tx.moved() || tx.again(), filled: rx.moved() && rx.full() },
             rx,
-        )
-    }
-
-    pub fn ring(&self) {
-        let _ =
-            send(self.doorbell.as_raw_fd(), &[1], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
-    }
-
-    /// Takes the program's rings off the doorbell. Returns false once it has closed its end.
-    pub fn silence(&self) -> bool {
-        matches!(
-            recv(self.doorbell.as_raw_fd(), &mut [0; 256], MsgFlags::MSG_DONTWAIT),
-            Ok(1..) | Err(Errno::EAGAIN)
         )
     }
 

@@ -3,8 +3,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 
 use pvio_control::{
     Attach, Attached, Code, Kind, Mode, PEERS_MAX, Peers, PortSpec, Refusal, Request,
@@ -13,11 +11,11 @@ use pvio_core::abi::{LAYOUT, MONITORS, OFFLOAD_ALL};
 use pvio_core::{Life, LifeMemory, PortId, Ticket};
 use tracing::{info, warn};
 
-use crate::app::AppEnd;
+use crate::app::{AppEnd, Signals};
 use crate::connection::{Closed, Connection};
 use crate::leader::End;
 use crate::poller::Bell;
-use crate::port::{LifeRecord, Monitor, Port, Tenancy};
+use crate::port::{ATTACH_EVERY, LifeRecord, Monitor, Port, Tenancy};
 use crate::report::add_life;
 use crate::switch::{Switch, system_refusal};
 use crate::tap::TapEnd;
@@ -27,7 +25,7 @@ pub struct Offer {
     id: PortId,
     tenancy: Tenancy,
     /// The client's end.
-    doorbell: Option<OwnedFd>,
+    alarm: Option<OwnedFd>,
 }
 
 impl Tenancy {
@@ -47,18 +45,18 @@ impl Switch {
         let life = unsafe { Life::map(&self.view, id, generation, &memory) }?;
         life.init(generation, offloads);
         let record = LifeRecord { generation, mode, pid: None, fallback: None };
-        Ok(Tenancy { record, life, memory, bell: Bell::new()?, doorbell: None, client: None })
+        Ok(Tenancy { record, life, memory, bell: Bell::new()?, signals: None, client: None })
     }
 
     /// Hands a port's life to the leader, and lets others send to it.
     pub fn bring_up(&mut self, id: PortId) -> io::Result<()> {
         let port = &self.ports[&id];
         let Some(tenancy) = &port.tenancy else { return Ok(()) };
-        let end = match (&port.tun, &tenancy.doorbell) {
+        let end = match (&port.tun, &tenancy.signals) {
             (Some(tun), _) => End::Tap(Box::new(
                 TapEnd::new(tun.clone(), &tenancy.life).map_err(io::Error::other)?,
             )),
-            (None, Some(doorbell)) => End::App(AppEnd::new(doorbell.clone())),
+            (None, Some(signals)) => End::App(AppEnd::new(signals.clone())),
             (None, None) => End::Direct(Ticket::default()),
         };
         self.leader.join(tenancy.life.clone(), tenancy.bell.clone(), end)?;
@@ -156,12 +154,9 @@ impl Switch {
 
     fn make_offer(&mut self, id: PortId, mode: Mode, offloads: u32) -> io::Result<Offer> {
         let mut tenancy = self.new_tenancy(id, mode, offloads)?;
-        let mut doorbell = None;
-        if mode == Mode::Served {
-            let (ours, theirs) = UnixStream::pair()?;
-            (tenancy.doorbell, doorbell) = (Some(Arc::new(ours.into())), Some(theirs.into()));
-        }
-        Ok(Offer { id, tenancy, doorbell })
+        let alarm;
+        (tenancy.signals, alarm) = (mode == Mode::Served).then(Signals::new).transpose()?.unzip();
+        Ok(Offer { id, tenancy, alarm })
     }
 
     fn offer(&mut self, id: PortId, mode: Mode, offloads: u32) -> Result<Offer, Refusal> {
@@ -185,6 +180,12 @@ impl Switch {
             }
         }
         let id = self.vacant_port(socket, attach)?;
+        if socket.is_some() && !self.port(id).may_attach() {
+            let every = ATTACH_EVERY.as_millis();
+            return Err(Code::Limit.because(format!(
+                "this port is being opened too often; wait {every} ms between tries"
+            )));
+        }
         let mut offer = self.offer(
             id,
             if fallback.is_some() { Mode::Served } else { attach.mode },
@@ -201,9 +202,9 @@ impl Switch {
 
     /// Makes the port the client's, until its connection closes.
     pub fn accept(&mut self, offer: Offer, client: Connection) {
-        let Offer { id, mut tenancy, doorbell } = offer;
+        let Offer { id, mut tenancy, alarm } = offer;
         tenancy.record.pid = client.pid();
-        tenancy.client = Some(client);
+        tenancy.set_client(client);
         let LifeRecord { generation, mode, fallback, .. } = tenancy.record.clone();
         let name = self.port(id).name().to_owned();
         info!("port {name} is up, {mode}");
@@ -213,9 +214,11 @@ impl Switch {
         let result = self.bring_up(id).map(|()| attached).map_err(system_refusal);
         let failed = result.is_err();
         let replied = self.with_client(id, |switch, tenancy, client| {
-            let fds = match &doorbell {
+            let fds = match tenancy.signals.as_ref().zip(alarm.as_ref()) {
                 _ if failed => Vec::new(),
-                Some(doorbell) => vec![tenancy.memory.slab.as_fd(), doorbell.as_fd()],
+                Some((signals, alarm)) => {
+                    vec![tenancy.memory.slab.as_fd(), signals.doorbell.as_fd(), alarm.as_fd()]
+                }
                 None => [&tenancy.trusted_fds()[..], &[switch.state.as_fd()]].concat(),
             };
             client.reply(result, &fds)
@@ -296,7 +299,8 @@ impl Switch {
 
     /// Takes a port down. A direct client must be known to have left the body.
     pub fn end_life(&mut self, id: PortId) -> Option<Tenancy> {
-        let tenancy = self.port(id).tenancy.take()?;
+        let mut tenancy = self.port(id).tenancy.take()?;
+        tenancy.dismiss_client();
         self.view.publish(id, 0);
         self.leader.leave(id);
         self.view.recover(id);

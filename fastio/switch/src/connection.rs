@@ -8,12 +8,13 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::EpollFlags;
-use nix::sys::socket::{MsgFlags, getsockopt, recv, sockopt};
+use nix::sys::socket::{getsockopt, sockopt};
 use pvio_control::{
     Code, REQUEST_MAX, Refusal, Reply, Request, VERSION, Versioned, encode, send_with_fds,
 };
 use serde::Serialize;
 
+use crate::hostile;
 use crate::poller::{Poller, Watch};
 use crate::server::Token;
 
@@ -22,6 +23,8 @@ pub struct Closed;
 
 pub struct Connection {
     pub fd: Arc<OwnedFd>,
+    /// It is left open when this is dropped, for the next daemon.
+    pub kept: bool,
     watch: Watch,
     input: Vec<u8>,
     output: Vec<u8>,
@@ -49,9 +52,10 @@ fn parse(line: &[u8]) -> Result<Request, Refusal> {
 
 impl Connection {
     pub fn new(fd: OwnedFd, poller: &Poller) -> nix::Result<Self> {
+        hostile::prepare(&fd)?;
         let fd = Arc::new(fd);
         let watch = poller.watch(&fd, Token::Connection(fd.as_raw_fd()).into())?;
-        Ok(Self { fd, watch, input: Vec::new(), output: Vec::new() })
+        Ok(Self { fd, kept: false, watch, input: Vec::new(), output: Vec::new() })
     }
 
     /// The client's process, unless it is in a PID namespace that we cannot see.
@@ -84,17 +88,14 @@ impl Connection {
     /// Takes one request off the socket and no more, so that the rest keeps it readable.
     fn read_line(&mut self) -> Result<Option<Vec<u8>>, Closed> {
         let mut bytes = [0; 4096];
-        let take = |bytes: &mut [u8], flags| {
-            recv(self.fd.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | flags)
-        };
-        let seen = match take(&mut bytes, MsgFlags::MSG_PEEK) {
+        let seen = match hostile::peek(&self.fd, &mut bytes) {
             Err(Errno::EAGAIN) => return Ok(None),
             Ok(0) | Err(_) => return Err(Closed),
             Ok(seen) => seen,
         };
         let wanted =
             bytes[..seen].iter().position(|&byte| byte == b'\n').map_or(seen, |end| end + 1);
-        let taken = take(&mut bytes[..wanted], MsgFlags::empty()).map_err(|_| Closed)?;
+        let taken = hostile::take(&self.fd, &mut bytes[..wanted]).map_err(|_| Closed)?;
         self.input.extend(&bytes[..taken]);
         if self.input.len() > REQUEST_MAX {
             self.refuse(
@@ -132,5 +133,13 @@ impl Connection {
 
     pub fn refuse(&mut self, refusal: Refusal) -> Result<(), Closed> {
         self.reply(Err::<(), _>(refusal), &[])
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if !self.kept {
+            hostile::dismiss(&self.fd);
+        }
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::epoll::EpollEvent;
+use nix::sys::epoll::{EpollEvent, EpollFlags};
 use nix::unistd::Pid;
 use pvio_core::abi::{PORTS, RING_SLOTS};
 use pvio_core::{Life, PortId, Ticket, Wakes};
@@ -169,7 +169,6 @@ impl Leader {
         let Some(member) = &mut self.members[id.index()] else { return };
         match &member.end {
             _ if token < END => member.bell.silence(),
-            End::App(app) if !app.silence() => member.end_watch = None,
             End::Tap(tap) if tap.gone => {
                 member.end_watch = None;
                 self.trouble.ring();
@@ -301,11 +300,14 @@ impl LeaderHandle {
     pub fn join(&self, life: Arc<Life>, bell: Bell, end: End) -> nix::Result<()> {
         let (id, token) = (life.id(), life.id().index() as u64);
         let far_side = match &end {
-            End::App(app) => Some(&app.doorbell),
+            End::App(app) => Some(&app.signals.doorbell),
             End::Tap(tap) => Some(&tap.tun.0),
             End::Direct(_) => None,
         };
         let end_watch = far_side.map(|fd| self.poller.watch(fd, token + END)).transpose()?;
+        if let (End::App(_), Some(watch)) = (&end, &end_watch) {
+            watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET)?;
+        }
         let _bell_watch = far_side.map(|_| self.poller.watch(&bell.0, token)).transpose()?;
         let member = Member {
             life,

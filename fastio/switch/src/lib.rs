@@ -6,6 +6,7 @@ mod app;
 mod attach;
 mod connection;
 mod directory;
+mod hostile;
 pub mod keeper;
 mod leader;
 mod listener;

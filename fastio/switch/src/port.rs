@@ -4,12 +4,15 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use pvio_control::{Mode, PortCounters, PortSpec};
 use pvio_core::{Life, LifeMemory};
 use serde::{Deserialize, Serialize};
 
+use crate::app::Signals;
 use crate::connection::Connection;
+use crate::hostile;
 use crate::listener::SocketFile;
 use crate::poller::{Bell, Watch};
 use crate::tun::Tun;
@@ -49,15 +52,41 @@ pub struct Tenancy {
     pub memory: LifeMemory,
     /// Wakes whoever runs the port's rxsync.
     pub bell: Bell,
-    pub doorbell: Option<Arc<OwnedFd>>,
+    pub signals: Option<Signals>,
     pub client: Option<Connection>,
 }
+
+impl Tenancy {
+    pub fn set_client(&mut self, mut client: Connection) {
+        client.kept = true;
+        self.client = Some(client);
+    }
+
+    pub fn dismiss_client(&mut self) {
+        if let Some(mut client) = self.client.take() {
+            client.kept = false;
+        }
+    }
+}
+
+/// Attaches on a port's own socket: this many at once, and then one for each `ATTACH_EVERY`.
+/// Each new life costs every direct sender a request, so a port may not make them at will.
+pub const ATTACH_BURST: u32 = 200;
+pub const ATTACH_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Port {
     pub record: PortRecord,
     pub listener: Option<(Arc<OwnedFd>, Watch)>,
     pub tun: Option<Tun>,
     pub tenancy: Option<Tenancy>,
+    /// When the attaches so far will have been paid for.
+    paid_until: Instant,
+}
+
+impl From<PortRecord> for Port {
+    fn from(record: PortRecord) -> Self {
+        Self { record, listener: None, tun: None, tenancy: None, paid_until: Instant::now() }
+    }
 }
 
 impl Port {
@@ -72,7 +101,22 @@ impl Port {
             tap_offloads: 0,
             totals,
         };
-        Self { record, listener: None, tun: None, tenancy: None }
+        Self::from(record)
+    }
+
+    pub fn may_attach(&mut self) -> bool {
+        let now = Instant::now();
+        let next = self.paid_until.max(now) + ATTACH_EVERY;
+        let allowed = next - now <= ATTACH_BURST * ATTACH_EVERY;
+        if allowed {
+            self.paid_until = next;
+        }
+        allowed
+    }
+
+    pub fn close_socket(&mut self) {
+        self.record.socket.take().inspect(|file| file.remove());
+        self.listener.take().inspect(|(fd, _)| hostile::dismiss_listener(fd));
     }
 
     pub fn name(&self) -> &str {
@@ -86,13 +130,15 @@ impl Port {
     /// All that must outlive the daemon.
     pub fn descriptors(&self) -> Vec<(&'static str, BorrowedFd<'_>)> {
         let tenancy = self.tenancy.as_ref();
+        let signals = tenancy.and_then(|tenancy| tenancy.signals.as_ref());
         [
             ("listener", self.listener.as_ref().map(|(fd, _)| fd.as_fd())),
             ("tun", self.tun.as_ref().map(|tun| tun.0.as_fd())),
             ("slab", tenancy.map(|tenancy| tenancy.memory.slab.as_fd())),
             ("state", tenancy.map(|tenancy| tenancy.memory.state.as_fd())),
             ("bell", tenancy.map(|tenancy| tenancy.bell.0.as_fd())),
-            ("doorbell", tenancy.and_then(|tenancy| Some(tenancy.doorbell.as_ref()?.as_fd()))),
+            ("doorbell", signals.map(|signals| signals.doorbell.as_fd())),
+            ("alarm", signals.map(|signals| signals.alarm.as_fd())),
             ("client", tenancy.and_then(|tenancy| Some(tenancy.client.as_ref()?.fd.as_fd()))),
         ]
         .into_iter()

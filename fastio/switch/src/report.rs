@@ -31,9 +31,9 @@ pub fn add_life(totals: &mut PortCounters, life: &Counters, ended: bool) {
 fn why_down(port: &Port) -> Option<&'static str> {
     match port.tun.as_ref().map(Tun::carrier) {
         Some(Carrier::Up) => None,
-        Some(Carrier::Down) => {
-            Some("its interface is down; bring it up with `ip link set NAME up`")
-        }
+        Some(Carrier::Down) => Some(
+            "its interface is down; bring it up with `ip link set`, in the namespace where it now is",
+        ),
         Some(Carrier::Gone) => {
             Some("its interface has been deleted; delete the port and add it again")
         }

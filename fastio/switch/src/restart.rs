@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use anyhow::{Context, Result};
-use pvio_control::Mode;
+use pvio_control::{Kind, Mode, PortSpec, Refusal};
 use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
 use pvio_core::{Build, Life, LifeMemory, PortId, Slab, View};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use crate::Config;
-use crate::app::AppEnd;
+use crate::app::Signals;
 use crate::connection::Connection;
 use crate::leader::LeaderHandle;
 use crate::poller::{Bell, Poller};
@@ -103,21 +103,22 @@ impl Switch {
         let memory = LifeMemory { slab: kept.take("slab")?, state: kept.take("state")? };
         // SAFETY: as in new_tenancy().
         let life = unsafe { Life::map(&self.view, id, record.generation, &memory) }?;
-        let client =
-            kept.take("client").ok().map(|fd| Connection::new(fd, &self.poller)).transpose()?;
-        let (bell, doorbell) =
-            (Bell(Arc::new(kept.take("bell")?)), kept.take("doorbell").ok().map(Arc::new));
-        Ok(Tenancy { record, life, memory, bell, doorbell, client })
+        let mut shared = |name| kept.take(name).map(Arc::new);
+        let bell = Bell(shared("bell")?);
+        let signals = shared("doorbell")
+            .and_then(|doorbell| Ok(Signals { doorbell, alarm: shared("alarm")? }))
+            .ok();
+        let mut tenancy = Tenancy { record, life, memory, bell, signals, client: None };
+        if let Ok(fd) = kept.take("client") {
+            tenancy.set_client(Connection::new(fd, &self.poller)?);
+        }
+        Ok(tenancy)
     }
 
     fn restore_port(&self, id: PortId, mut kept: Kept, same_state: bool) -> io::Result<Port> {
         let PortItem { port: record, life } = PortItem::deserialize(&kept.record)?;
-        let mut port = Port {
-            record,
-            listener: None,
-            tun: kept.take("tun").ok().map(|fd| Tun(Arc::new(fd))),
-            tenancy: None,
-        };
+        let mut port = Port::from(record);
+        port.tun = kept.take("tun").ok().map(|fd| Tun(Arc::new(fd)));
         if port.record.socket.as_ref().is_some_and(|file| file.exists()) {
             let fd = Arc::new(kept.take("listener")?);
             port.listener =
@@ -161,11 +162,11 @@ impl Switch {
         let ids: Vec<PortId> = self.ports.keys().copied().collect();
         for &id in &ids {
             self.bring_up(id)?;
-            if let Some(doorbell) =
-                self.port(id).tenancy.as_ref().and_then(|tenancy| tenancy.doorbell.clone())
-            {
-                AppEnd::new(doorbell).ring();
-            }
+            self.port(id)
+                .tenancy
+                .iter()
+                .flat_map(|tenancy| &tenancy.signals)
+                .for_each(Signals::ring);
         }
         self.ring_everybody();
         for id in ids {
@@ -182,6 +183,40 @@ impl Switch {
         if !self.ports.is_empty() {
             info!("took over {} ports from the last switch", self.ports.len());
         }
+        Ok(())
+    }
+
+    /// Adds the command line's ports. A kept port that differs in more than its peer is replaced.
+    /// That comes last, and for TAP interfaces last of all, so that a mistake elsewhere stops
+    /// the start before anything is lost.
+    pub fn add_configured_ports(&mut self) -> Result<(), Refusal> {
+        let mut steps = Vec::new();
+        for spec in self.config.ports.clone() {
+            let kept = self.find(&spec.name).ok().map(|id| &mut self.port(id).record);
+            let replaced = kept.and_then(|kept| {
+                // So that an old wire is not in the way of a new one.
+                kept.spec.peer.take_if(|peer| spec.peer.as_ref() != Some(peer));
+                (kept.temporary
+                    || PortSpec { peer: spec.peer.clone(), ..kept.spec.clone() } != spec)
+                    .then_some(kept.spec.kind)
+            });
+            steps.push((replaced, spec));
+        }
+        steps.sort_by_key(|(replaced, _)| replaced.map(|kind| kind == Kind::Tap));
+        for (replaced, spec) in steps {
+            self.check_wire(&spec)?;
+            match self.find(&spec.name) {
+                Ok(id) if replaced.is_none() => {
+                    self.port(id).record.spec = spec;
+                    self.keep(id);
+                }
+                found => {
+                    found.into_iter().for_each(|id| self.delete(id));
+                    self.add(Port::new(spec))?;
+                }
+            }
+        }
+        self.rewire();
         Ok(())
     }
 

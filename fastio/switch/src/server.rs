@@ -23,7 +23,7 @@ use crate::directory::Claim;
 use crate::poller::{Bell, Poller, Watch};
 use crate::port::Port;
 use crate::switch::{Switch, system_refusal};
-use crate::{Config, listener};
+use crate::{Config, hostile, listener};
 
 /// The ageing time is this many ticks of the address table's clock.
 pub const AGEING_TICKS: u32 = 60;
@@ -85,7 +85,7 @@ struct Server {
     spare: Option<File>,
 }
 
-fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
+pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
     // SAFETY: a new descriptor that nothing else owns.
     accept4(listener.as_raw_fd(), SockFlag::SOCK_CLOEXEC)
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
@@ -217,23 +217,6 @@ fn watch_signals(poller: &Poller, signals: &[i32], token: Token) -> Result<Watch
     Ok(poller.watch(&Arc::new(read.into()), token.into())?)
 }
 
-/// A kept port that is asked for in the same words stays as it is.
-fn add_configured_ports(switch: &mut Switch) -> Result<()> {
-    let wanted = switch.config.ports.clone();
-    for spec in &wanted {
-        let differs = |port: &Port| port.record.spec != *spec || port.record.temporary;
-        if let Some(id) = switch.find(&spec.name).ok().filter(|id| differs(&switch.ports[id])) {
-            switch.delete(id);
-        }
-    }
-    for spec in wanted {
-        if switch.find(&spec.name).is_err() {
-            switch.add(Port::new(spec))?;
-        }
-    }
-    Ok(())
-}
-
 /// Runs a switch until a signal ends it. SIGUSR2 leaves the ports for the next daemon.
 pub fn run(mut config: Config) -> Result<()> {
     for (i, spec) in config.ports.iter().enumerate() {
@@ -241,7 +224,7 @@ pub fn run(mut config: Config) -> Result<()> {
             bail!("the name {} is taken by an earlier --port; give each port its own", spec.name);
         }
     }
-    // A port takes up to six descriptors.
+    // A port takes up to seven descriptors.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     config.dir.0 = std::path::absolute(&config.dir.0)?;
@@ -256,9 +239,10 @@ pub fn run(mut config: Config) -> Result<()> {
     let (mut switch, taken_over) = Switch::open(config.clone(), poller.clone(), trouble.clone())?;
     switch.start_keeping();
     // The control socket comes last, so that whoever can reach it finds every port ready.
-    let started = add_configured_ports(&mut switch).and_then(|()| {
+    let started = switch.add_configured_ports().map_err(anyhow::Error::from).and_then(|()| {
         let (fd, file) =
             listener::create(&config.dir.control(), config.control_owner, config.control_mode)?;
+        hostile::refuse_descriptors(&fd);
         let fd = Arc::new(fd);
         Ok((poller.watch(&fd, Token::Listener(None).into())?, fd, file))
     });

@@ -18,7 +18,7 @@ use crate::port::Port;
 use crate::server::Token;
 use crate::store::Store;
 use crate::tun::{Carrier, Tun};
-use crate::{Config, listener};
+use crate::{Config, hostile, listener};
 
 /// Closing a TAP interface mostly waits, so many are closed side by side.
 const CLOSING_THREADS: usize = 64;
@@ -96,15 +96,8 @@ impl Switch {
         }
     }
 
-    fn check_new(&self, spec: &PortSpec) -> Result<PortId, Refusal> {
+    pub fn check_wire(&self, spec: &PortSpec) -> Result<(), Refusal> {
         let name = spec.name.as_str();
-        spec.check().map_err(|why| Code::Invalid.because(why))?;
-        if self.find(name).is_ok() {
-            let message = format!(
-                "the name {name} is taken; choose another, or free it with `pvio port del {name}`"
-            );
-            return Err(Code::Taken.because(message));
-        }
         if let Some(peer) = spec.peer.as_deref() {
             let wires = self.wires();
             for (one, other) in [(name, peer), (peer, name)] {
@@ -115,6 +108,19 @@ impl Switch {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn check_new(&self, spec: &PortSpec) -> Result<PortId, Refusal> {
+        let name = spec.name.as_str();
+        spec.check().map_err(|why| Code::Invalid.because(why))?;
+        if self.find(name).is_ok() {
+            let message = format!(
+                "the name {name} is taken; choose another, or free it with `pvio port del {name}`"
+            );
+            return Err(Code::Taken.because(message));
+        }
+        self.check_wire(spec)?;
         let free = PortId::all().find(|id| !self.ports.contains_key(id));
         free.ok_or_else(|| {
             Code::Limit.because(format!(
@@ -130,6 +136,7 @@ impl Switch {
         let path = spec.path.clone().unwrap_or_else(|| self.config.dir.port(&spec.name));
         let (fd, file) =
             listener::create(&path, spec.owner.unwrap_or_default(), spec.mode.unwrap_or_default())?;
+        hostile::refuse_descriptors(&fd);
         let fd = Arc::new(fd);
         let watch =
             self.poller.watch(&fd, Token::Listener(Some(id)).into()).inspect_err(|_| file.remove());
@@ -176,8 +183,7 @@ impl Switch {
         monitors.into_iter().for_each(|monitor| self.delete(monitor));
 
         let port = self.port(id);
-        port.listener = None;
-        port.record.socket.take().inspect(|file| file.remove());
+        port.close_socket();
         if let Some(tenancy) = &port.tenancy {
             tenancy.life.slab().header().state.store(SLAB_DELETED, Release);
         }
@@ -228,10 +234,11 @@ impl Switch {
             store.stop(&self.config);
         }
         let mut tuns = Vec::new();
-        for port in std::mem::take(&mut self.ports).into_values() {
-            port.record.socket.inspect(|file| file.remove());
-            if let Some(tenancy) = port.tenancy.filter(|_| !port.record.deleted) {
+        for mut port in std::mem::take(&mut self.ports).into_values() {
+            port.close_socket();
+            if let Some(mut tenancy) = port.tenancy.filter(|_| !port.record.deleted) {
                 tenancy.life.slab().header().state.store(SLAB_STOPPED, Release);
+                tenancy.dismiss_client();
             }
             tuns.extend(port.tun);
         }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A child process makes a real sync under ptrace, and is stopped or killed at each instruction.
 
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+
 use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -44,6 +47,21 @@ impl Child {
     }
 }
 
+/// Instructions between tries, where each try needs a new child.
+const STRIDE: usize = 23;
+
+impl Child {
+    /// False if the call returned within that many instructions.
+    fn run(&self, steps: usize) -> bool {
+        (0..steps).all(|_| self.step())
+    }
+
+    fn finish(self) {
+        ptrace::cont(self.0, None).unwrap();
+        assert_eq!(waitpid(self.0, None), Ok(WaitStatus::Stopped(self.0, Signal::SIGILL)));
+    }
+}
+
 impl Drop for Child {
     fn drop(&mut self) {
         let _ = (kill(self.0, Signal::SIGKILL), waitpid(self.0, None));
@@ -59,7 +77,6 @@ type Extent = (u64, Vec<u8>);
 impl Snapshot {
     fn of(ports: &[&Port]) -> Self {
         use nix::unistd::{Whence, lseek};
-        use std::os::unix::fs::FileExt;
         let files = ports.iter().flat_map(|port| [&port.memory.slab, &port.memory.state]);
         let saved = files.map(|fd| {
             let (file, mut parts, mut end) =
@@ -77,7 +94,6 @@ impl Snapshot {
 
     fn restore(self, ports: &mut [&mut Port]) {
         use nix::fcntl::{FallocateFlags, fallocate};
-        use std::os::unix::fs::FileExt;
         for (file, parts) in self.0 {
             fallocate(
                 &file,
@@ -255,4 +271,41 @@ fn a_new_caller_takes_over_an_rxsync_that_was_killed_at_any_instruction() {
     }
     println!("{kills} different states");
     assert!(kills > 50);
+}
+
+#[test]
+fn a_frame_that_changes_during_its_sync_costs_the_receiver_nothing() {
+    type Change = fn(&std::fs::File, u64, u64) -> std::io::Result<()>;
+    let changes: [Change; 2] = [
+        |slab, slot, _| slab.write_all_at(&[0; 4], slot + 4),
+        |slab, _, buffer| slab.write_all_at(&mac(2), buffer),
+    ];
+    for change in changes {
+        for steps in 0.. {
+            let switch = Switch::new();
+            let [mut sender, mut rx, mut other] = switch.known_ports();
+            let ring = sender.tx.shared();
+            let slot = ring.slots_offset.load(Relaxed) + sender.tx.head() % sender.tx.slots() * 16;
+            let buffer = sender.tx.buffers().0;
+            sender.push(&frame(sender.mac, rx.mac, 0, 100));
+            sender.tx.ring_mut().publish_head();
+            let child = Child::start(|| _ = sender.life.txsync(&mut Wakes::default()));
+            if !child.run(steps * STRIDE) {
+                assert!(steps > 10);
+                break;
+            }
+            change(&sender.memory.slab.try_clone().unwrap().into(), slot.into(), buffer.into())
+                .unwrap();
+            child.finish();
+
+            other.send_numbers(rx.mac, 7..8, 1500);
+            sender.reopen_rings();
+            sender.send_numbers(rx.mac, 1..2, 1500);
+            let got: Vec<_> = rx.drain().into_iter().filter(|frame| frame.len() == 1500).collect();
+            let expected = [frame(sender.mac, rx.mac, 1, 1500), frame(other.mac, rx.mac, 7, 1500)];
+            assert!(got == expected, "after {steps} strides");
+            // With the other's open chunk, a sender gets 64 of 127, its own open one among them.
+            assert_eq!(rx.room(&mut sender), 64, "after {steps} strides");
+        }
+    }
 }

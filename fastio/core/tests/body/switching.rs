@@ -188,3 +188,12 @@ fn a_sender_that_has_an_old_life_mapped_never_writes_there_or_to_the_new_one() {
     a.send_numbers(b.mac, 0..3, 60);
     assert_eq!((b.drain().len(), a.dropped(Reason::NoReceiver)), (0, 3));
 }
+
+#[test]
+fn an_address_that_is_left_on_a_wired_port_is_not_switched_to() {
+    let switch = Switch::new();
+    let [mut a, mut wired, mut c] = switch.known_ports();
+    switch.0.route(wired.id(), Route::Wired(None));
+    a.send_numbers(wired.mac, 0..1, 60);
+    assert_eq!([wired.drain_numbers(), c.drain_numbers()], [vec![], vec![0]]);
+}
