@@ -6,8 +6,10 @@ mod bench;
 mod demo;
 mod dump;
 mod generate;
+mod lab;
 mod output;
 mod ports;
+mod ptcache;
 mod switch;
 
 use std::process::ExitCode;
@@ -41,6 +43,11 @@ enum Command {
     Dump(dump::Args),
     /// Measure pvio beside DPDK, Open vSwitch and the Linux bridge
     Bench(bench::Args),
+    /// Control and measure the page-table cache of this Xen PV guest
+    Ptcache(ptcache::Args),
+    /// Reproduce a paper in an emulator
+    #[command(subcommand)]
+    Lab(lab::Experiment),
     /// Hold a switch's ports while it restarts; the switch runs this itself
     #[command(hide = true)]
     Keeper,
@@ -57,6 +64,8 @@ fn main() -> ExitCode {
         Command::Gen(args) => generate::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Ptcache(args) => ptcache::run(args),
+        Command::Lab(experiment) => lab::run(experiment),
         Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),
     };
     match result {

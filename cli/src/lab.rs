@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+//! `pvio lab`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pvio_lab::iosup::{self, Platform, Results, Settings, Verdict};
+use pvio_lab::{Cache, Iommu, Kernel};
+use serde::Serialize;
+
+use crate::output::{Format, columns};
+
+#[derive(clap::Subcommand)]
+pub enum Experiment {
+    /// Build Xen and Linux with and without IOSUP, and count IOTLB flushes under QEMU
+    ///
+    /// The first run takes about 15 minutes on two cores, and later runs about 3.
+    Iosup(IosupArgs),
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("instead").conflicts_with_all(["quick", "report", "strict"]))]
+pub struct IosupArgs {
+    /// Measure only fork+exit, and write no report unless --report is given
+    #[arg(long)]
+    quick: bool,
+    /// Give a shell in dom0, with the cache on
+    #[arg(long, group = "instead", conflicts_with = "json")]
+    shell: bool,
+    /// Run the safety tests on debug builds: all, or the cases named
+    #[arg(long, group = "instead", value_name = "CASE", num_args = 0.., value_delimiter = ',',
+        conflicts_with_all = ["iommu", "no_superpages", "kernel"],
+        value_parser = PossibleValuesParser::new(iosup::case_names()))]
+    safety: Option<Vec<String>>,
+    /// Check our Linux files with gcc, sparse and checkpatch, under Debian's configuration
+    #[arg(long, group = "instead", conflicts_with_all = ["json", "iommu", "no_superpages", "kernel"])]
+    lint: bool,
+    /// The IOMMU to emulate
+    #[arg(long, default_value = "intel", value_parser = choice(&[("intel", Iommu::Intel), ("amd", Iommu::Amd)]))]
+    iommu: Iommu,
+    /// Keep Xen from using superpages in the IOMMU
+    #[arg(long)]
+    no_superpages: bool,
+    /// The kernel's configuration; full adds page-table isolation, memcg and huge pages
+    #[arg(long, default_value = "small", value_parser = choice(&[("small", Kernel::Small), ("full", Kernel::Full)]))]
+    kernel: Kernel,
+    /// Where to write the HTML report [default: iosup.html]
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Fail if a target is missed
+    #[arg(long)]
+    strict: bool,
+    /// Where to keep sources and builds [default: ~/.cache/pvio]
+    #[arg(long, value_name = "DIR", env = "PVIO_CACHE")]
+    cache: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|it| it.0))
+        .try_map(|name| all.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("it is unknown"))
+}
+
+#[derive(Serialize)]
+struct Safety {
+    cases: Vec<Verdict>,
+}
+
+pub fn run(Experiment::Iosup(args): Experiment) -> Result<()> {
+    let cache = Cache::open(args.cache)?;
+    let settings = Settings {
+        pvio: std::env::current_exe()?,
+        kernel: args.kernel,
+        platform: Platform { iommu: args.iommu, superpages: !args.no_superpages },
+        quick: args.quick,
+        report: args.report.or((!args.quick).then(|| "iosup.html".into())),
+    };
+    if args.shell {
+        iosup::shell(&cache, &settings)
+    } else if args.lint {
+        iosup::lint(&cache)
+    } else if let Some(only) = args.safety {
+        let safety = Safety { cases: iosup::safety(&cache, &settings.pvio, &only)? };
+        args.format.report(&safety, |it| it.cases.iter().map(describe_case).collect())?;
+        let failed: Vec<_> =
+            safety.cases.iter().filter(|it| !it.faults.is_empty()).map(|it| it.case).collect();
+        ensure!(failed.is_empty(), "these cases failed: {}", failed.join(", "));
+        Ok(())
+    } else {
+        let results = iosup::measure(&cache, &settings)?;
+        args.format.report(&results, describe)?;
+        ensure!(
+            !args.strict || results.missed().is_empty(),
+            "missed: {}",
+            results.missed().join("; ")
+        );
+        Ok(())
+    }
+}
+
+fn describe(results: &Results) -> String {
+    let tables: String = results
+        .tables()
+        .iter()
+        .map(|it| format!("{}\n{}\n", it.title, columns(&it.rows)))
+        .collect();
+    let report = results.report.iter().map(|path| format!(" The report is {}.", path.display()));
+    format!("{tables}These are counts from an emulator, not times.{}", report.collect::<String>())
+}
+
+fn describe_case(verdict: &Verdict) -> String {
+    let passed = verdict.passed.iter().map(|it| format!("  ok      {it}\n"));
+    let faults = verdict.faults.iter().map(|it| format!("  FAILED  {it}\n"));
+    format!(
+        "{} ({})\n{}",
+        verdict.case,
+        verdict.console.display(),
+        passed.chain(faults).collect::<String>()
+    )
+}

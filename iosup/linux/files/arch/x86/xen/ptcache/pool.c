@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The pool: a short list for each CPU and level, and a depot behind them.
+ *
+ * Pages are cleared once, when they enter the cache.  A page table is empty
+ * by the time it is freed, so it is not cleared again.
+ */
+
+#include <linux/memcontrol.h>
+#include <linux/percpu.h>
+#include <linux/spinlock.h>
+
+#include "ptcache.h"
+
+#define CPU_HIGH (2 * PTCACHE_CPU_BATCH)
+
+/* The most recently used page is first. */
+struct pages {
+	struct list_head list;
+	unsigned long nr;
+};
+
+/*
+ * Other CPUs take the lock only to count or evict.  Frees come from softirqs
+ * too, and only try it, so it needs no masking of interrupts.
+ */
+struct cpu_pool {
+	spinlock_t lock; /* for ready and hits */
+	struct cpu_level {
+		struct pages ready;
+		unsigned long hits, hits_seen, misses, waiting;
+	} level[XEN_PT_LEVELS];
+};
+
+struct depot_level {
+	struct pages ready, leaving;
+	unsigned long low; /* the fewest ready since ptcache_idle_pages() */
+};
+
+bool xen_ptcache_enabled __read_mostly;
+bool ptcache_verify __read_mostly = IS_ENABLED(CONFIG_DEBUG_VM);
+
+static DEFINE_PER_CPU(struct cpu_pool, cpu_pools);
+static DEFINE_SPINLOCK(depot_lock); /* nests inside a CPU's lock */
+static struct depot_level depot[XEN_PT_LEVELS];
+
+void __init ptcache_pool_init(void)
+{
+	int cpu, level;
+
+	for_each_possible_cpu(cpu)
+		spin_lock_init(&per_cpu(cpu_pools, cpu).lock);
+
+	for_each_pt_level(level) {
+		INIT_LIST_HEAD(&depot[level].ready.list);
+		INIT_LIST_HEAD(&depot[level].leaving.list);
+		for_each_possible_cpu(cpu)
+			INIT_LIST_HEAD(&per_cpu(cpu_pools, cpu).level[level].ready.list);
+	}
+}
+
+/* Moves up to @nr of the pages that were used longest ago. */
+static unsigned long move(struct pages *from, struct pages *to, unsigned long nr)
+{
+	unsigned long i;
+
+	nr = min(nr, from->nr);
+	for (i = 0; i < nr; i++)
+		list_move(from->list.prev, &to->list);
+	from->nr -= nr;
+	to->nr += nr;
+	return nr;
+}
+
+static unsigned long move_from_depot(enum xen_pt_level level, struct pages *to, unsigned long nr)
+{
+	struct depot_level *shared = &depot[level];
+
+	guard(spinlock_irqsave)(&depot_lock);
+	nr = move(&shared->ready, to, nr);
+	shared->low = min(shared->low, shared->ready.nr);
+	return nr;
+}
+
+static noinline void move_to_depot(struct pages *from, enum xen_pt_level level, unsigned long nr,
+				   bool reuse)
+{
+	struct depot_level *shared = &depot[level];
+
+	/* Whoever switches off evicts afterwards, under this lock. */
+	scoped_guard(spinlock_irqsave, &depot_lock) {
+		reuse = reuse && READ_ONCE(xen_ptcache_enabled);
+		move(from, reuse ? &shared->ready : &shared->leaving, nr);
+	}
+	ptcache_review_soon();
+}
+
+static noinline void put_in_depot(struct page *page, enum xen_pt_level level, bool reuse)
+{
+	struct pages one = { LIST_HEAD_INIT(one.list), 1 };
+
+	list_add(&page->lru, &one.list);
+
+	/* No suspend may come between the test and the move. */
+	guard(preempt)();
+	move_to_depot(&one, level, 1, reuse && !test_bit(PG_xen_stale, &page->flags));
+}
+
+void ptcache_add_leaving(struct page *page, enum xen_pt_level level)
+{
+	put_in_depot(page, level, false);
+}
+
+void ptcache_pool_add(struct list_head *pages, unsigned long nr, enum xen_pt_level level)
+{
+	struct pages fresh = { LIST_HEAD_INIT(fresh.list), nr };
+
+	list_splice_init(pages, &fresh.list);
+	move_to_depot(&fresh, level, nr, true);
+}
+
+static __always_inline struct page *take(enum xen_pt_level level)
+{
+	/* If we migrate from here on, we use the other CPU's pool: no harm. */
+	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools);
+	struct cpu_level *mine = &pool->level[level];
+	struct page *page = NULL;
+
+	spin_lock(&pool->lock);
+	if (likely(mine->ready.nr) || move_from_depot(level, &mine->ready, PTCACHE_CPU_BATCH)) {
+		page = list_first_entry(&mine->ready.list, struct page, lru);
+		list_del(&page->lru);
+		mine->ready.nr--;
+		mine->hits++;
+	}
+	spin_unlock(&pool->lock);
+	return page;
+}
+
+struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
+{
+	struct page *page;
+
+	might_alloc(gfp);
+
+	while (unlikely(!(page = take(level)))) {
+		if (!READ_ONCE(xen_ptcache_enabled) || !ptcache_refill(level)) {
+			this_cpu_inc(cpu_pools.level[level].misses);
+			return NULL;
+		}
+	}
+
+	if ((gfp & __GFP_ACCOUNT) && unlikely(memcg_kmem_charge_page(page, gfp, 0))) {
+		put_in_depot(page, level, true);
+		return NULL;
+	}
+	return page;
+}
+
+static noinline bool is_empty(struct page *page, enum xen_pt_level level)
+{
+	/* What is in a PGD's upper half is written anew for each mm. */
+	size_t size = level <= XEN_PT_USER_PGD ? KERNEL_PGD_BOUNDARY * sizeof(pgd_t) : PAGE_SIZE;
+
+	return !WARN_ONCE(memchr_inv(page_address(page), 0, size),
+			  "xen_ptcache: a freed table of level %d is not empty\n", level);
+}
+
+void __xen_ptcache_free(struct page *page, enum xen_pt_level level)
+{
+	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools);
+	struct pages *ready = &pool->level[level].ready;
+
+	memcg_kmem_uncharge_page(page, 0);
+	set_page_private(page, 0);
+
+	if (unlikely(READ_ONCE(ptcache_verify)) && !is_empty(page, level))
+		return put_in_depot(page, level, false);
+
+	if (unlikely(!spin_trylock(&pool->lock)))
+		return put_in_depot(page, level, true);
+
+	if (unlikely(!READ_ONCE(xen_ptcache_enabled) || test_bit(PG_xen_stale, &page->flags))) {
+		put_in_depot(page, level, false);
+	} else {
+		list_add(&page->lru, &ready->list);
+		if (unlikely(++ready->nr > CPU_HIGH))
+			move_to_depot(ready, level, PTCACHE_CPU_BATCH, true);
+	}
+	spin_unlock(&pool->lock);
+}
+
+void __xen_ptcache_defer(enum xen_pt_level level)
+{
+	this_cpu_inc(cpu_pools.level[level].waiting);
+}
+
+void __xen_ptcache_free_deferred(struct page *page)
+{
+	enum xen_pt_level level = ptcache_level_of(page);
+
+	this_cpu_dec(cpu_pools.level[level].waiting);
+	__xen_ptcache_free(page, level);
+}
+
+/* Makes up to @nr pooled pages leave, those of the depot first. */
+unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr)
+{
+	struct pages out = { LIST_HEAD_INIT(out.list) };
+	int cpu;
+
+	move_from_depot(level, &out, nr);
+
+	for_each_possible_cpu(cpu) {
+		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools, cpu);
+
+		guard(spinlock)(&pool->lock);
+		move(&pool->level[level].ready, &out, nr - out.nr);
+	}
+
+	guard(spinlock_irqsave)(&depot_lock);
+	return move(&out, &depot[level].leaving, out.nr);
+}
+
+/* The cache is off already, so nothing comes back behind us. */
+void ptcache_evict_all(void)
+{
+	int level;
+
+	for_each_pt_level(level)
+		ptcache_evict(level, ULONG_MAX);
+}
+
+unsigned long ptcache_take_leaving(struct list_head *to, enum xen_pt_level level, unsigned long nr)
+{
+	struct pages out = { LIST_HEAD_INIT(out.list) };
+
+	scoped_guard(spinlock_irqsave, &depot_lock)
+		move(&depot[level].leaving, &out, nr);
+	list_splice(&out.list, to);
+	return out.nr;
+}
+
+struct ptcache_counts ptcache_count(enum xen_pt_level level)
+{
+	struct ptcache_counts sum = {
+		.pool = data_race(depot[level].ready.nr),
+		.leaving = data_race(depot[level].leaving.nr),
+	};
+	long waiting = 0, held = atomic_long_read(&ptcache_held[level]);
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		const struct cpu_level *its = &per_cpu(cpu_pools, cpu).level[level];
+
+		sum.pool += data_race(its->ready.nr);
+		sum.hits += data_race(its->hits);
+		sum.misses += data_race(its->misses);
+		waiting += data_race(its->waiting);
+	}
+	sum.waiting = max(waiting, 0L);
+	sum.in_use = max_t(long, held - sum.pool - sum.waiting - sum.leaving, 0);
+	return sum;
+}
+
+/*
+ * The pooled pages that the load has not needed since the last call: what the
+ * depot never gave out, and the lists of CPUs that allocated nothing.
+ */
+unsigned long ptcache_idle_pages(enum xen_pt_level level, bool *busy)
+{
+	unsigned long idle = 0;
+	int cpu;
+
+	*busy = false;
+	for_each_possible_cpu(cpu) {
+		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools, cpu);
+		struct cpu_level *its = &pool->level[level];
+
+		guard(spinlock)(&pool->lock);
+		if (its->hits == its->hits_seen)
+			idle += its->ready.nr;
+		else
+			*busy = true;
+		its->hits_seen = its->hits;
+	}
+
+	guard(spinlock_irqsave)(&depot_lock);
+	idle += depot[level].low;
+	depot[level].low = depot[level].ready.nr;
+	return idle;
+}

@@ -1,0 +1,1 @@
+../../../../../xen/files/xen/include/public/arch-x86/safe-page.h

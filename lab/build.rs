@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: MIT
+//! Cargo does not see which files `include_dir!` takes.
+
+fn main() {
+    for dir in ["../iosup/xen", "../iosup/linux", "guest", "linux", "qemu"] {
+        println!("cargo::rerun-if-changed={dir}");
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT
+//! The directory that keeps downloads, trees and what was built from them.
+
+use std::fs::{self, File, TryLockError};
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::files;
+use crate::step::{Step, say};
+
+/// One lab has a cache at a time.
+pub struct Cache {
+    dir: PathBuf,
+    _lock: File,
+}
+
+/// Unlike the standard hasher, it is the same in every build of this program.
+struct Fingerprint(Sha256);
+
+impl Hasher for Fingerprint {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.clone().finalize()[..8].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    }
+}
+
+impl Cache {
+    /// Opens `dir`, or `pvio` in the user's cache directory. Waits if another lab has it.
+    pub fn open(dir: Option<PathBuf>) -> Result<Self> {
+        let from = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let dir = dir
+            .or_else(|| Some(from("XDG_CACHE_HOME")?.join("pvio")))
+            .or_else(|| Some(from("HOME")?.join(".cache/pvio")))
+            .context("HOME is not set; give --cache a directory")?;
+        let dir = std::path::absolute(dir)?;
+        let plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
+        ensure!(
+            dir.to_string_lossy().chars().all(plain),
+            "Linux does not build under {dir:?}; give --cache a path of letters, digits and /._-+"
+        );
+        let lock = fs::create_dir_all(&dir)
+            .and_then(|()| File::create(dir.join("lock")))
+            .with_context(|| format!("cannot write in {}; give --cache another", dir.display()))?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            say(format_args!("waiting for the other lab that uses {}", dir.display()));
+            lock.lock()?;
+        }
+        Ok(Self { dir, _lock: lock })
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    pub(crate) fn step(&self, name: &str, doing: &str) -> Result<Step> {
+        Step::start(doing, self.path("logs").join(format!("{name}.log")))
+    }
+
+    /// A directory that `make` fills, unless it did so before from the same `inputs`.
+    pub(crate) fn product(
+        &self,
+        name: &str,
+        inputs: impl Hash,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let mut fingerprint = Fingerprint(Sha256::new());
+        inputs.hash(&mut fingerprint);
+        let stamp = format!("{:016x}", fingerprint.finish());
+        let dir = self.path("made").join(name);
+        // Written last, so that work which was interrupted is done again.
+        let stamp_file = dir.join(".made-from");
+        if !fs::read_to_string(&stamp_file).is_ok_and(|old| old == stamp) {
+            let _ = fs::remove_file(&stamp_file);
+            files::fresh_dir(&dir)?;
+            make(&dir)?;
+            files::write(&stamp_file, stamp.as_bytes())?;
+        }
+        Ok(dir)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_is_made_again_only_after_a_change_or_a_failure() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::open(Some(dir.path().into())).unwrap();
+        let was_made = |input: u8, works: bool| {
+            let mut made = false;
+            let result = cache.product("it", input, |_| {
+                made = true;
+                works.then_some(()).context("broken")
+            });
+            assert_eq!(result.is_ok(), works);
+            made
+        };
+        let tries = [(1, true), (1, true), (2, false), (1, true), (2, true), (2, true)];
+        assert_eq!(
+            tries.map(|(input, works)| was_made(input, works)),
+            [true, false, true, true, true, false]
+        );
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+//! What runs in the emulator beside the kernel: our programs, busybox, and Xen's tools.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::Cache;
+use crate::debian::Apt;
+use crate::files::{self, Files};
+use crate::initramfs::Initramfs;
+use crate::step::output;
+
+const XEN_TOOLS: &str = "usr/lib/xen-4.17/bin";
+const XEN_PACKAGES: [&str; 13] = [
+    "xen-utils-4.17",
+    "libxenmisc4.17",
+    "libxencall1",
+    "libxendevicemodel1",
+    "libxenevtchn1",
+    "libxenforeignmemory1",
+    "libxengnttab1",
+    "libxenhypfs1",
+    "libxenstore4",
+    "libxentoolcore1",
+    "libxentoollog1",
+    "libext2fs2",
+    "libyajl2",
+];
+
+fn unpacked(cache: &Cache, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cache.product(name, packages, |dir| {
+        let step = cache.step(name, &format!("getting {name} from Debian"))?;
+        let apt = Apt::update(cache, &step)?;
+        packages.iter().try_for_each(|package| apt.unpack(package, dir).map(drop))
+    })
+}
+
+/// Compiles all the C among `source` into one file.
+pub fn compile(cache: &Cache, name: &str, source: &Files, flags: &[&str]) -> Result<PathBuf> {
+    let dir = cache.product(name, (source, flags), |dir| {
+        files::write_all(dir, source)?;
+        let units = source.iter().map(|it| &it.0).filter(|it| it.extension() == Some("c".as_ref()));
+        output(
+            Command::new("gcc").args(["-O2", "-o", name]).args(flags).args(units).current_dir(dir),
+        )?;
+        Ok(())
+    })?;
+    Ok(dir.join(name))
+}
+
+/// A shell, the scenarios, the workloads, and this very program.
+pub fn base(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
+    let mut root = Initramfs::default();
+    for (path, contents) in files::list(&files::GUEST, "root") {
+        root.add(path, contents.to_vec());
+    }
+    root.add("etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n".to_vec());
+    let busybox = unpacked(cache, "busybox", &["busybox-static"])?;
+    root.copy("bin/busybox", &busybox.join("bin/busybox"))?;
+    let source = files::list(&files::GUEST, "workload");
+    root.copy("bin/workload", &compile(cache, "workload", &source, &["-static"])?)?;
+    let stripped = cache.path("pvio");
+    output(Command::new("strip").arg("-o").arg(&stripped).arg(pvio))?;
+    root.copy_program("bin/pvio", &stripped, &busybox)?;
+    Ok(root)
+}
+
+/// Adds what dom0 needs to start, save and restore guests.
+pub fn add_xen_tools(cache: &Cache, root: &mut Initramfs) -> Result<()> {
+    let dir = unpacked(cache, "xen-tools", &XEN_PACKAGES)?;
+    for tool in ["xl", "xenstored", "xenconsoled", "xen-init-dom0", "libxl-save-helper"] {
+        let path = format!("{XEN_TOOLS}/{tool}");
+        root.copy_program(&path, &dir.join(&path), &dir)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT
+//! The figures, from the phases of each run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::costs::Costs;
+use super::measure::{Group, Phase, Platform, Run};
+use super::targets::Target;
+use super::trace::Flushes;
+use crate::Kernel;
+use crate::profile::Profile;
+use crate::tree::Size;
+
+pub const HEADLINE: &str = "fork+exit";
+/// Each with what one of its operations is.
+pub const WORKLOADS: [(&str, &str); 7] = [
+    (HEADLINE, "a child that exits"),
+    ("fork+exec", "a child that runs a small program"),
+    ("fork+sh", "a child that runs it through a shell"),
+    ("bursty", "one child of a mix of four kinds, in bursts of up to 12; idle time included"),
+    ("compute", "20,000 dependent loads and multiplications"),
+    ("tcp", "8 KiB from one emulated NIC to another"),
+    ("tcp+fork", "the same, and one fork+exit"),
+];
+/// The phases that are one second each.
+const TIMELINE: [&str; 3] = ["warming", "bursty", "idle"];
+
+/// One workload, once warm.
+#[derive(Serialize)]
+pub struct Workload {
+    pub operations: u64,
+    pub flushes: Flushes,
+    pub flushes_per_operation: f64,
+    pub instructions_per_operation: f64,
+    pub pool_pages_peak: u64,
+}
+
+/// One second of the bursty mix, or of the rest after it.
+#[derive(Serialize)]
+pub struct Second {
+    pub flushes: u64,
+    /// For PGD with user PGD, PUD, PMD and PTE.
+    pub pool_pages: [u64; 4],
+}
+
+#[derive(Serialize)]
+pub struct Figures {
+    pub flushes_per_fork: f64,
+    pub instructions_per_fork: f64,
+    /// Over the three fork workloads.
+    pub pool_pages_peak: u64,
+    pub workloads: BTreeMap<&'static str, Workload>,
+    pub costs: Costs,
+    /// Over the whole timeline: from a cold cache, through its refills, to its release.
+    pub costs_from_cold: Option<Costs>,
+    pub timeline: Vec<Second>,
+    /// Xen's own count of flushes in the last workloads, and the emulator's.
+    #[serde(skip)]
+    pub cross_check: (u64, u64),
+    #[serde(skip)]
+    pub profile: Profile,
+}
+
+fn merged(phases: &[&Phase]) -> (Profile, u64) {
+    let mut profile = Profile::default();
+    for (name, count) in phases.iter().flat_map(|phase| &phase.profile.0) {
+        profile.add(name, *count);
+    }
+    (profile, phases.iter().map(|it| it.operations).sum())
+}
+
+impl Figures {
+    pub fn of(run: &Run) -> Result<Self> {
+        let named = |names: &[&str]| -> Vec<&Phase> {
+            run.phases.iter().filter(|it| names.contains(&it.name.as_str())).collect()
+        };
+        let workload = |(name, _)| {
+            let phases = named(&[name]);
+            let (profile, operations) = merged(&phases);
+            let flushes: Flushes = phases.iter().map(|it| it.flushes).sum();
+            let workload = Workload {
+                operations,
+                flushes,
+                flushes_per_operation: flushes.all() as f64 / operations as f64,
+                instructions_per_operation: profile.total() as f64 / operations as f64,
+                pool_pages_peak: phases.iter().map(|it| it.pool_peak()).max()?,
+            };
+            Some((name, workload))
+        };
+        let workloads: BTreeMap<_, _> = WORKLOADS.into_iter().filter_map(workload).collect();
+        let headline = workloads.get(HEADLINE).context("the guest ran no fork+exit")?;
+        let forks = workloads.iter().filter(|it| it.0.starts_with("fork+"));
+
+        let (seconds, (profile, operations)) = (named(&TIMELINE), merged(&named(&[HEADLINE])));
+        let (from_cold, processes) = merged(&seconds);
+        let second = |phase: &&Phase| {
+            let [pgd, user_pgd, pud, pmd, pte] = phase.pool;
+            Second { flushes: phase.flushes.all(), pool_pages: [pgd + user_pgd, pud, pmd, pte] }
+        };
+        let after_headline = run.phases.iter().skip_while(|it| it.name != HEADLINE);
+        let by_xen: Vec<u64> = after_headline.clone().map(|it| it.xen_flushes).collect();
+        Ok(Self {
+            flushes_per_fork: headline.flushes_per_operation,
+            instructions_per_fork: headline.instructions_per_operation,
+            pool_pages_peak: forks.map(|it| it.1.pool_pages_peak).max().unwrap_or(0),
+            costs: Costs::of(&profile, operations),
+            costs_from_cold: (processes > 0).then(|| Costs::of(&from_cold, processes)),
+            timeline: seconds.iter().map(second).collect(),
+            cross_check: (
+                by_xen[by_xen.len() - 1] - by_xen[0],
+                after_headline.skip(1).map(|it| it.flushes.all()).sum(),
+            ),
+            workloads,
+            profile,
+        })
+    }
+
+    /// In all workloads, once warm.
+    pub fn flushes(&self) -> u64 {
+        self.workloads.values().map(|it| it.flushes.all()).sum()
+    }
+}
+
+/// Some groups, run again on another platform.
+#[derive(Serialize)]
+pub struct Elsewhere {
+    #[serde(flatten)]
+    pub platform: Platform,
+    pub groups: BTreeMap<Group, Figures>,
+}
+
+/// What one function costs in a fork+exit.
+#[derive(Serialize)]
+pub struct Saving {
+    pub function: String,
+    pub stock: f64,
+    pub pre_enabled: f64,
+}
+
+/// The functions that differ by ten instructions or more, largest saving first.
+pub fn savings(stock: &Figures, ours: &Figures) -> Vec<Saving> {
+    let each = |of: &Figures, name| {
+        of.profile.of(name).own as f64 / of.workloads[HEADLINE].operations as f64
+    };
+    let only_ours = ours.profile.0.keys().filter(|name| !stock.profile.0.contains_key(*name));
+    let mut all: Vec<Saving> = (stock.profile.0.keys().chain(only_ours))
+        .map(|name| Saving {
+            function: name.clone(),
+            stock: each(stock, name),
+            pre_enabled: each(ours, name),
+        })
+        .filter(|it| (it.stock - it.pre_enabled).abs() >= 10.0)
+        .collect();
+    all.sort_by(|a, b| (a.pre_enabled - a.stock).total_cmp(&(b.pre_enabled - b.stock)));
+    all
+}
+
+/// The counts of `pvio ptcache bench`. Its times mean nothing in an emulator, and are left out.
+#[derive(Deserialize, Serialize)]
+pub struct Bench {
+    pub workloads: Vec<BenchWorkload>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct BenchWorkload {
+    pub name: String,
+    pub off: BenchCount,
+    pub on: BenchCount,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct BenchCount {
+    pub flushes: f64,
+}
+
+/// All that `pvio lab iosup` found.
+#[derive(Serialize)]
+pub struct Results {
+    pub(super) format: u32,
+    pub(super) versions: BTreeMap<&'static str, String>,
+    pub(super) kernel: Kernel,
+    #[serde(flatten)]
+    pub(super) platform: Platform,
+    pub(super) groups: BTreeMap<Group, Figures>,
+    pub(super) elsewhere: Vec<Elsewhere>,
+    pub(super) savings: Vec<Saving>,
+    pub(super) ptcache_bench: Option<Bench>,
+    pub(super) size: BTreeMap<&'static str, Size>,
+    pub(super) targets: Vec<Target>,
+    /// Where the HTML report is.
+    pub report: Option<PathBuf>,
+}
+
+impl Results {
+    /// The targets that do not hold.
+    pub fn missed(&self) -> Vec<&str> {
+        self.targets.iter().filter(|it| !it.met).map(|it| it.target.as_str()).collect()
+    }
+}
+
+/// By how many percent `new` is above `old`.
+pub fn change(old: f64, new: f64) -> f64 {
+    100.0 * (new / old - 1.0)
+}

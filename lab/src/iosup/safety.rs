@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT
+//! Tests of the safe flag and the cache, on debug builds, with real DMA.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::qemu::{self, Iommu, Machine};
+use crate::step::say;
+use crate::tree::Variant::{self, Ours, Stock};
+use crate::xen::Image;
+use crate::{Cache, Kernel, files, guest, linux, xen};
+
+const STRICT: &str = "dom0-iommu=strict";
+const SELF_TEST: &str = "a full type count does not carry into the flag";
+
+/// One boot. Its script is in guest/root/scenarios.
+struct Case {
+    name: &'static str,
+    script: &'static str,
+    iommu: Iommu,
+    xen: Option<(Variant, &'static str)>,
+    linux: (Variant, &'static str),
+}
+
+const fn case(name: &'static str, script: &'static str) -> Case {
+    Case { name, script, iommu: Iommu::Intel, xen: Some((Ours, STRICT)), linux: (Ours, "") }
+}
+
+const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
+
+/// The longest first.
+const CASES: [Case; 10] = [
+    case("domu", "domu"),
+    case("stress", "stress"),
+    case("controls", "controls"),
+    case("dma-intel", "dma"),
+    Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
+    Case { xen: Some((Ours, "")), ..case("dma-relaxed", "relaxed") },
+    Case { linux: (Stock, ""), ..case("stock-linux", "stock-linux") },
+    Case {
+        xen: Some((Stock, STRICT)),
+        linux: ASKS_FOR_CACHE,
+        ..case("stock-xen", "no-safe-pages")
+    },
+    Case {
+        xen: Some((Ours, "dom0-iommu=strict safe-pages=0")),
+        linux: ASKS_FOR_CACHE,
+        ..case("xen-option-off", "no-safe-pages")
+    },
+    Case { xen: None, linux: ASKS_FOR_CACHE, ..case("no-xen", "no-xen") },
+];
+
+/// The names of the safety cases.
+pub fn case_names() -> [&'static str; CASES.len()] {
+    CASES.map(|case| case.name)
+}
+
+/// What one boot showed.
+#[derive(Serialize)]
+pub struct Verdict {
+    /// The case's name.
+    pub case: &'static str,
+    /// The checks that held.
+    pub passed: Vec<String>,
+    /// Checks that failed, and warnings from Xen or Linux. It is empty only if all is well.
+    pub faults: Vec<String>,
+    /// The file that has all that the machine printed.
+    pub console: std::path::PathBuf,
+}
+
+/// Builds what the case boots, and puts its file system in `initramfs`.
+fn prepare(
+    cache: &Cache,
+    pvio: &Path,
+    case: &Case,
+    initramfs: &Path,
+) -> Result<(Option<Image>, Image)> {
+    // The stock builds are those that the groups use.
+    let xen =
+        case.xen.map(|(variant, _)| xen::build(cache, variant, variant == Ours)).transpose()?;
+    let kernel = if case.linux.0 == Ours { Kernel::Debug } else { Kernel::Small };
+    let linux = linux::build(cache, case.linux.0, kernel)?;
+    let mut root = guest::base(cache, pvio)?;
+    root.copy("probe.ko", &linux::module(cache, "probe", kernel)?)?;
+    if case.script == "domu" {
+        root.add("domu/initramfs", root.archive()?);
+        root.copy("domu/vmlinux", &linux.file)?;
+        guest::add_xen_tools(cache, &mut root)?;
+    }
+    files::write(initramfs, &root.archive()?)?;
+    Ok((xen, linux))
+}
+
+/// Runs the cases named in `only`, or all.
+pub fn safety(cache: &Cache, pvio: &Path, only: &[String]) -> Result<Vec<Verdict>> {
+    crate::debian::check_installed()?;
+    let mut jobs = Vec::new();
+    for case in CASES.iter().filter(|it| only.is_empty() || only.iter().any(|name| name == it.name))
+    {
+        let initramfs = cache.path("runs").join(format!("{}.initramfs", case.name));
+        jobs.push((case, prepare(cache, pvio, case, &initramfs)?, initramfs));
+    }
+    let verdicts = qemu::in_parallel(&jobs, |(case, (xen, linux), initramfs)| {
+        say(format_args!("testing {}", case.name));
+        let machine = Machine {
+            iommu: case.iommu,
+            cpus: 2,
+            xen: xen.as_ref().zip(case.xen.map(|it| it.1.to_owned())),
+            linux: (linux, format!("scenario={} {}", case.script, case.linux.1)),
+            initramfs,
+        };
+        let dir = cache.path("runs").join(case.name);
+        let console = qemu::run(machine.command(&dir)?, &dir)?;
+        let (mut passed, mut faults): (Vec<_>, _) =
+            (console.reports("ok").map(str::to_owned).collect(), console.faults());
+        if passed.is_empty() {
+            faults.push("no check ran".into());
+        }
+        if case.script == "dma" {
+            if console.has(SELF_TEST) { &mut passed } else { &mut faults }.push(SELF_TEST.into());
+        }
+        Ok(Verdict { case: case.name, passed, faults, console: console.path })
+    });
+    verdicts.into_iter().collect()
+}

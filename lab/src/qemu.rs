@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+//! A machine with an IOMMU, under QEMU's software emulation.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::console::Console;
+use crate::files;
+use crate::step::{cores, output, spawn};
+use crate::xen::Image;
+
+const PROGRAM: &str = "qemu-system-x86_64";
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+
+/// Which IOMMU the machine has.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Iommu {
+    /// Intel's.
+    #[serde(rename = "VT-d")]
+    Intel,
+    /// AMD's.
+    #[serde(rename = "AMD-Vi")]
+    Amd,
+}
+
+pub struct Machine<'a> {
+    pub iommu: Iommu,
+    pub cpus: usize,
+    /// With its options. Without it, Linux runs alone.
+    pub xen: Option<(&'a Image, String)>,
+    pub linux: (&'a Image, String),
+    pub initramfs: &'a Path,
+}
+
+impl Machine<'_> {
+    /// QEMU's command, to be run in `dir`. It lacks only a serial port.
+    pub fn command(&self, dir: &Path) -> Result<Command> {
+        // Short names, because QEMU splits the list of modules at commas and spaces.
+        files::fresh_dir(dir)?;
+        std::os::unix::fs::symlink(&self.linux.0.file, dir.join("vmlinux"))?;
+        std::os::unix::fs::symlink(self.initramfs, dir.join("initramfs"))?;
+
+        let mut qemu = Command::new(PROGRAM);
+        qemu.current_dir(dir);
+        // Xen's PV guests fault under QEMU's SMAP, and Xen crashes on AMD-Vi with less memory.
+        qemu.args("-accel tcg -machine q35 -cpu max,smap=off -m 2048".split(' '));
+        qemu.args("-nodefaults -nic none -display none -no-reboot".split(' '));
+        qemu.args(["-smp", &self.cpus.to_string(), "-device"]).arg(match self.iommu {
+            Iommu::Intel => "intel-iommu,intremap=on",
+            Iommu::Amd => "amd-iommu,intremap=on",
+        });
+        qemu.args(["-device", "edu,addr=04.0,dma_mask=0xffffffffffffffff"]);
+
+        // Level 5 shows warnings.
+        let linux = format!("loglevel=5 panic=-1 {}", self.linux.1);
+        if let Some((xen, options)) = &self.xen {
+            let console = "console=com1 loglvl=all guest_loglvl=all serial_tx_buffer=256k";
+            qemu.arg("-kernel").arg(&xen.file).arg("-append");
+            qemu.arg(format!("{console} dom0_mem=512M,max:512M {options}"));
+            qemu.args(["-initrd", &format!("vmlinux console=hvc0 {linux},initramfs")]);
+        } else {
+            qemu.args(["-kernel", "vmlinux", "-initrd", "initramfs"]);
+            qemu.args(["-append", &format!("console=ttyS0 {linux}")]);
+        }
+        Ok(qemu)
+    }
+}
+
+/// Runs a machine's command until the guest powers off. Its files stay in `dir`.
+pub fn run(mut qemu: Command, dir: &Path) -> Result<Console> {
+    let log = File::create(dir.join("qemu.log"))?;
+    qemu.args(["-serial", "file:console"])
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    let (mut child, start) = (spawn(&mut qemu)?, Instant::now());
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if start.elapsed() > TIME_LIMIT {
+            child.kill()?;
+        }
+        thread::sleep(Duration::from_millis(100));
+    };
+    ensure!(start.elapsed() < TIME_LIMIT, "the guest hung; see {}/console", dir.display());
+    let said = files::read_text(&dir.join("qemu.log"))?;
+    ensure!(status.success(), "QEMU failed ({status}): {}", said.trim());
+    Console::read(&dir.join("console"))
+}
+
+/// Does the jobs, one on each core, and keeps their order.
+pub fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> Vec<T> {
+    let (next, done) = (Mutex::new(jobs.iter().enumerate()), Mutex::new(Vec::new()));
+    let take = || next.lock().ok()?.next();
+    thread::scope(|scope| {
+        // Each emulator may use 2 GiB.
+        for _ in 0..cores().min(4) {
+            scope.spawn(|| {
+                while let Some((index, job)) = take() {
+                    let result = work(job);
+                    done.lock().map(|mut done| done.push((index, result))).ok();
+                }
+            });
+        }
+    });
+    let mut done = done.into_inner().unwrap_or_default();
+    done.sort_by_key(|it| it.0);
+    done.into_iter().map(|it| it.1).collect()
+}
+
+pub fn version() -> Result<String> {
+    let said = output(Command::new(PROGRAM).arg("--version"))?;
+    Ok(said.split_whitespace().nth(3).context("QEMU gave no version")?.to_owned())
+}

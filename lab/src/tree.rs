@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT
+//! An upstream source tree, with or without our files and patches.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use include_dir::Dir;
+use serde::Serialize;
+
+use crate::Cache;
+use crate::debian::Apt;
+use crate::files::{self, Files};
+use crate::step::Step;
+
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
+pub enum Variant {
+    Stock,
+    Ours,
+}
+
+impl Variant {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stock => "stock",
+            Self::Ours => "patched",
+        }
+    }
+}
+
+pub struct Tree {
+    name: &'static str,
+    /// Holds `tree`, the untouched copies in `pristine`, and a build directory for each use.
+    pub dir: PathBuf,
+    pub version: String,
+    pub own_files: Files,
+    pub patches: Files,
+}
+
+/// The size of our change to a tree. Code lines leave out blanks and comments.
+#[derive(Serialize)]
+pub struct Size {
+    pub upstream_files: usize,
+    pub lines_added: usize,
+    pub lines_removed: usize,
+    pub own_lines: usize,
+    pub own_code_lines: usize,
+}
+
+impl Tree {
+    /// `unpack` makes `tree` in the directory that it is given, and returns the version.
+    pub fn get(
+        cache: &Cache,
+        name: &'static str,
+        ours: &'static Dir,
+        unpack: impl FnOnce(&Apt, &Step, &Path) -> Result<String>,
+    ) -> Result<Self> {
+        let product = format!("{}-source", name.to_lowercase());
+        let dir = cache.product(&product, (), |dir| {
+            let step = cache.step(&product, &format!("getting {name} from Debian"))?;
+            let version = unpack(&Apt::update(cache, &step)?, &step, dir)?;
+            files::write(&dir.join("version"), version.as_bytes())
+        })?;
+        let version = files::read_text(&dir.join("version"))?;
+        let (own_files, patches) = (files::list(ours, "files"), files::list(ours, "patches"));
+        Ok(Self { name, dir, version, own_files, patches })
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.dir.join("tree")
+    }
+
+    /// All that a build of `variant` takes from this tree.
+    pub fn inputs(&self, variant: Variant) -> (&str, Option<(&Files, &Files)>) {
+        (&self.version, (variant == Variant::Ours).then_some((&self.own_files, &self.patches)))
+    }
+
+    fn patch_lines(&self) -> impl Iterator<Item = &'static str> {
+        self.patches.iter().flat_map(|(_, text)| str::from_utf8(text).unwrap_or_default().lines())
+    }
+
+    pub fn patched_files(&self) -> Vec<&'static str> {
+        self.patch_lines().filter_map(|line| line.strip_prefix("+++ b/")).collect()
+    }
+
+    /// Makes the tree `variant`, from any state, and touches only the files that must change.
+    pub fn switch_to(&self, variant: Variant, step: &Step) -> Result<()> {
+        let (root, pristine) = (self.root(), self.dir.join("pristine"));
+        let list = pristine.join("list");
+        let known = fs::read_to_string(&list).unwrap_or_default();
+        let mut names: Vec<&str> = known.lines().collect();
+        for name in self.patched_files() {
+            if !names.contains(&name) {
+                files::write(&pristine.join(name), &files::read(&root.join(name))?)?;
+                names.push(name);
+            }
+        }
+        files::write(&list, names.join("\n").as_bytes())?;
+
+        let staged = tempfile::tempdir_in(&self.dir)?;
+        let copy = |from: &Path, to: &Path| {
+            names
+                .iter()
+                .try_for_each(|it| files::write(&to.join(it), &files::read(&from.join(it))?))
+        };
+        copy(&pristine, staged.path())?;
+        if variant == Variant::Ours {
+            self.patch(staged.path(), step)?;
+            files::write_all(&root, &self.own_files)?;
+        } else {
+            for (name, _) in &self.own_files {
+                let _ = fs::remove_file(root.join(name));
+            }
+        }
+        copy(staged.path(), &root)
+    }
+
+    fn patch(&self, dir: &Path, step: &Step) -> Result<()> {
+        for (name, text) in &self.patches {
+            files::write(&dir.join(name), text)?;
+            let mut patch = Command::new("patch");
+            patch
+                .args(["-p1", "--batch", "--forward", "--fuzz=1", "--input"])
+                .arg(name)
+                .current_dir(dir);
+            step.run(&mut patch).with_context(|| {
+                let rejected = |file: &&str| dir.join(format!("{file}.rej")).exists();
+                let file = self.patched_files().into_iter().find(rejected).unwrap_or("a file");
+                format!("{} does not fit {file} of {} {}", name.display(), self.name, self.version)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn size(&self) -> Size {
+        let changed = |sign: char| {
+            let header = sign.to_string().repeat(3);
+            self.patch_lines().filter(|it| it.starts_with(sign) && !it.starts_with(&header)).count()
+        };
+        let own: Vec<&str> = self
+            .own_files
+            .iter()
+            .flat_map(|(_, text)| str::from_utf8(text).unwrap_or_default().lines().map(str::trim))
+            .collect();
+        let is_code = |line: &&&str| {
+            !matches!(**line, "" | "*")
+                && !["/*", "* ", "*/", "//", "# "].iter().any(|it| line.starts_with(it))
+        };
+        Size {
+            upstream_files: self.patched_files().len(),
+            lines_added: changed('+'),
+            lines_removed: changed('-'),
+            own_lines: own.len(),
+            own_code_lines: own.iter().filter(is_code).count(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATCH: &[u8] = b"--- a/f.c\n+++ b/f.c\n@@ -1 +1 @@\n-old\n+new\n";
+
+    fn tree(dir: &Path, upstream: &str) -> (Tree, Step) {
+        files::write(&dir.join("tree/f.c"), upstream.as_bytes()).unwrap();
+        let tree = Tree {
+            name: "It",
+            dir: dir.into(),
+            version: "1.2".into(),
+            own_files: vec![("own.c".into(), b"/* Why. */\n\n*p = 1;\n")],
+            patches: vec![("1.patch".into(), PATCH)],
+        };
+        (tree, Step::start("patching", dir.join("log")).unwrap())
+    }
+
+    #[test]
+    fn a_tree_goes_back_and_forth() {
+        let dir = tempfile::tempdir().unwrap();
+        let (tree, step) = tree(dir.path(), "old\n");
+        for (variant, text) in
+            [(Variant::Ours, "new\n"), (Variant::Ours, "new\n"), (Variant::Stock, "old\n")]
+        {
+            tree.switch_to(variant, &step).unwrap();
+            assert_eq!(files::read_text(&tree.root().join("f.c")).unwrap(), text);
+            assert_eq!(tree.root().join("own.c").exists(), variant == Variant::Ours);
+        }
+        let size = tree.size();
+        assert_eq!(
+            [size.lines_added, size.lines_removed, size.own_lines, size.own_code_lines],
+            [1, 1, 3, 1]
+        );
+    }
+
+    #[test]
+    fn a_patch_that_does_not_fit_names_the_file_and_the_version() {
+        let dir = tempfile::tempdir().unwrap();
+        let (tree, step) = tree(dir.path(), "other\n");
+        let error = tree.switch_to(Variant::Ours, &step).unwrap_err();
+        assert_eq!(error.to_string(), "1.patch does not fit f.c of It 1.2");
+    }
+}
