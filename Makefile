@@ -5,11 +5,12 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed
+SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed \
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*))
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2560 -ffreestanding -DPVIO_TXSYNC=fastio_txsync_plain
 
-.PHONY: all run test lint bench install clean
+.PHONY: all run test lab test-lab lint bench install clean
 
 all:
 	@scripts/setup build
@@ -26,6 +27,16 @@ test:
 	fastio/client/tests/installed
 	fastio/core/model/check
 
+lab: all
+	@scripts/setup lab
+	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
+
+test-lab: all
+	@scripts/setup lab
+	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
+	$(RELEASE)/pvio lab iosup --safety
+	$(RELEASE)/pvio lab iosup --lint
+
 lint:
 	@scripts/setup lint
 	cargo fmt --check
@@ -35,7 +46,9 @@ lint:
 	for file in fastio/core/body/*.c; do \
 		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
 	done
-	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c; do $(CHECK_C) $$file || exit; done
+	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c lab/guest/workload/*.c lab/qemu/*.c; do \
+		$(CHECK_C) $$file || exit; \
+	done
 
 bench: all
 	@scripts/setup bench

@@ -30,18 +30,18 @@ pub struct IosupArgs {
     shell: bool,
     /// Run the safety tests on debug builds: all, or the cases named
     #[arg(long, group = "instead", value_name = "CASE", num_args = 0.., value_delimiter = ',',
-        conflicts_with_all = ["iommu", "no_superpages", "kernel"],
+        conflicts_with_all = ["iommu", "superpages", "kernel"],
         value_parser = PossibleValuesParser::new(iosup::case_names()))]
     safety: Option<Vec<String>>,
     /// Check our Linux files with gcc, sparse and checkpatch, under Debian's configuration
-    #[arg(long, group = "instead", conflicts_with_all = ["json", "iommu", "no_superpages", "kernel"])]
+    #[arg(long, group = "instead", conflicts_with_all = ["json", "iommu", "superpages", "kernel"])]
     lint: bool,
     /// The IOMMU to emulate
     #[arg(long, default_value = "intel", value_parser = choice(&[("intel", Iommu::Intel), ("amd", Iommu::Amd)]))]
     iommu: Iommu,
-    /// Keep Xen from using superpages in the IOMMU
+    /// Let Xen use superpages in the IOMMU for all groups, which makes stock slower and less even
     #[arg(long)]
-    no_superpages: bool,
+    superpages: bool,
     /// The kernel's configuration; full adds page-table isolation, memcg and huge pages
     #[arg(long, default_value = "small", value_parser = choice(&[("small", Kernel::Small), ("full", Kernel::Full)]))]
     kernel: Kernel,
@@ -73,7 +73,7 @@ pub fn run(Experiment::Iosup(args): Experiment) -> Result<()> {
     let settings = Settings {
         pvio: std::env::current_exe()?,
         kernel: args.kernel,
-        platform: Platform { iommu: args.iommu, superpages: !args.no_superpages },
+        platform: Platform { iommu: args.iommu, superpages: args.superpages },
         quick: args.quick,
         report: args.report.or((!args.quick).then(|| "iosup.html".into())),
     };

@@ -8,7 +8,8 @@ use anyhow::Result;
 use crate::files;
 
 /// Signs of a bug in Linux or Xen.
-const ALARMS: [&str; 11] = [
+const ALARMS: [&str; 12] = [
+    "Segmentation fault",
     "WARNING: CPU",
     "WARNING: possible",
     "WARNING: inconsistent",

@@ -17,7 +17,7 @@ use crate::step::{cores, output, spawn};
 use crate::xen::Image;
 
 const PROGRAM: &str = "qemu-system-x86_64";
-const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Which IOMMU the machine has.
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -63,7 +63,8 @@ impl Machine<'_> {
         if let Some((xen, options)) = &self.xen {
             let console = "console=com1 loglvl=all guest_loglvl=all serial_tx_buffer=256k";
             qemu.arg("-kernel").arg(&xen.file).arg("-append");
-            qemu.arg(format!("{console} dom0_mem=512M,max:512M {options}"));
+            // Xen would scrub free memory whenever dom0 is idle, in the middle of what we count.
+            qemu.arg(format!("{console} bootscrub=0 dom0_mem=512M,max:512M {options}"));
             qemu.args(["-initrd", &format!("vmlinux console=hvc0 {linux},initramfs")]);
         } else {
             qemu.args(["-kernel", "vmlinux", "-initrd", "initramfs"]);

@@ -75,7 +75,9 @@ impl Step {
 
     pub fn failure(&self, said: &str) -> anyhow::Error {
         let is_cause = |line: &&str| {
-            ["error:", "ERROR:", "WARNING:", "E: ", "No space", "FAILED"].iter().any(|it| line.contains(it))
+            ["error:", "ERROR:", "WARNING:", "E: ", "No space", "FAILED"]
+                .iter()
+                .any(|it| line.contains(it))
         };
         let cause = said.lines().find(is_cause).or(said.lines().last()).unwrap_or("no output");
         anyhow!("{} failed: {}; see {}", self.doing, cause.trim(), self.log_path.display())

@@ -98,7 +98,7 @@ pub struct Xen {
     pub released: u64,
     /// Calls that changed any page.
     pub batches: u64,
-    /// IOTLB flushes that Xen asked for, for any reason.
+    /// IOTLB flushes for any change but a new mapping.
     pub flushes: u64,
     /// Safe now in all domains. Only dom0 is told.
     pub host_pages: u64,

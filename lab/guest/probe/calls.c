@@ -65,7 +65,7 @@ static bool refuses_others_frames(void)
 	unsigned int tried = 0;
 
 	for (u64 frame = 1; frame < machine_to_phys_nr; frame += machine_to_phys_nr / 24) {
-		if (mfn_to_pfn(frame) != ~0UL)
+		if (__pfn_to_mfn(mfn_to_pfn_no_overrides(frame)) == frame)
 			continue;
 		if (!refuses(frame, -EINVAL))
 			return false;

@@ -97,13 +97,13 @@ static void timeline(bool dynamic)
 		unsigned int children = mix ? bursts[second % COUNT_OF(bursts)] : 0;
 
 		begin_phase(!mix ? "idle" : second < MIX_WARM_AT ? "warming" : "bursty", children);
-		sample_pool();
 		burst(children, dynamic && second == SWITCH_ON_AT ? switch_on : NULL);
 		next.tv_sec++;
 		must(!clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL));
+		begin_phase("sample", 0);
+		sample_pool();
 	}
 	begin_phase("between", 0);
-	sample_pool();
 	write_file("/proc/sys/kernel/randomize_va_space", "0");
 }
 

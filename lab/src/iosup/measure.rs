@@ -55,7 +55,7 @@ pub struct Platform {
 impl Platform {
     pub(super) fn name(self) -> String {
         let iommu = if self.iommu == Iommu::Intel { "VT-d" } else { "AMD-Vi" };
-        format!("{iommu}{}", if self.superpages { "" } else { " without superpages" })
+        format!("{iommu}{}", if self.superpages { " with superpages" } else { "" })
     }
 }
 
@@ -173,6 +173,14 @@ impl Rig {
         {
             (phase.flushes, phase.profile) = (flushes, profile);
         }
+        // Reading the counters is no part of the work, but no flush may hide there.
+        phases.dedup_by(|next, last| {
+            let is_sample = next.name == "sample";
+            if is_sample {
+                last.flushes = [last.flushes, next.flushes].into_iter().sum();
+            }
+            is_sample
+        });
         let bench = console.reports("bench").next().map(str::to_owned);
         Ok(Run { phases, bench })
     }

@@ -66,7 +66,7 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
     let other_iommu = if platform.iommu == Iommu::Intel { Iommu::Amd } else { Iommu::Intel };
     let others = [
         Platform { superpages: !platform.superpages, ..platform },
-        Platform { iommu: other_iommu, ..platform },
+        Platform { iommu: other_iommu, superpages: true },
     ];
     let others = if settings.quick { &[][..] } else { &others };
     let mut jobs = Group::ALL.map(|group| (group, platform, settings.quick)).to_vec();

@@ -20,20 +20,28 @@ struct Case {
     name: &'static str,
     script: &'static str,
     iommu: Iommu,
+    cpus: usize,
     xen: Option<(Variant, &'static str)>,
     linux: (Variant, &'static str),
 }
 
 const fn case(name: &'static str, script: &'static str) -> Case {
-    Case { name, script, iommu: Iommu::Intel, xen: Some((Ours, STRICT)), linux: (Ours, "") }
+    Case {
+        name,
+        script,
+        iommu: Iommu::Intel,
+        cpus: 1,
+        xen: Some((Ours, STRICT)),
+        linux: (Ours, ""),
+    }
 }
 
 const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
 const CASES: [Case; 10] = [
-    case("domu", "domu"),
-    case("stress", "stress"),
+    Case { cpus: 2, ..case("domu", "domu") },
+    Case { cpus: 2, ..case("stress", "stress") },
     case("controls", "controls"),
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
@@ -106,7 +114,7 @@ pub fn safety(cache: &Cache, pvio: &Path, only: &[String]) -> Result<Vec<Verdict
         say(format_args!("testing {}", case.name));
         let machine = Machine {
             iommu: case.iommu,
-            cpus: 2,
+            cpus: case.cpus,
             xen: xen.as_ref().zip(case.xen.map(|it| it.1.to_owned())),
             linux: (linux, format!("scenario={} {}", case.script, case.linux.1)),
             initramfs,

@@ -90,10 +90,11 @@ pub fn judge(results: &Results) -> Vec<Target> {
 
         let (by_xen, traced) = groups[&Disabled].cross_check;
         let found = format!("{by_xen} and {traced}");
-        // Xen also counts what AMD-Vi's driver finds needless.
-        let agree =
-            by_xen == traced || results.platform.iommu == crate::Iommu::Amd && by_xen > traced;
-        list.add("Xen's flush counter agrees with the trace", found, agree && traced > 0);
+        list.add(
+            "Xen's flush counter agrees with the trace",
+            found,
+            by_xen == traced && traced > 0,
+        );
     }
     if let Some(bench) = &results.ptcache_bench {
         let off = bench.workloads.iter().map(|it| it.off.flushes).fold(f64::MAX, f64::min);

@@ -26,11 +26,10 @@ struct pages {
  */
 struct cpu_pool {
 	spinlock_t lock; /* for ready and hits */
-	struct cpu_level {
-		struct pages ready;
-		unsigned long hits, hits_seen, misses, waiting;
-	} level[XEN_PT_LEVELS];
-};
+	enum xen_pt_level level;
+	struct pages ready;
+	unsigned long hits, hits_seen, misses, waiting;
+} ____cacheline_aligned;
 
 struct depot_level {
 	struct pages ready, leaving;
@@ -40,7 +39,10 @@ struct depot_level {
 bool xen_ptcache_enabled __read_mostly;
 bool ptcache_verify __read_mostly = IS_ENABLED(CONFIG_DEBUG_VM);
 
-static DEFINE_PER_CPU(struct cpu_pool, cpu_pools);
+/* A CPU's list takes a page with no other test while it is shorter than this. */
+static unsigned long quick_limit __read_mostly;
+
+static DEFINE_PER_CPU_ALIGNED(struct cpu_pool, cpu_pools[XEN_PT_LEVELS]);
 static DEFINE_SPINLOCK(depot_lock); /* nests inside a CPU's lock */
 static struct depot_level depot[XEN_PT_LEVELS];
 
@@ -48,15 +50,25 @@ void __init ptcache_pool_init(void)
 {
 	int cpu, level;
 
-	for_each_possible_cpu(cpu)
-		spin_lock_init(&per_cpu(cpu_pools, cpu).lock);
-
 	for_each_pt_level(level) {
 		INIT_LIST_HEAD(&depot[level].ready.list);
 		INIT_LIST_HEAD(&depot[level].leaving.list);
-		for_each_possible_cpu(cpu)
-			INIT_LIST_HEAD(&per_cpu(cpu_pools, cpu).level[level].ready.list);
+		for_each_possible_cpu(cpu) {
+			struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
+
+			spin_lock_init(&pool->lock);
+			pool->level = level;
+			INIT_LIST_HEAD(&pool->ready.list);
+		}
 	}
+}
+
+/* Callers take turns. */
+void ptcache_set_mode(bool enabled, bool verify)
+{
+	WRITE_ONCE(xen_ptcache_enabled, enabled);
+	WRITE_ONCE(ptcache_verify, verify);
+	WRITE_ONCE(quick_limit, enabled && !verify ? CPU_HIGH : 0);
 }
 
 /* Moves up to @nr of the pages that were used longest ago. */
@@ -122,16 +134,15 @@ void ptcache_pool_add(struct list_head *pages, unsigned long nr, enum xen_pt_lev
 static __always_inline struct page *take(enum xen_pt_level level)
 {
 	/* If we migrate from here on, we use the other CPU's pool: no harm. */
-	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools);
-	struct cpu_level *mine = &pool->level[level];
+	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools[level]);
 	struct page *page = NULL;
 
 	spin_lock(&pool->lock);
-	if (likely(mine->ready.nr) || move_from_depot(level, &mine->ready, PTCACHE_CPU_BATCH)) {
-		page = list_first_entry(&mine->ready.list, struct page, lru);
+	if (likely(pool->ready.nr) || move_from_depot(level, &pool->ready, PTCACHE_CPU_BATCH)) {
+		page = list_first_entry(&pool->ready.list, struct page, lru);
 		list_del(&page->lru);
-		mine->ready.nr--;
-		mine->hits++;
+		pool->ready.nr--;
+		pool->hits++;
 	}
 	spin_unlock(&pool->lock);
 	return page;
@@ -145,7 +156,7 @@ struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
 
 	while (unlikely(!(page = take(level)))) {
 		if (!READ_ONCE(xen_ptcache_enabled) || !ptcache_refill(level)) {
-			this_cpu_inc(cpu_pools.level[level].misses);
+			this_cpu_inc(cpu_pools[level].misses);
 			return NULL;
 		}
 	}
@@ -154,52 +165,69 @@ struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
 		put_in_depot(page, level, true);
 		return NULL;
 	}
+
+	/* It was a PGD's user PGD, or a table's lock. */
+	set_page_private(page, 0);
 	return page;
 }
 
-static noinline bool is_empty(struct page *page, enum xen_pt_level level)
+static bool is_empty(struct page *page, enum xen_pt_level level)
 {
-	/* What is in a PGD's upper half is written anew for each mm. */
-	size_t size = level <= XEN_PT_USER_PGD ? KERNEL_PGD_BOUNDARY * sizeof(pgd_t) : PAGE_SIZE;
+	/* Xen and Linux write their parts of a PGD's upper half anew for each mm. */
+	size_t size = level <= XEN_PT_USER_PGD ? PAGE_SIZE / 2 : PAGE_SIZE;
 
 	return !WARN_ONCE(memchr_inv(page_address(page), 0, size),
 			  "xen_ptcache: a freed table of level %d is not empty\n", level);
 }
 
+static __always_inline void push(struct page *page, struct pages *ready)
+{
+	list_add(&page->lru, &ready->list);
+	ready->nr++;
+}
+
+/* Drops the lock of @pool. */
+static noinline void put_with_care(struct page *page, struct cpu_pool *pool)
+{
+	enum xen_pt_level level = pool->level;
+	struct pages *ready = &pool->ready;
+
+	if (!READ_ONCE(xen_ptcache_enabled) || test_bit(PG_xen_stale, &page->flags) ||
+	    (READ_ONCE(ptcache_verify) && !is_empty(page, level))) {
+		ptcache_add_leaving(page, level);
+	} else {
+		if (ready->nr >= CPU_HIGH)
+			move_to_depot(ready, level, PTCACHE_CPU_BATCH, true);
+		push(page, ready);
+	}
+	spin_unlock(&pool->lock);
+}
+
 void __xen_ptcache_free(struct page *page, enum xen_pt_level level)
 {
-	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools);
-	struct pages *ready = &pool->level[level].ready;
+	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools[level]);
+	struct pages *ready = &pool->ready;
 
 	memcg_kmem_uncharge_page(page, 0);
-	set_page_private(page, 0);
-
-	if (unlikely(READ_ONCE(ptcache_verify)) && !is_empty(page, level))
-		return put_in_depot(page, level, false);
 
 	if (unlikely(!spin_trylock(&pool->lock)))
-		return put_in_depot(page, level, true);
-
-	if (unlikely(!READ_ONCE(xen_ptcache_enabled) || test_bit(PG_xen_stale, &page->flags))) {
-		put_in_depot(page, level, false);
-	} else {
-		list_add(&page->lru, &ready->list);
-		if (unlikely(++ready->nr > CPU_HIGH))
-			move_to_depot(ready, level, PTCACHE_CPU_BATCH, true);
-	}
+		return put_in_depot(page, pool->level, true);
+	if (unlikely(ready->nr >= READ_ONCE(quick_limit) || test_bit(PG_xen_stale, &page->flags)))
+		return put_with_care(page, pool);
+	push(page, ready);
 	spin_unlock(&pool->lock);
 }
 
 void __xen_ptcache_defer(enum xen_pt_level level)
 {
-	this_cpu_inc(cpu_pools.level[level].waiting);
+	this_cpu_inc(cpu_pools[level].waiting);
 }
 
 void __xen_ptcache_free_deferred(struct page *page)
 {
 	enum xen_pt_level level = ptcache_level_of(page);
 
-	this_cpu_dec(cpu_pools.level[level].waiting);
+	this_cpu_dec(cpu_pools[level].waiting);
 	__xen_ptcache_free(page, level);
 }
 
@@ -212,10 +240,10 @@ unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr)
 	move_from_depot(level, &out, nr);
 
 	for_each_possible_cpu(cpu) {
-		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools, cpu);
+		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
 		guard(spinlock)(&pool->lock);
-		move(&pool->level[level].ready, &out, nr - out.nr);
+		move(&pool->ready, &out, nr - out.nr);
 	}
 
 	guard(spinlock_irqsave)(&depot_lock);
@@ -251,12 +279,12 @@ struct ptcache_counts ptcache_count(enum xen_pt_level level)
 	int cpu;
 
 	for_each_possible_cpu(cpu) {
-		const struct cpu_level *its = &per_cpu(cpu_pools, cpu).level[level];
+		const struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		sum.pool += data_race(its->ready.nr);
-		sum.hits += data_race(its->hits);
-		sum.misses += data_race(its->misses);
-		waiting += data_race(its->waiting);
+		sum.pool += data_race(pool->ready.nr);
+		sum.hits += data_race(pool->hits);
+		sum.misses += data_race(pool->misses);
+		waiting += data_race(pool->waiting);
 	}
 	sum.waiting = max(waiting, 0L);
 	sum.in_use = max_t(long, held - sum.pool - sum.waiting - sum.leaving, 0);
@@ -274,15 +302,14 @@ unsigned long ptcache_idle_pages(enum xen_pt_level level, bool *busy)
 
 	*busy = false;
 	for_each_possible_cpu(cpu) {
-		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools, cpu);
-		struct cpu_level *its = &pool->level[level];
+		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
 		guard(spinlock)(&pool->lock);
-		if (its->hits == its->hits_seen)
-			idle += its->ready.nr;
+		if (pool->hits == pool->hits_seen)
+			idle += pool->ready.nr;
 		else
 			*busy = true;
-		its->hits_seen = its->hits;
+		pool->hits_seen = pool->hits;
 	}
 
 	guard(spinlock_irqsave)(&depot_lock);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * A cache of safe pages, from which user page tables are made.
+ * A cache of safe pages, from which page tables are made.
  *
  * A page that the cache holds is in one of four states:
  *
@@ -42,6 +42,7 @@ struct ptcache_thresholds {
 /* pool.c: the lists. */
 extern bool ptcache_verify;
 void ptcache_pool_init(void);
+void ptcache_set_mode(bool enabled, bool verify);
 void ptcache_pool_add(struct list_head *pages, unsigned long nr, enum xen_pt_level level);
 unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr);
 void ptcache_evict_all(void);
@@ -62,10 +63,14 @@ void ptcache_mark_all_stale(void);
 void ptcache_reset_peak(void);
 enum xen_pt_level ptcache_level_of(const struct page *page);
 
+/* user_pgd.c */
+void ptcache_unpin_user_pgd(struct page *page);
+
 /* policy.c: when the cache is on, and how much it keeps. */
 extern struct ptcache_thresholds ptcache_set, ptcache_now;
 extern atomic_long_t ptcache_trimmed, ptcache_shrunk;
 int ptcache_switch(bool on);
+void ptcache_switch_verify(bool on);
 void ptcache_review_soon(void);
 void ptcache_review_now(void);
 

@@ -158,7 +158,13 @@ bool ptcache_refill(enum xen_pt_level level)
 
 static bool release_batch(struct list_head *pages)
 {
-	int err = call_xen_on(MMUEXT_RELEASE_SAFE, pages);
+	struct page *page;
+	int err;
+
+	list_for_each_entry(page, pages, lru)
+		if (PagePinned(page) && ptcache_level_of(page) == XEN_PT_USER_PGD)
+			ptcache_unpin_user_pgd(page);
+	err = call_xen_on(MMUEXT_RELEASE_SAFE, pages);
 
 	/* After a move to a Xen without safe pages, nothing is marked. */
 	if (err && err != -ENOSYS && err != -EOPNOTSUPP)
@@ -183,7 +189,8 @@ void ptcache_release(void)
 			nr += ptcache_take_leaving(&pages, level, XEN_SAFE_BATCH - nr);
 		if (nr && !release_batch(&pages))
 			list_splice(&pages, &refused);
-		cond_resched();
+		if (nr == XEN_SAFE_BATCH)
+			cond_resched();
 	} while (nr == XEN_SAFE_BATCH);
 
 	/* One page must not keep back the rest of its batch. */

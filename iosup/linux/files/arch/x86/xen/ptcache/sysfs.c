@@ -95,7 +95,7 @@ static ssize_t verify_store(struct kobject *kobj, struct kobj_attribute *attr, c
 
 	if (on < 0)
 		return on;
-	WRITE_ONCE(ptcache_verify, on);
+	ptcache_switch_verify(on);
 	return size;
 }
 

@@ -54,7 +54,7 @@ struct xen_safe_info {
     uint64_t marked;     /* Pages marked so far. */
     uint64_t released;   /* Pages released so far. */
     uint64_t batches;    /* Calls that changed any page. */
-    uint64_t flushes;    /* IOTLB flushes asked of the IOMMU, for any reason. */
+    uint64_t flushes;    /* IOTLB flushes for any change but a new mapping. */
     uint64_t host_pages; /* Safe now in all domains; 0 unless privileged. */
 };
 

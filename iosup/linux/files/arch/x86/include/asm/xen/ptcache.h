@@ -27,6 +27,8 @@ struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level);
 void __xen_ptcache_free(struct page *page, enum xen_pt_level level);
 void __xen_ptcache_defer(enum xen_pt_level level);
 void __xen_ptcache_free_deferred(struct page *page);
+void __xen_ptcache_fill_user_pgd(pgd_t *user_pgd, const pgd_t *pgd);
+void __xen_ptcache_empty_user_pgd(pgd_t *user_pgd);
 
 #ifdef CONFIG_XEN_PTCACHE
 void xen_ptcache_suspend(void);
@@ -59,19 +61,21 @@ static inline bool xen_ptcache_free(struct page *page, enum xen_pt_level level)
 /*
  * Only the page tables of an mm that has users need the TLB flush and the RCU
  * grace period.  Without users nobody walks them locklessly, and
- * xen_exit_mmap() has taken them off every CPU.
+ * xen_exit_mmap() has taken them off every CPU and unpinned them.
  */
 static inline bool xen_ptcache_free_tlb(struct mm_struct *mm, struct page *page,
 					enum xen_pt_level level)
 {
-	if (!xen_ptcache_owns(page))
-		return false;
-	if (atomic_read(&mm->mm_users)) {
-		__xen_ptcache_defer(level);
-		return false;
+	unsigned long flags = page->flags & (BIT(PG_xen_safe) | BIT(PG_pinned));
+
+	if (IS_ENABLED(CONFIG_XEN_PTCACHE) && flags == BIT(PG_xen_safe) &&
+	    !atomic_read(&mm->mm_users)) {
+		__xen_ptcache_free(page, level);
+		return true;
 	}
-	__xen_ptcache_free(page, level);
-	return true;
+	if (xen_ptcache_owns(page))
+		__xen_ptcache_defer(level);
+	return false;
 }
 
 static inline bool xen_ptcache_free_deferred(struct page *page)
@@ -90,17 +94,48 @@ static inline pgd_t *xen_ptcache_alloc_pgd(gfp_t gfp, enum xen_pt_level level)
 	return page ? page_address(page) : NULL;
 }
 
-/* If a bug made this mm leak tables, the next one must not inherit them. */
-static inline void xen_ptcache_check_pgd(struct mm_struct *mm, pgd_t *pgd)
+/* Whether this user PGD is pinned already, from an earlier mm: see user_pgd.c. */
+static inline bool xen_ptcache_kept_pinned(pgd_t *user_pgd)
 {
-	if (unlikely(mm_pgtables_bytes(mm)) && pgd && xen_ptcache_owns(virt_to_page(pgd)))
-		memset(pgd, 0, KERNEL_PGD_BOUNDARY * sizeof(*pgd));
+	struct page *page = virt_to_page(user_pgd);
+
+	return xen_ptcache_owns(page) && PagePinned(page);
 }
 
-/* The kernel's own tables, which are not accounted, are freed in other ways. */
+static inline bool xen_ptcache_pin_user_pgd(pgd_t *user_pgd, const pgd_t *pgd)
+{
+	if (!xen_ptcache_kept_pinned(user_pgd))
+		return false;
+	__xen_ptcache_fill_user_pgd(user_pgd, pgd);
+	return true;
+}
+
+static inline bool xen_ptcache_unpin_user_pgd(pgd_t *user_pgd)
+{
+	if (!xen_ptcache_kept_pinned(user_pgd))
+		return false;
+	__xen_ptcache_empty_user_pgd(user_pgd);
+	return true;
+}
+
+/* If a bug made this mm leak tables, the next one must not inherit them. */
+static inline void xen_ptcache_check_pgds(struct mm_struct *mm, pgd_t *pgd, pgd_t *user_pgd)
+{
+	if (!IS_ENABLED(CONFIG_XEN_PTCACHE) || likely(!mm_pgtables_bytes(mm)))
+		return;
+	memset(pgd, 0, PAGE_SIZE / 2);
+	if (user_pgd && !xen_ptcache_kept_pinned(user_pgd))
+		memset(user_pgd, 0, PAGE_SIZE / 2);
+}
+
+/*
+ * The kernel's own tables come from the cache too, because a burst of forks
+ * needs new ones for its stacks.  Only huge mappings, which a PV guest lacks,
+ * would free them past these hooks.
+ */
 static inline struct ptdesc *xen_ptdesc_alloc(gfp_t gfp, enum xen_pt_level level)
 {
-	struct page *page = gfp & __GFP_ACCOUNT ? xen_ptcache_alloc(gfp, level) : NULL;
+	struct page *page = xen_ptcache_alloc(gfp, level);
 
 	return page ? page_ptdesc(page) : pagetable_alloc_noprof(gfp, 0);
 }

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A user PGD only mirrors the few entries in the lower half of its kernel PGD,
+ * and Linux never reads it.  So one from the cache stays pinned from one mm to
+ * the next, and Xen validates the entries that change instead of all 512.
+ * It is filled when its mm is pinned, and emptied when that is unpinned.
+ */
+
+#include <asm/xen/hypercall.h>
+#include <xen/page.h>
+
+#include "../xen-ops.h"
+#include "ptcache.h"
+
+/* Adds to the caller's multicall batch. */
+static void set_entry(pgd_t *entry, pgdval_t machine_value)
+{
+	struct multicall_space call = __xen_mc_entry(sizeof(struct mmu_update));
+	struct mmu_update *update = call.args;
+
+	update->ptr = virt_to_machine(entry).maddr;
+	update->val = machine_value;
+	MULTI_mmu_update(call.mc, update, 1, NULL, DOMID_SELF);
+}
+
+void __xen_ptcache_fill_user_pgd(pgd_t *user_pgd, const pgd_t *pgd)
+{
+	for (int i = 0; i < PTRS_PER_PGD / 2; i++)
+		if (unlikely(pgd[i].pgd))
+			set_entry(&user_pgd[i], pgd[i].pgd);
+}
+
+void __xen_ptcache_empty_user_pgd(pgd_t *user_pgd)
+{
+	for (int i = 0; i < PTRS_PER_PGD / 2; i++)
+		if (unlikely(user_pgd[i].pgd))
+			set_entry(&user_pgd[i], 0);
+}
+
+/* Xen releases only pages that can be writable. */
+void ptcache_unpin_user_pgd(struct page *page)
+{
+	struct mmuext_op op = { .cmd = MMUEXT_UNPIN_TABLE };
+
+	/* A migration would change the frame number. */
+	guard(preempt)();
+	op.arg1.mfn = pfn_to_mfn(page_to_pfn(page));
+	if (WARN_ON_ONCE(HYPERVISOR_mmuext_op(&op, 1, NULL, DOMID_SELF)))
+		return;
+	make_lowmem_page_readwrite(page_address(page));
+	ClearPagePinned(page);
+}
