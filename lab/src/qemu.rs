@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,10 +13,11 @@ use serde::Serialize;
 
 use crate::console::Console;
 use crate::files;
-use crate::step::{cores, output, spawn};
+use crate::step::{cores, output, say, spawn};
 use crate::xen::Image;
 
 const PROGRAM: &str = "qemu-system-x86_64";
+const BOOT_LIMIT: Duration = Duration::from_secs(150);
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Which IOMMU the machine has.
@@ -30,9 +31,18 @@ pub enum Iommu {
     Amd,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cpus {
+    One,
+    /// They take turns. With parallel CPUs and two domains, QEMU 7.2 crashes programs of a stock
+    /// dom0 on a stock Xen.
+    TwoInTurn,
+    TwoAtOnce,
+}
+
 pub struct Machine<'a> {
     pub iommu: Iommu,
-    pub cpus: usize,
+    pub cpus: Cpus,
     /// With its options. Without it, Linux runs alone.
     pub xen: Option<(&'a Image, String)>,
     pub linux: (&'a Image, String),
@@ -50,9 +60,14 @@ impl Machine<'_> {
         let mut qemu = Command::new(PROGRAM);
         qemu.current_dir(dir);
         // Xen's PV guests fault under QEMU's SMAP, and Xen crashes on AMD-Vi with less memory.
-        qemu.args("-accel tcg -machine q35 -cpu max,smap=off -m 2048".split(' '));
+        qemu.args("-machine q35 -cpu max,smap=off -m 2048".split(' '));
         qemu.args("-nodefaults -nic none -display none -no-reboot".split(' '));
-        qemu.args(["-smp", &self.cpus.to_string(), "-device"]).arg(match self.iommu {
+        qemu.args(match self.cpus {
+            Cpus::One => ["-smp", "1", "-accel", "tcg,thread=single"],
+            Cpus::TwoInTurn => ["-smp", "2", "-accel", "tcg,thread=single"],
+            Cpus::TwoAtOnce => ["-smp", "2", "-accel", "tcg,thread=multi"],
+        });
+        qemu.arg("-device").arg(match self.iommu {
             Iommu::Intel => "intel-iommu,intremap=on",
             Iommu::Amd => "amd-iommu,intremap=on",
         });
@@ -74,27 +89,40 @@ impl Machine<'_> {
     }
 }
 
+/// Returns how QEMU ended, or `None` if the guest never got to its first process.
+fn attempt(qemu: &mut Command, console: &Path) -> Result<Option<ExitStatus>> {
+    let (mut child, start, mut started) = (spawn(qemu)?, Instant::now(), false);
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        started = started || Console::read(console).is_ok_and(|it| it.has("@started"));
+        if start.elapsed() > if started { TIME_LIMIT } else { BOOT_LIMIT } {
+            let _ = (child.kill(), child.wait());
+            ensure!(!started, "the guest hung; see {}", console.display());
+            return Ok(None);
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
 /// Runs a machine's command until the guest powers off. Its files stay in `dir`.
 pub fn run(mut qemu: Command, dir: &Path) -> Result<Console> {
-    let log = File::create(dir.join("qemu.log"))?;
+    let (log, console) = (File::create(dir.join("qemu.log"))?, dir.join("console"));
     qemu.args(["-serial", "file:console"])
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
-    let (mut child, start) = (spawn(&mut qemu)?, Instant::now());
-    let status = loop {
-        if let Some(status) = child.try_wait()? {
-            break status;
-        }
-        if start.elapsed() > TIME_LIMIT {
-            child.kill()?;
-        }
-        thread::sleep(Duration::from_millis(100));
-    };
-    ensure!(start.elapsed() < TIME_LIMIT, "the guest hung; see {}/console", dir.display());
+    let mut status = attempt(&mut qemu, &console)?;
+    // With parallel CPUs, about one boot in twenty stops before dom0 has a console.
+    if status.is_none() {
+        say(format_args!("the boot in {} hung; trying once more", dir.display()));
+        status = attempt(&mut qemu, &console)?;
+    }
+    let status = status.with_context(|| format!("the boot hung; see {}", console.display()))?;
     let said = files::read_text(&dir.join("qemu.log"))?;
     ensure!(status.success(), "QEMU failed ({status}): {}", said.trim());
-    Console::read(&dir.join("console"))
+    Console::read(&console)
 }
 
 /// Does the jobs, one on each core, and keeps their order.

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::qemu::{self, Iommu, Machine};
+use crate::qemu::{self, Cpus, Iommu, Machine};
 use crate::step::say;
 use crate::tree::Variant::{self, Ours, Stock};
 use crate::xen::Image;
@@ -20,7 +20,7 @@ struct Case {
     name: &'static str,
     script: &'static str,
     iommu: Iommu,
-    cpus: usize,
+    cpus: Cpus,
     xen: Option<(Variant, &'static str)>,
     linux: (Variant, &'static str),
 }
@@ -30,7 +30,7 @@ const fn case(name: &'static str, script: &'static str) -> Case {
         name,
         script,
         iommu: Iommu::Intel,
-        cpus: 1,
+        cpus: Cpus::One,
         xen: Some((Ours, STRICT)),
         linux: (Ours, ""),
     }
@@ -40,8 +40,8 @@ const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
 const CASES: [Case; 10] = [
-    Case { cpus: 2, ..case("domu", "domu") },
-    Case { cpus: 2, ..case("stress", "stress") },
+    Case { cpus: Cpus::TwoInTurn, ..case("domu", "domu") },
+    Case { cpus: Cpus::TwoAtOnce, ..case("stress", "stress") },
     case("controls", "controls"),
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
