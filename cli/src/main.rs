@@ -2,6 +2,7 @@
 //! The `pvio` command.
 
 mod args;
+mod attaching;
 mod bench;
 mod demo;
 mod dump;

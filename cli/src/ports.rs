@@ -8,6 +8,7 @@ use pvio_control::{Macs, PortSpec, PortStatus, Request, Status};
 use pvio_core::Reason;
 
 use crate::args::Place;
+use crate::attaching::Added;
 use crate::output::{Format, table};
 
 pub const SPEC_HELP: &str = "\
@@ -20,7 +21,13 @@ app:NAME  for a program that uses libpvio
   direct=on           grant direct mode on this socket too
 tap:NAME  a network interface
   mtu=BYTES  mac=ADDRESS  offload=off
-either kind:
+vhost-user:NAME  for a guest's virtio-net device, or DPDK's virtio-user
+  path=  owner=  mode=  offload=off
+  listen=off          connect to the socket, which the other side makes
+vm:NAME  for a guest with pvio's driver
+  path=  owner=  mode=  mac=ADDRESS  offload=off
+xdp:INTERFACE  a NIC
+any kind:
   peer=NAME           wire it to that port, with no learning";
 
 #[derive(clap::Args)]
@@ -116,15 +123,14 @@ pub fn macs(query: Query) -> Result<()> {
 
 pub fn change(change: Change) -> Result<()> {
     match change {
-        Change::Add { port, query } => query.format.report(&query.place.call(&Request::Add { port })?, |port: &PortStatus| {
-            let name = &port.name;
-            match &port.socket {
-                Some(socket) => format!("Added {name}. A program opens it by name, or at {socket:?}."),
-                None => format!("Added {name}. Give the interface an address, and bring it up with `ip link set {name} up`."),
-            }
-        }),
+        Change::Add { port: spec, query } => {
+            let port: PortStatus = query.place.call(&Request::Add { port: spec.clone() })?;
+            query.format.report(&Added::new(&spec, port), Added::describe)
+        }
         Change::Del { name, query } => {
-            query.format.report(&query.place.call(&Request::Del { name })?, |port: &PortStatus| format!("Deleted {}.", port.name))
+            query.format.report(&query.place.call(&Request::Del { name })?, |port: &PortStatus| {
+                format!("Deleted {}.", port.name)
+            })
         }
     }
 }

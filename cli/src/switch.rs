@@ -15,7 +15,7 @@ pub struct Args {
     /// A port to start with; may be repeated
     #[arg(long = "port", value_name = "KIND:NAME[,key=value]", long_help = crate::ports::SPEC_HELP)]
     ports: Vec<PortSpec>,
-    /// The CPUs that the leader may run on
+    /// Run a leader on each of these CPUs [default: one leader, on any]
     #[arg(long, value_name = "LIST")]
     cpu: Option<Cpus>,
     /// Let programs that trust each other run the switch's body themselves

@@ -52,16 +52,20 @@ fn main() {
 
     body()
         .flag("-mgeneral-regs-only")
-        .define("PVIO_TXSYNC", "fastio_txsync_plain")
         .files(["body/txsync.c", "body/rxsync.c"])
         .compile("pvio_body");
+    for (source, name) in
+        [("body/txsync.c", "pvio_body_avx2"), ("body/leader.c", "pvio_leader_avx2")]
+    {
+        body()
+            .out_dir(out.join("avx2"))
+            .flags(["-mavx2", "-mbmi", "-mbmi2", "-ftree-vectorize"])
+            .file(source)
+            .compile(name);
+    }
     body()
-        .out_dir(out.join("avx2"))
-        .flags(["-mavx2", "-mbmi", "-mbmi2", "-ftree-vectorize"])
-        .define("PVIO_TXSYNC", "fastio_txsync_avx2")
-        .file("body/txsync.c")
-        .compile("pvio_body_avx2");
-    body().file("body/upkeep.c").compile("pvio_upkeep");
+        .files(["body/claim.c", "body/device.c", "body/leader.c", "body/upkeep.c"])
+        .compile("pvio_upkeep");
     if env::var_os("CARGO_FEATURE_SANITIZE").is_some() {
         println!("cargo::rustc-link-lib=asan\ncargo::rustc-link-lib=ubsan");
     }

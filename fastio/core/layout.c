@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Run by build.rs: prints the headers' constants as Rust, and checks of Rust's structs. */
+#include <pvio/guest.h>
 #include <pvio/ring.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -33,7 +34,9 @@ static void values(void)
 	VALUE(u32, DROP_BAD_CHAIN), VALUE(u32, DROP_BAD_FLAGS), VALUE(u32, DROP_BAD_OFFLOAD);
 	VALUE(u32, DROP_BAD_SOURCE), VALUE(u32, DROP_SAME_PORT), VALUE(u32, DROP_NO_RECEIVER);
 	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
-	VALUE(u32, DROP_REFUSED), VALUE(usize, DROPS);
+	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(usize, DROPS);
+	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
+	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH);
 }
 
 static void structs(void)
@@ -51,7 +54,16 @@ static void structs(void)
 #undef F
 #define F(field) FIELD(pvio_slab_header, SlabHeader, field)
 	SIZE(pvio_slab_header, SlabHeader), F(magic), F(version), F(size), F(epoch), F(state);
-	F(offloads), F(queue_count), F(queues_offset), F(features);
+	F(offloads), F(queue_count), F(queues_offset), F(features), F(claim_offset);
+#undef F
+#define F(field) FIELD(plain, Plain, field)
+	SIZE(plain, Plain), F(header), F(at), F(len);
+#undef F
+#define F(field) FIELD(pvio_piece, Piece, field)
+	SIZE(pvio_piece, Piece), F(at), F(slot);
+#undef F
+#define F(field) FIELD(pvio_sink, RawSink, field)
+	SIZE(pvio_sink, RawSink), F(take), F(context);
 #undef F
 #define F(field) FIELD(pvio_ring, RawRing, field)
 	SIZE(pvio_ring, RawRing), F(head), F(tail), F(mask), F(buffers), F(small_buffers);

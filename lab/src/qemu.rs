@@ -31,18 +31,9 @@ pub enum Iommu {
     Amd,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Cpus {
-    One,
-    /// They take turns. With parallel CPUs and two domains, QEMU 7.2 crashes programs of a stock
-    /// dom0 on a stock Xen.
-    TwoInTurn,
-    TwoAtOnce,
-}
-
 pub struct Machine<'a> {
     pub iommu: Iommu,
-    pub cpus: Cpus,
+    pub cpus: usize,
     /// With its options. Without it, Linux runs alone.
     pub xen: Option<(&'a Image, String)>,
     pub linux: (&'a Image, String),
@@ -62,11 +53,7 @@ impl Machine<'_> {
         // Xen's PV guests fault under QEMU's SMAP, and Xen crashes on AMD-Vi with less memory.
         qemu.args("-machine q35 -cpu max,smap=off -m 2048".split(' '));
         qemu.args("-nodefaults -nic none -display none -no-reboot".split(' '));
-        qemu.args(match self.cpus {
-            Cpus::One => ["-smp", "1", "-accel", "tcg,thread=single"],
-            Cpus::TwoInTurn => ["-smp", "2", "-accel", "tcg,thread=single"],
-            Cpus::TwoAtOnce => ["-smp", "2", "-accel", "tcg,thread=multi"],
-        });
+        qemu.args(["-accel", "tcg", "-smp", &self.cpus.to_string()]);
         qemu.arg("-device").arg(match self.iommu {
             Iommu::Intel => "intel-iommu,intremap=on",
             Iommu::Amd => "amd-iommu,intremap=on",

@@ -7,36 +7,60 @@ use std::sync::atomic::fence;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
-use pvio_control::{Attached, Client, Mode, PATIENCE};
+use pvio_control::{Attached, Client, Mode, PATIENCE, Request};
 use pvio_core::{LifeMemory, Ring, Slab, SlabError, Ticket};
 
 use crate::direct::Direct;
 use crate::options::Target;
-use crate::{Error, Events};
+use crate::{Error, Events, guest};
 
 enum Runner {
     Served { doorbell: OwnedFd, alarm: OwnedFd, rung_tx: Ticket, rung_rx: Ticket },
     Direct(Box<Direct>),
 }
 
+impl Runner {
+    fn served(doorbell: OwnedFd, alarm: OwnedFd) -> Self {
+        Self::Served { doorbell, alarm, rung_tx: Ticket::default(), rung_rx: Ticket::default() }
+    }
+}
+
+/// What makes the port ours for as long as it is open.
+enum Hold {
+    Switch(Client),
+    /// Inside a guest.
+    Driver(OwnedFd),
+}
+
 pub(crate) struct Attachment {
-    pub client: Client,
+    hold: Hold,
     runner: Runner,
     ticket: Ticket,
     process: u32,
 }
 
 impl Drop for Attachment {
-    /// Closing is not enough to free the port while a forked child has a copy of the connection.
+    /// Closing is not enough to free the port while a forked child, or a mapping, has a copy.
     fn drop(&mut self) {
-        if self.process == std::process::id() {
-            let _ = shutdown(self.client.as_fd().as_raw_fd(), Shutdown::Both);
+        match &self.hold {
+            _ if self.process != std::process::id() => {}
+            Hold::Switch(client) => drop(shutdown(client.as_fd().as_raw_fd(), Shutdown::Both)),
+            Hold::Driver(device) => guest::detach(device),
         }
     }
 }
 
 impl Attachment {
+    fn of(hold: Hold, runner: Runner) -> Self {
+        Self { hold, runner, ticket: Ticket::fresh(), process: std::process::id() }
+    }
+
     pub fn new(target: &Target) -> Result<(Self, Attached, Slab), Error> {
+        if let (Some(path), Request::Attach(attach)) = (&target.device, &target.request) {
+            let (device, about, slab) = guest::attach(path, attach)?;
+            let runner = Runner::served(device.try_clone()?, device.try_clone()?);
+            return Ok((Self::of(Hold::Driver(device), runner), about, slab));
+        }
         let mut client = target.connect()?;
         client.ask(&target.request)?;
         let (about, fds) = client.reply::<Attached>(PATIENCE)?;
@@ -53,21 +77,17 @@ impl Attachment {
             (Runner::Direct(Box::new(direct)), slab)
         } else {
             let slab = Slab::map(fd()?.as_fd())?;
-            (
-                Runner::Served {
-                    doorbell: fd()?,
-                    alarm: fd()?,
-                    rung_tx: Ticket::default(),
-                    rung_rx: Ticket::default(),
-                },
-                slab,
-            )
+            (Runner::served(fd()?, fd()?), slab)
         };
-        Ok((
-            Self { client, runner, ticket: Ticket::fresh(), process: std::process::id() },
-            about,
-            slab,
-        ))
+        Ok((Self::of(Hold::Switch(client), runner), about, slab))
+    }
+
+    /// It hangs up when the port is no longer ours.
+    pub fn connection(&self) -> BorrowedFd<'_> {
+        match &self.hold {
+            Hold::Switch(client) => client.as_fd(),
+            Hold::Driver(device) => device.as_fd(),
+        }
     }
 
     /// Syncs the rings that are given.
@@ -77,8 +97,8 @@ impl Attachment {
         let returned = rx.as_mut().is_some_and(|ring| ring.publish_head());
         match &mut self.runner {
             Runner::Direct(direct) => {
-                if tx.is_some() {
-                    direct.txsync(&mut self.client);
+                if let (Some(_), Hold::Switch(client)) = (&tx, &mut self.hold) {
+                    direct.txsync(client);
                 }
                 if rx.is_some() {
                     direct.life.rxsync();
@@ -124,17 +144,16 @@ impl Attachment {
 
     pub fn silence_bell(&self) {
         let mut rings = [0; 64];
-        let _ = match &self.runner {
-            Runner::Served { alarm, .. } => {
+        let _ = match (&self.runner, &self.hold) {
+            (Runner::Served { alarm, .. }, Hold::Switch(_)) => {
                 recv(alarm.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
             }
-            Runner::Direct(direct) => nix::unistd::read(&direct.bell, &mut rings),
+            _ => nix::unistd::read(self.bell(), &mut rings),
         };
     }
 
     /// The keeper holds the other end through a restart, so this means that it is gone too.
     pub fn is_cut_off(&self) -> bool {
-        poll(&mut [PollFd::new(self.client.as_fd(), PollFlags::empty())], PollTimeout::ZERO)
-            == Ok(1)
+        poll(&mut [PollFd::new(self.connection(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
 }

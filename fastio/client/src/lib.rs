@@ -20,6 +20,7 @@ mod attachment;
 mod direct;
 mod error;
 mod ffi;
+mod guest;
 mod options;
 mod port;
 mod wait;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pvio_control::{Attach, Client, Dir, Mode, Request, check_name};
 use pvio_core::abi::LAYOUT;
 
-use crate::{Error, Port};
+use crate::{Error, Port, guest};
 
 /// How to open a port. By default: served, no offloads, and made for the run if it is missing.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ impl Default for Options {
 #[derive(Debug)]
 pub(crate) struct Target {
     sockets: Vec<PathBuf>,
+    /// Instead, inside a guest.
+    pub device: Option<PathBuf>,
     pub request: Request,
 }
 
@@ -93,6 +95,7 @@ impl Options {
     }
 
     /// Opens the `app` port of that name, or the one at that socket if the name has a `/`.
+    /// Inside a guest, it opens the guest's own `vm` port of that name.
     pub fn open(&self, name: &str) -> Result<Port, Error> {
         let mut attach = Attach {
             name: None,
@@ -112,19 +115,24 @@ impl Options {
             }
             attach.name = Some(name.to_owned());
         }
-        self.open_at(sockets, Request::Attach(attach))
+        self.open_at(sockets, guest::find(name), Request::Attach(attach))
     }
 
     /// Opens a port that gets a copy of the frames from and to `watch`, or of all frames.
     /// Those may have any offload. It needs the control socket.
     pub fn monitor(&self, watch: Option<&str>) -> Result<Port, Error> {
         let request = Request::Monitor { watch: watch.map(str::to_owned) };
-        self.open_at(vec![Dir::to_use(self.dir.clone()).control()], request)
+        self.open_at(vec![Dir::to_use(self.dir.clone()).control()], None, request)
     }
 
-    fn open_at(&self, sockets: Vec<PathBuf>, request: Request) -> Result<Port, Error> {
+    fn open_at(
+        &self,
+        sockets: Vec<PathBuf>,
+        device: Option<PathBuf>,
+        request: Request,
+    ) -> Result<Port, Error> {
         // The program may change its directory before the port has to reconnect.
         let sockets = sockets.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
-        Port::open(Target { sockets, request }, self.patience)
+        Port::open(Target { sockets, device, request }, self.patience)
     }
 }

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT
 //! An open port: its rings, its syncs, and finding the switch again when it has gone.
 
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pvio_control::{Attached, Mode};
-use pvio_core::abi::{SLAB_ATTACHED, SLAB_DELETED};
+use pvio_core::abi::{SLAB_ATTACHED, SLAB_DELETED, SLAB_STALE};
 use pvio_core::{Frame, RxRing, SendError, Slab, Slot, TxRing};
 
 use crate::Error;
@@ -29,6 +28,7 @@ pub struct Port {
     pub(crate) attachment: Option<Attachment>,
     pub(crate) waiter: Waiter,
     slab: Slab,
+    taken_epoch: u32,
     /// Kept mapped, so that a C program's pointer from before a reset does not fault.
     previous: Option<Slab>,
     about: Attached,
@@ -54,13 +54,14 @@ impl Port {
         let (attachment, about, slab) = Attachment::new(&target)?;
         let (tx, rx) = take_rings(&slab, about.mode)?;
         let waiter = Waiter::new()?;
-        waiter.watch(attachment.bell(), attachment.client.as_fd())?;
+        waiter.watch(attachment.bell(), attachment.connection())?;
         let (attachment, now) = (Some(attachment), Instant::now());
         Ok(Self {
             tx,
             rx,
             attachment,
             waiter,
+            taken_epoch: slab.header().epoch.load(Relaxed),
             slab,
             previous: None,
             about,
@@ -179,13 +180,17 @@ impl Port {
 
     #[inline]
     fn state(&self) -> u32 {
-        self.slab.header().state.load(Relaxed)
+        // In a guest, the rings can start afresh in the same slab.
+        match self.slab.header().state.load(Relaxed) {
+            SLAB_ATTACHED if self.epoch() != self.taken_epoch => SLAB_STALE,
+            state => state,
+        }
     }
 
     /// Closing the connection tells the daemon that we have left the body for good.
     pub(crate) fn disconnect(&mut self) {
         if let Some(attachment) = self.attachment.take() {
-            self.waiter.unwatch(attachment.bell(), attachment.client.as_fd());
+            self.waiter.unwatch(attachment.bell(), attachment.connection());
             self.lost = Instant::now();
         }
     }
@@ -216,9 +221,10 @@ impl Port {
     fn reconnect(&mut self) -> Result<(), Error> {
         let (attachment, about, slab) = Attachment::new(&self.target)?;
         let rings = take_rings(&slab, about.mode)?;
-        self.waiter.watch(attachment.bell(), attachment.client.as_fd())?;
+        self.waiter.watch(attachment.bell(), attachment.connection())?;
         (self.tx, self.rx) = rings;
         self.previous = Some(std::mem::replace(&mut self.slab, slab));
+        self.taken_epoch = self.epoch();
         self.attachment = Some(attachment);
         self.about = about;
         Ok(())

@@ -22,23 +22,32 @@ pub enum Kind {
     App,
     /// A network interface of the kernel.
     Tap,
+    /// A guest's virtio-net device, or DPDK's virtio-user.
+    VhostUser,
+    /// A guest that has our driver.
+    Vm,
+    /// A NIC, through AF_XDP.
+    Xdp,
 }
 
+/// Each kind, its name, and its options.
+const KINDS: [(Kind, &str, &[&str]); 5] = [
+    (Kind::App, "app", &["peer", "path", "owner", "mode", "direct"]),
+    (Kind::Tap, "tap", &["peer", "mtu", "mac", "offload"]),
+    (Kind::VhostUser, "vhost-user", &["peer", "path", "owner", "mode", "listen", "offload"]),
+    (Kind::Vm, "vm", &["peer", "path", "owner", "mode", "mac", "offload"]),
+    (Kind::Xdp, "xdp", &["peer"]),
+];
+
 impl Kind {
-    fn options(self) -> &'static str {
-        match self {
-            Self::App => "peer, path, owner, mode, direct",
-            Self::Tap => "peer, mtu, mac, offload",
-        }
+    fn options(self) -> &'static [&'static str] {
+        KINDS[self as usize].2
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::App => "app",
-            Self::Tap => "tap",
-        })
+        f.pad(KINDS[*self as usize].1)
     }
 }
 
@@ -123,6 +132,8 @@ pub struct PortSpec {
     pub mac: Option<Mac>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offload: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listen: Option<bool>,
 }
 
 /// Names end up in paths, logs and commands, so they are kept plain.
@@ -159,6 +170,7 @@ impl PortSpec {
             mtu: None,
             mac: None,
             offload: None,
+            listen: None,
         }
     }
 
@@ -168,20 +180,24 @@ impl PortSpec {
         check_name(name)?;
         self.peer.as_deref().map(check_name).transpose()?;
         self.mac.map(Mac::as_source).transpose()?;
-        let foreign = match kind {
-            Kind::App => self.mtu.is_some() || self.mac.is_some() || self.offload.is_some(),
-            Kind::Tap => {
-                self.path.is_some()
-                    || self.owner.is_some()
-                    || self.mode.is_some()
-                    || self.direct.is_some()
-            }
-        };
-        if foreign {
-            Err(format!("{kind} ports take only these options: {}", kind.options()))
+        let given = [
+            ("path", self.path.is_some()),
+            ("owner", self.owner.is_some()),
+            ("mode", self.mode.is_some()),
+            ("direct", self.direct.is_some()),
+            ("mtu", self.mtu.is_some()),
+            ("mac", self.mac.is_some()),
+            ("offload", self.offload.is_some()),
+            ("listen", self.listen.is_some()),
+        ];
+        if given.iter().any(|(key, given)| *given && !kind.options().contains(key)) {
+            Err(format!("{kind} ports take only these options: {}", kind.options().join(", ")))
+        } else if self.listen == Some(false) && (self.owner.is_some() || self.mode.is_some()) {
+            Err("with listen=off the other side makes the socket, so leave out owner and mode"
+                .to_owned())
         } else if self.peer.as_ref() == Some(name) {
             Err(format!("port {name} cannot be its own peer; name another port"))
-        } else if *kind == Kind::Tap && name.len() > INTERFACE_NAME_MAX {
+        } else if matches!(kind, Kind::Tap | Kind::Xdp) && name.len() > INTERFACE_NAME_MAX {
             Err(format!(
                 "{name} is too long for a network interface; use at most {INTERFACE_NAME_MAX} characters"
             ))
@@ -209,11 +225,12 @@ impl PortSpec {
             "mtu" => self.mtu.replace(mtu()?).is_some(),
             "mac" => self.mac.replace(value.parse()?).is_some(),
             "offload" => self.offload.replace(on_or_off(key, value)?).is_some(),
+            "listen" => self.listen.replace(on_or_off(key, value)?).is_some(),
             _ => {
                 return Err(format!(
                     "there is no option {key:?}; {} ports take {}",
                     self.kind,
-                    self.kind.options()
+                    self.kind.options().join(", ")
                 ));
             }
         };
@@ -230,10 +247,10 @@ impl FromStr for PortSpec {
         let (kind, name) = first
             .split_once(':')
             .ok_or("a port is written KIND:NAME, such as app:web or tap:tap0")?;
-        let kind = match kind.trim().to_ascii_lowercase().as_str() {
-            "app" => Kind::App,
-            "tap" => Kind::Tap,
-            _ => return Err(format!("there are no ports of kind {kind:?}; use app or tap")),
+        let spelling = kind.trim().to_ascii_lowercase().replace(['-', '_'], "");
+        let Some(&(kind, ..)) = KINDS.iter().find(|it| it.1.replace('-', "") == spelling) else {
+            let kinds = KINDS.map(|it| it.1).join(", ");
+            return Err(format!("there are no ports of kind {kind:?}; use one of {kinds}"));
         };
         let mut spec = Self::new(kind, name.trim());
         for option in parts.filter(|option| !option.is_empty()) {
@@ -272,7 +289,7 @@ mod tests {
     fn each_mistake_is_named() {
         for (text, says) in [
             ("web", "KIND:NAME"),
-            ("veth:a", "use app or tap"),
+            ("veth:a", "use one of app, tap"),
             ("app:../a", "cannot be a port's name"),
             ("app:", "cannot be a port's name"),
             ("tap:sixteen-letters-x", "at most 15"),

@@ -43,6 +43,8 @@ pub struct PortStatus {
     pub peer: Option<String>,
     pub socket: Option<PathBuf>,
     pub pid: Option<u32>,
+    #[serde(default)]
+    pub queues: u16,
     pub temporary: bool,
     /// Why the link is down, or the mode is not the one asked for.
     pub note: Option<String>,

@@ -26,6 +26,38 @@ struct pvio_view {
 	const u32 *mapped; /* for each ID, the generation that is mapped there */
 };
 
+/* A frame's first 16 bytes: both addresses, and the type or an 802.1Q tag. */
+struct header {
+	u64 low, high;
+};
+
+/* A frame in one piece, with nothing left to do. Its header is the copy that was classified. */
+struct plain {
+	struct header header;
+	const u8 *at;
+	u32 len;
+};
+
+/* Any frame, checked. */
+struct chain;
+
+/* Like a transmit slot, for memory that is no slab. 63 more bytes after it must be readable. */
+struct pvio_piece {
+	const u8 *at;
+	struct pvio_slot slot; /* offset is unused */
+};
+
+/*
+ * How a leader takes frames straight to a device's own rings. It gets either
+ * the plain frames whose bits are set in which, or a chain as bit 0. It returns
+ * the bits of those that found no room, which are queued in the slab.
+ */
+struct pvio_sink {
+	u64 (*take)(void *context, u32 receiver, const struct plain *plain,
+		    const struct chain *chain, u64 which);
+	void *context;
+};
+
 enum pvio_role {
 	PVIO_ROLE_SWITCHED,
 	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
@@ -47,6 +79,7 @@ enum pvio_drop {
 	PVIO_DROP_UNREAD,
 	PVIO_DROP_LINK_DOWN,
 	PVIO_DROP_REFUSED,
+	PVIO_DROP_TOO_LONG,
 	PVIO_DROPS,
 };
 
@@ -88,6 +121,36 @@ u32 fastio_txsync_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORT
 u32 fastio_txsync_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 u32 fastio_rxsync(const struct pvio_view *view, u32 id);
 
+/*
+ * For leaders alone: txsync with a sink, and the same for frames that lie in a
+ * device's memory. send travels in the lanes of the ID lane, which has one
+ * caller at a time, and returns its cost in lines.
+ */
+u32 fastio_lead_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
+		      const struct pvio_sink *sink);
+u32 fastio_lead_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
+		     const struct pvio_sink *sink);
+u32 fastio_send_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
+		      const struct pvio_sink *sink, u32 lane, const struct pvio_piece *pieces,
+		      u32 count);
+u32 fastio_send_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
+		     const struct pvio_sink *sink, u32 lane, const struct pvio_piece *pieces,
+		     u32 count);
+void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out);
+void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len);
+bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
+void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);
+void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads);
+
+/* For a port with PVIO_FEATURE_CLAIM. The last two are for whoever runs its syncs. */
+enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GIVEN_UP };
+void fastio_claim_offer(const struct pvio_view *view, u32 id, const u8 *name, u32 name_len,
+			const u8 mac[6]);
+enum pvio_claim fastio_claim_state(const struct pvio_view *view, u32 id);
+bool fastio_claim_mark_stale(const struct pvio_view *view, u32 id);
+bool fastio_claim_answer(const struct pvio_view *view, u32 id, u32 offloads_allowed);
+bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop why);
+
 /* Words that a caller of the body watches or sleeps on. */
 u32 *fastio_topology(struct pvio_switch *sw);
 u32 *fastio_generations(struct pvio_switch *sw);
@@ -102,7 +165,7 @@ void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
 void fastio_port_recover(const struct pvio_view *view, u32 id);
 void fastio_port_resume(const struct pvio_view *view, u32 id);
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
-void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why);
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u32 frames);
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
 void fastio_table_tick(struct pvio_switch *sw, u32 oldest);
 void fastio_table_forget(struct pvio_switch *sw, u32 id);

@@ -20,14 +20,14 @@ union slot {
 
 /* A checked private copy of a frame's slots and of its first bytes. */
 struct chain {
-	const u8 *slab;
 	union slot first;
 	u32 len; /* with the tag, if one was inserted */
 	u32 tag_len;
 	u32 head_len;
 	u32 parts;
 	struct part {
-		u32 offset, len;
+		const u8 *at;
+		u32 len;
 	} part[PVIO_CHAIN_MAX];
 	u8 head[CHAIN_HEAD];
 	/* Set by offload_check(). */
@@ -55,11 +55,37 @@ INLINE bool in_bounds(u32 offset, u32 len)
 	return (u64)(offset - SLAB_TX_BUFFERS) + len <= SLAB_END - SLAB_TX_BUFFERS;
 }
 
-/* A valid frame of one slot, with a whole header and nothing left to do. */
-INLINE bool is_plain(union slot slot)
+/* A frame of one slot, with a whole header and nothing left to do. */
+INLINE bool looks_plain(union slot slot)
 {
 	return !slot.is.flags && slot.is.len >= sizeof(struct header) &&
-	       slot.is.len <= PVIO_FRAME_MAX && in_bounds(slot.is.offset, slot.is.len);
+	       slot.is.len <= PVIO_FRAME_MAX;
+}
+
+INLINE bool is_plain(union slot slot)
+{
+	return looks_plain(slot) && in_bounds(slot.is.offset, slot.is.len);
+}
+
+/* Where frames come from: a slab's transmit ring, or else pieces that a leader has checked. */
+struct source {
+	const u8 *slab;
+	const struct pvio_piece *pieces;
+};
+
+/* Reads a slot. Returns whether it is in bounds, and if so its bytes in *at. */
+INLINE bool source_read(struct source source, u32 index, union slot *slot, const u8 **at)
+{
+	if (source.pieces) {
+		slot->is = source.pieces[index].slot;
+		*at = source.pieces[index].at;
+		return true;
+	}
+	*slot = slot_read(slot_address(source.slab, index));
+	if (unlikely(!in_bounds(slot->is.offset, slot->is.len)))
+		return false;
+	*at = source.slab + slot->is.offset;
+	return true;
 }
 
 INLINE struct header header_read(const u8 *frame)
@@ -79,7 +105,7 @@ OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 			continue;
 		}
 		now = MIN(len, part.len - at);
-		copy_any(to, chain->slab + part.offset + at, now);
+		copy_any(to, part.at + at, now);
 		to += now;
 		len -= now;
 		at = 0;
@@ -117,7 +143,7 @@ INLINE void chain_read_head(struct chain *chain)
  * in *slots how many it takes. A bad frame is still read to its end, so that it
  * is dropped whole.
  */
-OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index, u32 ready,
+OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32 index, u32 ready,
 				  u32 *slots)
 {
 	enum pvio_drop why = NO_DROP;
@@ -126,7 +152,9 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index
 	u32 n = 0;
 
 	do {
-		slot = slot_read(slot_address(slab, index + n));
+		const u8 *at = 0;
+		bool inside = source_read(source, index + n, &slot, &at);
+
 		if (!n)
 			chain->first = slot;
 		if (n == PVIO_CHAIN_MAX)
@@ -137,9 +165,9 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index
 			why = PVIO_DROP_BAD_FLAGS;
 		else if (!slot.is.len || slot.is.len > PVIO_FRAME_MAX)
 			why = PVIO_DROP_BAD_LENGTH;
-		else if (!in_bounds(slot.is.offset, slot.is.len))
+		else if (!inside)
 			why = PVIO_DROP_BAD_OFFSET;
-		chain->part[n] = (struct part){ slot.is.offset, slot.is.len };
+		chain->part[n] = (struct part){ at, slot.is.len };
 		len += slot.is.len;
 	} while (++n < ready && (slot.is.flags & PVIO_SLOT_MORE));
 
@@ -151,7 +179,6 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, const u8 *slab, u32 index
 	chain->tag_len = chain->first.is.flags & PVIO_SLOT_VLAN ? VLAN_LEN : 0;
 	if (len < PVIO_FRAME_MIN || len + chain->tag_len > PVIO_FRAME_MAX)
 		return PVIO_DROP_BAD_LENGTH;
-	chain->slab = slab;
 	chain->parts = n;
 	chain->len = (u32)len + chain->tag_len;
 	chain_read_head(chain);

@@ -49,7 +49,7 @@ INLINE u32 classify(const struct sender *sender, struct header header)
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
 	if (unlikely(!table_learn(sw, from, vlan, sender->id)))
-		add_own(&sender->port->not_learned, 1);
+		add_shared(&sender->port->not_learned, 1);
 	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
 	if (owner == sender->id)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);

@@ -5,11 +5,6 @@
 
 #include "state.h"
 
-/* A frame's first 16 bytes: both addresses, and the type or an 802.1Q tag. */
-struct header {
-	u64 low, high;
-};
-
 /* The most that one register holds. */
 #ifdef __AVX2__
 typedef long long block __attribute__((vector_size(32), may_alias));
@@ -95,7 +90,6 @@ INLINE void prefetch_to_write(const u8 *line)
 {
 	__asm__ volatile("prefetchw %0" : : "m"(*line));
 }
-
 
 #define WRITE_AHEAD 2048u
 

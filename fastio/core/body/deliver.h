@@ -6,6 +6,11 @@
 #include "classify.h"
 #include "offload.h"
 
+/* Only a leader's build calls out, to sinks. */
+#ifndef PVIO_LEADER
+#define PVIO_LEADER 0
+#endif
+
 #define RUN_MAX 64u
 
 /*
@@ -19,19 +24,22 @@ struct run {
 	bool chained;
 	u16 verdict[RUN_MAX];
 	union {
-		struct plain {
-			struct header header;
-			u32 offset, len;
-		} plain[RUN_MAX];
+		struct plain plain[RUN_MAX];
 		struct chain chain;
 	};
 };
+
+INLINE u64 all_of(const struct run *run)
+{
+	return ~0ull >> (RUN_MAX - run->frames);
+}
 
 /* One txsync. */
 struct call {
 	const struct pvio_view *view;
 	struct sender from;
 	const u8 *slab;
+	const struct pvio_sink *sink; /* only in a leader's build */
 	u64 *wake;
 	u32 result;
 	u32 spent; /* in lines */
@@ -39,8 +47,7 @@ struct call {
 };
 
 /* The frames whose bits are set in which. */
-INLINE void write_plain(struct writer *w, const u8 *slab, const struct run *run, u64 which,
-			bool streaming)
+INLINE void write_plain(struct writer *w, const struct run *run, u64 which, bool streaming)
 {
 	while (which) {
 		struct pen pen;
@@ -52,7 +59,7 @@ INLINE void write_plain(struct writer *w, const u8 *slab, const struct run *run,
 		}
 		for (pen = pen_take(w); which; which &= which - 1) {
 			const struct plain *frame = &run->plain[lowest_bit(which)];
-			const u8 *from = slab + frame->offset;
+			const u8 *from = frame->at;
 
 			if (unlikely(!pen_fits(&pen, frame->len)))
 				break;
@@ -90,20 +97,61 @@ INLINE bool deliver_begin(struct call *call, u32 receiver, u32 lines)
 	return true;
 }
 
+/* Whether a frame may go straight to the receiver's sink without overtaking an earlier one. */
+INLINE bool may_bypass(const struct call *call, u32 receiver)
+{
+	struct pvio_port_state *port = state_of(call->view, receiver);
+	union pvio_place sent, taken;
+
+	if (!PVIO_LEADER || !is_reachable(call->view, receiver) || !load_once(&port->bypass) ||
+	    call->writer.port == port)
+		return false;
+	sent = lane_published(port, call->writer.sender);
+	/* Pairs with fastio_port_bypass(): if rxsync has taken our frames, bypass was off before. */
+	taken.word = load_acquire(&port->taken[call->writer.sender].word);
+	return sent.turn == taken.turn && sent.frames == taken.frames && load_once(&port->bypass);
+}
+
+/* Returns the frames that are left for the lane. */
+INLINE u64 bypass(struct call *call, u32 receiver, const struct run *run, u64 which)
+{
+	struct pvio_port_state *port = state_of(call->view, receiver);
+	const struct chain *chain = run->chained ? &run->chain : 0;
+	u64 left, gone, bytes = run->bytes;
+
+	if (chain && (offloads_needed(chain->first.is.flags) & ~load_once(&port->offloads)))
+		return which;
+	left = call->sink->take(call->sink->context, receiver, run->plain, chain, which);
+	gone = which & ~left;
+	if (!gone)
+		return which;
+	if (gone != all_of(run)) {
+		bytes = 0;
+		for (u64 bits = gone; bits; bits &= bits - 1)
+			bytes += run->plain[lowest_bit(bits)].len;
+	}
+	add_shared(&port->bypassed_frames, bits_in(gone));
+	add_shared(&port->bypassed_bytes, bytes);
+	return which & left;
+}
+
 /* Returns false if the receiver is down. */
 OUTLINE bool deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
 	struct writer *w = &call->writer;
-	u32 lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);
+	u32 lines;
 
+	if (may_bypass(call, receiver) && !(which = bypass(call, receiver, run, which)))
+		return true;
+	lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);
 	if (!deliver_begin(call, receiver, lines))
 		return false;
 	if (run->chained)
 		write_chain(w, &run->chain);
 	else if (w->streaming)
-		write_plain(w, call->slab, run, which, true);
+		write_plain(w, run, which, true);
 	else
-		write_plain(w, call->slab, run, which, false);
+		write_plain(w, run, which, false);
 	return true;
 }
 

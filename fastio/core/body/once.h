@@ -35,6 +35,13 @@ typedef u32 __attribute__((aligned(1), may_alias)) loose_u32;
 /* Keeps stores in program order, for whoever takes over from a killed caller. */
 #define in_order() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 
+/* The name of a function in this build. */
+#ifdef __AVX2__
+#define BUILT(name) name##_avx2
+#else
+#define BUILT(name) name##_plain
+#endif
+
 #define BIT(i) (1ull << (i) % 64)
 
 INLINE u32 lowest_bit(u64 word)

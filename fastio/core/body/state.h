@@ -13,6 +13,7 @@
  * The body finds everything in a slab by these constants, never through the
  * slab's own header.
  */
+#define SLAB_CLAIM 512u
 #define SLAB_QUEUES 1024u
 #define SLAB_TX_SLOTS 4096u
 #define SLAB_RX_SLOTS (SLAB_TX_SLOTS + PVIO_RING_SLOTS * 16u)
@@ -122,10 +123,14 @@ struct pvio_port_state {
 	u64 retiring[CHUNKS / 64];
 	union pvio_retired retired[CHUNKS];
 	union pvio_place taken[PVIO_PORTS];
+	u32 epoch, granted, claim;
 	APART u32 sleeps;
 
 	/* Written by senders too. */
 	APART u32 offloads;
+	u32 bypass; /* it has a sink, and no frame that rxsync has shown still waits */
+	APART u64 bypassed_frames;
+	u64 bypassed_bytes;
 	APART u64 active[PVIO_PORTS / 64];
 	APART u64 drops[PVIO_DROPS];
 	APART u32 owner[CHUNKS];
@@ -157,6 +162,36 @@ INLINE struct pvio_slab_queue *queue_of(u8 *slab)
 INLINE struct pvio_port_state *state_of(const struct pvio_view *view, u32 id)
 {
 	return (void *)(view->states + (u64)(id % PVIO_PORTS) * PVIO_PORT_STATE_SIZE);
+}
+
+/* Writes all that a port reads before it starts. No sync may be under way. */
+INLINE void slab_describe(u8 *slab, struct pvio_port_state *port)
+{
+	struct pvio_slab_header *header = (void *)slab;
+	struct pvio_slab_queue *queue = queue_of(slab);
+
+	header->magic = PVIO_SLAB_MAGIC;
+	header->version = PVIO_SLAB_VERSION;
+	header->size = PVIO_SLAB_SIZE;
+	header->epoch = port->epoch;
+	header->state = PVIO_SLAB_ATTACHED;
+	header->offloads = port->offloads;
+	header->queue_count = 1;
+	header->queues_offset = SLAB_QUEUES;
+
+	queue->tx.slots_offset = SLAB_TX_SLOTS;
+	queue->tx.slot_count = PVIO_RING_SLOTS;
+	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
+	queue->tx.buffers_size = SLAB_TX_SIZE;
+	queue->tx.head = port->progress.slot;
+	queue->tx.tail = port->tx_shown = port->progress.slot + PVIO_RING_SLOTS;
+
+	queue->rx.slots_offset = SLAB_RX_SLOTS;
+	queue->rx.slot_count = PVIO_RING_SLOTS;
+	queue->rx.buffers_offset = SLAB_POOL;
+	queue->rx.buffers_size = SLAB_END - SLAB_POOL;
+	queue->rx.head = port->rx_head;
+	queue->rx.tail = port->rx_shown = port->rx_tail;
 }
 
 /* Whether the port is up, and what this caller has mapped for it is its present life. */

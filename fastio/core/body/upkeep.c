@@ -28,36 +28,15 @@ void fastio_switch_init(struct pvio_switch *sw, u64 seed)
 	sw->seed = seed;
 }
 
-/* The slab and the port's state must be fresh memory. */
+/* The port's state must be fresh memory. */
 void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads)
 {
 	struct pvio_port_state *port = state_of(view, id);
-	u8 *slab = slab_of(view, id);
-	struct pvio_slab_header *header = (void *)slab;
-	struct pvio_slab_queue *queue = queue_of(slab);
 
-	header->magic = PVIO_SLAB_MAGIC;
-	header->version = PVIO_SLAB_VERSION;
-	header->size = PVIO_SLAB_SIZE;
-	header->epoch = epoch;
-	header->state = PVIO_SLAB_ATTACHED;
-	header->offloads = port->offloads = offloads & PVIO_OFFLOAD_ALL;
-	header->queue_count = 1;
-	header->queues_offset = SLAB_QUEUES;
-
-	queue->tx.slots_offset = SLAB_TX_SLOTS;
-	queue->tx.slot_count = PVIO_RING_SLOTS;
-	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
-	queue->tx.buffers_size = SLAB_TX_SIZE;
-	queue->tx.head = port->progress.slot = FIRST_INDEX;
-	queue->tx.tail = port->tx_shown = FIRST_INDEX + PVIO_RING_SLOTS;
-
-	queue->rx.slots_offset = SLAB_RX_SLOTS;
-	queue->rx.slot_count = PVIO_RING_SLOTS;
-	queue->rx.buffers_offset = SLAB_POOL;
-	queue->rx.buffers_size = SLAB_END - SLAB_POOL;
-	queue->rx.head = port->rx_head = FIRST_INDEX;
-	queue->rx.tail = port->rx_tail = port->rx_shown = FIRST_INDEX;
+	port->epoch = epoch;
+	port->offloads = offloads & PVIO_OFFLOAD_ALL;
+	port->progress.slot = port->rx_head = port->rx_tail = FIRST_INDEX;
+	slab_describe(slab_of(view, id), port);
 }
 
 static void update_flood(struct pvio_switch *sw, u32 id)
@@ -119,21 +98,24 @@ void fastio_port_resume(const struct pvio_view *view, u32 id)
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out)
 {
 	struct pvio_port_state *port = state_of(view, id);
-	u64 returned = load_acquire(&port->rx_frames), delivered = 0, lost;
+	u64 returned = load_acquire(&port->rx_frames), delivered, lost;
 	u32 seen = load_acquire(&port->rx_head);
 	u32 since = load_acquire(&queue_of(slab_of(view, id))->rx.head) - seen;
 
 	/* A sleeping leader has not yet seen the slots that the port returned last. */
 	if (since <= load_acquire(&port->rx_tail) - seen)
 		returned += since;
-	out->rx_bytes = 0;
+	delivered = load_once(&port->bypassed_frames);
+	returned += delivered;
+	out->rx_bytes = load_once(&port->bypassed_bytes);
 	for (u32 i = 0; i < PVIO_PORTS; i++) {
 		delivered += load_once(&port->lane[i].frames);
 		out->rx_bytes += load_once(&port->lane[i].bytes);
 	}
 	for (u32 why = 0; why < PVIO_DROPS; why++)
 		out->drops[why] = load_once(&port->drops[why]);
-	lost = out->drops[PVIO_DROP_LINK_DOWN] + out->drops[PVIO_DROP_REFUSED];
+	lost = out->drops[PVIO_DROP_LINK_DOWN] + out->drops[PVIO_DROP_REFUSED] +
+	       out->drops[PVIO_DROP_TOO_LONG];
 	out->rx_frames = returned - MIN(returned, lost);
 	out->rx_queued = delivered - MIN(delivered, returned);
 	out->rx_syncs = load_once(&port->rx_syncs);
@@ -144,10 +126,10 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	out->not_learned = load_once(&port->not_learned);
 }
 
-/* For a frame that the leader took from the receive ring and could not pass on. */
-void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why)
+/* For frames that a leader took for the port and could not pass on. */
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u32 frames)
 {
-	count_drops(state_of(view, id), why % PVIO_DROPS, 1);
+	count_drops(state_of(view, id), why % PVIO_DROPS, frames);
 }
 
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)

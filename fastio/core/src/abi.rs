@@ -3,8 +3,9 @@
 //! The build fails here if a struct differs between C and Rust.
 #![allow(missing_docs)]
 
+use crate::leading::RawSink;
 use crate::slab::{SlabHeader, SlabQueue, SlabRing};
 use crate::view::RawView;
-use crate::{Address, Counters, RawRing, Slot};
+use crate::{Address, Counters, Piece, Plain, RawRing, Slot};
 
 include!(concat!(env!("OUT_DIR"), "/layout.rs"));

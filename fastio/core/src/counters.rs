@@ -41,8 +41,9 @@ reasons! {
     NoReceiver = DROP_NO_RECEIVER, "no_receiver", "it sent while its peer, or every other port, was down";
     RxFull = DROP_RX_FULL, "rx_full", "it receives more slowly than others send to it, or not at all";
     Unread = DROP_UNREAD, "unread", "its program left with frames still queued";
-    LinkDown = DROP_LINK_DOWN, "link_down", "frames came while its interface was down";
-    Refused = DROP_REFUSED, "refused", "the kernel refused frames for its interface";
+    LinkDown = DROP_LINK_DOWN, "link_down", "frames came while its link was down";
+    Refused = DROP_REFUSED, "refused", "its interface or guest refused frames";
+    TooLong = DROP_TOO_LONG, "too_long", "frames came that are longer than its MTU or its guest's buffers";
 }
 
 /// `struct pvio_counters`. Transmit means from the port to the switch.

@@ -3,7 +3,9 @@
 //! [`RxRing`]), and a trusted caller's side of the whole switch ([`View`], [`Life`]).
 
 pub mod abi;
+mod claim;
 mod counters;
+mod leading;
 mod life;
 mod memory;
 mod ring;
@@ -11,7 +13,9 @@ mod slab;
 mod streaming;
 mod view;
 
+pub use claim::Claim;
 pub use counters::{Counters, Reason};
+pub use leading::{Leading, Packet, Piece, Plain, Sink};
 pub use life::{Life, LifeMemory, Synced, Wakes};
 pub use memory::Mapping;
 pub use ring::{Frame, RawRing, Ring, RxRing, SendError, TxRing};

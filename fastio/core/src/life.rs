@@ -21,7 +21,7 @@ unsafe extern "C" {
     fn fastio_port_init(view: &RawView, id: u32, epoch: u32, offloads: u32);
     fn fastio_port_resume(view: &RawView, id: u32);
     fn fastio_port_count(view: &RawView, id: u32, out: &mut Counters);
-    fn fastio_port_drop(view: &RawView, id: u32, why: u32);
+    fn fastio_port_drop(view: &RawView, id: u32, why: u32, frames: u32);
 }
 
 /// The two files of a life.
@@ -51,8 +51,8 @@ impl LifeMemory {
 }
 
 /// What a sync did.
-#[derive(Clone, Copy, Debug)]
-pub struct Synced(u32);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Synced(pub(crate) u32);
 
 impl Synced {
     /// The ring's tail moved.
@@ -88,7 +88,7 @@ impl Synced {
 
 /// The receivers that got frames while they slept. Iterating takes them out.
 #[derive(Debug, Default)]
-pub struct Wakes([u64; PORTS / 64]);
+pub struct Wakes(pub(crate) [u64; PORTS / 64]);
 
 impl Iterator for Wakes {
     type Item = PortId;
@@ -103,7 +103,7 @@ impl Iterator for Wakes {
 
 /// A port's slab and state, mapped at its ID's place in a view until this is dropped.
 pub struct Life {
-    view: Arc<View>,
+    pub(crate) view: Arc<View>,
     id: PortId,
     generation: u32,
 }
@@ -207,10 +207,10 @@ impl Life {
         counters
     }
 
-    /// Counts a frame that was taken from the receive ring and could not be passed on.
-    pub fn count_drop(&self, why: Reason) {
+    /// Counts frames that were taken for the port and could not be passed on.
+    pub fn count_drops(&self, why: Reason, frames: u32) {
         // SAFETY: see init().
-        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32) }
+        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames) }
     }
 }
 

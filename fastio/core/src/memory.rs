@@ -85,7 +85,9 @@ impl Mapping {
             }?;
             return Ok(());
         };
-        if nix::sys::stat::fstat(file)?.st_size < size as i64 {
+        // A guest's device has no size, and its driver checks.
+        let about = nix::sys::stat::fstat(file)?;
+        if about.st_mode & nix::libc::S_IFMT != nix::libc::S_IFCHR && about.st_size < size as i64 {
             return Err(io::Error::other("the shared memory file is too small"));
         }
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;

@@ -73,7 +73,9 @@ pub struct SlabHeader {
     pub queue_count: AtomicU32,
     pub queues_offset: AtomicU32,
     pub features: AtomicU32,
-    reserved: [AtomicU32; 55],
+    pub claim_offset: AtomicU32,
+    for_guests: [AtomicU32; 20],
+    reserved: [AtomicU32; 34],
 }
 
 /// The last ticket on a sleep word, as either of its two sides remembers it.

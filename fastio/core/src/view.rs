@@ -92,9 +92,12 @@ pub enum Build {
 }
 
 impl Build {
+    pub(crate) fn has_avx2(self) -> bool {
+        self == Self::Best && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2")
+    }
+
     pub(crate) fn txsync(self) -> TxSync {
-        let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2");
-        if self == Self::Best && avx2 { fastio_txsync_avx2 } else { fastio_txsync_plain }
+        if self.has_avx2() { fastio_txsync_avx2 } else { fastio_txsync_plain }
     }
 }
 
@@ -118,6 +121,7 @@ pub struct View {
     pub(crate) space: Mapping,
     pub(crate) mapped: Box<[AtomicU32]>,
     pub(crate) txsync: TxSync,
+    pub(crate) avx2: bool,
     topology: *const AtomicU32,
 }
 
@@ -150,7 +154,14 @@ impl View {
         };
         // SAFETY: see create().
         let topology = unsafe { fastio_topology(raw.sw) };
-        Ok(Arc::new(Self { raw, space, mapped, txsync: build.txsync(), topology }))
+        Ok(Arc::new(Self {
+            raw,
+            space,
+            mapped,
+            txsync: build.txsync(),
+            avx2: build.has_avx2(),
+            topology,
+        }))
     }
 
     /// A number that changes whenever a port goes up or down.

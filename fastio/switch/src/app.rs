@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use nix::sys::socket::{MsgFlags, send};
-use pvio_core::{Life, Synced, Ticket, Wakes};
+use pvio_core::{Leading, Life, Synced, Ticket};
 
+use crate::doorbell;
 use crate::poller::Bell;
 
 /// What came of serving a port.
@@ -28,8 +29,9 @@ pub struct Turn {
 pub struct Signals {
     /// An eventfd that the program writes. We only watch its edges, and never read it.
     pub doorbell: Arc<OwnedFd>,
-    /// A socket that only we can write.
+    /// A socket that only we can write. QEMU takes only an eventfd.
     pub alarm: Arc<OwnedFd>,
+    pub for_vm: bool,
 }
 
 impl Signals {
@@ -37,11 +39,21 @@ impl Signals {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.shutdown(Shutdown::Read)?;
-        Ok((Self { doorbell: Bell::new()?.0, alarm: Arc::new(ours.into()) }, theirs.into()))
+        Ok((
+            Self { doorbell: Bell::new()?.0, alarm: Arc::new(ours.into()), for_vm: false },
+            theirs.into(),
+        ))
     }
 
-    /// If the socket is full, it has been rung already.
+    pub fn for_vm() -> io::Result<Self> {
+        Ok(Self { doorbell: Bell::new()?.0, alarm: Bell::new()?.0, for_vm: true })
+    }
+
     pub fn ring(&self) {
+        if self.for_vm {
+            return doorbell::ring(&self.alarm);
+        }
+        // If the socket is full, it has been rung already.
         let _ = send(self.alarm.as_raw_fd(), &[1], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
     }
 }
@@ -58,9 +70,9 @@ impl AppEnd {
     }
 
     /// Also returns how the receive ring stands.
-    pub fn serve(&mut self, life: &Life, wakes: &mut Wakes) -> (Turn, Synced) {
+    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> (Turn, Synced) {
         let rx = life.rxsync();
-        let tx = life.txsync(wakes);
+        let tx = leading.txsync(life);
         if rx.moved() || tx.moved() {
             // Pairs with the fence in the library's set_sleeping().
             fence(SeqCst);

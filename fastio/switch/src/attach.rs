@@ -3,22 +3,28 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use pvio_control::{
     Attach, Attached, Code, Kind, Mode, PEERS_MAX, Peers, PortSpec, Refusal, Request,
 };
 use pvio_core::abi::{LAYOUT, MONITORS, OFFLOAD_ALL};
-use pvio_core::{Life, LifeMemory, PortId, Ticket};
+use pvio_core::{Life, LifeMemory, PortId};
 use tracing::{info, warn};
 
 use crate::app::{AppEnd, Signals};
 use crate::connection::{Closed, Connection};
-use crate::leader::End;
+use crate::device::{Device, Wiring};
+use crate::fault::Fault;
+use crate::member::End;
 use crate::poller::Bell;
 use crate::port::{ATTACH_EVERY, LifeRecord, Monitor, Port, Tenancy};
 use crate::report::add_life;
 use crate::switch::{Switch, system_refusal};
 use crate::tap::TapEnd;
+use crate::vhost::{Meeting, Vhost};
+use crate::vm::VmEnd;
+use crate::xdp::Xdp;
 
 /// A life that is ready for its client.
 pub struct Offer {
@@ -36,7 +42,7 @@ impl Tenancy {
 }
 
 impl Switch {
-    fn new_tenancy(&mut self, id: PortId, mode: Mode, offloads: u32) -> io::Result<Tenancy> {
+    pub fn new_tenancy(&mut self, id: PortId, mode: Mode, offloads: u32) -> io::Result<Tenancy> {
         self.last_generation = self.last_generation.wrapping_add(1).max(1);
         let generation = self.last_generation;
         let memory = LifeMemory::create()?;
@@ -45,7 +51,18 @@ impl Switch {
         let life = unsafe { Life::map(&self.view, id, generation, &memory) }?;
         life.init(generation, offloads);
         let record = LifeRecord { generation, mode, pid: None, fallback: None };
-        Ok(Tenancy { record, life, memory, bell: Bell::new()?, signals: None, client: None })
+        Ok(self.tenancy_of(record, life, memory, Bell::new()?))
+    }
+
+    pub fn tenancy_of(
+        &self,
+        record: LifeRecord,
+        life: Arc<Life>,
+        memory: LifeMemory,
+        bell: Bell,
+    ) -> Tenancy {
+        let fault = Arc::new(Fault::new(self.leaders.trouble.clone()));
+        Tenancy { record, life, memory, bell, signals: None, client: None, device: None, fault }
     }
 
     /// Hands a port's life to the leader, and lets others send to it.
@@ -56,19 +73,49 @@ impl Switch {
             (Some(tun), _) => End::Tap(Box::new(
                 TapEnd::new(tun.clone(), &tenancy.life).map_err(io::Error::other)?,
             )),
+            (None, Some(signals)) if signals.for_vm => {
+                End::Vm(VmEnd::new(port, signals.clone(), tenancy.fault.clone()))
+            }
             (None, Some(signals)) => End::App(AppEnd::new(signals.clone())),
-            (None, None) => End::Direct(Ticket::default()),
+            (None, None) => End::Elsewhere,
         };
-        self.leader.join(tenancy.life.clone(), tenancy.bell.clone(), end)?;
+        match &tenancy.device {
+            Some(device) => self.leaders.join_device(tenancy, device)?,
+            None => self.leaders.join(tenancy, end)?,
+        }
         if !port.record.deleted {
             self.view.publish(id, tenancy.record.generation);
         }
         Ok(())
     }
 
-    pub fn start_tap(&mut self, id: PortId) -> Result<(), Refusal> {
+    fn open_device(&self, id: PortId, bell: Bell) -> Result<Option<Arc<dyn Device>>, Refusal> {
+        let (port, pollers) = (&self.ports[&id], self.leaders.pollers.clone());
+        let (spec, wiring) = (
+            &port.record.spec,
+            Wiring { id, pollers, bell, trouble: self.leaders.trouble.clone() },
+        );
+        Ok(match port.kind() {
+            Kind::VhostUser => {
+                let meeting = match &port.listener {
+                    Some((listener, _)) => Meeting::Listen(listener.clone()),
+                    None => Meeting::Connect(self.socket_path(spec)),
+                };
+                Some(
+                    Vhost::start(meeting, spec.offload != Some(false), wiring)
+                        .map_err(system_refusal)?,
+                )
+            }
+            Kind::Xdp => Some(Arc::new(Xdp::open(&spec.name, &wiring, &self.poller)?)),
+            _ => None,
+        })
+    }
+
+    /// For a port whose slab has no client, and so has one life for as long as it exists.
+    pub fn start_life(&mut self, id: PortId) -> Result<(), Refusal> {
         let offloads = self.port(id).record.tap_offloads;
-        let tenancy = self.new_tenancy(id, Mode::Served, offloads).map_err(system_refusal)?;
+        let mut tenancy = self.new_tenancy(id, Mode::Served, offloads).map_err(system_refusal)?;
+        tenancy.device = self.open_device(id, tenancy.bell.clone())?;
         self.port(id).tenancy = Some(tenancy);
         self.keep(id);
         self.bring_up(id).map_err(system_refusal)
@@ -93,7 +140,7 @@ impl Switch {
     }
 
     /// A killed client's connection may have closed without our having seen it yet.
-    fn notice_departure(&mut self, id: PortId) {
+    pub fn notice_departure(&mut self, id: PortId) {
         if self.port(id).client().is_some_and(|client| client.has_hung_up()) {
             self.detach(id);
         }
@@ -246,6 +293,10 @@ impl Switch {
 
     /// Answers a client that has its port.
     pub fn serve_client(&mut self, id: PortId) {
+        // QEMU never speaks, so it has gone.
+        if self.port(id).kind() == Kind::Vm {
+            return self.detach(id);
+        }
         let served = self.with_client(id, |switch, tenancy, client| match client.request()? {
             Some(Request::Peers { ids }) if tenancy.record.mode == Mode::Direct => {
                 let up = |&id: &u16| {
@@ -301,8 +352,9 @@ impl Switch {
     pub fn end_life(&mut self, id: PortId) -> Option<Tenancy> {
         let mut tenancy = self.port(id).tenancy.take()?;
         tenancy.dismiss_client();
+        self.port(id).was_up = false;
         self.view.publish(id, 0);
-        self.leader.leave(id);
+        self.leaders.leave(id);
         self.view.recover(id);
         self.view.forget(id);
         if tenancy.record.mode == Mode::Direct {

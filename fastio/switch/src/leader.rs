@@ -1,94 +1,36 @@
 // SPDX-License-Identifier: MIT
-//! The leader: the thread that runs the body for served ports. It polls those that have been
+//! A leader: a thread that runs the body for served ports. It polls those that have been
 //! busy lately, and sleeps when there are none.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
-use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{Receiver, SyncSender};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::epoll::{EpollEvent, EpollFlags};
-use nix::unistd::Pid;
+use nix::sys::epoll::EpollEvent;
 use pvio_core::abi::{PORTS, RING_SLOTS};
-use pvio_core::{Life, PortId, Ticket, Wakes};
+use pvio_core::{Leading, PortId, Ticket, Wakes};
 
-use crate::Config;
-use crate::app::{AppEnd, Turn};
-use crate::poller::{Bell, Poller, Watch};
-use crate::tap::TapEnd;
+use crate::app::Turn;
+use crate::device::Sinks;
+use crate::member::{End, Member, from_token};
+use crate::poller::{Bell, Poller};
 
 /// How often a busy leader looks for ports that have woken up.
 const LOOK_EVERY: Duration = Duration::from_micros(25);
 const LONG_ABSENCE: Duration = Duration::from_millis(1);
-const ORDERS: u64 = 0;
-/// Added to a port's ID, which alone stands for its bell.
-const END: u64 = 1 << 16;
+/// The token of the bell for orders, which is no port's.
+pub const ORDERS: u64 = 0;
 
-/// What is on the far side of a port's rings.
-pub enum End {
-    App(AppEnd),
-    Tap(Box<TapEnd>),
-    /// The leader only rings its bell.
-    Direct(Ticket),
-}
-
-struct Member {
-    life: Arc<Life>,
-    bell: Bell,
-    end: End,
-    _bell_watch: Option<Watch>,
-    end_watch: Option<Watch>,
-    active: bool,
-    moved: bool,
-    last_moved: Instant,
-}
-
-impl Member {
-    fn serve(&mut self, wakes: &mut Wakes) -> Turn {
-        match &mut self.end {
-            End::App(app) => app.serve(&self.life, wakes).0,
-            End::Tap(tap) => Turn { moved: tap.serve(&self.life, wakes), filled: false },
-            End::Direct(_) => Turn::default(),
-        }
-    }
-
-    fn stay_awake(&mut self) {
-        self.life.sleeps().store(0, Relaxed);
-        AppEnd::set_sleeping(&self.life, 0, 0);
-    }
-
-    /// Asks to be rung, and looks once more. Returns false if that found work.
-    fn fall_asleep(&mut self, ticket: u32, wakes: &mut Wakes) -> bool {
-        self.life.sleeps().store(ticket, Relaxed);
-        AppEnd::set_sleeping(&self.life, ticket, ticket);
-        // Pairs with the fences in writer_close() and in the library's sync.
-        fence(SeqCst);
-        let End::App(app) = &mut self.end else { return !self.serve(wakes).moved };
-        let (turn, rx) = app.serve(&self.life, wakes);
-        if rx.full() {
-            // Only the port can make room, so its senders need not pay for waking us.
-            self.life.sleeps().store(0, Relaxed);
-        } else if !rx.holds() {
-            // The slots that it gives back can wait until more frames come.
-            AppEnd::set_sleeping(&self.life, ticket, 0);
-        }
-        !turn.moved
-    }
-}
-
-enum Order {
+pub enum Order {
     Join(PortId, Box<Member>),
     Leave(PortId, SyncSender<()>),
     Stop,
 }
 
-struct Leader {
+pub struct Leader {
     members: Vec<Option<Box<Member>>>,
     active: Vec<PortId>,
+    sinks: Sinks,
     wakes: Wakes,
     ticket: Ticket,
     spin: Duration,
@@ -100,17 +42,43 @@ struct Leader {
 }
 
 impl Leader {
-    /// Gets whoever runs the port's rxsync to run it.
-    fn wake(&mut self, id: PortId) {
+    pub fn new(
+        spin: Duration,
+        poller: Poller,
+        orders: (Receiver<Order>, Bell),
+        trouble: Bell,
+    ) -> Self {
+        Self {
+            members: (0..PORTS).map(|_| None).collect(),
+            active: Vec::with_capacity(PORTS),
+            sinks: Sinks::new(),
+            wakes: Wakes::default(),
+            ticket: Ticket::fresh(),
+            spin,
+            next_offer: Instant::now(),
+            poller,
+            orders: orders.0,
+            orders_bell: orders.1,
+            trouble,
+        }
+    }
+
+    fn activate(&mut self, id: PortId) {
         let Some(member) = &mut self.members[id.index()] else { return };
-        if let End::Direct(rung) = &mut member.end {
-            if rung.needs_ring(member.life.sleeps()) {
-                member.bell.ring();
-            }
-        } else if !member.active {
+        if !member.active && !matches!(member.end, End::Elsewhere) {
             (member.active, member.moved) = (true, true);
             member.stay_awake();
             self.active.push(id);
+        }
+    }
+
+    /// Gets whoever runs the port's rxsync to run it.
+    fn wake(&mut self, id: PortId) {
+        let Some(member) = &mut self.members[id.index()] else { return };
+        if member.is_home() {
+            self.activate(id);
+        } else if member.rung.needs_ring(member.life.sleeps()) {
+            member.bell.ring();
         }
     }
 
@@ -126,7 +94,7 @@ impl Leader {
         while let Some(&id) = self.active.get(i) {
             i += 1;
             let Some(member) = &mut self.members[id.index()] else { continue };
-            let turn = member.serve(&mut self.wakes);
+            let turn = member.serve(&mut Leading { sink: &self.sinks, wakes: &mut self.wakes });
             if turn.moved {
                 (member.moved, all.moved) = (true, true);
                 all.filled |= turn.filled;
@@ -153,7 +121,10 @@ impl Leader {
             if std::mem::take(&mut member.moved) {
                 member.last_moved = now;
             } else if now - member.last_moved >= self.spin {
-                member.active = !member.fall_asleep(self.ticket.issue(), &mut self.wakes);
+                member.active = !member.fall_asleep(
+                    self.ticket.issue(),
+                    &mut Leading { sink: &self.sinks, wakes: &mut self.wakes },
+                );
                 if member.active {
                     member.stay_awake();
                     member.last_moved = now;
@@ -165,17 +136,11 @@ impl Leader {
     }
 
     fn handle(&mut self, token: u64) {
-        let Some(id) = PortId::new((token % END) as usize) else { return };
-        let Some(member) = &mut self.members[id.index()] else { return };
-        match &member.end {
-            _ if token < END => member.bell.silence(),
-            End::Tap(tap) if tap.gone => {
-                member.end_watch = None;
-                self.trouble.ring();
-            }
-            _ => {}
+        let Some((id, doorbell)) = from_token(token) else { return };
+        if self.members[id.index()].as_mut().is_some_and(|member| member.hear(doorbell)) {
+            self.trouble.ring();
         }
-        self.wake(id);
+        self.activate(id);
     }
 
     /// Returns false when told to stop.
@@ -184,7 +149,11 @@ impl Leader {
         while let Ok(order) = self.orders.try_recv() {
             match order {
                 Order::Join(id, member) => {
+                    if let End::Device(end) = &member.end {
+                        self.sinks.set(id, Some((member.life.clone(), end.device.clone())));
+                    }
                     self.members[id.index()] = Some(member);
+                    self.activate(id);
                     self.wake(id);
                 }
                 Order::Leave(id, done) => {
@@ -200,6 +169,7 @@ impl Leader {
     /// Sends what a program left on its ring, and no more than that if it is still adding.
     fn see_off(&mut self, id: PortId) {
         self.active.retain(|&active| active != id);
+        self.sinks.set(id, None);
         let Some(member) = self.members[id.index()].take() else { return };
         if let End::App(_) = member.end {
             let sent = || member.life.counters().tx_frames;
@@ -211,7 +181,7 @@ impl Leader {
         }
     }
 
-    fn run(mut self) {
+    pub fn run(mut self) {
         let mut events = [EpollEvent::empty(); 64];
         let mut looked = Instant::now();
         loop {
@@ -237,109 +207,5 @@ impl Leader {
             }
             looked = Instant::now();
         }
-    }
-}
-
-/// The control thread's handle on the leader. Dropping it stops the leader.
-pub struct LeaderHandle {
-    orders: Sender<Order>,
-    bell: Bell,
-    poller: Poller,
-    thread: Option<JoinHandle<()>>,
-    _watch: Watch,
-}
-
-fn pin(cpus: &[usize]) -> nix::Result<()> {
-    let mut set = CpuSet::new();
-    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
-    if cpus.is_empty() { Ok(()) } else { sched_setaffinity(Pid::from_raw(0), &set) }
-}
-
-impl LeaderHandle {
-    /// `trouble` is rung when a TAP interface has gone.
-    pub fn start(config: &Config, trouble: Bell) -> Result<Self> {
-        let (poller, bell) = (Poller::new()?, Bell::new()?);
-        let watch = poller.watch(&bell.0, ORDERS)?;
-        let (orders, received) = channel();
-        let leader = Leader {
-            members: (0..PORTS).map(|_| None).collect(),
-            active: Vec::with_capacity(PORTS),
-            wakes: Wakes::default(),
-            ticket: Ticket::fresh(),
-            spin: config.spin,
-            next_offer: Instant::now(),
-            poller: poller.clone(),
-            orders: received,
-            orders_bell: bell.clone(),
-            trouble,
-        };
-        let (report, pinned) = sync_channel(1);
-        let cpus = config.cpus.clone();
-        let thread = thread::Builder::new().name("pvio-leader".into()).spawn(move || {
-            let _ = report.send(pin(&cpus));
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| leader.run())).is_err() {
-                // A daemon with no leader would look alive. The keeper has the ports for the next.
-                std::process::abort();
-            }
-        })?;
-        let handle = Self { orders, bell, poller, thread: Some(thread), _watch: watch };
-        pinned.recv()?.map_err(|_| {
-            anyhow!(
-                "cannot run on CPUs {:?}; give --cpu some that this process may use",
-                config.cpus
-            )
-        })?;
-        Ok(handle)
-    }
-
-    fn order(&self, order: Order) {
-        let _ = self.orders.send(order);
-        self.bell.ring();
-    }
-
-    pub fn join(&self, life: Arc<Life>, bell: Bell, end: End) -> nix::Result<()> {
-        let (id, token) = (life.id(), life.id().index() as u64);
-        let far_side = match &end {
-            End::App(app) => Some(&app.signals.doorbell),
-            End::Tap(tap) => Some(&tap.tun.0),
-            End::Direct(_) => None,
-        };
-        let end_watch = far_side.map(|fd| self.poller.watch(fd, token + END)).transpose()?;
-        if let (End::App(_), Some(watch)) = (&end, &end_watch) {
-            watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET)?;
-        }
-        let _bell_watch = far_side.map(|_| self.poller.watch(&bell.0, token)).transpose()?;
-        let member = Member {
-            life,
-            bell,
-            end,
-            _bell_watch,
-            end_watch,
-            active: false,
-            moved: false,
-            last_moved: Instant::now(),
-        };
-        self.order(Order::Join(id, Box::new(member)));
-        Ok(())
-    }
-
-    /// Returns once the leader has let go of the port, and left any call that it was in.
-    pub fn leave(&self, id: PortId) {
-        let (done, wait) = sync_channel(1);
-        self.order(Order::Leave(id, done));
-        let _ = wait.recv();
-    }
-
-    pub fn stop(&mut self) {
-        self.order(Order::Stop);
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
-    }
-}
-
-impl Drop for LeaderHandle {
-    fn drop(&mut self) {
-        self.stop();
     }
 }

@@ -1,15 +1,24 @@
 // SPDX-License-Identifier: MIT
-//! The daemon. One thread answers the sockets and changes the set of ports; another, the
-//! leader, runs the body for the ports that do not run it themselves.
+//! The daemon. One thread answers the sockets and changes the set of ports; others, the
+//! leaders, run the body for the ports that do not run it themselves.
 
 mod app;
 mod attach;
 mod connection;
+mod device;
 mod directory;
+mod doorbell;
+mod fault;
+mod flow;
 mod hostile;
+mod interface;
 pub mod keeper;
 mod leader;
+mod leaders;
+mod links;
 mod listener;
+mod member;
+mod net_header;
 mod poller;
 mod port;
 mod report;
@@ -19,6 +28,9 @@ mod store;
 mod switch;
 mod tap;
 mod tun;
+mod vhost;
+mod vm;
+mod xdp;
 
 use std::time::Duration;
 
@@ -33,7 +45,7 @@ pub struct Config {
     pub dir: Dir,
     /// The ports that it starts with.
     pub ports: Vec<PortSpec>,
-    /// The CPUs that the leader may run on; any, if empty.
+    /// Each of these CPUs gets a leader. If there are none, one leader runs anywhere.
     pub cpus: Vec<usize>,
     /// Whether clients may run the body themselves.
     pub allow_direct: bool,

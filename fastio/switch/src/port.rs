@@ -4,14 +4,17 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
-use pvio_control::{Mode, PortCounters, PortSpec};
+use pvio_control::{Kind, Mode, PortCounters, PortSpec};
 use pvio_core::{Life, LifeMemory};
 use serde::{Deserialize, Serialize};
 
 use crate::app::Signals;
 use crate::connection::Connection;
+use crate::device::Device;
+use crate::fault::Fault;
 use crate::hostile;
 use crate::listener::SocketFile;
 use crate::poller::{Bell, Watch};
@@ -45,7 +48,8 @@ pub struct LifeRecord {
     pub fallback: Option<String>,
 }
 
-/// One life of a port: from a client's attach to its leaving, or a TAP interface's whole time.
+/// One life of a port: from a client's attach to its leaving, or the whole time of a port that
+/// has no slab's client.
 pub struct Tenancy {
     pub record: LifeRecord,
     pub life: Arc<Life>,
@@ -54,6 +58,8 @@ pub struct Tenancy {
     pub bell: Bell,
     pub signals: Option<Signals>,
     pub client: Option<Connection>,
+    pub device: Option<Arc<dyn Device>>,
+    pub fault: Arc<Fault>,
 }
 
 impl Tenancy {
@@ -62,7 +68,14 @@ impl Tenancy {
         self.client = Some(client);
     }
 
+    /// Leaves word in the slab of what became of the port.
+    pub fn announce(&self, state: u32) {
+        self.life.slab().header().state.store(state, Release);
+        self.signals.iter().filter(|signals| signals.for_vm).for_each(Signals::ring);
+    }
+
     pub fn dismiss_client(&mut self) {
+        self.device.iter().for_each(|device| device.close());
         if let Some(mut client) = self.client.take() {
             client.kept = false;
         }
@@ -76,16 +89,26 @@ pub const ATTACH_EVERY: Duration = Duration::from_millis(20);
 
 pub struct Port {
     pub record: PortRecord,
-    pub listener: Option<(Arc<OwnedFd>, Watch)>,
+    /// A `vhost-user` port watches its own.
+    pub listener: Option<(Arc<OwnedFd>, Option<Watch>)>,
     pub tun: Option<Tun>,
     pub tenancy: Option<Tenancy>,
+    /// As it was last logged.
+    pub was_up: bool,
     /// When the attaches so far will have been paid for.
     paid_until: Instant,
 }
 
 impl From<PortRecord> for Port {
     fn from(record: PortRecord) -> Self {
-        Self { record, listener: None, tun: None, tenancy: None, paid_until: Instant::now() }
+        Self {
+            record,
+            listener: None,
+            tun: None,
+            tenancy: None,
+            was_up: false,
+            paid_until: Instant::now(),
+        }
     }
 }
 
@@ -119,6 +142,10 @@ impl Port {
         self.listener.take().inspect(|(fd, _)| hostile::dismiss_listener(fd));
     }
 
+    pub fn kind(&self) -> Kind {
+        self.record.spec.kind
+    }
+
     pub fn name(&self) -> &str {
         &self.record.spec.name
     }
@@ -131,8 +158,10 @@ impl Port {
     pub fn descriptors(&self) -> Vec<(&'static str, BorrowedFd<'_>)> {
         let tenancy = self.tenancy.as_ref();
         let signals = tenancy.and_then(|tenancy| tenancy.signals.as_ref());
+        // QEMU would stand still from connecting to a kept `vhost-user` socket until we answered.
+        let listener = self.listener.as_ref().filter(|(_, watch)| watch.is_some());
         [
-            ("listener", self.listener.as_ref().map(|(fd, _)| fd.as_fd())),
+            ("listener", listener.map(|(fd, _)| fd.as_fd())),
             ("tun", self.tun.as_ref().map(|tun| tun.0.as_fd())),
             ("slab", tenancy.map(|tenancy| tenancy.memory.slab.as_fd())),
             ("state", tenancy.map(|tenancy| tenancy.memory.state.as_fd())),

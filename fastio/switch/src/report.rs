@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use pvio_control::{Link, Mac, MacEntry, Macs, PortCounters, PortStatus, Status};
 use pvio_core::{Counters, PortId, Reason};
 
-use crate::port::Port;
+use crate::device::Condition;
 use crate::server::AGEING_TICKS;
 use crate::switch::Switch;
-use crate::tun::{Carrier, Tun};
 
 /// Once a life has `ended`, the frames that were still queued are lost.
 pub fn add_life(totals: &mut PortCounters, life: &Counters, ended: bool) {
@@ -28,19 +27,6 @@ pub fn add_life(totals: &mut PortCounters, life: &Counters, ended: bool) {
     }
 }
 
-fn why_down(port: &Port) -> Option<&'static str> {
-    match port.tun.as_ref().map(Tun::carrier) {
-        Some(Carrier::Up) => None,
-        Some(Carrier::Down) => Some(
-            "its interface is down; bring it up with `ip link set`, in the namespace where it now is",
-        ),
-        Some(Carrier::Gone) => {
-            Some("its interface has been deleted; delete the port and add it again")
-        }
-        None => port.tenancy.is_none().then_some("no program has opened it"),
-    }
-}
-
 impl Switch {
     fn describe(&self, id: PortId, wires: &BTreeMap<&str, &str>) -> PortStatus {
         let port = &self.ports[&id];
@@ -52,7 +38,7 @@ impl Switch {
             false,
         );
         let peer = wires.get(port.name());
-        let down = why_down(port);
+        let Condition { down, queues, pid } = port.condition();
         let no_peer = peer
             .filter(|peer| self.find(peer).is_err())
             .map(|peer| format!("its peer {peer} does not exist yet"));
@@ -67,10 +53,14 @@ impl Switch {
             link: if down.is_some() { Link::Down } else { Link::Up },
             mode: tenancy.map(|tenancy| tenancy.record.mode),
             peer: peer.map(|&peer| peer.to_owned()),
-            socket: port.record.socket.as_ref().map(|file| file.path.clone()),
-            pid: tenancy.and_then(|tenancy| tenancy.record.pid),
+            socket: port.record.socket.as_ref().map(|file| file.path.clone()).or_else(|| {
+                (port.record.spec.listen == Some(false))
+                    .then(|| self.socket_path(&port.record.spec))
+            }),
+            pid,
+            queues,
             temporary: port.record.temporary,
-            note: no_peer.or(down.map(str::to_owned)).or_else(|| tenancy?.record.fallback.clone()),
+            note: no_peer.or(down).or_else(|| tenancy?.record.fallback.clone()),
             counters,
         }
     }

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use crate::Config;
 use crate::app::Signals;
 use crate::connection::Connection;
-use crate::leader::LeaderHandle;
+use crate::leaders::Leaders;
 use crate::poller::{Bell, Poller};
 use crate::port::{LifeRecord, Port, PortRecord, Tenancy};
 use crate::server::Token;
@@ -56,7 +56,7 @@ impl SwitchItem {
 impl Switch {
     /// Returns the switch, and whether it has taken ports over.
     pub fn open(config: Config, poller: Poller, trouble: Bell) -> Result<(Self, bool)> {
-        let leader = LeaderHandle::start(&config, trouble)?;
+        let leaders = Leaders::start(&config, trouble)?;
         let mut store = Store::find(&config, &poller).ok();
         let mut kept = store
             .as_mut()
@@ -78,7 +78,7 @@ impl Switch {
         // At random, so that a client sees a new epoch on a new switch.
         let last_generation = RandomState::new().hash_one(0) as u32;
         let mut switch = Self {
-            leader,
+            leaders,
             config,
             view,
             state,
@@ -94,21 +94,28 @@ impl Switch {
         Ok((switch, taken_over))
     }
 
+    /// Without `same_state` only the slab is of use, which is all that a virtual machine has.
     fn restore_tenancy(
         &self,
-        id: PortId,
+        (id, port): (PortId, &Port),
         record: LifeRecord,
         kept: &mut Kept,
+        same_state: bool,
     ) -> io::Result<Tenancy> {
-        let memory = LifeMemory { slab: kept.take("slab")?, state: kept.take("state")? };
+        let state = if same_state { kept.take("state")? } else { LifeMemory::create()?.state };
+        let memory = LifeMemory { slab: kept.take("slab")?, state };
         // SAFETY: as in new_tenancy().
         let life = unsafe { Life::map(&self.view, id, record.generation, &memory) }?;
+        if !same_state {
+            life.init(self.last_generation, 0);
+            life.mark_stale();
+        }
         let mut shared = |name| kept.take(name).map(Arc::new);
-        let bell = Bell(shared("bell")?);
-        let signals = shared("doorbell")
-            .and_then(|doorbell| Ok(Signals { doorbell, alarm: shared("alarm")? }))
+        let mut tenancy = self.tenancy_of(record, life, memory, Bell(shared("bell")?));
+        let for_vm = port.kind() == Kind::Vm;
+        tenancy.signals = shared("doorbell")
+            .and_then(|doorbell| Ok(Signals { doorbell, alarm: shared("alarm")?, for_vm }))
             .ok();
-        let mut tenancy = Tenancy { record, life, memory, bell, signals, client: None };
         if let Ok(fd) = kept.take("client") {
             tenancy.set_client(Connection::new(fd, &self.poller)?);
         }
@@ -119,18 +126,19 @@ impl Switch {
         let PortItem { port: record, life } = PortItem::deserialize(&kept.record)?;
         let mut port = Port::from(record);
         port.tun = kept.take("tun").ok().map(|fd| Tun(Arc::new(fd)));
-        if port.record.socket.as_ref().is_some_and(|file| file.exists()) {
-            let fd = Arc::new(kept.take("listener")?);
-            port.listener =
-                Some((fd.clone(), self.poller.watch(&fd, Token::Listener(Some(id)).into())?));
+        let has_file = port.record.socket.as_ref().is_some_and(|file| file.exists());
+        if let Some(fd) = kept.take("listener").ok().filter(|_| has_file).map(Arc::new) {
+            let watch = self.poller.watch(&fd, Token::Listener(Some(id)).into())?;
+            port.listener = Some((fd, Some(watch)));
         } else if port.record.socket.take().is_some()
             && let Err(refusal) = self.listen(id, &mut port)
         {
             warn!("port {}: {refusal}", port.name());
         }
         match life {
-            Some(life) if same_state => {
-                port.tenancy = Some(self.restore_tenancy(id, life, &mut kept)?)
+            Some(life) if same_state || port.kind() == Kind::Vm => {
+                port.tenancy =
+                    Some(self.restore_tenancy((id, &port), life, &mut kept, same_state)?)
             }
             // Its client will ask for a new slab.
             Some(_) if !port.record.deleted => {
@@ -144,6 +152,11 @@ impl Switch {
     fn take_over(&mut self, kept: BTreeMap<u32, Kept>, same_state: bool) -> io::Result<()> {
         for (key, item) in kept {
             let id = PortId::new(key as usize).ok_or(io::ErrorKind::InvalidData)?;
+            if self.leaders.own_ids().contains(&id) {
+                return Err(io::Error::other(
+                    "they leave no IDs for several leaders; give --cpu one CPU",
+                ));
+            }
             let port = self.restore_port(id, item, same_state)?;
             self.ports.insert(id, port);
         }
@@ -155,11 +168,20 @@ impl Switch {
                     tenancy.life.resume();
                 }
                 None if self.view.generation(id) != 0 => self.view.publish(id, 0),
+                // It may have been a leader's own.
+                None => self.view.recover(id),
                 _ => {}
             }
         }
         self.rewire();
         let ids: Vec<PortId> = self.ports.keys().copied().collect();
+        let has_device = |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp);
+        for &id in &ids {
+            // A device is opened anew, and gets a new life.
+            if has_device(self.port(id)) {
+                self.end_life(id);
+            }
+        }
         for &id in &ids {
             self.bring_up(id)?;
             self.port(id)
@@ -175,7 +197,12 @@ impl Switch {
             };
             match &port.tun {
                 Some(tun) if tun.carrier() != Carrier::Gone => {
-                    self.start_tap(id).map_err(io::Error::other)?
+                    self.start_life(id).map_err(io::Error::other)?
+                }
+                None if has_device(port) => {
+                    if let Err(refusal) = self.start_life(id) {
+                        warn!("port {}: {refusal}", self.port(id).name());
+                    }
                 }
                 _ => self.detach(id),
             }

@@ -13,7 +13,7 @@ use nix::sys::epoll::EpollEvent;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::socket::{SockFlag, accept4};
-use pvio_control::{Code, Request};
+use pvio_control::{Code, Kind, Request};
 use pvio_core::PortId;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use tracing::info;
@@ -23,6 +23,7 @@ use crate::directory::Claim;
 use crate::poller::{Bell, Poller, Watch};
 use crate::port::Port;
 use crate::switch::{Switch, system_refusal};
+use crate::vm::ARRIVAL_EVERY;
 use crate::{Config, hostile, listener};
 
 /// The ageing time is this many ticks of the address table's clock.
@@ -95,6 +96,10 @@ impl Server {
     fn admit(&mut self, socket: Option<PortId>) {
         let own = |id| Some(&self.switch.ports.get(&id)?.listener.as_ref()?.0);
         let Some(listener) = socket.map_or(Some(&self.control), own) else { return };
+        let vm = socket.filter(|id| self.switch.ports[id].kind() == Kind::Vm);
+        if let Some((id, client)) = vm.and_then(|id| Some((id, accept(listener).ok()?))) {
+            return self.switch.admit_vm(id, client);
+        }
         let greet = |fd| Connection::new(fd, &self.switch.poller);
         match accept(listener).and_then(greet) {
             Ok(connection) => self.visitors.push(Visitor { connection, socket }),
@@ -174,18 +179,25 @@ impl Server {
     /// Returns whether the ports should be kept for another daemon.
     fn serve(&mut self, trouble: &Bell) -> bool {
         let tick = self.switch.config.ageing / AGEING_TICKS;
-        let mut next_tick = Instant::now() + tick;
+        let (mut next_tick, mut next_look) = (Instant::now() + tick, Instant::now());
         loop {
             // One at a time, since handling an event can make the next one stale.
             let mut events = [EpollEvent::empty()];
-            let timeout = next_tick.saturating_duration_since(Instant::now());
+            let now = Instant::now();
+            let look = next_look <= now;
+            if look {
+                next_look = now + ARRIVAL_EVERY;
+            }
+            let awaited = self.switch.greet_arrivals(look);
+            let next = if awaited { next_tick.min(next_look) } else { next_tick };
+            let timeout = next.saturating_duration_since(now);
             match self.switch.poller.wait(&mut events, Some(timeout)).next().map(Token::from) {
                 Some(Token::Stop) => return false,
                 Some(Token::Restart) => return self.switch.store.is_some(),
                 Some(Token::Keeper) => self.switch.replace_keeper(),
                 Some(Token::Trouble) => {
                     trouble.silence();
-                    self.switch.end_vanished_taps();
+                    self.switch.review_links();
                 }
                 Some(Token::Listener(socket)) => self.admit(socket),
                 Some(Token::Connection(fd)) => self.converse(fd),
@@ -224,7 +236,7 @@ pub fn run(mut config: Config) -> Result<()> {
             bail!("the name {} is taken by an earlier --port; give each port its own", spec.name);
         }
     }
-    // A port takes up to seven descriptors.
+    // A port takes up to seven descriptors, and more for each queue.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     config.dir.0 = std::path::absolute(&config.dir.0)?;

@@ -4,28 +4,28 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 
 use pvio_control::{Code, Kind, Mode, PortSpec, Refusal};
 use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
 use pvio_core::{PortId, Route, View};
-use tracing::{info, warn};
+use tracing::info;
 
-use crate::leader::LeaderHandle;
+use crate::leaders::Leaders;
 use crate::poller::Poller;
 use crate::port::Port;
 use crate::server::Token;
 use crate::store::Store;
-use crate::tun::{Carrier, Tun};
+use crate::tun::Tun;
 use crate::{Config, hostile, listener};
 
 /// Closing a TAP interface mostly waits, so many are closed side by side.
 const CLOSING_THREADS: usize = 64;
 
 pub struct Switch {
-    /// First, so that it has stopped before any life is unmapped.
-    pub leader: LeaderHandle,
+    /// First, so that they have stopped before any life is unmapped.
+    pub leaders: Leaders,
     pub config: Config,
     pub view: Arc<View>,
     pub state: OwnedFd,
@@ -121,26 +121,32 @@ impl Switch {
             return Err(Code::Taken.because(message));
         }
         self.check_wire(spec)?;
-        let free = PortId::all().find(|id| !self.ports.contains_key(id));
+        let leaders = self.leaders.own_ids();
+        let free = PortId::all().find(|id| !self.ports.contains_key(id) && !leaders.contains(id));
         free.ok_or_else(|| {
             Code::Limit.because(format!(
                 "the switch has {} ports, which is its limit; delete one first",
-                PORTS - 1
+                PORTS - 1 - leaders.len()
             ))
         })
     }
 
-    /// Gives an `app` port its own socket.
+    pub fn socket_path(&self, spec: &PortSpec) -> PathBuf {
+        spec.path.clone().unwrap_or_else(|| self.config.dir.port(&spec.name))
+    }
+
+    /// Gives a port its own socket.
     pub fn listen(&self, id: PortId, port: &mut Port) -> Result<(), Refusal> {
         let spec = &port.record.spec;
-        let path = spec.path.clone().unwrap_or_else(|| self.config.dir.port(&spec.name));
+        let path = self.socket_path(spec);
         let (fd, file) =
             listener::create(&path, spec.owner.unwrap_or_default(), spec.mode.unwrap_or_default())?;
-        hostile::refuse_descriptors(&fd);
         let fd = Arc::new(fd);
-        let watch =
-            self.poller.watch(&fd, Token::Listener(Some(id)).into()).inspect_err(|_| file.remove());
-        port.listener = Some((fd, watch.map_err(system_refusal)?));
+        let watch = (spec.kind != Kind::VhostUser).then(|| {
+            hostile::refuse_descriptors(&fd);
+            self.poller.watch(&fd, Token::Listener(Some(id)).into()).inspect_err(|_| file.remove())
+        });
+        port.listener = Some((fd, watch.transpose().map_err(system_refusal)?));
         port.record.socket = Some(file);
         Ok(())
     }
@@ -150,7 +156,9 @@ impl Switch {
         let PortSpec { kind, name, peer, .. } = port.record.spec.clone();
         match kind {
             Kind::App if port.record.temporary => {}
-            Kind::App => self.listen(id, &mut port)?,
+            Kind::VhostUser if port.record.spec.listen == Some(false) => {}
+            Kind::App | Kind::Vm | Kind::VhostUser => self.listen(id, &mut port)?,
+            Kind::Xdp => {}
             Kind::Tap => {
                 let (tun, offloads) = Tun::create(&port.record.spec)?;
                 (port.tun, port.record.tap_offloads) = (Some(tun), offloads);
@@ -163,8 +171,8 @@ impl Switch {
             self.view.forget(peer);
         }
         match kind {
-            Kind::App => self.keep(id),
-            Kind::Tap => self.start_tap(id).inspect_err(|_| self.delete(id))?,
+            Kind::App | Kind::Vm => self.keep(id),
+            _ => self.start_life(id).inspect_err(|_| self.delete(id))?,
         }
         info!("port {name} added");
         Ok(id)
@@ -185,7 +193,7 @@ impl Switch {
         let port = self.port(id);
         port.close_socket();
         if let Some(tenancy) = &port.tenancy {
-            tenancy.life.slab().header().state.store(SLAB_DELETED, Release);
+            tenancy.announce(SLAB_DELETED);
         }
         if let Some(tenancy) =
             port.tenancy.as_ref().filter(|tenancy| tenancy.record.mode == Mode::Direct)
@@ -213,23 +221,9 @@ impl Switch {
         drop(port);
     }
 
-    pub fn end_vanished_taps(&mut self) {
-        let vanished = |port: &Port| {
-            port.tenancy.is_some()
-                && port.tun.as_ref().is_some_and(|tun| tun.carrier() == Carrier::Gone)
-        };
-        let ids: Vec<PortId> =
-            self.named().filter(|(_, port)| vanished(port)).map(|(id, _)| id).collect();
-        for id in ids {
-            warn!("port {}: its interface has been deleted", self.port(id).name());
-            self.end_life(id);
-            self.keep(id);
-        }
-    }
-
     /// A clean stop: the ports end with the daemon.
     pub fn shut_down(mut self) {
-        self.leader.stop();
+        self.leaders.stop();
         if let Some(store) = self.store.take() {
             store.stop(&self.config);
         }
@@ -237,7 +231,7 @@ impl Switch {
         for mut port in std::mem::take(&mut self.ports).into_values() {
             port.close_socket();
             if let Some(mut tenancy) = port.tenancy.filter(|_| !port.record.deleted) {
-                tenancy.life.slab().header().state.store(SLAB_STOPPED, Release);
+                tenancy.announce(SLAB_STOPPED);
                 tenancy.dismiss_client();
             }
             tuns.extend(port.tun);

@@ -9,10 +9,12 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::libc::{self, c_int, c_short, c_ulong, ifreq};
+use nix::libc::{self, c_int, c_short, c_ulong};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use pvio_control::{Code, PortSpec, Refusal};
 use pvio_core::abi::{OFFLOAD_ALL, OFFLOAD_UDP};
+
+use crate::interface::request;
 
 /// An open TAP interface. It keeps working when it is renamed or moved to another namespace.
 #[derive(Clone)]
@@ -24,22 +26,6 @@ pub enum Carrier {
     Down,
     /// It was deleted, perhaps with its namespace.
     Gone,
-}
-
-fn request(
-    fd: &impl AsRawFd,
-    number: c_ulong,
-    name: &str,
-    fill: impl FnOnce(&mut libc::__c_anonymous_ifr_ifru),
-) -> nix::Result<()> {
-    // SAFETY: an ifreq may be all zeros.
-    let mut request: ifreq = unsafe { std::mem::zeroed() };
-    for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
-        *to = from as _;
-    }
-    fill(&mut request.ifr_ifru);
-    // SAFETY: each request used here takes an ifreq.
-    Errno::result(unsafe { libc::ioctl(fd.as_raw_fd(), number, &mut request) }).map(drop)
 }
 
 fn refusal(name: &str, error: io::Error) -> Refusal {

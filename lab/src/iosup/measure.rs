@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::costs;
 use super::trace::{self, Flushes};
 use crate::profile::{self, Functions, Profile};
-use crate::qemu::{self, Cpus, Iommu, Machine};
+use crate::qemu::{self, Iommu, Machine};
 use crate::step::say;
 use crate::tree::Variant;
 use crate::xen::Image;
@@ -134,7 +134,7 @@ impl Rig {
         );
         let machine = Machine {
             iommu: platform.iommu,
-            cpus: Cpus::One,
+            cpus: 1,
             xen: Some((xen, xen_options)),
             linux: (linux, linux_options),
             initramfs: &self.initramfs,

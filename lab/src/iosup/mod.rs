@@ -24,7 +24,7 @@ pub use self::results::Results;
 use self::results::{Elsewhere, Figures};
 pub use self::safety::{Verdict, case_names, safety};
 pub use self::tables::Table;
-use crate::qemu::{self, Cpus, Iommu, Machine};
+use crate::qemu::{self, Iommu, Machine};
 use crate::step::spawn;
 use crate::tree::Variant;
 use crate::{Cache, Kernel, debian, files, guest, linux, xen};
@@ -118,7 +118,7 @@ pub fn shell(cache: &Cache, settings: &Settings) -> Result<()> {
     let superpages = settings.platform.superpages;
     let machine = Machine {
         iommu: settings.platform.iommu,
-        cpus: Cpus::One,
+        cpus: 1,
         xen: Some((
             &xen,
             format!("dom0-iommu=strict iommu=superpages={superpages} loglvl=warning"),

@@ -6,13 +6,15 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::qemu::{self, Cpus, Iommu, Machine};
+use crate::qemu::{self, Iommu, Machine};
 use crate::step::say;
 use crate::tree::Variant::{self, Ours, Stock};
 use crate::xen::Image;
 use crate::{Cache, Kernel, files, guest, linux, xen};
 
 const STRICT: &str = "dom0-iommu=strict";
+/// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too.
+const TWO_DOMAINS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu";
 const SELF_TEST: &str = "a full type count does not carry into the flag";
 
 /// One boot. Its script is in guest/root/scenarios.
@@ -20,7 +22,7 @@ struct Case {
     name: &'static str,
     script: &'static str,
     iommu: Iommu,
-    cpus: Cpus,
+    cpus: usize,
     xen: Option<(Variant, &'static str)>,
     linux: (Variant, &'static str),
 }
@@ -30,7 +32,7 @@ const fn case(name: &'static str, script: &'static str) -> Case {
         name,
         script,
         iommu: Iommu::Intel,
-        cpus: Cpus::One,
+        cpus: 1,
         xen: Some((Ours, STRICT)),
         linux: (Ours, ""),
     }
@@ -40,8 +42,8 @@ const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
 const CASES: [Case; 10] = [
-    Case { cpus: Cpus::TwoInTurn, ..case("domu", "domu") },
-    Case { cpus: Cpus::TwoAtOnce, ..case("stress", "stress") },
+    Case { cpus: 2, xen: Some((Ours, TWO_DOMAINS)), ..case("domu", "domu") },
+    Case { cpus: 2, ..case("stress", "stress") },
     case("controls", "controls"),
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },

@@ -95,6 +95,10 @@ struct pvio_slab_queue {
 #define PVIO_SLAB_ATTACHED 1u
 #define PVIO_SLAB_DELETED 2u /* the port is gone for good */
 #define PVIO_SLAB_STOPPED 3u /* the switch is gone; it may come back with a new slab */
+#define PVIO_SLAB_STALE 4u /* the rings are another switch's, as after a migration: claim them anew */
+
+/* The rings run only while they are claimed. */
+#define PVIO_FEATURE_CLAIM 0x01u
 
 /* At offset 0. The switch writes it and never reads it. */
 struct pvio_slab_header {
@@ -106,12 +110,32 @@ struct pvio_slab_header {
 	uint32_t offloads;
 	uint32_t queue_count;
 	uint32_t queues_offset; /* of an array of struct pvio_slab_queue */
-	uint32_t features; /* later additions that a port may ignore; none yet */
-	uint32_t reserved[55];
+	uint32_t features; /* later additions will be ones that a port may ignore */
+	uint32_t claim_offset; /* these three only with PVIO_FEATURE_CLAIM */
+	char name[72]; /* the port's, ending with a zero */
+	uint8_t mac[8]; /* six bytes: an address for the port, or zeros */
+	uint32_t reserved[34];
+};
+
+/*
+ * A virtual machine keeps one slab through reboots and migrations, so it asks
+ * for the rings to start afresh. It leaves them alone, fills in run and
+ * offloads, stores a request that is neither 0 nor granted, and rings the
+ * doorbell. The switch drops all frames, sets a new epoch and new indices,
+ * copies request to granted, and interrupts.
+ */
+struct pvio_slab_claim {
+	uint32_t request; /* the port writes these three */
+	uint32_t run; /* 0 gives the rings up, and takes the link down */
+	uint32_t offloads;
+	uint32_t reserved0[13];
+	uint32_t granted; /* the switch writes */
+	uint32_t reserved1[15];
 };
 
 PVIO_ASSERT(sizeof(struct pvio_slot) == 16);
 PVIO_ASSERT(sizeof(struct pvio_slab_ring) == 512);
 PVIO_ASSERT(sizeof(struct pvio_slab_header) == 256);
+PVIO_ASSERT(sizeof(struct pvio_slab_claim) == 128);
 
 #endif

@@ -87,10 +87,12 @@ static unsigned long move(struct pages *from, struct pages *to, unsigned long nr
 static unsigned long move_from_depot(enum xen_pt_level level, struct pages *to, unsigned long nr)
 {
 	struct depot_level *shared = &depot[level];
+	unsigned long flags;
 
-	guard(spinlock_irqsave)(&depot_lock);
+	spin_lock_irqsave(&depot_lock, flags);
 	nr = move(&shared->ready, to, nr);
 	shared->low = min(shared->low, shared->ready.nr);
+	spin_unlock_irqrestore(&depot_lock, flags);
 	return nr;
 }
 
@@ -186,8 +188,8 @@ static __always_inline void push(struct page *page, struct pages *ready)
 	ready->nr++;
 }
 
-/* Drops the lock of @pool. */
 static noinline void put_with_care(struct page *page, struct cpu_pool *pool)
+	__releases(&pool->lock)
 {
 	enum xen_pt_level level = pool->level;
 	struct pages *ready = &pool->ready;
@@ -242,12 +244,14 @@ unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr)
 	for_each_possible_cpu(cpu) {
 		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		guard(spinlock)(&pool->lock);
+		spin_lock(&pool->lock);
 		move(&pool->ready, &out, nr - out.nr);
+		spin_unlock(&pool->lock);
 	}
 
-	guard(spinlock_irqsave)(&depot_lock);
-	return move(&out, &depot[level].leaving, out.nr);
+	scoped_guard(spinlock_irqsave, &depot_lock)
+		nr = move(&out, &depot[level].leaving, out.nr);
+	return nr;
 }
 
 /* The cache is off already, so nothing comes back behind us. */
@@ -304,16 +308,18 @@ unsigned long ptcache_idle_pages(enum xen_pt_level level, bool *busy)
 	for_each_possible_cpu(cpu) {
 		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		guard(spinlock)(&pool->lock);
+		spin_lock(&pool->lock);
 		if (pool->hits == pool->hits_seen)
 			idle += pool->ready.nr;
 		else
 			*busy = true;
 		pool->hits_seen = pool->hits;
+		spin_unlock(&pool->lock);
 	}
 
-	guard(spinlock_irqsave)(&depot_lock);
-	idle += depot[level].low;
-	depot[level].low = depot[level].ready.nr;
+	scoped_guard(spinlock_irqsave, &depot_lock) {
+		idle += depot[level].low;
+		depot[level].low = depot[level].ready.nr;
+	}
 	return idle;
 }

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+//! Inside a guest: a `vm` port's rings, from our driver. See `pvio/guest.h`.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::libc;
+use pvio_control::{Attach, Attached, Code, Mode};
+use pvio_core::Slab;
+use pvio_core::abi::{IOCTL_ATTACH, IOCTL_DETACH};
+
+use crate::Error;
+
+/// The device of the port with that name, or at that path.
+pub fn find(name: &str) -> Option<PathBuf> {
+    let path = Path::new("/dev/pvio").join(name);
+    fs::metadata(&path).is_ok_and(|file| file.file_type().is_char_device()).then_some(path)
+}
+
+fn command(device: &OwnedFd, number: u32, argument: u32) -> nix::Result<()> {
+    // SAFETY: both commands take a plain number.
+    Errno::result(unsafe {
+        libc::ioctl(device.as_raw_fd(), number.into(), libc::c_ulong::from(argument))
+    })
+    .map(drop)
+}
+
+pub fn attach(path: &Path, attach: &Attach) -> Result<(OwnedFd, Attached, Slab), Error> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let refuse =
+        |code: Code, why: &str| Error::Control(code.because(format!("{path:?} {why}")).into());
+    let device = match File::options().read(true).write(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            return Err(refuse(
+                Code::Denied,
+                "is not ours to open; run as root, or change its owner",
+            ));
+        }
+        file => OwnedFd::from(file?),
+    };
+    command(&device, IOCTL_ATTACH, attach.offloads).map_err(|errno| match errno {
+        Errno::EBUSY => refuse(Code::Taken, "is in use by another program; stop that first"),
+        Errno::ENOTCONN => refuse(Code::Failed, "gets no answer; check the switch on the host"),
+        Errno::ENOTTY => refuse(Code::Invalid, "is no port; give a port's name, socket or device"),
+        errno => errno.into(),
+    })?;
+    let slab = Slab::map(device.as_fd())?;
+    let fallback =
+        (attach.mode == Mode::Direct).then(|| "served, since this is a guest".to_owned());
+    Ok((device, Attached { name, id: 0, mode: Mode::Served, fallback, generation: 0 }, slab))
+}
+
+pub fn detach(device: &OwnedFd) {
+    let _ = command(device, IOCTL_DETACH, 0);
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* What a leader needs for a port that has a sink. Not part of the body. */
+#include "chain.h"
+#include "lane.h"
+
+void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out)
+{
+	*out = chain->first.is;
+	out->len = chain->len;
+}
+
+void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	u32 ours = at < chain->head_len ? MIN(len, chain->head_len - at) : 0;
+
+	if (ours)
+		__builtin_memcpy(to, chain->head + at, ours);
+	to += ours, len -= ours;
+	at += ours - chain->tag_len;
+	/* As parts_copy(), but the C library's copy is the faster for a guest's large buffers. */
+	for (const struct part *part = chain->part; len; part++) {
+		u32 skipped = MIN(at, part->len), now = MIN(len, part->len - skipped);
+
+		__builtin_memcpy(to, part->at + skipped, now);
+		to += now, len -= now, at -= skipped;
+	}
+}
+
+/* Whether rxsync would find anything new. */
+bool fastio_port_has_queued(const struct pvio_view *view, u32 id)
+{
+	struct pvio_port_state *port = state_of(view, id);
+
+	for (u32 sender = next_bit(port->active, PVIO_PORTS, 0); sender < PVIO_PORTS;
+	     sender = next_bit(port->active, PVIO_PORTS, sender + 1)) {
+		union pvio_place sent = lane_published(port, sender);
+
+		if (sent.turn != port->taken[sender].turn || sent.frames != port->taken[sender].frames)
+			return true;
+	}
+	return false;
+}
+
+/* Off before an rxsync, and on again once its frames have all gone to the device. */
+void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on)
+{
+	/* Pairs with the acquire in may_bypass(). */
+	(void)exchange(&state_of(view, id)->bypass, on);
+}
+
+void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads)
+{
+	store_once(&state_of(view, id)->offloads, offloads & PVIO_OFFLOAD_ALL);
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT
+//! Requests about a network interface of the kernel.
+
+use std::os::fd::AsRawFd;
+
+use nix::errno::Errno;
+use nix::libc::{self, c_ulong, ifreq};
+
+pub type Field = libc::__c_anonymous_ifr_ifru;
+
+/// Returns the field as the kernel left it.
+pub fn request(
+    fd: &impl AsRawFd,
+    number: c_ulong,
+    name: &str,
+    fill: impl FnOnce(&mut Field),
+) -> nix::Result<Field> {
+    // SAFETY: an ifreq may be all zeros.
+    let mut request: ifreq = unsafe { std::mem::zeroed() };
+    for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *to = from as _;
+    }
+    fill(&mut request.ifr_ifru);
+    // SAFETY: each request used here takes an ifreq.
+    Errno::result(unsafe { libc::ioctl(fd.as_raw_fd(), number, &mut request) })
+        .map(|_| request.ifr_ifru)
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT
+//! virtio's description of an unfinished frame, to and from a slot's.
+
+use pvio_core::Slot;
+use pvio_core::abi::{
+    SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6, SLOT_GSO_UDP,
+};
+
+/// `struct virtio_net_hdr` (virtio 1.2, 5.1.6).
+pub type NetHeader = [u8; 10];
+const NEEDS_CSUM: u8 = 1;
+const GSO_ECN: u8 = 0x80;
+const GSO_TYPES: [(u8, u8); 4] =
+    [(0, 0), (1, SLOT_GSO_TCP4), (4, SLOT_GSO_TCP6), (5, SLOT_GSO_UDP)];
+
+#[inline]
+pub fn slot_from(header: NetHeader) -> Slot {
+    let field = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+    let kind = GSO_TYPES.iter().find(|(virtio, _)| *virtio == header[1] & !GSO_ECN);
+    let (Some(&(_, gso)), Ok(csum_offset)) = (kind, field(8).try_into()) else {
+        // What a slot cannot say, the body drops and counts as a bad offload.
+        return Slot { flags: SLOT_GSO_ECN, ..Slot::default() };
+    };
+    let when = |holds: bool, flag: u8| if holds { flag } else { 0 };
+    let flags = gso
+        | when(header[0] & NEEDS_CSUM != 0, SLOT_CSUM)
+        | when(header[1] & GSO_ECN != 0, SLOT_GSO_ECN);
+    Slot { flags, csum_offset, csum_start: field(6), gso_size: field(4), ..Slot::default() }
+}
+
+#[inline]
+pub fn header_from(slot: Slot) -> NetHeader {
+    let kind = GSO_TYPES
+        .iter()
+        .find(|(_, ours)| *ours == slot.flags & SLOT_GSO_MASK)
+        .map_or(0, |(virtio, _)| *virtio);
+    let mut header = NetHeader::default();
+    header[0] = if slot.flags & SLOT_CSUM != 0 { NEEDS_CSUM } else { 0 };
+    header[1] = kind | if slot.flags & SLOT_GSO_ECN != 0 { GSO_ECN } else { 0 };
+    // With no header length, the kernel would want a large frame in one contiguous allocation.
+    if slot.flags & SLOT_CSUM != 0 {
+        let headers = slot.csum_start.saturating_add(u16::from(slot.csum_offset) + 2);
+        header[2..4].copy_from_slice(&headers.to_le_bytes());
+    }
+    header[4..6].copy_from_slice(&slot.gso_size.to_le_bytes());
+    header[6..8].copy_from_slice(&slot.csum_start.to_le_bytes());
+    header[8] = slot.csum_offset;
+    header
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+//! `vhost-user` ports. A thread for each talks with the front end and starts and stops its
+//! queues; the leaders move the frames. A queue's lock is only ever held by those threads of ours.
+
+mod backend;
+mod features;
+mod mapped;
+mod memory;
+mod packed;
+mod queue;
+mod receive;
+mod ring;
+mod session;
+mod split;
+mod transmit;
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use pvio_control::Mac;
+use pvio_core::{Life, Packet, Piece, Plain, Reason, Slot};
+
+use self::memory::Offence;
+use self::queue::Queue;
+use self::session::Line;
+pub use self::session::Meeting;
+use crate::device::{Condition, Device, QUEUES_MAX, Sending, Wiring};
+use crate::fault::{Fault, lock};
+use crate::flow::{bits, queue_for, spread};
+
+/// A pair's two queues, as virtio-net numbers them.
+const RX: usize = 0;
+const TX: usize = 1;
+
+/// Ours and QEMU's, when a queue starts.
+const STARTING_KICKS: u64 = 2;
+const UNSHARED: &str =
+    "its guest kicks, but its rings stay empty; give QEMU a memory backend with share=on";
+
+pub struct Vhost {
+    queues: [Mutex<Option<Box<Queue>>>; 2 * QUEUES_MAX],
+    /// The pairs whose RX queue, and whose TX queue, runs.
+    running: [AtomicU64; 2],
+    offloads: AtomicU32,
+    wants_room: AtomicBool,
+    /// An address to announce, or 0.
+    arrived: AtomicU64,
+    fault: Fault,
+    /// A guess at why nothing moves.
+    hint: Fault,
+    line: Line,
+    wiring: Wiring,
+}
+
+/// A RARP request, as QEMU sends for a guest that has migrated (RFC 903). There is room for the
+/// body to read past its end.
+fn announcement(Mac(mac): Mac) -> [u8; 128] {
+    let mut frame = [0; 128];
+    frame[..6].fill(0xff);
+    frame[12..22].copy_from_slice(&[0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3]);
+    [6, 22, 32].into_iter().for_each(|at| frame[at..at + 6].copy_from_slice(&mac));
+    frame
+}
+
+impl Vhost {
+    pub fn start(meeting: Meeting, offloads: bool, wiring: Wiring) -> io::Result<Arc<Self>> {
+        let device = Arc::new(Self {
+            queues: [const { Mutex::new(None) }; _],
+            running: Default::default(),
+            offloads: 0.into(),
+            wants_room: false.into(),
+            arrived: 0.into(),
+            fault: Fault::new(wiring.trouble.clone()),
+            hint: Fault::new(wiring.trouble.clone()),
+            line: Line::new(meeting)?,
+            wiring,
+        });
+        session::start(device.clone(), offloads)?;
+        Ok(device)
+    }
+
+    #[inline]
+    fn pairs(&self, direction: usize) -> u64 {
+        if self.fault.is_raised() { 0 } else { self.running[direction].load(SeqCst) }
+    }
+
+    #[cold]
+    fn disable(&self, offence: Offence) {
+        self.fault.raise(format_args!(
+            "it is disabled, because {offence}; reset its device, or restart its guest"
+        ));
+        // Frames may be waiting for room that will never come.
+        self.wiring.bell.ring();
+    }
+
+    /// Works on a queue, unless it has stopped.
+    #[inline]
+    fn with_queue(
+        &self,
+        index: usize,
+        work: impl FnOnce(&mut Queue) -> Result<bool, Offence>,
+    ) -> bool {
+        let mut queue = lock(&self.queues[index]);
+        let Some(queue) = queue.as_mut().filter(|_| !self.fault.is_raised()) else { return false };
+        work(queue).unwrap_or_else(|offence| {
+            self.disable(offence);
+            false
+        })
+    }
+
+    fn ask_for_kicks(&self, direction: usize, pairs: u64, on: bool) {
+        for pair in bits(pairs & self.pairs(direction)) {
+            lock(&self.queues[2 * pair + direction]).iter_mut().for_each(|it| it.ask_for_kicks(on));
+        }
+    }
+}
+
+impl Device for Vhost {
+    fn transmit(&self, pairs: u64, to: &mut Sending) -> bool {
+        let mut moved = false;
+        if pairs & 1 != 0 && self.arrived.load(Relaxed) != 0 {
+            let [mac @ .., _, _] = self.arrived.swap(0, Relaxed).to_le_bytes();
+            let frame = announcement(Mac(mac));
+            // SAFETY: the array goes on for 68 bytes.
+            unsafe {
+                to.send(&[Piece { at: frame.as_ptr(), slot: Slot { len: 60, ..Slot::default() } }])
+            };
+            moved = true;
+        }
+        for pair in bits(pairs & self.pairs(TX)) {
+            moved |= self.with_queue(2 * pair + TX, |queue| queue.transmit(to));
+        }
+        if moved && self.hint.is_raised() {
+            self.hint.clear();
+        }
+        moved
+    }
+
+    fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
+        let pairs = self.pairs(RX);
+        if pairs == 0 {
+            life.count_drops(Reason::LinkDown, which.count_ones());
+            return 0;
+        }
+        spread(frames, which, pairs, |pair, mut left| {
+            self.with_queue(2 * pair + RX, |queue| queue.receive(life, |i| &frames[i], &mut left));
+            left
+        })
+    }
+
+    fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool {
+        let (pairs, mut left) = (self.pairs(RX), 1);
+        if pairs == 0 {
+            life.count_drops(Reason::LinkDown, 1);
+            return true;
+        }
+        self.with_queue(2 * queue_for(frame, pairs) + RX, |queue| {
+            queue.receive(life, |_| frame, &mut left)
+        });
+        left == 0
+    }
+
+    fn offloads(&self) -> u32 {
+        self.offloads.load(Relaxed)
+    }
+
+    fn fall_asleep(&self, pairs: u64, room: bool) -> bool {
+        self.ask_for_kicks(TX, pairs, true);
+        if room {
+            self.wants_room.store(true, Relaxed);
+            self.ask_for_kicks(RX, u64::MAX, true);
+        }
+        true
+    }
+
+    fn stay_awake(&self, pairs: u64) {
+        self.ask_for_kicks(TX, pairs, false);
+        if pairs & 1 != 0 && self.wants_room.swap(false, Relaxed) {
+            self.ask_for_kicks(RX, u64::MAX, false);
+        }
+    }
+
+    fn rung(&self, index: usize) {
+        let mut queue = lock(&self.queues[index % self.queues.len()]);
+        let Some(queue) = queue.as_mut() else { return };
+        if queue.meter.is_flooded(&queue.kick) {
+            self.disable("its guest floods the doorbell");
+        }
+        if self.fault.is_raised() {
+            queue.watch = None;
+        } else if queue.meter.rings > STARTING_KICKS && queue.is_blank() {
+            self.hint.raise(UNSHARED);
+        }
+    }
+
+    fn condition(&self) -> Condition {
+        let (queues, pid) = (self.pairs(RX).count_ones() as u16, self.line.peer());
+        let waiting = match pid {
+            None => "no QEMU or other front end is connected",
+            Some(_) => "its guest has not started the device",
+        };
+        let down = self
+            .fault
+            .reason()
+            .or(self.hint.reason())
+            .or((queues == 0).then(|| waiting.to_owned()));
+        Condition { down, queues, pid: pid.filter(|&pid| pid != 0) }
+    }
+
+    fn review(&self) -> Vec<String> {
+        [&self.fault, &self.hint].into_iter().filter_map(Fault::take_unlogged).collect()
+    }
+
+    fn close(&self) {
+        self.line.close();
+    }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+//! One virtqueue that is running: its ring, its memory and its two eventfds.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use pvio_core::{Life, Packet, Piece};
+
+use super::features::Features;
+use super::memory::{Memory, Offence, Span};
+use super::packed::Packed;
+use super::receive::{PARTS_ROOM, receive};
+use super::ring::{Layout, Place, Used};
+use super::split::Split;
+use super::transmit::{PIECES_ROOM, transmit};
+use crate::device::Sending;
+use crate::doorbell::{self, Meter};
+use crate::poller::Watch;
+
+pub struct Pieces(pub Vec<Piece>);
+
+// SAFETY: they point into the memory that their context holds.
+unsafe impl Send for Pieces {}
+
+/// All but the ring. The lists are one burst's, and never outgrow their first size.
+pub struct Context {
+    pub memory: Memory,
+    pub features: Features,
+    pub size: usize,
+    pub used: Vec<Used>,
+    pub spans: Vec<Span>,
+    pub pieces: Pieces,
+}
+
+enum Ring {
+    Split(Split),
+    Packed(Packed),
+}
+
+/// Each layout gets loops of its own.
+macro_rules! with_ring {
+    ($ring:expr, $name:ident => $work:expr) => {
+        match $ring {
+            Ring::Split($name) => $work,
+            Ring::Packed($name) => $work,
+        }
+    };
+}
+
+pub struct Queue {
+    ring: Ring,
+    context: Context,
+    wants_kicks: Option<bool>,
+    pub kick: Arc<OwnedFd>,
+    pub watch: Option<Watch>,
+    pub call: Option<Arc<OwnedFd>>,
+    pub meter: Meter,
+}
+
+impl Queue {
+    pub fn new(
+        memory: Memory,
+        features: Features,
+        place: Place,
+        kick: Arc<OwnedFd>,
+    ) -> Result<Self, Offence> {
+        let addresses = place.addresses.ok_or("a ring has no address")?;
+        let ring = if features.packed() {
+            Ring::Packed(Packed::new(&memory, place.size, addresses, place.base)?)
+        } else {
+            Ring::Split(Split::new(&memory, place.size, addresses, features.event_index())?)
+        };
+        let context = Context {
+            memory,
+            features,
+            size: place.size.into(),
+            used: Vec::with_capacity(PARTS_ROOM),
+            spans: Vec::with_capacity(PARTS_ROOM),
+            pieces: Pieces(Vec::with_capacity(PIECES_ROOM)),
+        };
+        Ok(Self {
+            ring,
+            context,
+            wants_kicks: None,
+            kick,
+            watch: None,
+            call: None,
+            meter: Meter::new(),
+        })
+    }
+
+    pub fn interrupt(&self) {
+        self.call.iter().for_each(|call| doorbell::ring(call));
+    }
+
+    /// Returns whether any buffer was used.
+    #[inline]
+    fn finish(&mut self, interrupt: Result<bool, Offence>) -> Result<bool, Offence> {
+        let buffers = self.context.used.len();
+        self.context.used.clear();
+        // First, since zeros in the place of a ring look like other offences.
+        if self.context.memory.has_shrunk() {
+            return Err("a file of guest memory has shrunk");
+        }
+        if interrupt? {
+            self.interrupt();
+        }
+        self.meter.credit(buffers);
+        Ok(buffers > 0)
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, to: &mut Sending) -> Result<bool, Offence> {
+        let interrupt = with_ring!(&mut self.ring, ring => transmit(ring, &mut self.context, to));
+        self.finish(interrupt)
+    }
+
+    /// Takes the frames that it is done with out of `left`.
+    #[inline]
+    pub fn receive<'a, P: Packet + ?Sized + 'a>(
+        &mut self,
+        life: &Life,
+        frame: impl Fn(usize) -> &'a P,
+        left: &mut u64,
+    ) -> Result<bool, Offence> {
+        let interrupt =
+            with_ring!(&mut self.ring, ring => receive(ring, &mut self.context, life, frame, left));
+        self.finish(interrupt)
+    }
+
+    pub fn ask_for_kicks(&mut self, on: bool) {
+        if self.wants_kicks.replace(on) != Some(on) {
+            with_ring!(&mut self.ring, ring => ring.ask_for_kicks(&self.context.memory, on));
+        }
+    }
+
+    pub fn base(&self) -> u32 {
+        with_ring!(&self.ring, ring => ring.base())
+    }
+
+    pub fn is_blank(&self) -> bool {
+        with_ring!(&self.ring, ring => ring.is_blank())
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+//! From the switch into a guest's receive ring.
+
+use std::ptr::copy_nonoverlapping;
+
+use pvio_core::{Life, Packet, Reason};
+
+use super::memory::{Offence, Span};
+use super::queue::Context;
+use super::ring::{CHAIN_MAX, Layout};
+use crate::flow::bits;
+use crate::net_header::header_from;
+
+/// A frame may take this many parts, or buffers. A burst ends once it has as many.
+const FRAME_PARTS: usize = CHAIN_MAX;
+pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1;
+
+enum Room {
+    /// In that many buffers.
+    Found(u16),
+    NotYet,
+    Never,
+}
+
+/// Takes buffers for `len` bytes, and cuts their spans to that. Unless it finds them, it takes none.
+#[inline(always)]
+fn reserve(ring: &mut impl Layout, context: &mut Context, len: u32) -> Result<Room, Offence> {
+    let Context { memory, features, used, spans, size, .. } = context;
+    let (first_span, first_buffer, mut needed, mut descriptors) = (spans.len(), used.len(), len, 0);
+    let room = loop {
+        let before = needed;
+        let mut add = |span: Span| {
+            if needed > 0 && spans.len() - first_span < FRAME_PARTS {
+                let span = Span { len: span.len.min(needed), ..span };
+                span.prefetch_to_write(0);
+                span.prefetch_to_write(span.len.min(128) as usize - 1);
+                needed -= span.len;
+                spans.push(span);
+            }
+            Ok(())
+        };
+        let Some(mut buffer) = ring.pop(memory, true, &mut add)? else { break Room::NotYet };
+        (buffer.len, buffer.more) = (before - needed, needed > 0);
+        used.push(buffer);
+        if needed == 0 {
+            return Ok(Room::Found((used.len() - first_buffer) as u16));
+        }
+        descriptors += usize::from(buffer.descriptors);
+        // A mergeable buffer holds at least a header (5.1.6.3.1), which also bounds our work.
+        let too_small = (buffer.len as usize) < features.header_len();
+        if !features.mergeable()
+            || too_small
+            || descriptors >= *size
+            || used.len() - first_buffer >= FRAME_PARTS
+        {
+            break Room::Never;
+        }
+    };
+    ring.unpop(&used[first_buffer..]);
+    used.truncate(first_buffer);
+    spans.truncate(first_span);
+    Ok(room)
+}
+
+/// The spans hold exactly the header and the frame.
+#[inline(always)]
+fn fill(spans: &[Span], frame: &(impl Packet + ?Sized), buffers: u16, header_len: usize) {
+    let (slot, mut header) = (frame.slot(), [0; 12]);
+    if slot.flags != 0 {
+        header[..10].copy_from_slice(&header_from(slot));
+    }
+    header[10..].copy_from_slice(&buffers.to_le_bytes());
+
+    // SAFETY: each copy stays within its span, and together they take the frame once.
+    unsafe {
+        if let ([only], 12) = (spans, header_len) {
+            // It is mostly there from last time, and reading keeps the line in the guest's cache.
+            if only.at.cast::<[u8; 12]>().read() != header {
+                only.at.cast::<[u8; 12]>().write(header);
+            }
+            return frame.copy_to(only.at.add(12), 0, slot.len as usize);
+        }
+        let (mut header, mut at) = (&header[..header_len], 0);
+        for span in spans {
+            let (now, rest) = header.split_at(header.len().min(span.len as usize));
+            copy_nonoverlapping(now.as_ptr(), span.at, now.len());
+            frame.copy_to(span.at.add(now.len()), at, span.len as usize - now.len());
+            (header, at) = (rest, at + span.len as usize - now.len());
+        }
+    }
+}
+
+/// Writes the frames in `left`, up to the first that finds no room yet, and takes them out of it.
+/// Returns whether the guest wants an interrupt.
+#[inline]
+pub fn receive<'a, P: Packet + ?Sized + 'a>(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    life: &Life,
+    frame: impl Fn(usize) -> &'a P,
+    left: &mut u64,
+) -> Result<bool, Offence> {
+    // First all the buffers, so that their cache lines come side by side.
+    let (header_len, mut places, mut placed) =
+        (context.features.header_len(), [(0u16, 0u16); 64], 0u64);
+    context.spans.clear();
+    for i in bits(*left) {
+        let slot = frame(i).slot();
+        if context.spans.len().max(context.used.len()) >= FRAME_PARTS {
+            break;
+        } else if slot.flags != 0 && slot.offloads() & !context.features.offloads() != 0 {
+            // It was queued before the guest changed its mind.
+            life.count_drops(Reason::Refused, 1);
+        } else {
+            match reserve(ring, context, header_len as u32 + slot.len)? {
+                Room::Found(buffers) => {
+                    (places[i], placed) = ((context.spans.len() as u16, buffers), placed | 1 << i)
+                }
+                Room::NotYet => break,
+                Room::Never => life.count_drops(Reason::TooLong, 1),
+            }
+        }
+        *left &= !(1 << i);
+    }
+    if placed == 0 {
+        return Ok(false);
+    }
+
+    let Context { memory, spans, used, .. } = context;
+    let mut start = 0;
+    for i in bits(placed) {
+        let (end, buffers) = (usize::from(places[i].0), places[i].1);
+        fill(&spans[start..end], frame(i), buffers, header_len);
+        start = end;
+    }
+    if memory.log.is_some() {
+        spans.iter().for_each(|&span| memory.mark_dirty(span, 0, span.len as usize));
+    }
+    Ok(ring.publish(memory, used, true))
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+//! A port's own thread, which meets one front end after another and answers its messages.
+//! A front end that is slow or silent holds up nothing else.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{MsgFlags, getsockopt, recv, sockopt};
+use pvio_control::with_short_path;
+use vhost::vhost_user::message::{FrontendReq, VhostUserHeaderFlag};
+use vhost::vhost_user::{BackendReqHandler, Error, VhostUserBackendReqHandlerMut};
+
+use super::Vhost;
+use super::backend::Backend;
+use crate::fault::lock;
+use crate::poller::Bell;
+use crate::server::accept;
+
+/// Between tries to connect, and after a front end that failed.
+const PAUSE_MS: u16 = 200;
+
+/// Which side has the socket.
+pub enum Meeting {
+    Listen(Arc<OwnedFd>),
+    Connect(PathBuf),
+}
+
+/// The connection, as other threads may see and end it.
+pub struct Line {
+    meeting: Meeting,
+    stream: Mutex<Option<Arc<UnixStream>>>,
+    closed: AtomicBool,
+    closing: Bell,
+}
+
+impl Line {
+    pub fn new(meeting: Meeting) -> io::Result<Self> {
+        Ok(Self { meeting, stream: Mutex::default(), closed: false.into(), closing: Bell::new()? })
+    }
+
+    /// The front end's process, or 0 if we cannot see it.
+    pub fn peer(&self) -> Option<u32> {
+        let stream = lock(&self.stream);
+        Some(
+            getsockopt(stream.as_deref()?, sockopt::PeerCredentials)
+                .map_or(0, |it| it.pid() as u32),
+        )
+    }
+
+    pub fn close(&self) {
+        self.closed.store(true, SeqCst);
+        self.closing.ring();
+        lock(&self.stream).iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+
+    fn wait(&self, listener: Option<&OwnedFd>) {
+        let fds = [Some(&*self.closing.0), listener].into_iter().flatten();
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)).collect();
+        let _ =
+            poll(&mut fds, if listener.is_some() { PollTimeout::NONE } else { PAUSE_MS.into() });
+    }
+
+    /// `None` once the port is going.
+    fn meet(&self) -> Option<Arc<UnixStream>> {
+        while !self.closed.load(SeqCst) {
+            let stream = match &self.meeting {
+                Meeting::Listen(listener) => {
+                    self.wait(Some(listener));
+                    accept(listener).ok().map(UnixStream::from)
+                }
+                Meeting::Connect(path) => {
+                    with_short_path(path, |path| UnixStream::connect(path)).ok()
+                }
+            };
+            if let Some(stream) = stream.map(Arc::new) {
+                *lock(&self.stream) = Some(stream.clone());
+                return Some(stream).filter(|_| !self.closed.load(SeqCst));
+            }
+            self.wait(None);
+        }
+        None
+    }
+}
+
+/// Answers the next message if the protocol crate would not: it lacks SEND_RARP, and it refuses
+/// the SET_VRING_ENABLE that QEMU sends before it sets any features.
+fn answer_ourselves(mut stream: &UnixStream, backend: &Mutex<Backend>) -> Result<bool, Error> {
+    let mut message = [0; 20];
+    let word =
+        |bytes: &[u8], i: usize| u32::from_le_bytes(std::array::from_fn(|at| bytes[4 * i + at]));
+    match recv(stream.as_raw_fd(), &mut message[..12], MsgFlags::MSG_PEEK) {
+        Err(Errno::EINTR) => return Ok(true),
+        Ok(0) | Err(_) => return Err(Error::Disconnected),
+        Ok(_) => {}
+    }
+    let request = FrontendReq::try_from(word(&message, 0));
+    if !matches!(request, Ok(FrontendReq::SEND_RARP | FrontendReq::SET_VRING_ENABLE))
+        || word(&message, 2) != 8
+    {
+        return Ok(false);
+    }
+    stream.read_exact(&mut message).map_err(|_| Error::PartialMessage)?;
+    if request == Ok(FrontendReq::SEND_RARP) {
+        lock(backend).announce(std::array::from_fn(|at| message[12 + at]));
+    } else {
+        lock(backend).set_vring_enable(word(&message, 3), word(&message, 4) != 0)?;
+    }
+    if word(&message, 1) & VhostUserHeaderFlag::NEED_REPLY.bits() != 0 {
+        let reply = [word(&message, 0), 1 | VhostUserHeaderFlag::REPLY.bits(), 8, 0, 0];
+        stream
+            .write_all(reply.map(u32::to_le_bytes).as_flattened())
+            .map_err(Error::SocketBroken)?;
+    }
+    Ok(true)
+}
+
+/// Returns why it ended.
+fn converse(
+    stream: &UnixStream,
+    backend: &Arc<Mutex<Backend>>,
+) -> Result<std::convert::Infallible, Error> {
+    let mut handler = BackendReqHandler::from_stream(
+        stream.try_clone().map_err(Error::SocketError)?,
+        backend.clone(),
+    );
+    loop {
+        if !answer_ourselves(stream, backend)? {
+            handler.handle_request()?;
+        }
+    }
+}
+
+pub fn start(device: Arc<Vhost>, offloads: bool) -> io::Result<()> {
+    let serve = move || {
+        while let Some(stream) = device.line.meet() {
+            let backend = Arc::new(Mutex::new(Backend::new(device.clone(), offloads)));
+            let Err(error) = converse(&stream, &backend);
+            lock(&backend).stop_all();
+            let reason = match error {
+                Error::Disconnected | Error::SocketBroken(_) => None,
+                Error::ReqHandlerError(error) => Some(error.to_string()),
+                error => Some(format!("of a malformed or unknown message ({error})")),
+            };
+            if let Some(reason) = &reason {
+                device
+                    .fault
+                    .raise(format_args!("its front end was disconnected, because {reason}"));
+            }
+            *lock(&device.line.stream) = None;
+            drop((stream, backend));
+            if reason.is_some() || matches!(device.line.meeting, Meeting::Connect(_)) {
+                device.line.wait(None);
+            }
+        }
+    };
+    std::thread::Builder::new()
+        .name("pvio-vhost".into())
+        .stack_size(256 << 10)
+        .spawn(serve)
+        .map(drop)
+}

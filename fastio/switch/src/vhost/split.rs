@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: MIT
+//! Split virtqueues (virtio 1.2, 2.7).
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
+
+use super::memory::{Memory, Offence, Span};
+use super::ring::{
+    BAD_TABLE, CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, indirect_table, visit,
+};
+
+/// Where things are in both the available and the used ring.
+const FLAGS: usize = 0;
+const INDEX: usize = 2;
+const ENTRIES: usize = 4;
+
+pub struct Split {
+    size: usize,
+    table: Span,
+    available: Span,
+    used: Span,
+    event_index: bool,
+    wants_kicks: bool,
+    /// The guest's index when we last looked, the next buffer to take, and the next to give back.
+    offered: u16,
+    next: u16,
+    returned: u16,
+}
+
+impl Split {
+    /// The front end's base is not needed, and after a crash of ours it has none: no buffer is
+    /// ever kept, so the used index says where we are.
+    pub fn new(
+        memory: &Memory,
+        size: u16,
+        addresses: [u64; 3],
+        event_index: bool,
+    ) -> Result<Self, Offence> {
+        if !size.is_power_of_two() {
+            return Err("a split ring's size is no power of two");
+        }
+        let size = usize::from(size);
+        let table = memory.ring_part(addresses[0], 16 * size, 16)?;
+        let available = memory.ring_part(addresses[1], ENTRIES + 2 * size + 2, 2)?;
+        let used = memory.ring_part(addresses[2], ENTRIES + 8 * size + 2, 4)?;
+        let next = used.load(INDEX);
+        Ok(Self {
+            size,
+            table,
+            available,
+            used,
+            event_index,
+            wants_kicks: false,
+            offered: next,
+            next,
+            returned: next,
+        })
+    }
+
+    fn set(&self, memory: &Memory, offset: usize, value: u16) {
+        self.used.store(offset, value);
+        memory.mark_dirty(self.used, offset, 2);
+    }
+
+    /// Returns whether the guest has added buffers.
+    #[inline]
+    fn look(&mut self, memory: &Memory) -> Result<bool, Offence> {
+        let offered: u16 = self.available.load(INDEX);
+        if offered == self.offered {
+            return Ok(false);
+        }
+        // Pairs with the driver's barrier before it moves the index.
+        fence(Acquire);
+        let added = offered.wrapping_sub(self.offered);
+        if usize::from(added) + usize::from(self.offered.wrapping_sub(self.returned)) > self.size {
+            return Err("the available index is more than a ring ahead, or went back");
+        }
+        self.offered = offered;
+        if self.wants_kicks && self.event_index {
+            self.ask_for_kicks(memory, true);
+            fence(SeqCst);
+        }
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn walk(
+        &self,
+        memory: &Memory,
+        mut descriptor: (u64, u32, u16, u16),
+        writable: bool,
+        each: &mut impl FnMut(Span) -> Result<(), Offence>,
+    ) -> Result<u16, Offence> {
+        let (mut table, mut size, mut own, mut indirect) = (self.table, self.size, 1, false);
+        for _ in 0..CHAIN_MAX {
+            let (address, len, flags, mut next) = descriptor;
+            if flags & INDIRECT != 0 {
+                if std::mem::replace(&mut indirect, true) {
+                    return Err(BAD_TABLE);
+                }
+                ((table, size), next) = (indirect_table(memory, address, len, flags)?, 0);
+            } else {
+                visit(memory, (address, len, flags), writable, each)?;
+                if flags & NEXT == 0 {
+                    return Ok(own);
+                }
+                own += u16::from(!indirect);
+            }
+            if usize::from(next) >= size {
+                return Err("a descriptor's next is outside its table");
+            }
+            descriptor = table.descriptor(next.into());
+        }
+        Err(ENDLESS)
+    }
+}
+
+impl Layout for Split {
+    #[inline(always)]
+    fn pop(
+        &mut self,
+        memory: &Memory,
+        writable: bool,
+        each: &mut impl FnMut(Span) -> Result<(), Offence>,
+    ) -> Result<Option<Used>, Offence> {
+        if self.next == self.offered && !self.look(memory)? {
+            return Ok(None);
+        }
+        let id: u16 = self.available.load(ENTRIES + 2 * (usize::from(self.next) & (self.size - 1)));
+        if usize::from(id) >= self.size {
+            return Err("the available ring names a descriptor outside the table");
+        }
+        let first @ (address, len, flags, _) = self.table.descriptor(id.into());
+        let descriptors = if flags & (NEXT | INDIRECT) == 0 {
+            visit(memory, (address, len, flags), writable, each)?;
+            1
+        } else {
+            self.walk(memory, first, writable, each)?
+        };
+        self.next = self.next.wrapping_add(1);
+        Ok(Some(Used { id, descriptors, len: 0, more: false }))
+    }
+
+    fn unpop(&mut self, buffers: &[Used]) {
+        self.next = self.next.wrapping_sub(buffers.len() as u16);
+    }
+
+    #[inline]
+    fn publish(&mut self, memory: &Memory, buffers: &[Used], _: bool) -> bool {
+        let (old, new, used, mask) = (self.returned, self.next, self.used, self.size - 1);
+        let entry = |i: usize| ENTRIES + 8 * ((usize::from(old) + i) & mask);
+        for (i, buffer) in buffers.iter().enumerate() {
+            used.store(entry(i), u32::from(buffer.id));
+            used.store(entry(i) + 4, buffer.len);
+        }
+        if memory.log.is_some() {
+            (0..buffers.len()).for_each(|i| memory.mark_dirty(used, entry(i), 8));
+        }
+        // Pairs with the driver's barrier after it reads the index.
+        fence(Release);
+        self.set(memory, INDEX, new);
+        self.returned = new;
+        // Pairs with the driver's barrier after it asks for interrupts: it sees the index, or we see that.
+        fence(SeqCst);
+        if self.event_index {
+            let event: u16 = self.available.load(ENTRIES + 2 * self.size);
+            event.wrapping_sub(old) < new.wrapping_sub(old)
+        } else {
+            self.available.load::<u16>(FLAGS) & VRING_AVAIL_F_NO_INTERRUPT as u16 == 0
+        }
+    }
+
+    fn ask_for_kicks(&mut self, memory: &Memory, on: bool) {
+        self.wants_kicks = on;
+        // With the event index, the flag must be 0, and an event that has passed asks for nothing.
+        self.set(
+            memory,
+            FLAGS,
+            if on || self.event_index { 0 } else { VRING_USED_F_NO_NOTIFY as u16 },
+        );
+        if on && self.event_index {
+            self.set(memory, ENTRIES + 8 * self.size, self.offered);
+        }
+    }
+
+    fn base(&self) -> u32 {
+        self.next.into()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.available.load::<u16>(INDEX) == 0 && self.table.descriptor(0) == (0, 0, 0, 0)
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+//! `vm` ports: QEMU's `ivshmem-doorbell` device has the slab as its memory.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pvio_control::{Mode, send_with_fds};
+use pvio_core::abi::OFFLOAD_ALL;
+use pvio_core::{Claim, Leading, Life, PortId, Synced};
+use tracing::warn;
+
+use crate::app::{AppEnd, Signals, Turn};
+use crate::connection::Connection;
+use crate::doorbell::Meter;
+use crate::fault::Fault;
+use crate::port::{Port, Tenancy};
+use crate::switch::Switch;
+
+/// How often we look for a guest that has migrated here. It does not know that it has.
+pub const ARRIVAL_EVERY: Duration = Duration::from_millis(50);
+
+pub struct VmEnd {
+    pub app: AppEnd,
+    fault: Arc<Fault>,
+    meter: Meter,
+    offloads_allowed: u32,
+}
+
+impl VmEnd {
+    pub fn new(port: &Port, signals: Signals, fault: Arc<Fault>) -> Self {
+        let offloads_allowed =
+            if port.record.spec.offload == Some(false) { 0 } else { OFFLOAD_ALL };
+        Self { app: AppEnd::new(signals), fault, meter: Meter::new(), offloads_allowed }
+    }
+
+    #[inline]
+    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> (Turn, Synced) {
+        if life.claim() != Claim::Running || self.fault.is_raised() {
+            return (Turn { moved: life.discard(), filled: false }, Synced::default());
+        }
+        let served = self.app.serve(life, leading);
+        self.meter.credit(served.0.moved.into());
+        served
+    }
+
+    /// Only a guest that runs can ring, so now no migration is writing the slab.
+    /// Returns false if we should listen no more.
+    pub fn rung(&mut self, life: &Life) -> bool {
+        if self.meter.is_flooded(&self.app.signals.doorbell) {
+            self.fault.raise("it is disabled, because its guest floods the doorbell; restart QEMU");
+            return false;
+        }
+        let before = life.claim();
+        if life.answer_claim(self.offloads_allowed) {
+            self.app.signals.ring();
+        }
+        if life.claim() != before {
+            self.fault.report();
+        }
+        true
+    }
+}
+
+/// QEMU's docs/specs/ivshmem-spec: the version, the guest's ID, the memory, and then an eventfd
+/// for each peer. We are peer 1, and the guest is 0, which lets it migrate.
+fn greet(client: &Connection, tenancy: &Tenancy, signals: &Signals) -> io::Result<()> {
+    let messages: [(i64, &[BorrowedFd]); 5] = [
+        (0, &[]),
+        (0, &[]),
+        (-1, &[tenancy.memory.slab.as_fd()]),
+        (1, &[signals.doorbell.as_fd()]),
+        (0, &[signals.alarm.as_fd()]),
+    ];
+    messages.iter().try_for_each(|(number, fds)| {
+        send_with_fds(client.fd.as_fd(), &number.to_le_bytes(), fds).map(drop)
+    })
+}
+
+impl Port {
+    pub fn offer_claim(&self, life: &Life) {
+        life.offer_claim(self.name(), self.record.spec.mac.map_or([0; 6], |mac| mac.0));
+    }
+}
+
+impl Switch {
+    /// Gives a `vm` port to the QEMU that has connected.
+    pub fn admit_vm(&mut self, id: PortId, client: OwnedFd) {
+        if let Err(error) = self.start_vm(id, client) {
+            warn!("port {}: {error}", self.port(id).name());
+        }
+    }
+
+    fn start_vm(&mut self, id: PortId, client: OwnedFd) -> io::Result<()> {
+        let client = Connection::new(client, &self.poller)?;
+        self.notice_departure(id);
+        if !self.port(id).may_attach() {
+            return Ok(());
+        }
+        if self.port(id).tenancy.is_some() {
+            return Err(io::Error::other("a second QEMU was turned away; give each its own port"));
+        }
+        let (mut tenancy, signals) = (self.new_tenancy(id, Mode::Served, 0)?, Signals::for_vm()?);
+        self.port(id).offer_claim(&tenancy.life);
+        greet(&client, &tenancy, &signals)?;
+        (tenancy.record.pid, tenancy.signals) = (client.pid(), Some(signals));
+        tenancy.set_client(client);
+        self.port(id).tenancy = Some(tenancy);
+        self.keep(id);
+        self.bring_up(id).inspect_err(|_| self.detach(id))
+    }
+
+    /// Tells guests whose slab came from another switch to claim it anew.
+    /// Returns whether there is any that has not claimed its slab here.
+    pub fn greet_arrivals(&self, now: bool) -> bool {
+        let mut waiting = false;
+        for tenancy in self.ports.values().filter_map(|port| port.tenancy.as_ref()) {
+            let Some(signals) = tenancy.signals.as_ref().filter(|it| it.for_vm) else { continue };
+            if tenancy.life.claim() == Claim::None {
+                waiting = true;
+                if now && tenancy.life.mark_stale() {
+                    signals.ring();
+                }
+            }
+        }
+        waiting
+    }
+}
