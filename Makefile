@@ -6,11 +6,11 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed \
-	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*))
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2560 -ffreestanding
 
-.PHONY: all run test lab test-lab lint bench install clean
+.PHONY: all run test test-vm lab test-lab lint bench install clean
 
 all:
 	@scripts/setup build
@@ -27,6 +27,11 @@ test:
 	fastio/client/tests/installed
 	fastio/core/model/check
 
+test-vm:
+	@scripts/setup vm
+	cargo build --locked --workspace
+	cargo test --locked --package pvio --test vm -- --test-threads 2
+
 lab: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
@@ -35,7 +40,7 @@ test-lab: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety
-	$(RELEASE)/pvio lab iosup --lint
+	$(RELEASE)/pvio lab lint
 
 lint:
 	@scripts/setup lint

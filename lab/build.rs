@@ -2,7 +2,15 @@
 //! Cargo does not see which files `include_dir!` takes.
 
 fn main() {
-    for dir in ["../iosup/xen", "../iosup/linux", "guest", "linux", "qemu"] {
+    for dir in [
+        "../iosup/xen",
+        "../iosup/linux",
+        "../fastio/guest",
+        "../fastio/core/include",
+        "guest",
+        "linux",
+        "qemu",
+    ] {
         println!("cargo::rerun-if-changed={dir}");
     }
 }

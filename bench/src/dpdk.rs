@@ -26,6 +26,7 @@ pub fn require(program: &str, package: &str) -> Result<()> {
     Ok(())
 }
 
+/// A running testpmd.
 pub struct Testpmd {
     process: Process,
     asked: usize,
@@ -100,7 +101,7 @@ impl Testpmd {
 }
 
 /// Two testpmd processes joined by memif, each on its own CPU.
-pub struct Memif {
+pub(crate) struct Memif {
     sender: Testpmd,
     receiver: Testpmd,
     _dir: TempDir,

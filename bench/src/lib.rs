@@ -5,13 +5,14 @@
 //! of the ratios within each round, never a ratio of figures from different times.
 
 mod bare_ring;
-mod dpdk;
+pub mod dpdk;
 mod ours;
 mod ovs;
 mod results;
 pub mod rig;
 mod sections;
 mod tcp;
+mod virtio;
 
 use std::path::PathBuf;
 use std::sync::Arc;

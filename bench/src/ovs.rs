@@ -8,15 +8,14 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use crate::Settings;
-use crate::dpdk::{Testpmd, require};
-use crate::ours::WINDOW;
+use crate::dpdk::require;
 use crate::rig::{Namespace, Process, await_some};
+use crate::virtio::Ends;
 
 const SWITCH: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";
-const MACS: [&str; 2] = ["02:00:00:00:00:0a", "02:00:00:00:00:0b"];
 
 pub struct Ovs {
-    ends: Testpmd,
+    ends: Ends,
     switch: Process,
     _database: Process,
     _dir: TempDir,
@@ -79,35 +78,16 @@ impl Ovs {
                 "type=dpdkvhostuser",
             ])?;
         }
-        let devices = [0, 1].map(|n| {
-            format!(
-                "net_virtio_user{n},path={},mac={},queue_size=1024",
-                at(&format!("port{n}")),
-                MACS[n]
-            )
-        });
-        let peers = [format!("--eth-peer=0,{}", MACS[1]), format!("--eth-peer=1,{}", MACS[0])];
-        let ends = Testpmd::start(
-            dir.path(),
-            "ends",
-            settings.cpus[0],
-            &devices,
-            &["--forward-mode=mac", &peers[0], &peers[1]],
-        )?;
+        let ends = Ends::start(settings, dir.path(), [at("port0"), at("port1")])?;
         // It polls even with no traffic.
         switch.signal(Signal::SIGSTOP)?;
         Ok(Self { ends, switch, _database: database, _dir: dir })
     }
 
-    /// One run, in Mpps. The frames go round and round, each readdressed to the other port.
+    /// One run, in Mpps.
     pub fn throughput(&mut self, settings: &Settings, size: usize, burst: u32) -> Result<f64> {
         self.switch.signal(Signal::SIGCONT)?;
-        self.ends.tell(&format!(
-            "set txpkts {size}\nset burst {burst}\nstart tx_first {}",
-            WINDOW / burst
-        ))?;
-        let rate = self.ends.rate(settings.time);
-        self.ends.tell("stop")?;
+        let rate = self.ends.throughput(settings, size, burst);
         self.switch.signal(Signal::SIGSTOP)?;
         rate
     }

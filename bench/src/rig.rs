@@ -290,6 +290,15 @@ impl Namespace {
         })
     }
 
+    /// Makes a veth with four queues, whose end `interface` is in `near`, for an `xdp` port.
+    pub fn wire_for_xdp(&self, near: &Self, interface: &str, address: &str) -> Result<()> {
+        let queues = "numrxqueues 4 numtxqueues 4";
+        near.run(&format!("ip link add {interface} up {queues} type veth peer name far {queues}"))?;
+        // A real wire carries no frame whose checksum or tag is still to be filled in.
+        near.run("ethtool -K far tx off txvlan off")?;
+        self.adopt(near, "far", address)
+    }
+
     /// Takes an interface from another namespace, names it eth0, and brings it up at `address`.
     pub fn adopt(&self, from: &Self, interface: &str, address: &str) -> Result<()> {
         from.run(&format!("ip link set {interface} netns {} name eth0", self.path()))?;

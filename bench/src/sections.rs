@@ -11,13 +11,16 @@ use crate::ours::{Load, Ours, Shape};
 use crate::ovs::Ovs;
 use crate::results::{Figure, Ratio, Results, Spread, Who};
 use crate::tcp::Network;
+use crate::virtio::{Switched, Wire};
 use crate::{Settings, bare_ring};
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
 /// The sections' names, in the order in which they run.
-pub const SECTIONS: [&str; 7] = ["direct", "served", "tcp", "shapes", "batches", "latency", "idle"];
-const BODIES: [Section; SECTIONS.len()] = [direct, served, tcp, shapes, batches, latency, idle];
+pub const SECTIONS: [&str; 8] =
+    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle"];
+const BODIES: [Section; SECTIONS.len()] =
+    [direct, served, vhost, tcp, shapes, batches, latency, idle];
 
 const DIRECT: Who =
     Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
@@ -37,6 +40,12 @@ const OVS: Who = Who {
     name: "OVS-DPDK",
     mode: "vhost-user",
     isolation: "the daemon: each port shares memory only with it",
+};
+const VHOST: Who = Who { name: "pvio", ..OVS };
+const WIRE: Who = Who {
+    name: "DPDK vhost",
+    mode: "wire",
+    isolation: "no switch: each port shares memory only with testpmd",
 };
 const BRIDGE: Who = Who { name: "Linux bridge", mode: "veth", isolation: "the kernel" };
 
@@ -182,6 +191,41 @@ fn served(bench: &mut Bench<'_>) -> Result<()> {
         best.inspect(|(best, note)| {
             bench.figure(&describe("ends on one core", loads[0]), OVS, "Mpps", best, note)
         });
+    }
+    Ok(())
+}
+
+/// With the same ends for all, each contender is credited with its best burst.
+fn vhost(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let all = || Ok((Switched::start(settings)?, Ovs::start(settings)?, Wire::start(settings)?));
+    let Some((mut ours, mut ovs, mut wire)) = bench.optional("vhost-user", all()) else {
+        return Ok(());
+    };
+    for (size, over_ovs) in [(60, 1.5), (1500, 1.2)] {
+        let found = bench.rounds(|| {
+            let one = |burst| {
+                let mine = ours.ends.throughput(settings, size, burst)?;
+                Ok([
+                    mine,
+                    ovs.throughput(settings, size, burst)?,
+                    wire.throughput(settings, size, burst)?,
+                ])
+            };
+            Ok(BURSTS.into_iter().map(one).collect::<Result<Vec<_>>>()?.concat())
+        })?;
+        let of = |contender| found.iter().skip(contender).step_by(3).cloned().collect::<Vec<_>>();
+        let work = format!("virtio-user ends, {size} B");
+        let fastest =
+            of(0).into_iter().zip(BURSTS).max_by(|a, b| a.0.median.total_cmp(&b.0.median));
+        let Some((mine, burst)) = fastest else { continue };
+        bench.figure(&work, VHOST, "Mpps", &mine, &format!("burst {burst}, its best"));
+        for (who, bursts, target) in [(OVS, of(1), over_ovs), (WIRE, of(2), 1.0)] {
+            if let Some((best, note)) = best_burst(&mine, &bursts) {
+                bench.figure(&work, who, "Mpps", best, &note);
+                bench.ratio(&work, (VHOST, &mine), (who, best), Some(target));
+            }
+        }
     }
     Ok(())
 }

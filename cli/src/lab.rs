@@ -11,17 +11,36 @@ use serde::Serialize;
 
 use crate::output::{Format, columns};
 
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    experiment: Experiment,
+    /// Where to keep sources and builds [default: ~/.cache/pvio]
+    #[arg(long, value_name = "DIR", env = "PVIO_CACHE", global = true)]
+    cache: Option<PathBuf>,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Experiment {
+enum Experiment {
     /// Build Xen and Linux with and without IOSUP, and count IOTLB flushes under QEMU
     ///
-    /// The first run takes about 15 minutes on two cores, and later runs about 3.
+    /// The first run takes about 14 minutes on two cores, and later runs about 4.
     Iosup(IosupArgs),
+    /// Make a small guest for the switch, from Debian's kernel, busybox and our driver
+    Guest {
+        /// Where to put vmlinuz and initramfs
+        dir: PathBuf,
+        /// Another program for the guest; may be repeated
+        #[arg(long, value_name = "FILE")]
+        program: Vec<PathBuf>,
+    },
+    /// Check our kernel code with gcc, sparse and checkpatch, under Debian's configuration
+    Lint,
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("instead").conflicts_with_all(["quick", "report", "strict"]))]
-pub struct IosupArgs {
+struct IosupArgs {
     /// Measure only fork+exit, and write no report unless --report is given
     #[arg(long)]
     quick: bool,
@@ -33,9 +52,6 @@ pub struct IosupArgs {
         conflicts_with_all = ["iommu", "superpages", "kernel"],
         value_parser = PossibleValuesParser::new(iosup::case_names()))]
     safety: Option<Vec<String>>,
-    /// Check our Linux files with gcc, sparse and checkpatch, under Debian's configuration
-    #[arg(long, group = "instead", conflicts_with_all = ["json", "iommu", "superpages", "kernel"])]
-    lint: bool,
     /// The IOMMU to emulate
     #[arg(long, default_value = "intel", value_parser = choice(&[("intel", Iommu::Intel), ("amd", Iommu::Amd)]))]
     iommu: Iommu,
@@ -48,12 +64,9 @@ pub struct IosupArgs {
     /// Where to write the HTML report [default: iosup.html]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Fail if a target is missed
+    /// Fail if a target is missed, other than the paper's three percentages
     #[arg(long)]
     strict: bool,
-    /// Where to keep sources and builds [default: ~/.cache/pvio]
-    #[arg(long, value_name = "DIR", env = "PVIO_CACHE")]
-    cache: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
@@ -68,8 +81,18 @@ struct Safety {
     cases: Vec<Verdict>,
 }
 
-pub fn run(Experiment::Iosup(args): Experiment) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
     let cache = Cache::open(args.cache)?;
+    match args.experiment {
+        Experiment::Iosup(args) => run_iosup(&cache, args),
+        Experiment::Guest { dir, program } => {
+            pvio_lab::make_guest(&cache, &std::env::current_exe()?, &program, &dir)
+        }
+        Experiment::Lint => pvio_lab::lint(&cache),
+    }
+}
+
+fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     let settings = Settings {
         pvio: std::env::current_exe()?,
         kernel: args.kernel,
@@ -78,18 +101,16 @@ pub fn run(Experiment::Iosup(args): Experiment) -> Result<()> {
         report: args.report.or((!args.quick).then(|| "iosup.html".into())),
     };
     if args.shell {
-        iosup::shell(&cache, &settings)
-    } else if args.lint {
-        iosup::lint(&cache)
+        iosup::shell(cache, &settings)
     } else if let Some(only) = args.safety {
-        let safety = Safety { cases: iosup::safety(&cache, &settings.pvio, &only)? };
+        let safety = Safety { cases: iosup::safety(cache, &settings.pvio, &only)? };
         args.format.report(&safety, |it| it.cases.iter().map(describe_case).collect())?;
         let failed: Vec<_> =
             safety.cases.iter().filter(|it| !it.faults.is_empty()).map(|it| it.case).collect();
         ensure!(failed.is_empty(), "these cases failed: {}", failed.join(", "));
         Ok(())
     } else {
-        let results = iosup::measure(&cache, &settings)?;
+        let results = iosup::measure(cache, &settings)?;
         args.format.report(&results, describe)?;
         ensure!(
             !args.strict || results.missed().is_empty(),

@@ -46,9 +46,8 @@ enum Command {
     Bench(bench::Args),
     /// Control and measure the page-table cache of this Xen PV guest
     Ptcache(ptcache::Args),
-    /// Reproduce a paper in an emulator
-    #[command(subcommand)]
-    Lab(lab::Experiment),
+    /// Reproduce a paper in an emulator, or make a guest to try
+    Lab(lab::Args),
     /// Hold a switch's ports while it restarts; the switch runs this itself
     #[command(hide = true)]
     Keeper,
@@ -66,7 +65,7 @@ fn main() -> ExitCode {
         Command::Dump(args) => dump::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Ptcache(args) => ptcache::run(args),
-        Command::Lab(experiment) => lab::run(experiment),
+        Command::Lab(args) => lab::run(args),
         Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),
     };
     match result {

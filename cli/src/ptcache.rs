@@ -57,7 +57,10 @@ pub fn run(args: Args) -> Result<()> {
         Action::Off => cache.switch(false)?,
         Action::Set { ratio, total } => cache.set(ratio, total)?,
         Action::Bench { count, rounds } => {
-            let results = bench::run(&cache, count, rounds, &*args::stop_flag()?)?;
+            // A dropped connection must not leave the cache switched the other way.
+            let stop = args::stop_flag()?;
+            signal_hook::flag::register(signal_hook::consts::SIGHUP, stop.clone())?;
+            let results = bench::run(&cache, count, rounds, &stop)?;
             return format.report(&results, describe_bench);
         }
     }

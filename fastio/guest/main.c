@@ -136,14 +136,14 @@ static const struct pci_device_id ids[] = {
 };
 MODULE_DEVICE_TABLE(pci, ids);
 
-static struct pci_driver driver = {
+static struct pci_driver pvio_driver = {
 	.name = KBUILD_MODNAME,
 	.id_table = ids,
 	.probe = probe,
 	.remove = remove,
 	.shutdown = shutdown,
 };
-module_pci_driver(driver);
+module_pci_driver(pvio_driver);
 
 MODULE_DESCRIPTION("A port of the pvio switch");
 MODULE_LICENSE("GPL");

@@ -108,6 +108,16 @@ impl<'a> Apt<'a> {
         result.with_context(|| format!("cannot get {package}; check the network and apt's sources"))
     }
 
+    /// The first package that `package` needs whose name starts so.
+    pub fn dependency(&self, package: &str, start: &str) -> Result<String> {
+        let listed = output(self.command("apt-cache").args(["depends", package]))?;
+        let mut names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        names
+            .find(|it| it.starts_with(start))
+            .map(str::to_owned)
+            .with_context(|| format!("{package} needs no {start}*"))
+    }
+
     /// Unpacks a binary package's files into `to`, and returns its version.
     pub fn unpack(&self, package: &str, to: &Path) -> Result<String> {
         let download = tempfile::tempdir_in(to)?;

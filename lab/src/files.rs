@@ -12,6 +12,8 @@ pub static LINUX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/linux");
 pub static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/linux");
 pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
 pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
+static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/guest");
+static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/include");
 
 /// Paths and their contents, in order.
 pub type Files = Vec<(PathBuf, &'static [u8])>;
@@ -27,6 +29,17 @@ pub fn list(dir: &'static Dir, under: &str) -> Files {
     let mut files: Files = dir.entries().iter().flat_map(of_entry).collect();
     files.sort();
     files
+}
+
+/// The guest's driver, with the headers that it needs.
+pub fn driver() -> Files {
+    let is_source = |path: &Path| {
+        path == Path::new("Kbuild")
+            || matches!(path.extension().and_then(|it| it.to_str()), Some("c" | "h"))
+    };
+    let headers =
+        list(&HEADERS, "").into_iter().map(|(path, text)| (Path::new("include").join(path), text));
+    list(&DRIVER, "").into_iter().filter(|it| is_source(&it.0)).chain(headers).collect()
 }
 
 pub fn get(dir: &'static Dir, name: &str) -> &'static [u8] {

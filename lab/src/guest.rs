@@ -57,14 +57,24 @@ pub fn base(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
         root.add(path, contents.to_vec());
     }
     root.add("etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n".to_vec());
-    let busybox = unpacked(cache, "busybox", &["busybox-static"])?;
-    root.copy("bin/busybox", &busybox.join("bin/busybox"))?;
+    add_basics(cache, pvio, &mut root)?;
     let source = files::list(&files::GUEST, "workload");
     root.copy("bin/workload", &compile(cache, "workload", &source, &["-static"])?)?;
-    let stripped = cache.path("pvio");
-    output(Command::new("strip").arg("-o").arg(&stripped).arg(pvio))?;
-    root.copy_program("bin/pvio", &stripped, &busybox)?;
     Ok(root)
+}
+
+pub fn add_stripped(cache: &Cache, path: &str, program: &Path, root: &mut Initramfs) -> Result<()> {
+    let stripped = cache.path("stripped");
+    output(Command::new("strip").arg("-o").arg(&stripped).arg(program))?;
+    root.copy_program(path, &stripped, &stripped)
+}
+
+/// Adds busybox and this very program, and returns where busybox is.
+pub fn add_basics(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<PathBuf> {
+    let busybox = unpacked(cache, "busybox", &["busybox-static"])?.join("bin/busybox");
+    root.copy("bin/busybox", &busybox)?;
+    add_stripped(cache, "bin/pvio", pvio, root)?;
+    Ok(busybox)
 }
 
 /// Adds what dom0 needs to start, save and restore guests.

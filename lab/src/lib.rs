@@ -8,13 +8,17 @@ mod files;
 mod guest;
 mod initramfs;
 pub mod iosup;
+mod lint;
 mod linux;
 mod profile;
 mod qemu;
 mod step;
 mod tree;
+mod vm;
 mod xen;
 
 pub use cache::Cache;
+pub use lint::lint;
 pub use linux::Kernel;
 pub use qemu::Iommu;
+pub use vm::make_guest;

@@ -4,8 +4,11 @@
 mod access;
 mod capture;
 mod faults;
+mod front_end;
 mod generate;
 mod ports;
 mod restart;
 mod rig;
 mod tap;
+mod vhost;
+mod xdp;

@@ -250,7 +250,7 @@ fn each_mistake_gets_one_line() {
         assert_says(&elsewhere(line), "no switch is running");
     }
     assert_says(&elsewhere("switch --port app:a --port tap:a"), "the name a is taken");
-    assert_says(&elsewhere("switch --cpu 1000"), "cannot run on CPUs");
+    assert_says(&elsewhere("switch --cpu 1000"), "cannot run on CPU 1000");
     assert_eq!(empty.path().read_dir().unwrap().count(), 0);
 }
 

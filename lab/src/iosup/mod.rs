@@ -3,7 +3,6 @@
 
 mod charts;
 mod costs;
-mod lint;
 mod measure;
 mod report;
 mod results;
@@ -17,7 +16,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::lint::lint;
 pub use self::measure::Platform;
 use self::measure::{Group, Rig};
 pub use self::results::Results;

@@ -108,7 +108,9 @@ impl Results {
 
                 h2 { "Allocating and freeing" }
                 p.paper { "The paper's Figure 7: allocating takes 45.1% less time, and freeing 70.9% less." }
-                p { "Refills count as allocating. RCU callbacks and the cache's periodic review count as freeing." }
+                p { "Refills count as allocating. RCU callbacks and the cache's periodic review count as freeing. "
+                    "Pinning and unpinning a whole process count as neither, in any group, and nor does filling and "
+                    "emptying a user PGD that stays pinned. In the bursty mix, Xen also validates tables inside these functions." }
                 .row {
                     (self.cost_figure("Allocating, by level", |it| it.allocate)?)
                     (self.cost_figure("Freeing, by level", |it| it.free)?)

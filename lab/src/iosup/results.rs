@@ -51,6 +51,8 @@ pub struct Second {
 pub struct Figures {
     pub flushes_per_fork: f64,
     pub instructions_per_fork: f64,
+    /// Of those, the ones that clear pages: the emulator counts one for each byte.
+    pub clearing_per_fork: f64,
     /// Over the three fork workloads.
     pub pool_pages_peak: u64,
     pub workloads: BTreeMap<&'static str, Workload>,
@@ -106,6 +108,7 @@ impl Figures {
         Ok(Self {
             flushes_per_fork: headline.flushes_per_operation,
             instructions_per_fork: headline.instructions_per_operation,
+            clearing_per_fork: profile.of("Linux: clear_page_erms").own as f64 / operations as f64,
             pool_pages_peak: forks.map(|it| it.1.pool_pages_peak).max().unwrap_or(0),
             costs: Costs::of(&profile, operations),
             costs_from_cold: (processes > 0).then(|| Costs::of(&from_cold, processes)),
@@ -196,9 +199,13 @@ pub struct Results {
 }
 
 impl Results {
-    /// The targets that do not hold.
+    /// The targets that do not hold, but for the paper's figures, which were times.
     pub fn missed(&self) -> Vec<&str> {
-        self.targets.iter().filter(|it| !it.met).map(|it| it.target.as_str()).collect()
+        self.targets
+            .iter()
+            .filter(|it| !it.met && !it.from_paper)
+            .map(|it| it.target.as_str())
+            .collect()
     }
 }
 

@@ -28,19 +28,28 @@ fn whole(number: f64) -> String {
 
 impl Results {
     pub(super) fn headline(&self) -> Table {
-        let stock = self.groups[&Group::Stock].instructions_per_fork;
+        let rest = |it: &Figures| it.instructions_per_fork - it.clearing_per_fork;
+        let stock = &self.groups[&Group::Stock];
         let row = |(group, it): (&Group, &Figures)| {
             vec![
                 group.name().to_owned(),
                 format!("{:.2}", it.flushes_per_fork),
                 whole(it.instructions_per_fork),
-                format!("{:+.1}%", change(stock, it.instructions_per_fork)),
+                format!("{:+.1}%", change(stock.instructions_per_fork, it.instructions_per_fork)),
+                format!("{:+.1}%", change(rest(stock), rest(it))),
                 it.pool_pages_peak.to_string(),
             ]
         };
         Table::new(
-            &format!("One fork+exit, once warm, on emulated {}", self.platform.name()),
-            &["Group", "IOTLB flushes", "Instructions", "Against stock", "Pool peak"],
+            &format!("One fork+exit, once warm, on one CPU and emulated {}", self.platform.name()),
+            &[
+                "Group",
+                "IOTLB flushes",
+                "Instructions",
+                "Against stock",
+                "Clearing left out",
+                "Pool peak",
+            ],
             self.groups.iter().map(row),
         )
     }

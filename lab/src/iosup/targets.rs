@@ -11,6 +11,7 @@ pub struct Target {
     pub target: String,
     pub found: String,
     pub met: bool,
+    pub from_paper: bool,
 }
 
 #[derive(Default)]
@@ -18,11 +19,21 @@ struct Targets(Vec<Target>);
 
 impl Targets {
     fn add(&mut self, target: impl Into<String>, found: impl ToString, met: bool) {
-        self.0.push(Target { target: target.into(), found: found.to_string(), met });
+        self.0.push(Target {
+            target: target.into(),
+            found: found.to_string(),
+            met,
+            from_paper: false,
+        });
     }
 
     fn at_most(&mut self, target: impl Into<String>, percent: f64, limit: f64) {
         self.add(target, format!("{percent:+.1}%"), percent <= limit);
+    }
+
+    fn paper(&mut self, what: &str, percent: f64, saving: f64) {
+        self.at_most(format!("{what} {saving}% below stock, as in the paper"), percent, -saving);
+        self.0.last_mut().into_iter().for_each(|it| it.from_paper = true);
     }
 
     fn within_one_percent(&mut self, target: String, changes: impl Iterator<Item = f64>) {
@@ -52,11 +63,11 @@ pub fn judge(results: &Results) -> Vec<Target> {
         worst(&|it| change(groups[&base].instructions_per_fork, it.instructions_per_fork))
     };
     list.at_most("fork+exit below relaxed", against(Relaxed), -f64::EPSILON);
-    list.at_most("fork+exit 11% below stock", against(Stock), -11.0);
+    list.paper("fork+exit", against(Stock), 11.0);
     for (part, (what, percent)) in [("allocating", 45.0), ("freeing", 71.0)].into_iter().enumerate()
     {
         let found = worst(&|it| change(stock.costs.sums()[part], it.costs.sums()[part]));
-        list.at_most(format!("{what} tables {percent}% cheaper"), found, -percent);
+        list.paper(&format!("{what} tables, once warm,"), found, percent);
     }
 
     let change_in = |name: &str, of: &Figures| {

@@ -134,8 +134,8 @@ static void ptcache_review(struct work_struct *work)
 		trim(count, follow ? keep : NULL, pool - in_use);
 	ptcache_release();
 
-	/* With no load left to forget, the next refill or spill wakes us. */
-	if (need > in_use)
+	/* While the cache is off, each table that comes back wakes us. */
+	if (READ_ONCE(xen_ptcache_enabled) || need > in_use)
 		ptcache_review_soon();
 }
 
@@ -158,7 +158,9 @@ int ptcache_switch(bool on)
 		ptcache_set_mode(on, ptcache_verify);
 	}
 
-	if (!on) {
+	if (on) {
+		ptcache_review_soon();
+	} else {
 		ptcache_evict_all();
 		ptcache_review_now();
 	}

@@ -276,8 +276,8 @@ unsigned long ptcache_take_leaving(struct list_head *to, enum xen_pt_level level
 struct ptcache_counts ptcache_count(enum xen_pt_level level)
 {
 	struct ptcache_counts sum = {
-		.pool = data_race(depot[level].ready.nr),
-		.leaving = data_race(depot[level].leaving.nr),
+		.pool = READ_ONCE(depot[level].ready.nr),
+		.leaving = READ_ONCE(depot[level].leaving.nr),
 	};
 	long waiting = 0, held = atomic_long_read(&ptcache_held[level]);
 	int cpu;
@@ -285,10 +285,10 @@ struct ptcache_counts ptcache_count(enum xen_pt_level level)
 	for_each_possible_cpu(cpu) {
 		const struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		sum.pool += data_race(pool->ready.nr);
-		sum.hits += data_race(pool->hits);
-		sum.misses += data_race(pool->misses);
-		waiting += data_race(pool->waiting);
+		sum.pool += READ_ONCE(pool->ready.nr);
+		sum.hits += READ_ONCE(pool->hits);
+		sum.misses += READ_ONCE(pool->misses);
+		waiting += READ_ONCE(pool->waiting);
 	}
 	sum.waiting = max(waiting, 0L);
 	sum.in_use = max_t(long, held - sum.pool - sum.waiting - sum.leaving, 0);

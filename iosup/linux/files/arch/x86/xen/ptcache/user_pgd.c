@@ -12,15 +12,24 @@
 #include "../xen-ops.h"
 #include "ptcache.h"
 
-/* Adds to the caller's multicall batch. */
+/*
+ * Adds to the caller's multicall batch.  The entries share one call, because
+ * Xen flushes the domain's TLBs after each call that changes a top-level table.
+ */
 static void set_entry(pgd_t *entry, pgdval_t machine_value)
 {
-	struct multicall_space call = __xen_mc_entry(sizeof(struct mmu_update));
-	struct mmu_update *update = call.args;
+	struct mmu_update *update;
+	struct multicall_space call = xen_mc_extend_args(__HYPERVISOR_mmu_update, sizeof(*update));
 
+	if (call.mc) {
+		call.mc->args[1]++;
+	} else {
+		call = __xen_mc_entry(sizeof(*update));
+		MULTI_mmu_update(call.mc, call.args, 1, NULL, DOMID_SELF);
+	}
+	update = call.args;
 	update->ptr = virt_to_machine(entry).maddr;
 	update->val = machine_value;
-	MULTI_mmu_update(call.mc, update, 1, NULL, DOMID_SELF);
 }
 
 void __xen_ptcache_fill_user_pgd(pgd_t *user_pgd, const pgd_t *pgd)

@@ -118,7 +118,7 @@ static inline bool xen_ptcache_unpin_user_pgd(pgd_t *user_pgd)
 	return true;
 }
 
-/* If a bug made this mm leak tables, the next one must not inherit them. */
+/* If a bug made this mm leak tables, its PGDs may still point to them. */
 static inline void xen_ptcache_check_pgds(struct mm_struct *mm, pgd_t *pgd, pgd_t *user_pgd)
 {
 	if (!IS_ENABLED(CONFIG_XEN_PTCACHE) || likely(!mm_pgtables_bytes(mm)))

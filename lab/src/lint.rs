@@ -45,9 +45,14 @@ pub fn lint(cache: &Cache) -> Result<()> {
 
     // W=1 is the kernel's -Wextra. Sparse has much to say on upstream's headers, too.
     let said = step.run(kbuild(&tree, &objects).args(["W=1", "C=2", OURS]))?;
+    let driver = cache.path("linted-driver");
+    files::write_all(&driver, &files::driver())?;
+    let place = format!("M={}", driver.display());
+    let said = said + &step.run(kbuild(&tree, &objects).args(["W=1", "C=2", &place, "pvio.o"]))?;
     let about_ours = |line: &&str| {
         let (place, what) = line.split_once(' ').unwrap_or_default();
-        place.contains("ptcache") && (what.starts_with("warning") || what.starts_with("error"))
+        (place.contains("ptcache") || place.contains("linted-driver"))
+            && (what.starts_with("warning") || what.starts_with("error"))
     };
     ensure!(said.contains("CHECK "), "sparse did not run: sudo apt-get install sparse");
     if let Some(warning) = said.lines().find(about_ours) {
@@ -57,11 +62,16 @@ pub fn lint(cache: &Cache) -> Result<()> {
     let staged = tempfile::tempdir_in(&tree.dir)?;
     // The interface is Xen's file, in Xen's style.
     let own = tree.own_files.iter().filter(|it| !it.0.starts_with("include/xen/interface"));
-    let sources = own.cloned().chain(files::list(&files::GUEST, "probe")).collect();
+    let sources = own.cloned().chain(files::list(&files::GUEST, "probe"));
+    let sources = sources
+        .chain(files::driver().into_iter().filter(|it| !it.0.starts_with("include")))
+        .collect();
     for (list, kind) in [(&sources, "--file"), (&tree.patches, "--no-signoff")] {
         files::write_all(staged.path(), list)?;
         let mut checkpatch = Command::new(tree.root().join("scripts/checkpatch.pl"));
         checkpatch.args([OsStr::new("--root"), tree.root().as_ref()]).args(["--terse", kind]);
+        // ENOSYS is Xen's answer to a call that it lacks.
+        checkpatch.args(["--ignore", "ENOSYS"]);
         step.run(checkpatch.args(list.iter().map(|it| &it.0)).current_dir(staged.path()))?;
     }
     Ok(())

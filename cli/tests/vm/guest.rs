@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MIT
+//! Guests and namespaces, each with a shell.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::rig::*;
+
+pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// The output of `pvio lab guest`, with ethtool and the C example too.
+pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    assert!(nix::unistd::geteuid().is_root(), "these tests need root");
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guest");
+    std::fs::create_dir_all(&dir).unwrap();
+    let library = Path::new(PVIO).with_file_name("libpvio.a");
+    let mut cc = Command::new("cc");
+    cc.args(words("-Ifastio/client/include -Ifastio/core/include examples/send.c")).arg(library);
+    Process::run(cc.arg("-o").arg(dir.join("send")).current_dir(REPOSITORY)).unwrap();
+    let mut make = Command::new(PVIO);
+    make.args(words("lab guest --program /usr/sbin/ethtool --program"))
+        .args([&dir.join("send"), &dir]);
+    assert!(make.status().unwrap().success());
+    dir
+});
+
+pub trait Shell {
+    /// The command must succeed. Returns what it printed.
+    fn sh(&self, line: &str) -> String;
+}
+
+impl Shell for Namespace {
+    fn sh(&self, line: &str) -> String {
+        let busybox = IMAGE.join("busybox");
+        let line = line.replace("nc ", &format!("{} nc ", busybox.display()));
+        Process::run(self.command(busybox).args(["sh", "-c", &line])).unwrap()
+    }
+}
+
+pub struct Guest {
+    pub process: Process,
+    dir: TempDir,
+    commands: AtomicU32,
+}
+
+/// Adds a port, and returns the arguments that `pvio port add` gives for QEMU. `device` has more
+/// options for a virtio-net device.
+pub fn add_port(daemon: &Daemon, spec: &str, device: &str) -> Vec<String> {
+    let added = daemon.json(&format!("port add {spec}"));
+    let mut args: Vec<String> = serde_json::from_value(added["qemu"].clone()).unwrap();
+    if added["kind"] == "vhost-user" {
+        args[3] += if device.contains("mq=on") { ",queues=2" } else { "" };
+        args[5] += &format!(",vectors=0,romfile={device}");
+    }
+    args
+}
+
+impl Guest {
+    pub fn start(args: &[String], kernel: &str, shared: bool) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.args(words("-accel tcg -nodefaults -display none -serial stdio -m 256 -machine pc,memory-backend=ram"));
+        qemu.args([
+            "-object",
+            &format!(
+                "memory-backend-memfd,id=ram,size=256M,share={}",
+                if shared { "on" } else { "off" }
+            ),
+        ]);
+        qemu.args(["-qmp", &format!("unix:{}/qmp,server=on,wait=off", dir.path().display())]);
+        qemu.args(words("-kernel vmlinuz -initrd initramfs -append")).current_dir(&*IMAGE);
+        qemu.arg(format!(
+            "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests no_timer_check {kernel}"
+        ));
+        Self { process: Process::start(qemu.args(args)).unwrap(), dir, commands: 0.into() }
+    }
+
+    /// It has 198.18.0.`host`.
+    pub fn at(host: usize, args: &[String]) -> Self {
+        Self::start(args, &format!("address=198.18.0.{host}/24"), true)
+    }
+
+    pub fn await_boot(&self, nth: usize) {
+        let start = std::time::Instant::now();
+        while self.process.output().matches("built-in shell").count() < nth {
+            assert!(
+                start.elapsed() < 4 * PATIENCE && is_running(self.process.pid()),
+                "{}",
+                self.said()
+            );
+            std::thread::sleep(PATIENCE / 1000);
+        }
+    }
+
+    pub fn ready(self) -> Self {
+        self.await_boot(1);
+        self
+    }
+
+    pub fn said(&self) -> String {
+        self.process.output() + &self.process.errors()
+    }
+
+    pub fn qmp(&self, command: &str, arguments: Value) -> Value {
+        let connect = || Ok(UnixStream::connect(self.dir.path().join("qmp")).ok());
+        let stream = pvio_bench::rig::await_some("QMP", connect).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        writeln!(
+            &stream,
+            "{} {}",
+            json!({"execute": "qmp_capabilities"}),
+            json!({"execute": command, "arguments": arguments})
+        )
+        .unwrap();
+        let messages = BufReader::new(stream)
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let mut answers = messages
+            .inspect(|it| assert!(it["error"].is_null(), "{it}"))
+            .filter(|it| !it["return"].is_null());
+        answers.nth(1).unwrap()["return"].take()
+    }
+}
+
+impl Shell for Guest {
+    fn sh(&self, line: &str) -> String {
+        let number = self.commands.fetch_add(1, Relaxed);
+        let (begin, end) = (format!("<{number}<\r\n"), format!(">{number}>"));
+        let mut input = self.process.child.stdin.as_ref().unwrap();
+        writeln!(input, "echo '<'{number}'<'; {line}; echo '>'{number}'>'$?.").unwrap();
+        let answer = || {
+            let output = self.process.output();
+            let (said, rest) = output.split_once(&begin)?.1.split_once(&end)?;
+            Some((said.replace('\r', ""), rest.split_once('.')?.0 == "0"))
+        };
+        let answer = pvio_bench::rig::await_some(line, || Ok(answer()));
+        let (said, _) =
+            answer.ok().filter(|it| it.1).unwrap_or_else(|| panic!("{line}\n{}", self.said()));
+        said
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let said = self.said();
+        assert!(std::thread::panicking() || !said.contains("Call Trace"), "{said}");
+    }
+}
+
+/// A TCP transfer of known bytes, under way in the background.
+pub struct Transfer {
+    name: String,
+}
+
+/// Numbered lines, so that no part looks like another.
+const LINES: u32 = 100_000;
+
+impl Transfer {
+    /// Of `rounds` times about 600 KB, or for as long as the sender's file `/tmp/go` exists.
+    pub fn start(from: &dyn Shell, to: &dyn Shell, host: usize, rounds: Option<u32>) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(5000);
+        let port = NEXT.fetch_add(1, Relaxed);
+        let name = format!("/tmp/pvio-{}-{port}", std::process::id());
+        to.sh(&format!("echo md5sum '>'{name}.got >{name}.sh; (nc -l -p {port} -e sh {name}.sh >/dev/null 2>&1 &)"));
+        to.sh(&format!("until netstat -ltn | grep -q :{port}; do sleep 0.1; done"));
+        let repeat = rounds.map_or("while [ -e /tmp/go ]".to_owned(), |rounds| {
+            format!("for i in $(seq {rounds})")
+        });
+        from.sh(&format!("seq {LINES} >{name}.data; mkfifo {name}.copy; (md5sum <{name}.copy >{name}.sent 2>&1 &)"));
+        from.sh(&format!("(({repeat}; do cat {name}.data; done | tee {name}.copy | nc 198.18.0.{host} {port}) >/dev/null 2>&1 &)"));
+        Self { name }
+    }
+
+    pub fn finish(self, from: &dyn Shell, to: &dyn Shell) {
+        let hash = |of: &dyn Shell, file| {
+            of.sh(&format!(
+                "until [ -s {0}.{file} ]; do sleep 0.1; done; cat {0}.{file}",
+                self.name
+            ))
+        };
+        let (sent, got) = (hash(from, "sent"), hash(to, "got"));
+        for end in [from, to] {
+            end.sh(&format!("rm -f {}.*", self.name));
+        }
+        assert!(sent == got && !sent.starts_with("d41d8cd9"), "{sent} {got}");
+    }
+}
+
+pub fn ping(from: &dyn Shell, host: usize) {
+    from.sh(&format!("until ping -q -c 1 -W 1 198.18.0.{host}; do :; done"));
+}
+
+/// TCP would hide frames that arrive damaged.
+pub fn assert_no_bad_checksums(end: &dyn Shell) {
+    let counts = end.sh("grep -e ^Tcp: /proc/net/snmp | tail -n 1");
+    assert!(counts.starts_with("Tcp:") && counts.trim_end().ends_with(" 0"), "{counts}");
+}
+
+/// A switch in a namespace of its own.
+pub fn host(args: &str) -> (Daemon, Namespace) {
+    LazyLock::force(&IMAGE);
+    let namespace = Namespace::new().unwrap();
+    (Daemon::start(Path::new(PVIO), &words(args), Some(&namespace)).unwrap(), namespace)
+}
+
+/// A namespace on a new `tap` port, with 198.18.0.`number`.
+pub fn tap((daemon, host): &(Daemon, Namespace), spec: &str, number: usize) -> Namespace {
+    let (added, end) = (daemon.json(&format!("port add tap:{spec}")), Namespace::new().unwrap());
+    end.adopt(host, added["name"].as_str().unwrap(), &format!("198.18.0.{number}/24")).unwrap();
+    end
+}

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: MIT
+//! Real guests under QEMU's software emulation, and DPDK's virtio-user. These need root.
+
+mod dpdk;
+mod faults;
+mod guest;
+mod migration;
+mod newcomer;
+#[allow(dead_code)]
+#[path = "../pvio/rig.rs"]
+mod rig;
+mod traffic;

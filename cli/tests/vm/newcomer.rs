@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT
+//! What the manual and `pvio port add` tell people to do.
+
+use std::process::Command;
+
+use crate::guest::*;
+use crate::rig::*;
+
+#[test]
+fn the_guides_commands_end_with_two_guests_that_ping() {
+    std::sync::LazyLock::force(&IMAGE);
+    let guide = std::fs::read_to_string(format!("{REPOSITORY}/docs/vms.md")).unwrap();
+    let section = guide.split("\n## ").find(|it| it.starts_with("Two guests")).unwrap();
+    let script: String =
+        section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap()).collect();
+    let dir = tempfile::tempdir().unwrap();
+    let path = format!(
+        "{}:{}",
+        std::path::Path::new(PVIO).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut shell = Command::new("timeout");
+    shell
+        .args(["200", "bash", "-e", "-c", &script])
+        .current_dir(&dir)
+        .env("PATH", path)
+        .env("PVIO_DIR", dir.path().join("switch"));
+    let done = shell.output().unwrap();
+    assert!(done.status.success(), "{done:?}");
+    assert_says(&String::from_utf8_lossy(&done.stdout), "3 packets received");
+}
+
+#[test]
+fn a_guest_boots_through_libvirt_with_the_xml_that_port_add_prints() {
+    let switch = host("");
+    let (daemon, peer) = (&switch.0, tap(&switch, "peer", 2));
+    let [vhost, vm] = ["vhost-user:a", "vm:b"].map(|spec| daemon.json(&format!("port add {spec}")));
+    let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+    // Without KVM, QEMU 7.2 crashes on a vhost-user device that has MSI-X.
+    let domain = format!(
+        "<domain type='qemu'><name>pvio</name><memory unit='MiB'>256</memory>{backing}\
+         <os><type arch='x86_64' machine='pc'>hvm</type><kernel>{image}/vmlinuz</kernel>\
+         <initrd>{image}/initramfs</initrd><cmdline>console=ttyS0 pci=nomsi address=198.18.0.1/24</cmdline></os>\
+         <devices>{}{}<serial type='null'/></devices></domain>",
+        text(&vhost["libvirt_device"]),
+        text(&vm["libvirt_device"]),
+        backing = text(&vhost["libvirt_domain"]),
+        image = IMAGE.display(),
+    );
+    let root = tempfile::tempdir().unwrap();
+    let file = root.path().join("domain.xml");
+    std::fs::write(&file, domain).unwrap();
+    Process::run(Command::new("virt-xml-validate").arg(&file).arg("domain")).unwrap();
+
+    // libvirt's own QEMU driver, inside virsh, with all its files under one directory.
+    std::fs::create_dir(root.path().join("etc")).unwrap();
+    let settings = "user = \"root\"\ngroup = \"root\"\nsecurity_driver = \"none\"\nstdio_handler = \"file\"\n\
+                    namespaces = []\ncgroup_controllers = []\nremember_owner = 0\ndynamic_ownership = 0\n";
+    std::fs::write(root.path().join("etc/qemu.conf"), settings).unwrap();
+    let mut virsh = Command::new("unshare");
+    // With no device there, libvirt probes no KVM. Ending virsh ends all in its PID namespace.
+    let line = "[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; exec virsh -c \"$0\"";
+    virsh
+        .args(words("--pid --fork --kill-child --mount-proc sh -c"))
+        .arg(line)
+        .arg(format!("qemu:///embed?root={}", root.path().display()));
+    let mut virsh = Process::start(&mut virsh).unwrap();
+    std::io::Write::write_all(
+        virsh.child.stdin.as_mut().unwrap(),
+        format!("create {}\n", file.display()).as_bytes(),
+    )
+    .unwrap();
+    until("the domain", || virsh.output().contains("created") || virsh.errors().contains("error:"));
+    assert!(virsh.output().contains("created"), "{}", virsh.errors());
+    ping(&peer, 1);
+    assert_says(&daemon.port("b").note.unwrap(), "QEMU has it");
+}
