@@ -13,8 +13,8 @@ use crate::{Cache, files, guest};
 
 /// In the order in which they load. Any that the kernel has built in is left out.
 const MODULES: [&str; 11] = [
-    "drivers/virtio/virtio",
     "drivers/virtio/virtio_ring",
+    "drivers/virtio/virtio",
     "drivers/virtio/virtio_pci_modern_dev",
     "drivers/virtio/virtio_pci_legacy_dev",
     "drivers/virtio/virtio_pci",

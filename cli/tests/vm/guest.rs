@@ -101,6 +101,7 @@ impl Guest {
 
     pub fn ready(self) -> Self {
         self.await_boot(1);
+        assert!(!self.said().contains("insmod:"), "{}", self.said());
         self
     }
 

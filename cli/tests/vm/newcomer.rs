@@ -58,19 +58,21 @@ fn a_guest_boots_through_libvirt_with_the_xml_that_port_add_prints() {
                     namespaces = []\ncgroup_controllers = []\nremember_owner = 0\ndynamic_ownership = 0\n";
     std::fs::write(root.path().join("etc/qemu.conf"), settings).unwrap();
     let mut virsh = Command::new("unshare");
-    // With no device there, libvirt probes no KVM. Ending virsh ends all in its PID namespace.
-    let line = "[ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; exec virsh -c \"$0\"";
-    virsh
-        .args(words("--pid --fork --kill-child --mount-proc sh -c"))
-        .arg(line)
-        .arg(format!("qemu:///embed?root={}", root.path().display()));
-    let mut virsh = Process::start(&mut virsh).unwrap();
-    std::io::Write::write_all(
-        virsh.child.stdin.as_mut().unwrap(),
-        format!("create {}\n", file.display()).as_bytes(),
-    )
-    .unwrap();
-    until("the domain", || virsh.output().contains("created") || virsh.errors().contains("error:"));
+    // It wants a user that only its daemon's package makes. With no device there, it probes no
+    // KVM. Ending the shell ends all in its PID namespace.
+    let line = "for file in passwd group; do \
+                    { cat /etc/$file; sed -n s/^root:/libvirt-qemu:/p /etc/$file; } >$file; \
+                    mount --bind $file /etc/$file; \
+                done; \
+                [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm; \
+                virsh -c qemu:///embed?root=$PWD create domain.xml && sleep 1000";
+    virsh.args(words("--pid --fork --kill-child --mount-proc sh -c")).arg(line).current_dir(&root);
+    let virsh = Process::start(&mut virsh).unwrap();
+    let answered = || {
+        Ok((virsh.output().contains("created") || virsh.errors().contains("\nerror:"))
+            .then_some(()))
+    };
+    let _ = pvio_bench::rig::await_some("the domain", answered);
     assert!(virsh.output().contains("created"), "{}", virsh.errors());
     ping(&peer, 1);
     assert_says(&daemon.port("b").note.unwrap(), "QEMU has it");
