@@ -15,11 +15,19 @@ static struct pvio_port *port_of(struct file *file)
 	return container_of(file->private_data, struct pvio_port, chardev);
 }
 
+/* The next owner's frames are none of its business. */
+void pvio_chardev_evict(struct pvio_port *port)
+{
+	if (port->program)
+		unmap_mapping_range(port->program->f_mapping, 0, 0, 1);
+	port->program = NULL;
+}
+
 static void detach(struct pvio_port *port, struct file *file)
 {
 	if (port->program != file)
 		return;
-	port->program = NULL;
+	pvio_chardev_evict(port);
 	if (port->up)
 		mod_delayed_work(system_long_wq, &port->revive, 0);
 	else if (!port->gone)
@@ -67,16 +75,50 @@ static bool lock_as_owner(struct pvio_port *port, struct file *file)
 	return false;
 }
 
+/* After an eviction, pointers into the slab lead to a page of no meaning. */
+static vm_fault_t pvio_fault(struct vm_fault *fault)
+{
+	struct vm_area_struct *vma = fault->vma;
+
+	return vmf_insert_pfn(vma, fault->address, PHYS_PFN(__pa(vma->vm_private_data)));
+}
+
+static void pvio_vma_open(struct vm_area_struct *vma)
+{
+	get_page(virt_to_page(vma->vm_private_data));
+}
+
+static void pvio_vma_close(struct vm_area_struct *vma)
+{
+	put_page(virt_to_page(vma->vm_private_data));
+}
+
+static const struct vm_operations_struct vm_operations = {
+	.open = pvio_vma_open,
+	.close = pvio_vma_close,
+	.fault = pvio_fault,
+};
+
 static int pvio_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	struct pvio_port *port = port_of(file);
-	int err;
+	unsigned long page;
+	int err = -ENOMEM;
 
-	if (!lock_as_owner(port, file))
+	if (!(vma->vm_flags & VM_SHARED) || !lock_as_owner(port, file))
 		return -EACCES;
-	err = vm_iomap_memory(vma, pci_resource_start(port->pci, PVIO_SLAB_BAR), PVIO_SLAB_SIZE);
+	page = get_zeroed_page(GFP_KERNEL_ACCOUNT);
+	if (page)
+		err = vm_iomap_memory(vma, pci_resource_start(port->pci, PVIO_SLAB_BAR),
+				      PVIO_SLAB_SIZE);
 	mutex_unlock(&port->lock);
-	return err;
+	if (err) {
+		free_page(page);
+		return err;
+	}
+	vma->vm_private_data = (void *)page;
+	vma->vm_ops = &vm_operations;
+	return 0;
 }
 
 static ssize_t pvio_write(struct file *file, const char __user *data, size_t size, loff_t *at)

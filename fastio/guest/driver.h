@@ -78,8 +78,9 @@ int pvio_poll(struct napi_struct *napi, int budget);
 netdev_tx_t pvio_transmit(struct sk_buff *skb, struct net_device *netdev);
 void pvio_tx_resume(struct pvio_port *port);
 
-/* chardev.c */
+/* chardev.c. The second needs the lock. */
 int pvio_chardev_register(struct pvio_port *port);
+void pvio_chardev_evict(struct pvio_port *port);
 
 /* main.c */
 void pvio_port_put(struct pvio_port *port);

@@ -105,7 +105,7 @@ static void remove(struct pci_dev *pci)
 	mutex_lock(&port->lock);
 	port->gone = true;
 	port->up = false;
-	port->program = NULL;
+	pvio_chardev_evict(port);
 	pvio_netdev_stop(port);
 	mutex_unlock(&port->lock);
 	wake_up(&port->interrupted);

@@ -15,7 +15,7 @@ use crate::{Cache, files};
 
 pub const SERIES: &str = "6.12";
 
-/// A kernel configuration. Each adds to the one before.
+/// A kernel configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kernel {
@@ -25,19 +25,29 @@ pub enum Kernel {
     Full,
     /// With lockdep and the memory manager's checks too.
     Debug,
+    /// A KVM host and its guests.
+    Kvm,
 }
 
-const NAMES: [&str; 3] = ["small", "full", "debug"];
-
 impl Kernel {
-    pub(crate) fn name(self) -> &'static str {
-        NAMES[self as usize]
+    /// Its files in `linux`, each on top of the one before.
+    fn parts(self) -> &'static [&'static str] {
+        match self {
+            Self::Small => &["base", "small"],
+            Self::Full => &["base", "small", "full"],
+            Self::Debug => &["base", "small", "full", "debug"],
+            Self::Kvm => &["base", "kvm"],
+        }
     }
 
-    fn options(self) -> String {
+    pub(crate) fn name(self) -> &'static str {
+        self.parts()[self.parts().len() - 1]
+    }
+
+    pub(crate) fn options(self) -> String {
         let part =
             |name| String::from_utf8_lossy(files::get(&files::CONFIGS, &format!("{name}.config")));
-        NAMES[..=self as usize].iter().map(part).collect()
+        self.parts().iter().map(part).collect()
     }
 }
 
@@ -64,7 +74,7 @@ pub fn kbuild(tree: &Tree, objects: &Path) -> Command {
 }
 
 /// Brings this configuration's build directory up to date, and returns it.
-fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Result<PathBuf> {
+pub fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Result<PathBuf> {
     tree.switch_to(variant, step)?;
     let (objects, wanted) = (tree.dir.join(kernel.name()), kernel.options());
     let config = objects.join(".config");

@@ -98,7 +98,7 @@ fn a_buffer_may_span_two_regions_and_a_frame_that_fits_none_is_counted() {
 #[test]
 fn each_offence_disables_its_port_with_a_reason_and_no_other() {
     type Offence = fn(&mut FrontEnd);
-    let offences: [(u64, &str, Offence); 13] = [
+    let offences: [(u64, &str, Offence); 14] = [
         (0, "chain loops", |it| {
             it.set_descriptor(1, 0, (4096, 0, NEXT), 1);
             it.set_descriptor(1, 1, (4096, 60, NEXT), 0);
@@ -120,6 +120,10 @@ fn each_offence_disables_its_port_with_a_reason_and_no_other() {
         (0, "has shrunk", |it| it.memory.set_len(0).unwrap()),
         (0, "malformed or unknown message", |it| (&it.stream).write_all(&[0xee; 64]).unwrap()),
         (0, "is no eventfd", |it| it.tell(13, &[0], &[it.memory.as_fd()])),
+        (0, "over 4 TiB", |it| {
+            let (file, size) = (memory_file(3 << 40), 3 << 40);
+            it.tell(5, &[2, 0, size, 4096, 0, size, size, 4096 + size, 0], &[file.as_fd(); 2])
+        }),
         (0, "beyond its file's end", |it| {
             it.tell(5, &[1, 0, MEMORY + 1, 4096, 0], &[it.memory.as_fd()])
         }),
@@ -139,6 +143,46 @@ fn each_offence_disables_its_port_with_a_reason_and_no_other() {
     until("all to be given back", || holdings(daemon.process.pid()) == before);
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", daemon.process.pid())).unwrap();
     assert_eq!(maps.matches("memfd:guest").count(), 2, "only the good guest has its two regions");
+}
+
+#[test]
+fn empty_descriptors_count_against_a_frames_limit() {
+    let daemon = switch("--port vhost-user:b");
+    let (mut a, mut b) = (
+        daemon.open("a", Mode::Served),
+        FrontEnd::new(connect(&daemon, "b"), PACKED | MERGEABLE, 1),
+    );
+    let entry = |len: u8| [0, 0, 0, 0, 0, 0, 0, 0, len, 0, 0, 0, 0, 0, WRITE as u8, 0];
+    b.write(SEAM, &[entry(0).repeat(999), entry(12).into()].concat());
+    (0..8).for_each(|_| b.offer(0, &[(SEAM, 16_000, INDIRECT)]));
+    a.send(&frame("a", ALL, 60)).unwrap();
+    until("the drop", || daemon.port("b").counters.drops["too_long"] == 1);
+}
+
+#[test]
+fn a_queue_that_has_stalled_does_not_stop_the_others() {
+    let daemon = switch("--port vhost-user:b");
+    let (mut a, mut b) =
+        (daemon.open("a", Mode::Served), FrontEnd::new(connect(&daemon, "b"), 0, 2));
+    b.make_room(0, 32, 1);
+    let mut received = 0;
+    until("frames from far behind the first that waits", || {
+        (0..8).for_each(|flow| a.send(&frame(&format!("a{flow}"), ALL, 60)).unwrap());
+        received += std::iter::from_fn(|| b.try_receive(0)).count();
+        received > 200
+    });
+    assert!(daemon.port("b").counters.drops["refused"] > 0);
+}
+
+#[test]
+fn rings_that_are_set_up_again_and_again_are_not_taken_for_unshared_memory() {
+    let daemon = switch("--port vhost-user:a");
+    let a = FrontEnd::new(connect(&daemon, "a"), 0, 8);
+    for _ in 0..20 {
+        (0..8).for_each(|_| a.tell(2, &[1 << 30 | 1 << 32], &[]));
+        a.ask(1, &[], &[]);
+        assert_eq!(daemon.port("a").note, None);
+    }
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Port {
     pub(crate) waiter: Waiter,
     slab: Slab,
     taken_epoch: u32,
+    /// What the slab said when we let go of it. In a guest it says nothing after that.
+    deleted: bool,
     /// Kept mapped, so that a C program's pointer from before a reset does not fault.
     previous: Option<Slab>,
     about: Attached,
@@ -63,6 +65,7 @@ impl Port {
             waiter,
             taken_epoch: slab.header().epoch.load(Relaxed),
             slab,
+            deleted: false,
             previous: None,
             about,
             target,
@@ -190,6 +193,7 @@ impl Port {
     /// Closing the connection tells the daemon that we have left the body for good.
     pub(crate) fn disconnect(&mut self) {
         if let Some(attachment) = self.attachment.take() {
+            self.deleted = self.state() == SLAB_DELETED;
             self.waiter.unwatch(attachment.bell(), attachment.connection());
             self.lost = Instant::now();
         }
@@ -206,7 +210,7 @@ impl Port {
         {
             self.disconnect();
         }
-        if self.state() == SLAB_DELETED {
+        if self.deleted {
             Err(Error::Deleted(self.about.name.clone()))
         } else if self.is_connected()
             || (due && self.reconnect().is_ok())

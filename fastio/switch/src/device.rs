@@ -38,6 +38,10 @@ pub trait Device: Send + Sync {
     fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64;
     /// Returns false if it must wait.
     fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool;
+    /// Whether a frame may find room while an earlier one waits.
+    fn has_several_queues(&self) -> bool {
+        false
+    }
     fn offloads(&self) -> u32;
     /// Asks to be rung for frames on those queues and, with `room`, for room on any.
     /// Returns false if it cannot be.

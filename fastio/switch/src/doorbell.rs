@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_long, syscall};
+use tracing::warn;
 
 /// Rings in one second, beyond those that came with work, that make a flood.
 pub const FLOOD: u64 = 50_000;
@@ -19,7 +20,7 @@ pub fn is_eventfd(fd: &OwnedFd) -> bool {
 }
 
 /// How often it was rung since the last call.
-fn take_rings(fd: &OwnedFd) -> u64 {
+pub fn take_rings(fd: &OwnedFd) -> u64 {
     let mut count = 0u64;
     let buffer = libc::iovec { iov_base: (&raw mut count).cast(), iov_len: size_of_val(&count) };
     // SAFETY: the buffer is `count`.
@@ -32,6 +33,7 @@ fn take_rings(fd: &OwnedFd) -> u64 {
 }
 
 /// Tells a busy doorbell from a flood.
+#[derive(Clone, Copy)]
 pub struct Meter {
     since: Instant,
     needless: u64,
@@ -46,6 +48,11 @@ impl Meter {
     #[inline]
     pub fn credit(&mut self, work: usize) {
         self.needless = self.needless.saturating_sub(work as u64);
+    }
+
+    /// For a ring that cost as much as that many.
+    pub fn charge(&mut self, rings: u64) {
+        self.needless += rings;
     }
 
     /// Counts what has come, and returns whether that makes a flood.
@@ -65,7 +72,12 @@ impl Meter {
 static AIO: LazyLock<Option<(c_long, File)>> = LazyLock::new(|| {
     let mut context: c_long = 0;
     // SAFETY: the kernel writes one word.
-    Errno::result(unsafe { syscall(libc::SYS_io_setup, AIO_EVENTS, &raw mut context) }).ok()?;
+    let made = Errno::result(unsafe { syscall(libc::SYS_io_setup, AIO_EVENTS, &raw mut context) });
+    let fix = "allow io_setup, and raise fs.aio-max-nr";
+    made.inspect_err(|why| {
+        warn!("no AIO ({why}), so a hostile QEMU could stall the switch; {fix}")
+    })
+    .ok()?;
     Some((context, File::open("/dev/null").ok()?))
 });
 

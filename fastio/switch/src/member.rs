@@ -83,7 +83,10 @@ impl Member {
         match &self.end {
             End::Device(device) if !device.fall_asleep() => return false,
             // More frames would only join those that wait.
-            End::Device(device) => self.set_sleeps(if device.is_blocked() { 0 } else { ticket }),
+            End::Device(end) if end.is_blocked() && !end.device.has_several_queues() => {
+                self.set_sleeps(0)
+            }
+            End::Device(_) => self.set_sleeps(ticket),
             _ => {
                 self.set_sleeps(ticket);
                 AppEnd::set_sleeping(&self.life, ticket, ticket);

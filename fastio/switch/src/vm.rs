@@ -21,6 +21,9 @@ use crate::switch::Switch;
 /// How often we look for a guest that has migrated here. It does not know that it has.
 pub const ARRIVAL_EVERY: Duration = Duration::from_millis(50);
 
+/// What a change of the link counts for, in rings: the control thread logs it and sweeps the table.
+const LINK_CHANGE: u64 = 100;
+
 pub struct VmEnd {
     pub app: AppEnd,
     fault: Arc<Fault>,
@@ -57,6 +60,7 @@ impl VmEnd {
             self.app.signals.ring();
         }
         if life.claim() != before {
+            self.meter.charge(LINK_CHANGE);
             self.fault.report();
         }
         true

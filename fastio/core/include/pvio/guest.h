@@ -5,7 +5,8 @@
  *
  * After PVIO_IOCTL_ATTACH, mmap gives the slab, write rings the doorbell, and
  * the file polls as readable from an interrupt until the next read. The rings
- * go back with PVIO_IOCTL_DETACH, or when the file is closed.
+ * go back with PVIO_IOCTL_DETACH, or when the file is closed, and the mapping
+ * then shows the slab no more.
  */
 #ifndef PVIO_GUEST_H
 #define PVIO_GUEST_H

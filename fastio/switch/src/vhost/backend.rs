@@ -13,7 +13,7 @@ use vhost::vhost_user::message::*;
 use vhost::vhost_user::{Error, GpuBackend, Result, VhostUserBackendReqHandlerMut};
 
 use super::features::Features;
-use super::mapped::Mapped;
+use super::mapped::{self, Mapped};
 use super::memory::{Memory, Region};
 use super::queue::Queue;
 use super::ring::Place;
@@ -24,6 +24,7 @@ use crate::fault::lock;
 use crate::member::token;
 
 const RING_MAX: u32 = 32768;
+const LOG_MAX: u64 = 4 << 30;
 
 #[derive(Clone, Default)]
 struct Setting {
@@ -87,7 +88,9 @@ impl Backend {
         watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET).map_err(refusal)?;
         (queue.watch, queue.call) = (Some(watch), call);
         queue.ask_for_kicks(!is_rx);
-        // Either may have been lost while nobody served the ring.
+        // A kick or an interrupt may have been lost while nobody served the ring. The kicks that
+        // have piled up go first, or ours would pass for the guest's.
+        doorbell::take_rings(&queue.kick);
         doorbell::ring(&queue.kick);
         queue.interrupt();
         Ok(Some(Box::new(queue)))
@@ -112,6 +115,10 @@ impl Backend {
         }
         edit(&mut self.settings[index]);
         let result = self.build(index).map(|new| *queue = new);
+        if let (Some(old), Some(new)) = (&old, &mut *queue) {
+            new.meter = old.meter;
+            new.meter.rings = 0;
+        }
 
         let (running, bit) = (&device.running[index % 2], 1 << (index / 2));
         if queue.is_some() {
@@ -192,6 +199,7 @@ impl VhostUserBackendReqHandlerMut for Backend {
         files: Vec<File>,
         _: Option<bool>,
     ) -> Result<Option<Vec<VhostUserMemoryRegionBase>>> {
+        mapped::check_room(table.iter().map(|it| it.memory_size)).map_err(refusal)?;
         let map = |(region, file): (&VhostUserMemoryRegion, File)| {
             let map = Arc::new(Mapped::new(&file, region.mmap_offset, region.memory_size)?);
             Ok(Region {
@@ -211,6 +219,9 @@ impl VhostUserBackendReqHandlerMut for Backend {
     }
 
     fn set_log_base(&mut self, log: &VhostUserLog, file: File) -> Result<()> {
+        if log.mmap_size > LOG_MAX {
+            return Err(refusal("its dirty log is over 4 GiB"));
+        }
         let map =
             Mapped::new(&file, log.mmap_offset, log.mmap_size).map_err(Error::ReqHandlerError)?;
         self.log = Some(Arc::new(map));

@@ -15,7 +15,11 @@ use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonym
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction, signal};
 use nix::sys::statfs::{HUGETLBFS_MAGIC, TMPFS_MAGIC, fstatfs};
 
-const SIZE_MAX: u64 = 4 << 40;
+const GUEST_MAX: usize = 4 << 40;
+/// A process has 128 TiB of addresses. Large guests share this much, so that the rest has room
+/// for a small guest on every port.
+const SHARED_ROOM: usize = 32 << 40;
+const SMALL_GUEST: usize = 64 << 30;
 const ANONYMOUS: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
@@ -64,6 +68,19 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     }
 }
 
+/// Whether a guest with regions of these sizes may be mapped.
+pub fn check_room(sizes: impl Iterator<Item = u64>) -> Result<(), &'static str> {
+    let size = sizes.fold(0, u64::saturating_add) as usize;
+    let mapped: usize = RANGES.iter().map(|range| range.len.load(SeqCst)).sum();
+    if size > GUEST_MAX {
+        Err("its guest has over 4 TiB of memory")
+    } else if size > SMALL_GUEST && mapped + size > SHARED_ROOM {
+        Err("its guest has over 64 GiB, and all guests together would have over 32 TiB")
+    } else {
+        Ok(())
+    }
+}
+
 /// At least a page after the end is readable too.
 pub struct Mapped {
     pub start: *mut u8,
@@ -85,13 +102,8 @@ impl Mapped {
             return Err(io::Error::other("guest memory must be a memfd, or on tmpfs or hugetlbfs"));
         }
         let file_size = file.metadata()?.len();
-        if size == 0
-            || size > SIZE_MAX
-            || offset.checked_add(size).is_none_or(|end| end > file_size)
-        {
-            return Err(io::Error::other(
-                "a memory region is empty, over 4 TiB, or beyond its file's end",
-            ));
+        if size == 0 || offset.checked_add(size).is_none_or(|end| end > file_size) {
+            return Err(io::Error::other("a memory region is empty, or beyond its file's end"));
         }
 
         static HANDLER: Once = Once::new();

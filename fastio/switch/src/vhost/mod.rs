@@ -145,7 +145,9 @@ impl Device for Vhost {
             return 0;
         }
         spread(frames, which, pairs, |pair, mut left| {
-            self.with_queue(2 * pair + RX, |queue| queue.receive(life, |i| &frames[i], &mut left));
+            self.with_queue(2 * pair + RX, |queue| {
+                queue.receive(life, |i| &frames[i], &mut left, pairs.is_power_of_two())
+            });
             left
         })
     }
@@ -157,9 +159,13 @@ impl Device for Vhost {
             return true;
         }
         self.with_queue(2 * queue_for(frame, pairs) + RX, |queue| {
-            queue.receive(life, |_| frame, &mut left)
+            queue.receive(life, |_| frame, &mut left, pairs.is_power_of_two())
         });
         left == 0
+    }
+
+    fn has_several_queues(&self) -> bool {
+        self.pairs(RX).count_ones() > 1
     }
 
     fn offloads(&self) -> u32 {

@@ -109,7 +109,7 @@ impl Layout for Packed {
         // Pairs with the driver's barrier before it sets the first descriptor's flags.
         fence(Acquire);
         let room = self.size - self.distance(self.returned, self.next);
-        let mut position = self.next;
+        let (mut position, mut in_table) = (self.next, 0);
         for descriptors in 1..=room.min(CHAIN_MAX) as u16 {
             let (address, len, id, flags) = self.table.descriptor(self.split(position).0);
             position = self.after(position);
@@ -120,13 +120,15 @@ impl Layout for Packed {
                 if count > CHAIN_MAX {
                     break;
                 }
+                in_table = count as u16;
                 for (address, len, _, flags) in (0..count).map(|index| table.descriptor(index)) {
                     visit(memory, (address, len, flags), writable, each)?;
                 }
             }
             if flags & NEXT == 0 {
                 self.next = position;
-                return Ok(Some(Used { id, descriptors, len: 0, more: false }));
+                let visited = descriptors + in_table;
+                return Ok(Some(Used { id, descriptors, visited, len: 0, more: false }));
             }
         }
         Err(ENDLESS)

@@ -3,8 +3,9 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use pvio_core::{Life, Packet, Piece};
+use pvio_core::{Life, Packet, Piece, Reason};
 
 use super::features::Features;
 use super::memory::{Memory, Offence, Span};
@@ -16,6 +17,9 @@ use super::transmit::{PIECES_ROOM, transmit};
 use crate::device::Sending;
 use crate::doorbell::{self, Meter};
 use crate::poller::Watch;
+
+/// How long a full queue may hold up the frames for the port's other queues.
+const STALL: Duration = Duration::from_secs(2);
 
 pub struct Pieces(pub Vec<Piece>);
 
@@ -55,6 +59,7 @@ pub struct Queue {
     pub watch: Option<Watch>,
     pub call: Option<Arc<OwnedFd>>,
     pub meter: Meter,
+    full_since: Option<Instant>,
 }
 
 impl Queue {
@@ -86,6 +91,7 @@ impl Queue {
             watch: None,
             call: None,
             meter: Meter::new(),
+            full_since: None,
         })
     }
 
@@ -122,9 +128,16 @@ impl Queue {
         life: &Life,
         frame: impl Fn(usize) -> &'a P,
         left: &mut u64,
+        alone: bool,
     ) -> Result<bool, Offence> {
+        let before = *left;
         let interrupt =
             with_ring!(&mut self.ring, ring => receive(ring, &mut self.context, life, frame, left));
+        if alone || *left != before {
+            self.full_since = None;
+        } else if self.full_since.get_or_insert_with(Instant::now).elapsed() > STALL {
+            life.count_drops(Reason::Refused, std::mem::take(left).count_ones());
+        }
         self.finish(interrupt)
     }
 

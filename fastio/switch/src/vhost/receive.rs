@@ -11,7 +11,7 @@ use super::ring::{CHAIN_MAX, Layout};
 use crate::flow::bits;
 use crate::net_header::header_from;
 
-/// A frame may take this many parts, or buffers. A burst ends once it has as many.
+/// A frame may take this many parts, or descriptors. A burst ends once it has seen as many.
 const FRAME_PARTS: usize = CHAIN_MAX;
 pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1;
 
@@ -24,9 +24,15 @@ enum Room {
 
 /// Takes buffers for `len` bytes, and cuts their spans to that. Unless it finds them, it takes none.
 #[inline(always)]
-fn reserve(ring: &mut impl Layout, context: &mut Context, len: u32) -> Result<Room, Offence> {
+fn reserve(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    len: u32,
+    visited: &mut usize,
+) -> Result<Room, Offence> {
     let Context { memory, features, used, spans, size, .. } = context;
     let (first_span, first_buffer, mut needed, mut descriptors) = (spans.len(), used.len(), len, 0);
+    let most = *visited + FRAME_PARTS;
     let room = loop {
         let before = needed;
         let mut add = |span: Span| {
@@ -42,17 +48,14 @@ fn reserve(ring: &mut impl Layout, context: &mut Context, len: u32) -> Result<Ro
         let Some(mut buffer) = ring.pop(memory, true, &mut add)? else { break Room::NotYet };
         (buffer.len, buffer.more) = (before - needed, needed > 0);
         used.push(buffer);
+        *visited += usize::from(buffer.visited);
         if needed == 0 {
             return Ok(Room::Found((used.len() - first_buffer) as u16));
         }
         descriptors += usize::from(buffer.descriptors);
         // A mergeable buffer holds at least a header (5.1.6.3.1), which also bounds our work.
         let too_small = (buffer.len as usize) < features.header_len();
-        if !features.mergeable()
-            || too_small
-            || descriptors >= *size
-            || used.len() - first_buffer >= FRAME_PARTS
-        {
+        if !features.mergeable() || too_small || descriptors >= *size || *visited >= most {
             break Room::Never;
         }
     };
@@ -103,16 +106,17 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
     // First all the buffers, so that their cache lines come side by side.
     let (header_len, mut places, mut placed) =
         (context.features.header_len(), [(0u16, 0u16); 64], 0u64);
+    let mut visited = 0;
     context.spans.clear();
     for i in bits(*left) {
         let slot = frame(i).slot();
-        if context.spans.len().max(context.used.len()) >= FRAME_PARTS {
+        if context.spans.len().max(visited) >= FRAME_PARTS {
             break;
         } else if slot.flags != 0 && slot.offloads() & !context.features.offloads() != 0 {
             // It was queued before the guest changed its mind.
             life.count_drops(Reason::Refused, 1);
         } else {
-            match reserve(ring, context, header_len as u32 + slot.len)? {
+            match reserve(ring, context, header_len as u32 + slot.len, &mut visited)? {
                 Room::Found(buffers) => {
                     (places[i], placed) = ((context.spans.len() as u16, buffers), placed | 1 << i)
                 }

@@ -20,6 +20,8 @@ pub struct Used {
     pub id: u16,
     /// How many of the ring's own descriptors it took.
     pub descriptors: u16,
+    /// How many were read, those of an indirect table too.
+    pub visited: u16,
     /// What was written into it.
     pub len: u32,
     /// The frame goes on in the next buffer.

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -25,6 +26,8 @@ use crate::server::accept;
 
 /// Between tries to connect, and after a front end that failed.
 const PAUSE_MS: u16 = 200;
+/// Each may take a lock that leaders need. QEMU starts 64 pairs of queues with fewer.
+const MESSAGES_A_SECOND: usize = 4096;
 
 /// Which side has the socket.
 pub enum Meeting {
@@ -131,9 +134,13 @@ fn converse(
         backend.clone(),
     );
     loop {
-        if !answer_ourselves(stream, backend)? {
-            handler.handle_request()?;
+        let start = Instant::now();
+        for _ in 0..MESSAGES_A_SECOND {
+            if !answer_ourselves(stream, backend)? {
+                handler.handle_request()?;
+            }
         }
+        std::thread::sleep(Duration::from_secs(1).saturating_sub(start.elapsed()));
     }
 }
 

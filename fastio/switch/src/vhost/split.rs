@@ -85,6 +85,7 @@ impl Split {
         Ok(true)
     }
 
+    /// Returns how many of the ring's own descriptors it took, and how many in all.
     #[inline(never)]
     fn walk(
         &self,
@@ -92,9 +93,9 @@ impl Split {
         mut descriptor: (u64, u32, u16, u16),
         writable: bool,
         each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<u16, Offence> {
+    ) -> Result<(u16, u16), Offence> {
         let (mut table, mut size, mut own, mut indirect) = (self.table, self.size, 1, false);
-        for _ in 0..CHAIN_MAX {
+        for visited in 1..=CHAIN_MAX as u16 {
             let (address, len, flags, mut next) = descriptor;
             if flags & INDIRECT != 0 {
                 if std::mem::replace(&mut indirect, true) {
@@ -104,7 +105,7 @@ impl Split {
             } else {
                 visit(memory, (address, len, flags), writable, each)?;
                 if flags & NEXT == 0 {
-                    return Ok(own);
+                    return Ok((own, visited));
                 }
                 own += u16::from(!indirect);
             }
@@ -133,14 +134,14 @@ impl Layout for Split {
             return Err("the available ring names a descriptor outside the table");
         }
         let first @ (address, len, flags, _) = self.table.descriptor(id.into());
-        let descriptors = if flags & (NEXT | INDIRECT) == 0 {
+        let (descriptors, visited) = if flags & (NEXT | INDIRECT) == 0 {
             visit(memory, (address, len, flags), writable, each)?;
-            1
+            (1, 1)
         } else {
             self.walk(memory, first, writable, each)?
         };
         self.next = self.next.wrapping_add(1);
-        Ok(Some(Used { id, descriptors, len: 0, more: false }))
+        Ok(Some(Used { id, descriptors, visited, len: 0, more: false }))
     }
 
     fn unpop(&mut self, buffers: &[Used]) {

@@ -10,7 +10,7 @@ use super::ring::Layout;
 use crate::device::{BURST_BYTES, Sending};
 use crate::net_header::{NetHeader, slot_from};
 
-/// A burst ends at this many pieces, and one more frame adds no more than the body takes, and one.
+/// A burst ends at this many pieces or descriptors. Its last frame adds what the body takes, and one.
 const PIECES: usize = 256;
 pub const PIECES_ROOM: usize = PIECES + CHAIN_MAX + 1;
 
@@ -24,9 +24,9 @@ pub fn transmit(
     let Context { memory, features, used, pieces, .. } = context;
     let (pieces, header_len, unfinished) =
         (&mut pieces.0, features.header_len(), features.sends_unfinished());
-    let mut bytes = 0;
+    let (mut bytes, mut visited) = (0, 0);
     pieces.clear();
-    while used.len() < *to.burst && pieces.len() < PIECES && bytes < BURST_BYTES {
+    while used.len() < *to.burst && pieces.len().max(visited) < PIECES && bytes < BURST_BYTES {
         let (first, mut header, mut skipped) = (pieces.len(), NetHeader::default(), 0);
         let mut add = |span: Span| {
             let skip = (header_len - skipped).min(span.len as usize);
@@ -53,6 +53,7 @@ pub fn transmit(
         };
         let Some(buffer) = ring.pop(memory, false, &mut add)? else { break };
         used.push(buffer);
+        visited += usize::from(buffer.visited);
         match &mut pieces[first..] {
             [] => pieces.push(Piece { at: std::ptr::null(), slot: Slot::default() }),
             [.., last] => last.slot.flags = 0,
