@@ -10,6 +10,7 @@ mod ours;
 mod ovs;
 mod results;
 pub mod rig;
+mod search;
 mod sections;
 mod tcp;
 mod virtio;

@@ -127,7 +127,7 @@ impl fmt::Display for Results {
         writeln!(f, "\nWHAT ISOLATES THE PORTS")?;
         let mut named = Vec::new();
         for Who { name, mode, isolation } in self.figures.iter().map(|figure| figure.who) {
-            if !named.contains(&(name, mode)) {
+            if !isolation.is_empty() && !named.contains(&(name, mode)) {
                 named.push((name, mode));
                 writeln!(f, "  {:<22} {isolation}", format!("{name}, {mode}"))?;
             }

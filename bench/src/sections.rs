@@ -12,15 +12,15 @@ use crate::ovs::Ovs;
 use crate::results::{Figure, Ratio, Results, Spread, Who};
 use crate::tcp::Network;
 use crate::virtio::{Switched, Wire};
-use crate::{Settings, bare_ring};
+use crate::{Settings, bare_ring, search};
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
 /// The sections' names, in the order in which they run.
-pub const SECTIONS: [&str; 8] =
-    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle"];
+pub const SECTIONS: [&str; 9] =
+    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scan"];
 const BODIES: [Section; SECTIONS.len()] =
-    [direct, served, vhost, tcp, shapes, batches, latency, idle];
+    [direct, served, vhost, tcp, shapes, batches, latency, idle, scan];
 
 const DIRECT: Who =
     Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
@@ -48,6 +48,8 @@ const WIRE: Who = Who {
     isolation: "no switch: each port shares memory only with testpmd",
 };
 const BRIDGE: Who = Who { name: "Linux bridge", mode: "veth", isolation: "the kernel" };
+const SCAN: Who = Who { name: "pvio", mode: "scan", isolation: "" };
+const MEMCHR: Who = Who { name: "memchr", mode: "memmem", isolation: "" };
 
 const ONE_TO_ONE: Shape = Shape { senders: 1, receivers: 1 };
 const SERVED_BATCH: u32 = 128;
@@ -310,6 +312,18 @@ fn latency(bench: &mut Bench<'_>) -> Result<()> {
     if let Some(theirs) = found.get(6) {
         bench.figure(&work("mean"), MEMIF, "µs", theirs, "");
         bench.ratio(&work("mean"), (DIRECT, &found[5]), (MEMIF, theirs), None);
+    }
+    Ok(())
+}
+
+fn scan(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    for (work, size) in [("code, 256 KiB", 256 << 10), ("code, 64 MiB", 64 << 20)] {
+        let code = search::code(&settings.program, size)?;
+        let rates = bench.rounds(|| search::race(&code, settings.time))?;
+        bench.figure(work, SCAN, "GB/s", &rates[0], "");
+        bench.figure(work, MEMCHR, "GB/s", &rates[1], "its two fixed bytes, then the third");
+        bench.ratio(work, (SCAN, &rates[0]), (MEMCHR, &rates[1]), Some(1.0));
     }
     Ok(())
 }

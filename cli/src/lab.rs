@@ -2,11 +2,14 @@
 //! `pvio lab`.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use pvio_lab::iosup::{self, Platform, Results, Settings, Verdict};
-use pvio_lab::{Cache, Iommu, Kernel};
+use pvio_control::Gate;
+use pvio_lab::fastio::{self, Boot};
+use pvio_lab::iosup::{self, Platform, Settings, Verdict};
+use pvio_lab::{Cache, Iommu, Kernel, Table};
 use serde::Serialize;
 
 use crate::output::{Format, columns};
@@ -26,6 +29,10 @@ enum Experiment {
     ///
     /// The first run takes about 14 minutes on two cores, and later runs about 4.
     Iosup(IosupArgs),
+    /// Build KVM with the gate, and count exits and try hostile guests under Bochs
+    ///
+    /// The first run takes about 15 minutes on two cores, and later runs about 7.
+    Fastio(FastioArgs),
     /// Make a small guest for the switch, from Debian's kernel, busybox and our driver
     Guest {
         /// Where to put vmlinuz and initramfs
@@ -71,6 +78,32 @@ struct IosupArgs {
     format: Format,
 }
 
+#[derive(clap::Args)]
+struct FastioArgs {
+    /// The gate to measure and test
+    #[arg(long, default_value = "cr3")]
+    gate: Gate,
+    /// Only the gated frames, forkwait, the compute job and the hostile guests; and no report unless --report is given
+    #[arg(long)]
+    quick: bool,
+    /// Give a shell on the host, with two gated guests
+    #[arg(long, conflicts_with_all = ["json", "quick", "only", "report", "strict"])]
+    shell: bool,
+    /// Run only these boots
+    #[arg(long, value_name = "BOOT", value_delimiter = ',', value_parser = choice(&*BOOTS))]
+    only: Vec<Boot>,
+    /// Where to write the HTML report [default: fastio.html]
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Fail if a target is missed. A failed check always fails
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+static BOOTS: LazyLock<[(&str, Boot); 5]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
+
 fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|it| it.0))
         .try_map(|name| all.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("it is unknown"))
@@ -85,6 +118,7 @@ pub fn run(args: Args) -> Result<()> {
     let cache = Cache::open(args.cache)?;
     match args.experiment {
         Experiment::Iosup(args) => run_iosup(&cache, args),
+        Experiment::Fastio(args) => run_fastio(&cache, args),
         Experiment::Guest { dir, program } => {
             pvio_lab::make_guest(&cache, &std::env::current_exe()?, &program, &dir)
         }
@@ -111,7 +145,7 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
         Ok(())
     } else {
         let results = iosup::measure(cache, &settings)?;
-        args.format.report(&results, describe)?;
+        args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
         ensure!(
             !args.strict || results.missed().is_empty(),
             "missed: {}",
@@ -121,13 +155,28 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     }
 }
 
-fn describe(results: &Results) -> String {
-    let tables: String = results
-        .tables()
-        .iter()
-        .map(|it| format!("{}\n{}\n", it.title, columns(&it.rows)))
-        .collect();
-    let report = results.report.iter().map(|path| format!(" The report is {}.", path.display()));
+fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
+    let pvio = std::env::current_exe()?;
+    if args.shell {
+        return fastio::shell(cache, &pvio);
+    }
+    let wanted = |boot: &Boot| match (&args.only[..], args.quick) {
+        ([], true) => matches!(boot, Boot::Rings | Boot::Hostile),
+        (only, _) => only.is_empty() || only.contains(boot),
+    };
+    let boots = Boot::ALL.into_iter().filter(wanted).collect();
+    let report = args.report.or((!args.quick).then(|| "fastio.html".into()));
+    let results = fastio::run(cache, &fastio::Settings { pvio, boots, quick: args.quick, report })?;
+    args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
+    ensure!(results.faults.is_empty(), "these failed:\n  {}", results.faults.join("\n  "));
+    ensure!(!args.strict || results.missed().is_empty(), "missed: {}", results.missed().join("; "));
+    Ok(())
+}
+
+fn describe(tables: &[Table], report: &Option<PathBuf>) -> String {
+    let tables: String =
+        tables.iter().map(|it| format!("{}\n{}\n", it.title, columns(&it.rows))).collect();
+    let report = report.iter().map(|path| format!(" The report is {}.", path.display()));
     format!("{tables}These are counts from an emulator, not times.{}", report.collect::<String>())
 }
 

@@ -11,6 +11,8 @@ mod lab;
 mod output;
 mod ports;
 mod ptcache;
+mod scan;
+mod signing;
 mod switch;
 
 use std::process::ExitCode;
@@ -44,6 +46,14 @@ enum Command {
     Dump(dump::Args),
     /// Measure pvio beside DPDK, Open vSwitch and the Linux bridge
     Bench(bench::Args),
+    /// Find the opcodes that a gate subtracts, at every offset of a program or kernel
+    Scan(scan::Args),
+    /// Make a pair of keys for signing bodies
+    Keygen(signing::Keygen),
+    /// Sign this release's body, for guests to run behind a gate
+    Sign(signing::Sign),
+    /// Check a signed body
+    Verify(signing::Verify),
     /// Control and measure the page-table cache of this Xen PV guest
     Ptcache(ptcache::Args),
     /// Reproduce a paper in an emulator, or make a guest to try
@@ -64,6 +74,10 @@ fn main() -> ExitCode {
         Command::Gen(args) => generate::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Scan(args) => scan::run(args),
+        Command::Keygen(args) => signing::keygen(args),
+        Command::Sign(args) => signing::sign(args),
+        Command::Verify(args) => signing::verify(args),
         Command::Ptcache(args) => ptcache::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),

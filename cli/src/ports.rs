@@ -26,6 +26,7 @@ vhost-user:NAME  for a guest's virtio-net device, or DPDK's virtio-user
   listen=off          connect to the socket, which the other side makes
 vm:NAME  for a guest with pvio's driver
   path=  owner=  mode=  mac=ADDRESS  offload=off
+  gate=cr3            let the guest run the body itself; needs pvio's KVM modules
 xdp:INTERFACE  a NIC
 any kind:
   peer=NAME           wire it to that port, with no learning";

@@ -36,6 +36,8 @@ pub struct Args {
     /// The control socket's permissions
     #[arg(long, value_name = "OCTAL", default_value = "600")]
     control_mode: FileMode,
+    #[command(flatten)]
+    trust: crate::signing::Trust,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -55,5 +57,6 @@ pub fn run(args: Args) -> Result<()> {
         keep: args.keep,
         control_owner: args.control_owner.unwrap_or_default(),
         control_mode: args.control_mode,
+        trust: args.trust.load()?,
     })
 }

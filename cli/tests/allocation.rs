@@ -43,6 +43,7 @@ fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
         keep: Duration::ZERO,
         control_owner: Default::default(),
         control_mode: Default::default(),
+        trust: Default::default(),
     };
     std::thread::spawn(|| pvio_switch::run(config));
     let open = |(name, mode)| {

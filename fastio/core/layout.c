@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Run by build.rs: prints the headers' constants as Rust, and checks of Rust's structs. */
+#include <pvio/gate_host.h>
 #include <pvio/guest.h>
 #include <pvio/ring.h>
 #include <stddef.h>
 #include <stdio.h>
 
-#include "body/body.h"
+#include "body/state.h"
 
 #define VALUE(type, name) printf("pub const %s: %s = %u;\n", #name, #type, (unsigned)PVIO_##name)
 #define SIZE(c, rust) printf("const _: () = assert!(size_of::<%s>() == %zu);\n", #rust, sizeof(struct c))
@@ -36,7 +37,34 @@ static void values(void)
 	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
 	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(usize, DROPS);
 	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
-	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH);
+	VALUE(u32, CLAIM_GATED), VALUE(u32, CLAIM_GIVEN_UP);
+	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH), VALUE(u32, IOCTL_SYNC);
+	VALUE(u32, ATTACH_GATE), VALUE(u32, GATE_TX), VALUE(u32, GATE_RX);
+}
+
+static void gates(void)
+{
+#define AT(name, field) \
+	printf("pub const IMAGE_%s_AT: usize = %zu;\n", #name, offsetof(struct pvio_image, field))
+	AT(FORMAT, format), AT(CODE_SIZE, code_size), AT(LAYOUT, layout), AT(VERSION, version);
+	printf("pub const IMAGE_CODE_AT: usize = %zu;\n", sizeof(struct pvio_image));
+	VALUE(u32, IMAGE_FORMAT), VALUE(usize, IMAGE_CODE_MAX), VALUE(usize, IMAGE_SIGNATURE_MAX);
+	VALUE(u32, HOST_SETUP), VALUE(u32, HOST_ADD), VALUE(u32, HOST_REMOVE);
+	VALUE(u32, HOST_ALLOW), VALUE(u32, HOST_REVOKE), VALUE(u32, HOST_STATUS);
+	VALUE(usize, HOST_KEYS), VALUE(usize, HOST_KEY_SIZE), VALUE(usize, HOST_COUNTERS_MAX);
+	printf("pub const BUFFERS_SIZE: u32 = %u;\n", SLAB_END - SLAB_TX_BUFFERS);
+#define WORD(name) #name " "
+	printf("pub const HOST_COUNTERS: &str = \"%s\";\n", PVIO_HOST_COUNTERS(WORD));
+#define F(field) FIELD(pvio_host_setup, HostSetup, field)
+	SIZE(pvio_host_setup, HostSetup), F(version), F(lowest_body), F(layout), F(state_fd);
+	F(event_fd), F(key_count), F(keys);
+#undef F
+#define F(field) FIELD(pvio_host_port, HostPort, field)
+	SIZE(pvio_host_port, HostPort), F(id), F(offered), F(slab_fd), F(state_fd);
+#undef F
+#define F(field) FIELD(pvio_host_status, HostStatus, field)
+	SIZE(pvio_host_status, HostStatus), F(id), F(registered), F(counters), F(why);
+#undef F
 }
 
 static void structs(void)
@@ -83,6 +111,7 @@ static void structs(void)
 int main(void)
 {
 	values();
+	gates();
 	structs();
 	return 0;
 }

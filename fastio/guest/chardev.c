@@ -34,7 +34,7 @@ static void detach(struct pvio_port *port, struct file *file)
 		pvio_link_give_up(port);
 }
 
-static int attach(struct pvio_port *port, struct file *file, u32 offloads)
+static int attach(struct pvio_port *port, struct file *file, unsigned long flags)
 {
 	int err;
 
@@ -43,10 +43,19 @@ static int attach(struct pvio_port *port, struct file *file, u32 offloads)
 	pvio_netdev_stop(port);
 	netif_carrier_off(port->netdev);
 	port->program = file;
-	err = pvio_link_claim(port, offloads);
+	err = pvio_link_claim(port, flags & PVIO_OFFLOAD_ALL, flags & PVIO_ATTACH_GATE);
 	if (err)
 		detach(port, file);
-	return err;
+	return err ?: port->gated;
+}
+
+static int sync(struct pvio_port *port, struct file *file, unsigned long wanted)
+{
+	if (port->program != file || !port->gated)
+		return -EACCES;
+	if (pvio_gate_sync(port, wanted))
+		return 0;
+	return port->gate_lost ? -ENOTCONN : -EAGAIN;
 }
 
 static long pvio_ioctl(struct file *file, unsigned int command, unsigned long argument)
@@ -55,10 +64,12 @@ static long pvio_ioctl(struct file *file, unsigned int command, unsigned long ar
 	int err = 0;
 
 	mutex_lock(&port->lock);
-	if (command == PVIO_IOCTL_DETACH)
+	if (command == PVIO_IOCTL_SYNC)
+		err = sync(port, file, argument);
+	else if (command == PVIO_IOCTL_DETACH)
 		detach(port, file);
 	else if (command == PVIO_IOCTL_ATTACH)
-		err = port->gone ? -ENODEV : attach(port, file, argument & PVIO_OFFLOAD_ALL);
+		err = port->gone ? -ENODEV : attach(port, file, argument);
 	else
 		err = -ENOTTY;
 	mutex_unlock(&port->lock);

@@ -13,6 +13,7 @@
 #include <linux/pci.h>
 #include <linux/wait.h>
 #include <linux/workqueue.h>
+#include <pvio/gate.h>
 #include <pvio/ring.h>
 
 #define PVIO_SLAB_BAR 2
@@ -42,6 +43,11 @@ struct pvio_port {
 	struct pvio_slab_claim *claim;
 	struct pvio_side tx, rx;
 	u32 epoch;
+	bool gated; /* we run the syncs, and not the leader */
+	bool gate_lost;
+	bool unfinished; /* the gate has left slots for the next poll to send */
+	long handle; /* KVM's for this port, or negative */
+	unsigned long gate_after, gate_pause; /* when to try the gate again, in jiffies */
 	atomic_long_t counters[PVIO_COUNTERS];
 
 	struct mutex lock; /* for who has the rings, which is the next four */
@@ -50,7 +56,7 @@ struct pvio_port {
 	bool running; /* and has the rings */
 	bool gone;
 	struct napi_struct napi;
-	struct delayed_work revive;
+	struct delayed_work revive, regate;
 
 	wait_queue_head_t interrupted;
 	bool unread; /* an interrupt, for the program */
@@ -61,12 +67,22 @@ struct pvio_port {
 
 /* link.c: all that talks with the switch. */
 int pvio_link_check(struct pvio_port *port);
-int pvio_link_claim(struct pvio_port *port, u32 offloads);
+int pvio_link_claim(struct pvio_port *port, u32 offloads, bool gate);
 void pvio_link_give_up(struct pvio_port *port);
 void pvio_link_ring(struct pvio_port *port);
+void pvio_link_wake(struct pvio_port *port, struct pvio_side *side);
 bool pvio_link_is_stale(const struct pvio_port *port);
 void pvio_sync(struct pvio_port *port, struct pvio_side *side);
 void pvio_want_interrupt(struct pvio_side *side, bool wanted);
+
+/* gate.c, of which all but the last need the lock; and call.S. */
+bool pvio_gate_is_offered(const struct pvio_port *port);
+void pvio_gate_put_off(struct pvio_port *port);
+bool pvio_gate_register(struct pvio_port *port);
+void pvio_gate_unregister(struct pvio_port *port);
+bool pvio_gate_sync(struct pvio_port *port, unsigned int wanted);
+long pvio_gate_call(u64 key, long handle, unsigned long wanted);
+extern const char pvio_gate_resume[];
 
 /* netdev.c. The last two need the lock. */
 void pvio_netdev_setup(struct pvio_port *port);

@@ -31,6 +31,8 @@ int pvio_link_check(struct pvio_port *port)
 	    !fits(claim_offset, sizeof(*port->claim)))
 		return dev_err_probe(&port->pci->dev, -EPROTO, "the switch needs a newer driver\n");
 	port->header = header;
+	port->handle = -ENODEV;
+	port->gate_after = jiffies;
 	port->claim = (void *)(port->slab + claim_offset);
 	return 0;
 }
@@ -47,7 +49,7 @@ static bool is_granted(const struct pvio_port *port, u32 request)
 	return smp_load_acquire(&port->claim->granted) == request;
 }
 
-static int ask(struct pvio_port *port, bool run, u32 offloads, int tries)
+static int ask(struct pvio_port *port, bool run, u32 offloads, bool gate, int tries)
 {
 	while (tries-- && READ_ONCE(port->header->state) != PVIO_SLAB_DELETED) {
 		/* At random, so that it is not one that another switch has granted. */
@@ -55,7 +57,8 @@ static int ask(struct pvio_port *port, bool run, u32 offloads, int tries)
 
 		WRITE_ONCE(port->claim->run, run);
 		WRITE_ONCE(port->claim->offloads, offloads);
-		/* Pairs with the acquire in the switch's fastio_claim_answer(). */
+		WRITE_ONCE(port->claim->gate, gate);
+		/* Pairs with the acquire in the switch's fastio_claim_request(). */
 		smp_store_release(&port->claim->request, request);
 		pvio_link_ring(port);
 		if (wait_event_timeout(port->interrupted, is_granted(port, request), CLAIM_WAIT))
@@ -87,15 +90,24 @@ static bool take_up(struct pvio_port *port, struct pvio_side *side, struct pvio_
 	       fits(buffers, (u64)count * (PVIO_BUF_STRIDE + PVIO_BUF_SMALL));
 }
 
-/* Has the rings start afresh. Nobody may be using them. */
-int pvio_link_claim(struct pvio_port *port, u32 offloads)
+/* Has the rings start afresh, gated if that is wanted and possible. Nobody may be using them. */
+int pvio_link_claim(struct pvio_port *port, u32 offloads, bool gate)
 {
 	struct pvio_slab_queue *queue;
-	int err = ask(port, true, offloads, CLAIM_TRIES);
-	u32 offset = READ_ONCE(port->header->queues_offset);
+	u32 offset;
+	int err;
 
+	if (port->gate_lost)
+		pvio_gate_put_off(port);
+	port->gate_lost = false;
+	err = ask(port, true, offloads, gate && port->handle >= 0, CLAIM_TRIES);
+	/* The answer has brought the body, if the switch offers one. */
+	if (!err && gate && !READ_ONCE(port->claim->gated) && pvio_gate_register(port))
+		err = ask(port, true, offloads, true, CLAIM_TRIES);
 	if (err)
 		return err;
+	port->gated = READ_ONCE(port->claim->gated);
+	offset = READ_ONCE(port->header->queues_offset);
 	atomic_long_inc(&port->counters[PVIO_CLAIMS]);
 	port->epoch = READ_ONCE(port->header->epoch);
 	queue = (void *)(port->slab + offset);
@@ -108,7 +120,8 @@ int pvio_link_claim(struct pvio_port *port, u32 offloads)
 /* If no switch answers now, it finds the request when it is back. */
 void pvio_link_give_up(struct pvio_port *port)
 {
-	ask(port, false, 0, 1);
+	ask(port, false, 0, false, 1);
+	pvio_gate_unregister(port);
 }
 
 /* Whether the rings are no longer those that we claimed, as after a migration. */
@@ -118,27 +131,36 @@ bool pvio_link_is_stale(const struct pvio_port *port)
 	       READ_ONCE(port->header->epoch) != port->epoch;
 }
 
-/*
- * Shows the switch our head, and fetches its tail. Here a served port wakes the
- * leader, and here a gated one would run the body itself.
- */
+/* Rings once for each time that the leader has gone to sleep on that ring. */
+void pvio_link_wake(struct pvio_port *port, struct pvio_side *side)
+{
+	u32 ticket;
+
+	/* Pairs with the leader's fence: it sees what we did, or we see its ticket. */
+	virt_mb();
+	ticket = READ_ONCE(side->shared->switch_sleeps);
+	if (ticket && ticket != side->rung) {
+		side->rung = ticket;
+		pvio_link_ring(port);
+	}
+}
+
+/* Shows our head, has the body run, here or in the leader, and fetches the tail. */
 void pvio_sync(struct pvio_port *port, struct pvio_side *side)
 {
 	struct pvio_ring *ring = &side->ring;
+	bool moved = READ_ONCE(side->shared->head) != ring->head;
 	u32 tail;
 
-	if (READ_ONCE(side->shared->head) != ring->head) {
-		u32 ticket;
-
+	if (moved)
 		/* Pairs with the acquire in the switch's checked_head(). */
 		virt_store_release(&side->shared->head, ring->head);
-		/* Pairs with the leader's fence: it sees our head, or we see its ticket. */
-		virt_mb();
-		ticket = READ_ONCE(side->shared->switch_sleeps);
-		if (ticket && ticket != side->rung) {
-			side->rung = ticket;
-			pvio_link_ring(port);
-		}
+	if (!port->gated) {
+		if (moved)
+			pvio_link_wake(port, side);
+	} else if (!pvio_gate_sync(port, side == &port->tx ? PVIO_GATE_TX : PVIO_GATE_RX)) {
+		WRITE_ONCE(port->unfinished, true);
+		napi_schedule(&port->napi);
 	}
 
 	/* Pairs with the release in the switch's show_tail(). */

@@ -89,6 +89,7 @@ static int probe(struct pci_dev *pci, const struct pci_device_id *id)
 		return 0;
 
 	unregister_netdev(netdev);
+	cancel_delayed_work_sync(&port->regate);
 	cancel_delayed_work_sync(&port->revive);
 free_irq:
 	free_irq(pci_irq_vector(pci, 0), port);
@@ -110,6 +111,7 @@ static void remove(struct pci_dev *pci)
 	mutex_unlock(&port->lock);
 	wake_up(&port->interrupted);
 
+	cancel_delayed_work_sync(&port->regate);
 	cancel_delayed_work_sync(&port->revive);
 	unregister_netdev(port->netdev);
 	cancel_delayed_work_sync(&port->revive);

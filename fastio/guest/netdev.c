@@ -40,17 +40,40 @@ static void announce(struct net_device *netdev)
 	dev_queue_xmit(skb);
 }
 
+static void plan_regate(struct pvio_port *port)
+{
+	if (!port->gated && pvio_gate_is_offered(port))
+		mod_delayed_work(system_long_wq, &port->regate,
+				 max_t(long, port->gate_after - jiffies, HZ));
+}
+
+/* A claim drops the frames on the rings, so there is none unless KVM agrees. */
+static void regate(struct work_struct *work)
+{
+	struct pvio_port *port = container_of(work, struct pvio_port, regate.work);
+
+	mutex_lock(&port->lock);
+	if (port->running && !port->gated) {
+		if (pvio_gate_register(port))
+			mod_delayed_work(system_long_wq, &port->revive, 0);
+		else
+			plan_regate(port);
+	}
+	mutex_unlock(&port->lock);
+}
+
 void pvio_netdev_start(struct pvio_port *port)
 {
 	u32 offloads = rx_offload ? PVIO_OFFLOAD_ALL & ~PVIO_OFFLOAD_UDP : 0;
 
 	if (!port->up || port->running || port->program)
 		return;
-	if (pvio_link_claim(port, offloads)) {
+	if (pvio_link_claim(port, offloads, true)) {
 		netif_carrier_off(port->netdev);
 		queue_delayed_work(system_long_wq, &port->revive, RETRY);
 		return;
 	}
+	plan_regate(port);
 	WRITE_ONCE(port->running, true);
 	napi_enable(&port->napi);
 	netif_carrier_on(port->netdev);
@@ -177,6 +200,7 @@ void pvio_netdev_setup(struct pvio_port *port)
 		eth_hw_addr_random(netdev);
 
 	INIT_DELAYED_WORK(&port->revive, revive);
+	INIT_DELAYED_WORK(&port->regate, regate);
 	netif_napi_add(netdev, &port->napi, pvio_poll);
 	netif_carrier_off(netdev);
 }

@@ -80,9 +80,10 @@ void pvio_tx_resume(struct pvio_port *port)
 {
 	struct netdev_queue *queue = netdev_get_tx_queue(port->netdev, 0);
 
-	if (!netif_tx_queue_stopped(queue))
+	if (!netif_tx_queue_stopped(queue) && !READ_ONCE(port->unfinished))
 		return;
 	__netif_tx_lock(queue, smp_processor_id());
+	WRITE_ONCE(port->unfinished, false);
 	if (READ_ONCE(port->running) && has_room(port)) {
 		pvio_want_interrupt(&port->tx, false);
 		netif_tx_wake_queue(queue);

@@ -16,12 +16,13 @@ const RELEASE: &str = "bookworm";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Programs and files that the lab needs, and their packages.
-const NEEDS: &str = include_str!("../packages");
+pub const NEEDS: &str = include_str!("../packages");
+pub const KVM_NEEDS: &str = concat!(include_str!("../packages"), include_str!("../kvm-packages"));
 
 /// Fails, with the command that helps, unless all that the lab needs is installed.
-pub fn check_installed() -> Result<()> {
+pub fn check_installed(needs: &str) -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing: Vec<&str> = NEEDS
+    let missing: Vec<&str> = needs
         .lines()
         .filter_map(|line| line.split_once(':'))
         .filter(|(file, _)| !std::env::split_paths(&path).any(|dir| dir.join(file).exists()))

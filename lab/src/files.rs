@@ -9,6 +9,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 pub static XEN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/xen");
 pub static LINUX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/linux");
+pub static KVM: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/kvm");
 pub static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/linux");
 pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
 pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
@@ -31,15 +32,21 @@ pub fn list(dir: &'static Dir, under: &str) -> Files {
     files
 }
 
+/// Our public headers, under `include`.
+pub fn headers() -> Files {
+    list(&HEADERS, "")
+        .into_iter()
+        .map(|(path, text)| (Path::new("include").join(path), text))
+        .collect()
+}
+
 /// The guest's driver, with the headers that it needs.
 pub fn driver() -> Files {
     let is_source = |path: &Path| {
         path == Path::new("Kbuild")
-            || matches!(path.extension().and_then(|it| it.to_str()), Some("c" | "h"))
+            || matches!(path.extension().and_then(|it| it.to_str()), Some("c" | "h" | "S"))
     };
-    let headers =
-        list(&HEADERS, "").into_iter().map(|(path, text)| (Path::new("include").join(path), text));
-    list(&DRIVER, "").into_iter().filter(|it| is_source(&it.0)).chain(headers).collect()
+    list(&DRIVER, "").into_iter().filter(|it| is_source(&it.0)).chain(headers()).collect()
 }
 
 pub fn get(dir: &'static Dir, name: &str) -> &'static [u8] {

@@ -50,14 +50,20 @@ pub fn compile(cache: &Cache, name: &str, source: &Files, flags: &[&str]) -> Res
     Ok(dir.join(name))
 }
 
-/// A shell, the scenarios, the workloads, and this very program.
-pub fn base(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
+/// A shell, the scenarios, and this very program.
+pub fn scenarios(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
     let mut root = Initramfs::default();
     for (path, contents) in files::list(&files::GUEST, "root") {
         root.add(path, contents.to_vec());
     }
     root.add("etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n".to_vec());
     add_basics(cache, pvio, &mut root)?;
+    Ok(root)
+}
+
+/// With IOSUP's workloads too.
+pub fn base(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
+    let mut root = scenarios(cache, pvio)?;
     let source = files::list(&files::GUEST, "workload");
     root.copy("bin/workload", &compile(cache, "workload", &source, &["-static"])?)?;
     Ok(root)

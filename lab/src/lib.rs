@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: MIT
 //! The lab: gets, patches and builds upstream trees, and runs experiments on them in an emulator.
 
+mod bochs;
 mod cache;
+mod charts;
 mod console;
 mod debian;
+pub mod fastio;
 mod files;
 mod guest;
 mod initramfs;
 pub mod iosup;
+mod kvm;
 mod lint;
 mod linux;
+mod page;
 mod profile;
 mod qemu;
 mod step;
@@ -20,5 +25,6 @@ mod xen;
 pub use cache::Cache;
 pub use lint::lint;
 pub use linux::Kernel;
+pub use page::Table;
 pub use qemu::Iommu;
 pub use vm::make_guest;

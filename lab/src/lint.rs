@@ -28,7 +28,7 @@ fn debians_config(cache: &Cache) -> Result<String> {
 
 /// Fails on a warning from gcc, sparse or checkpatch, or if a changed file does not build.
 pub fn lint(cache: &Cache) -> Result<()> {
-    crate::debian::check_installed()?;
+    crate::debian::check_installed(crate::debian::NEEDS)?;
     let (tree, config) = (linux::tree(cache)?, debians_config(cache)?);
     let step = cache.step("lint", "checking our Linux files with Debian's configuration")?;
     tree.switch_to(Variant::Ours, &step)?;

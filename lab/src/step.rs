@@ -21,8 +21,12 @@ pub fn say(text: impl Display) {
 
 /// Starts a program that ends when this thread does.
 pub fn spawn(command: &mut Command) -> Result<Child> {
+    spawn_ending_by(Signal::SIGTERM, command)
+}
+
+pub fn spawn_ending_by(signal: Signal, command: &mut Command) -> Result<Child> {
     // SAFETY: one system call, which is safe after a fork.
-    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)) };
+    unsafe { command.pre_exec(move || Ok(nix::sys::prctl::set_pdeathsig(signal)?)) };
     command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::Cache;
 use crate::debian::Apt;
 use crate::files::{self, Files};
-use crate::step::Step;
+use crate::step::{Step, output};
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Variant {
@@ -63,8 +63,38 @@ impl Tree {
             files::write(&dir.join("version"), version.as_bytes())
         })?;
         let version = files::read_text(&dir.join("version"))?;
+        Ok(Self::at(dir, name, version, ours))
+    }
+
+    fn at(dir: PathBuf, name: &'static str, version: String, ours: &'static Dir) -> Self {
         let (own_files, patches) = (files::list(ours, "files"), files::list(ours, "patches"));
-        Ok(Self { name, dir, version, own_files, patches })
+        Self { name, dir, version, own_files, patches }
+    }
+
+    /// A tree of its own, with copies of some directories that our change to this one leaves alone.
+    pub fn part(
+        &self,
+        cache: &Cache,
+        name: &'static str,
+        dirs: &[&str],
+        ours: &'static Dir,
+    ) -> Result<Self> {
+        let dir = cache.product(
+            &format!("{}-source", name.to_lowercase()),
+            (&self.version, dirs),
+            |dir| {
+                fs::create_dir(dir.join("tree"))?;
+                let mut copy = Command::new("cp");
+                output(
+                    copy.args(["-r", "--parents"])
+                        .args(dirs)
+                        .arg(dir.join("tree"))
+                        .current_dir(self.root()),
+                )
+                .map(drop)
+            },
+        )?;
+        Ok(Self::at(dir, name, self.version.clone(), ours))
     }
 
     pub fn root(&self) -> PathBuf {

@@ -70,7 +70,7 @@ fn driver(cache: &Cache, kernel: &Path, release: &str) -> Result<PathBuf> {
 /// Writes `vmlinuz`, `initramfs`, `pvio.ko` and `busybox` into `to`. The guest gets `pvio`, and
 /// the `programs` too.
 pub fn make_guest(cache: &Cache, pvio: &Path, programs: &[PathBuf], to: &Path) -> Result<()> {
-    debian::check_installed()?;
+    debian::check_installed(debian::NEEDS)?;
     fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
     let (kernel, release) = debians_kernel(cache)?;
     let (driver, mut root) = (driver(cache, &kernel, &release)?, Initramfs::default());

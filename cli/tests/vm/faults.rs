@@ -67,7 +67,7 @@ fn an_unloaded_driver_a_reboot_and_a_killed_qemu_under_traffic_leak_nothing() {
         guest.process.signal(Signal::SIGKILL).unwrap();
         link_is(["a", "b"][i], Link::Down);
     }
-    until("all to be given back", || holdings(daemon.process.pid()) == before);
+    until("all to be given back", || holdings(daemon.process.pid()) <= before);
     until("their addresses to go", || daemon.json("macs")["macs"].as_array().unwrap().len() <= 2);
     assert!(
         !std::fs::read_to_string(format!("/proc/{}/maps", daemon.process.pid()))

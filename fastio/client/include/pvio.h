@@ -94,7 +94,11 @@ int pvio_recv(struct pvio_port *port, void *buffer, size_t size);
 /* Changes when the port has reconnected to a new switch, and its rings start afresh. */
 uint32_t pvio_epoch(const struct pvio_port *port);
 
-/* PVIO_DIRECT if this process runs the body. A library built for another switch is served. */
+/*
+ * PVIO_DIRECT if this process runs the body, or PVIO_GATED if its guest does, behind
+ * a gate. A library built for another switch is served.
+ */
+#define PVIO_GATED 0x4u
 uint32_t pvio_flags(const struct pvio_port *port);
 
 #ifdef __cplusplus

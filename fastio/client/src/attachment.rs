@@ -15,8 +15,15 @@ use crate::options::Target;
 use crate::{Error, Events, guest};
 
 enum Runner {
-    Served { doorbell: OwnedFd, alarm: OwnedFd, rung_tx: Ticket, rung_rx: Ticket },
+    Served {
+        doorbell: OwnedFd,
+        alarm: OwnedFd,
+        rung_tx: Ticket,
+        rung_rx: Ticket,
+    },
     Direct(Box<Direct>),
+    /// The driver's device.
+    Gated(OwnedFd),
 }
 
 impl Runner {
@@ -58,7 +65,10 @@ impl Attachment {
     pub fn new(target: &Target) -> Result<(Self, Attached, Slab), Error> {
         if let (Some(path), Request::Attach(attach)) = (&target.device, &target.request) {
             let (device, about, slab) = guest::attach(path, attach)?;
-            let runner = Runner::served(device.try_clone()?, device.try_clone()?);
+            let runner = match about.mode {
+                Mode::Gated => Runner::Gated(device.try_clone()?),
+                _ => Runner::served(device.try_clone()?, device.try_clone()?),
+            };
             return Ok((Self::of(Hold::Driver(device), runner), about, slab));
         }
         let mut client = target.connect()?;
@@ -104,6 +114,7 @@ impl Attachment {
                     direct.life.rxsync();
                 }
             }
+            Runner::Gated(device) => guest::sync(device, sent, rx.is_some()),
             Runner::Served { doorbell, rung_tx, rung_rx, .. } if sent || returned => {
                 // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
                 fence(SeqCst);
@@ -125,7 +136,7 @@ impl Attachment {
         let word = |wanted: Events| if events.intersects(wanted) { ticket } else { 0 };
         match &self.runner {
             Runner::Direct(direct) => direct.life.sleeps().store(word(Events::READ), Relaxed),
-            Runner::Served { .. } => {
+            Runner::Served { .. } | Runner::Gated(_) => {
                 rx.shared().port_sleeps.store(word(Events::READ), Relaxed);
                 tx.shared().port_sleeps.store(word(Events::WRITE | Events::SENT), Relaxed);
             }
@@ -137,7 +148,7 @@ impl Attachment {
     /// Readable once we have been rung.
     pub fn bell(&self) -> BorrowedFd<'_> {
         match &self.runner {
-            Runner::Served { alarm, .. } => alarm.as_fd(),
+            Runner::Served { alarm, .. } | Runner::Gated(alarm) => alarm.as_fd(),
             Runner::Direct(direct) => direct.bell.as_fd(),
         }
     }

@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use crate::{Error, Events, Mode, Options, Port, Ring, Slot};
 
 const DIRECT: u32 = 1;
+const GATED: u32 = 4;
 const EXISTING: u32 = 2;
 
 /// `struct pvio_options`.
@@ -211,5 +212,9 @@ extern "C" fn pvio_epoch(port: &Port) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_flags(port: &Port) -> u32 {
-    if port.mode() == Mode::Direct { DIRECT } else { 0 }
+    match port.mode() {
+        Mode::Direct => DIRECT,
+        Mode::Gated => GATED,
+        _ => 0,
+    }
 }

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::libc;
 use pvio_control::{Attach, Attached, Code, Mode};
 use pvio_core::Slab;
-use pvio_core::abi::{IOCTL_ATTACH, IOCTL_DETACH};
+use pvio_core::abi::{ATTACH_GATE, GATE_RX, GATE_TX, IOCTL_ATTACH, IOCTL_DETACH, IOCTL_SYNC};
 
 use crate::Error;
 
@@ -21,12 +21,11 @@ pub fn find(name: &str) -> Option<PathBuf> {
     fs::metadata(&path).is_ok_and(|file| file.file_type().is_char_device()).then_some(path)
 }
 
-fn command(device: &OwnedFd, number: u32, argument: u32) -> nix::Result<()> {
-    // SAFETY: both commands take a plain number.
+fn command(device: &OwnedFd, number: u32, argument: u32) -> nix::Result<i32> {
+    // SAFETY: each command takes a plain number.
     Errno::result(unsafe {
         libc::ioctl(device.as_raw_fd(), number.into(), libc::c_ulong::from(argument))
     })
-    .map(drop)
 }
 
 pub fn attach(path: &Path, attach: &Attach) -> Result<(OwnedFd, Attached, Slab), Error> {
@@ -42,16 +41,32 @@ pub fn attach(path: &Path, attach: &Attach) -> Result<(OwnedFd, Attached, Slab),
         }
         file => OwnedFd::from(file?),
     };
-    command(&device, IOCTL_ATTACH, attach.offloads).map_err(|errno| match errno {
-        Errno::EBUSY => refuse(Code::Taken, "is in use by another program; stop that first"),
-        Errno::ENOTCONN => refuse(Code::Failed, "gets no answer; check the switch on the host"),
-        Errno::ENOTTY => refuse(Code::Invalid, "is no port; give a port's name, socket or device"),
-        errno => errno.into(),
-    })?;
+    let gated =
+        command(&device, IOCTL_ATTACH, attach.offloads | ATTACH_GATE).map_err(
+            |errno| match errno {
+                Errno::EBUSY => {
+                    refuse(Code::Taken, "is in use by another program; stop that first")
+                }
+                Errno::ENOTCONN => {
+                    refuse(Code::Failed, "gets no answer; check the switch on the host")
+                }
+                Errno::ENOTTY => {
+                    refuse(Code::Invalid, "is no port; give a port's name, socket or device")
+                }
+                errno => errno.into(),
+            },
+        )?;
     let slab = Slab::map(device.as_fd())?;
-    let fallback =
-        (attach.mode == Mode::Direct).then(|| "served, since this is a guest".to_owned());
-    Ok((device, Attached { name, id: 0, mode: Mode::Served, fallback, generation: 0 }, slab))
+    let mode = if gated == 1 { Mode::Gated } else { Mode::Served };
+    let fallback = (attach.mode == Mode::Direct).then(|| format!("{mode}, since this is a guest"));
+    Ok((device, Attached { name, id: 0, mode, fallback, generation: 0 }, slab))
+}
+
+/// If the gate has closed, the driver says so in the slab.
+#[inline]
+pub fn sync(device: &OwnedFd, tx: bool, rx: bool) {
+    let wanted = (u32::from(tx) * GATE_TX) | (u32::from(rx) * GATE_RX);
+    while wanted != 0 && command(device, IOCTL_SYNC, wanted) == Err(Errno::EAGAIN) {}
 }
 
 pub fn detach(device: &OwnedFd) {

@@ -15,5 +15,5 @@ pub use client::{Client, Error, PATIENCE};
 pub use mac::Mac;
 pub use message::*;
 pub use paths::{Dir, with_short_path};
-pub use spec::{FileMode, Kind, Owner, PortSpec, check_name};
-pub use status::{Link, MacEntry, Macs, PortCounters, PortStatus, Status};
+pub use spec::{FileMode, Gate, Kind, Owner, PortSpec, check_name};
+pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortStatus, Status};

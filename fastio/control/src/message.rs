@@ -42,6 +42,8 @@ pub enum Mode {
     Served,
     /// The port's own process, which can touch the whole switch.
     Direct,
+    /// A guest's own vCPU, behind a gate. It cannot be asked for: a `vm` port offers it.
+    Gated,
 }
 
 impl fmt::Display for Mode {
@@ -49,6 +51,7 @@ impl fmt::Display for Mode {
         f.pad(match self {
             Self::Served => "served",
             Self::Direct => "direct",
+            Self::Gated => "gated",
         })
     }
 }

@@ -35,7 +35,7 @@ const KINDS: [(Kind, &str, &[&str]); 5] = [
     (Kind::App, "app", &["peer", "path", "owner", "mode", "direct"]),
     (Kind::Tap, "tap", &["peer", "mtu", "mac", "offload"]),
     (Kind::VhostUser, "vhost-user", &["peer", "path", "owner", "mode", "listen", "offload"]),
-    (Kind::Vm, "vm", &["peer", "path", "owner", "mode", "mac", "offload"]),
+    (Kind::Vm, "vm", &["peer", "path", "owner", "mode", "mac", "offload", "gate"]),
     (Kind::Xdp, "xdp", &["peer"]),
 ];
 
@@ -48,6 +48,30 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(KINDS[*self as usize].1)
+    }
+}
+
+/// A guest's way into the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Gate {
+    /// The paper's: a privileged page table, kept safe by opcode subtraction.
+    Cr3,
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("cr3")
+    }
+}
+
+impl FromStr for Gate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = text.eq_ignore_ascii_case("cr3").then_some(Self::Cr3);
+        known.ok_or(format!("there is no gate {text:?}; write gate=cr3, or leave it out"))
     }
 }
 
@@ -134,6 +158,8 @@ pub struct PortSpec {
     pub offload: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listen: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
 }
 
 /// Names end up in paths, logs and commands, so they are kept plain.
@@ -171,6 +197,7 @@ impl PortSpec {
             mac: None,
             offload: None,
             listen: None,
+            gate: None,
         }
     }
 
@@ -189,6 +216,7 @@ impl PortSpec {
             ("mac", self.mac.is_some()),
             ("offload", self.offload.is_some()),
             ("listen", self.listen.is_some()),
+            ("gate", self.gate.is_some()),
         ];
         if given.iter().any(|(key, given)| *given && !kind.options().contains(key)) {
             Err(format!("{kind} ports take only these options: {}", kind.options().join(", ")))
@@ -225,6 +253,7 @@ impl PortSpec {
             "mtu" => self.mtu.replace(mtu()?).is_some(),
             "mac" => self.mac.replace(value.parse()?).is_some(),
             "offload" => self.offload.replace(on_or_off(key, value)?).is_some(),
+            "gate" => self.gate.replace(value.parse()?).is_some(),
             "listen" => self.listen.replace(on_or_off(key, value)?).is_some(),
             _ => {
                 return Err(format!(

@@ -48,8 +48,20 @@ pub struct PortStatus {
     pub temporary: bool,
     /// Why the link is down, or the mode is not the one asked for.
     pub note: Option<String>,
+    /// Only for a port that offers one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<GateStatus>,
     #[serde(flatten)]
     pub counters: PortCounters,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GateStatus {
+    pub kind: String,
+    pub open: bool,
+    /// Why not.
+    pub why: Option<String>,
+    pub counters: BTreeMap<String, u64>,
 }
 
 /// Totals over all of a port's lives.

@@ -142,13 +142,18 @@ bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
 void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);
 void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads);
 
-/* For a port with PVIO_FEATURE_CLAIM. The last two are for whoever runs its syncs. */
-enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GIVEN_UP };
+/* For a port with PVIO_FEATURE_CLAIM. All after the first three are for its leader. */
+enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GATED, PVIO_CLAIM_GIVEN_UP };
 void fastio_claim_offer(const struct pvio_view *view, u32 id, const u8 *name, u32 name_len,
 			const u8 mac[6]);
 enum pvio_claim fastio_claim_state(const struct pvio_view *view, u32 id);
 bool fastio_claim_mark_stale(const struct pvio_view *view, u32 id);
-bool fastio_claim_answer(const struct pvio_view *view, u32 id, u32 offloads_allowed);
+u32 fastio_claim_request(const struct pvio_view *view, u32 id);
+void fastio_claim_set(const struct pvio_view *view, u32 id, enum pvio_claim claim);
+enum pvio_claim fastio_claim_restart(const struct pvio_view *view, u32 id, u32 offloads_allowed);
+void fastio_claim_grant(const struct pvio_view *view, u32 id, u32 request, const u8 *image,
+			u32 image_size);
+bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop why);
 
 /* Words that a caller of the body watches or sleeps on. */

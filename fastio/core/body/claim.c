@@ -5,6 +5,8 @@
  * A migration overwrites the whole slab with another switch's. The lanes are in
  * port state, so they carry on, and only the slab's own words are written anew.
  */
+#include <pvio/gate.h>
+
 #include "state.h"
 
 /* Each round drops a ringful, and a slab holds under 256 of those. */
@@ -59,22 +61,28 @@ bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop wh
 	return frames || port->rx_tail != port->rx_head;
 }
 
-/* Returns whether the port has been told something, and should be interrupted. */
-bool fastio_claim_answer(const struct pvio_view *view, u32 id, u32 offloads_allowed)
+/* A request that has not been granted, or 0. */
+u32 fastio_claim_request(const struct pvio_view *view, u32 id)
+{
+	struct pvio_slab_claim *claim = claim_of(slab_of(view, id));
+	/* Pairs with the port's release of request, after it has set the rest. */
+	u32 request = load_acquire(&claim->request);
+
+	return request == load_once(&claim->granted) ? 0 : request;
+}
+
+void fastio_claim_set(const struct pvio_view *view, u32 id, enum pvio_claim claim)
+{
+	store_once(&state_of(view, id)->claim, claim);
+}
+
+/* Has the rings start afresh, and returns what the port asks for. */
+enum pvio_claim fastio_claim_restart(const struct pvio_view *view, u32 id, u32 offloads_allowed)
 {
 	struct pvio_port_state *port = state_of(view, id);
 	u8 *slab = slab_of(view, id);
 	struct pvio_slab_claim *claim = claim_of(slab);
 	struct pvio_slab_ring *rx = &queue_of(slab)->rx;
-	/* Pairs with the port's release of request, after it has set the other two. */
-	u32 request = load_acquire(&claim->request);
-
-	if (!request || request == load_once(&claim->granted)) {
-		if (!fastio_claim_mark_stale(view, id))
-			return false;
-		store_once(&port->claim, PVIO_CLAIM_NONE);
-		return true;
-	}
 
 	/* First the frames that the port has passed, which are not lost. */
 	if (port->claim == PVIO_CLAIM_RUNNING && load_once(&rx->head) - port->rx_head <=
@@ -86,9 +94,43 @@ bool fastio_claim_answer(const struct pvio_view *view, u32 id, u32 offloads_allo
 	store_once(&port->progress.word, (union pvio_progress){ .slot = port->progress.slot }.word);
 	port->epoch++;
 	slab_describe(slab, port);
-	store_once(&port->claim, load_once(&claim->run) ? PVIO_CLAIM_RUNNING : PVIO_CLAIM_GIVEN_UP);
+	if (!load_once(&claim->run))
+		return PVIO_CLAIM_GIVEN_UP;
+	return load_once(&claim->gate) ? PVIO_CLAIM_GATED : PVIO_CLAIM_RUNNING;
+}
+
+PVIO_ASSERT(sizeof(struct pvio_image) + PVIO_IMAGE_CODE_MAX + PVIO_IMAGE_SIGNATURE_MAX <=
+	    PVIO_SLAB_SIZE - SLAB_IMAGE);
+
+/* The image is written each time, since the guest or a migration may have overwritten it. */
+void fastio_claim_grant(const struct pvio_view *view, u32 id, u32 request, const u8 *image,
+			u32 image_size)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u8 *slab = slab_of(view, id);
+	struct pvio_slab_claim *claim = claim_of(slab);
+
+	image_size = MIN(image_size, PVIO_SLAB_SIZE - SLAB_IMAGE);
+	__builtin_memcpy(slab + SLAB_IMAGE, image, image_size);
+	claim->image_offset = SLAB_IMAGE;
+	claim->image_size = image_size;
+	claim->gated = port->claim == PVIO_CLAIM_GATED;
 	store_once(&port->granted, request);
 	/* Pairs with the port's acquire of granted, before it reads the indices. */
 	store_release(&claim->granted, request);
-	return true;
+}
+
+/* Takes the sleepers that a gated port has reported, and returns whether there were any. */
+bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64])
+{
+	u64 *relay = state_of(view, id)->relay, any = 0;
+
+	for (u32 i = 0; i < PVIO_PORTS / 64; i++) {
+		u64 bits = load_once(&relay[i]) ? exchange(&relay[i], 0) : 0;
+
+		/* ID 0 is no port's. */
+		wake[i] |= i ? bits : bits & ~1ull;
+		any |= bits;
+	}
+	return any;
 }

@@ -22,6 +22,7 @@
 #define SLAB_POOL (SLAB_TX_BUFFERS + SLAB_TX_SIZE)
 #define SLAB_RESERVES (SLAB_POOL + POOL_CHUNKS * POOL_LINES * LINE)
 #define SLAB_END (SLAB_RESERVES + PVIO_PORTS * RESERVE_LINES * LINE)
+#define SLAB_IMAGE (PVIO_SLAB_SIZE - (128u << 10))
 /* Just below the wrap, so that code which mishandles it fails at once. */
 #define FIRST_INDEX 0xffffff00u
 
@@ -111,6 +112,8 @@ struct pvio_port_state {
 	u32 tx_shown;
 	u64 tx_bad_head;
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned;
+	u32 relayed[PVIO_PORTS]; /* for a gated port: the last ticket of each that it reported */
+	APART u64 relay[PVIO_PORTS / 64]; /* the sleepers that the leader is to ring for it */
 
 	/* Written by the caller of this port's rxsync. */
 	APART u32 rx_head;
@@ -144,7 +147,7 @@ struct pvio_port_state {
 };
 
 PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);
-PVIO_ASSERT(SLAB_END + sizeof(struct pvio_port_state) <= PVIO_SLAB_SIZE);
+PVIO_ASSERT(SLAB_END + sizeof(struct pvio_port_state) <= SLAB_IMAGE);
 PVIO_ASSERT(CHUNKS % 64 == 0);
 PVIO_ASSERT(sizeof(struct pvio_switch) <= PVIO_SWITCH_SIZE);
 PVIO_ASSERT(sizeof(struct pvio_port_state) <= PVIO_PORT_STATE_SIZE);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* What the daemon does to switch state, off the I/O path. Not part of the body. */
-#include "lane.h"
 #include "table.h"
+#include "takeover.h"
 
 u32 *fastio_topology(struct pvio_switch *sw)
 {
@@ -69,30 +69,13 @@ void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation)
 /* Gives back what a sender left behind. Whoever ran its txsync must be known to be dead. */
 void fastio_port_recover(const struct pvio_view *view, u32 sender)
 {
-	sender %= PVIO_PORTS;
-	for (u32 id = 1; id < PVIO_PORTS; id++) {
-		struct pvio_port_state *port = state_of(view, id);
-		u64 *claim = &lane_of(port, sender)->claim;
-
-		if (!is_reachable(view, id) || load_ordered(claim) == LANE_CLOSED)
-			continue;
-		lane_repair(port, sender);
-		(void)exchange(claim, LANE_CLOSED);
-		lane_activate(port, sender);
-	}
+	recover_lanes(view, sender);
 }
 
 /* Lets a new caller take over a port's rxsync from one that was killed while closing a lane. */
 void fastio_port_resume(const struct pvio_view *view, u32 id)
 {
-	struct pvio_port_state *port = state_of(view, id);
-
-	for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
-		u32 sender = (load_once(&port->owner[chunk]) >> 16) % PVIO_PORTS;
-
-		if (sender)
-			lane_activate(port, sender);
-	}
+	resume_lanes(state_of(view, id));
 }
 
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out)

@@ -3,6 +3,7 @@
 //! The build fails here if a struct differs between C and Rust.
 #![allow(missing_docs)]
 
+use crate::gate::{HostPort, HostSetup, HostStatus};
 use crate::leading::RawSink;
 use crate::slab::{SlabHeader, SlabQueue, SlabRing};
 use crate::view::RawView;

@@ -5,19 +5,23 @@
 pub mod abi;
 mod claim;
 mod counters;
+mod gate;
 mod leading;
 mod life;
 mod memory;
 mod ring;
+mod search;
 mod slab;
 mod streaming;
 mod view;
 
 pub use claim::Claim;
 pub use counters::{Counters, Reason};
+pub use gate::{GATE_CODE, GateHost, GateKey, HostStatus};
 pub use leading::{Leading, Packet, Piece, Plain, Sink};
 pub use life::{Life, LifeMemory, Synced, Wakes};
 pub use memory::Mapping;
 pub use ring::{Frame, RawRing, Ring, RxRing, SendError, TxRing};
+pub use search::Opcode;
 pub use slab::{Slab, SlabError, Slot, Ticket};
 pub use view::{Address, Build, PortId, Route, View};

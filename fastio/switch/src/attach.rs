@@ -9,7 +9,7 @@ use pvio_control::{
     Attach, Attached, Code, Kind, Mode, PEERS_MAX, Peers, PortSpec, Refusal, Request,
 };
 use pvio_core::abi::{LAYOUT, MONITORS, OFFLOAD_ALL};
-use pvio_core::{Life, LifeMemory, PortId};
+use pvio_core::{Claim, Life, LifeMemory, PortId};
 use tracing::{info, warn};
 
 use crate::app::{AppEnd, Signals};
@@ -67,14 +67,14 @@ impl Switch {
 
     /// Hands a port's life to the leader, and lets others send to it.
     pub fn bring_up(&mut self, id: PortId) -> io::Result<()> {
-        let port = &self.ports[&id];
+        let (gate, port) = (self.show_to_gates(id)?, &self.ports[&id]);
         let Some(tenancy) = &port.tenancy else { return Ok(()) };
         let end = match (&port.tun, &tenancy.signals) {
             (Some(tun), _) => End::Tap(Box::new(
                 TapEnd::new(tun.clone(), &tenancy.life).map_err(io::Error::other)?,
             )),
             (None, Some(signals)) if signals.for_vm => {
-                End::Vm(VmEnd::new(port, signals.clone(), tenancy.fault.clone()))
+                End::Vm(VmEnd::new(port, signals.clone(), tenancy.fault.clone(), gate))
             }
             (None, Some(signals)) => End::App(AppEnd::new(signals.clone())),
             (None, None) => End::Elsewhere,
@@ -220,6 +220,11 @@ impl Switch {
         attach: &Attach,
     ) -> Result<Offer, Refusal> {
         let mut fallback = None;
+        if attach.mode == Mode::Gated {
+            return Err(
+                Code::Invalid.because("only a guest can be gated; ask for served or direct")
+            );
+        }
         if attach.mode == Mode::Direct {
             self.check_direct(socket)?;
             if attach.layout != Some(format!("{LAYOUT:016x}")) {
@@ -355,9 +360,10 @@ impl Switch {
         self.port(id).was_up = false;
         self.view.publish(id, 0);
         self.leaders.leave(id);
+        self.hide_from_gates(id);
         self.view.recover(id);
         self.view.forget(id);
-        if tenancy.record.mode == Mode::Direct {
+        if tenancy.record.mode == Mode::Direct || tenancy.life.claim() == Claim::Gated {
             // It may have died between publishing frames and ringing for them.
             self.ring_everybody();
         }

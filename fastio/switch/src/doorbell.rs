@@ -81,6 +81,11 @@ static AIO: LazyLock<Option<(c_long, File)>> = LazyLock::new(|| {
     Some((context, File::open("/dev/null").ok()?))
 });
 
+/// Gets what ringing needs now, while there are descriptors to be had.
+pub fn prepare() {
+    LazyLock::force(&AIO);
+}
+
 /// Adds one to an eventfd. A write would block if its other holder had filled it, so the kernel
 /// does it for us, to announce the end of an empty read.
 pub fn ring(fd: &OwnedFd) {

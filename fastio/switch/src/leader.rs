@@ -137,10 +137,14 @@ impl Leader {
 
     fn handle(&mut self, token: u64) {
         let Some((id, doorbell)) = from_token(token) else { return };
-        if self.members[id.index()].as_mut().is_some_and(|member| member.hear(doorbell)) {
+        if self.members[id.index()]
+            .as_mut()
+            .is_some_and(|member| member.hear(doorbell, &mut self.wakes))
+        {
             self.trouble.ring();
         }
         self.activate(id);
+        self.wake_receivers();
     }
 
     /// Returns false when told to stop.

@@ -106,7 +106,7 @@ impl Leaders {
         let (id, poller) = (tenancy.life.id(), &self.pollers[leader]);
         let (far_side, edges) = match &end {
             End::App(app) => (Some(&app.signals.doorbell), true),
-            End::Vm(vm) => (Some(&vm.app.signals.doorbell), true),
+            End::Vm(vm) => (Some(vm.doorbell()), true),
             End::Tap(tap) => (Some(&tap.tun.0), false),
             End::Device(_) | End::Elsewhere => (None, false),
         };

@@ -10,6 +10,7 @@ mod directory;
 mod doorbell;
 mod fault;
 mod flow;
+mod gate;
 mod hostile;
 mod interface;
 pub mod keeper;
@@ -36,6 +37,7 @@ use std::time::Duration;
 
 use pvio_control::{Dir, FileMode, Owner, PortSpec};
 
+pub use gate::Trust;
 pub use server::run;
 
 /// How to run a switch.
@@ -60,4 +62,6 @@ pub struct Config {
     pub control_owner: Owner,
     /// The control socket's permissions.
     pub control_mode: FileMode,
+    /// For ports that offer a gate.
+    pub trust: Trust,
 }

@@ -12,7 +12,7 @@ use crate::tun::{Carrier, Tun};
 
 fn why_vm_is_down(tenancy: &Tenancy) -> Option<&'static str> {
     match tenancy.life.claim() {
-        Claim::Running => None,
+        Claim::Running | Claim::Gated => None,
         Claim::None => Some(
             "QEMU has it, but no driver; load pvio.ko in the guest, and bring its interface up",
         ),
@@ -68,6 +68,7 @@ impl Switch {
     /// Some port has reported. It does not say which.
     pub fn review_links(&mut self) {
         self.end_vanished_taps();
+        self.review_gates();
         let watched = |port: &&mut Port| !matches!(port.kind(), Kind::App | Kind::Tap);
         for (&id, port) in self.ports.iter_mut().filter(|(_, port)| watched(port)) {
             if let Some(tenancy) = &port.tenancy {

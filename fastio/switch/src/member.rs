@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Instant;
 
-use pvio_core::{Leading, Life, PortId, Ticket};
+use pvio_core::{Claim, Leading, Life, PortId, Ticket, Wakes};
 
 use crate::app::{AppEnd, Turn};
 use crate::device::DeviceEnd;
@@ -65,7 +65,8 @@ impl Member {
     }
 
     fn set_sleeps(&self, ticket: u32) {
-        if self.is_home() {
+        // A gated guest runs its own rxsync, so the word is its own.
+        if self.is_home() && self.life.claim() != Claim::Gated {
             self.life.sleeps().store(ticket, Relaxed);
         }
     }
@@ -110,7 +111,7 @@ impl Member {
     }
 
     /// Returns whether the control thread should look at the port.
-    pub fn hear(&mut self, doorbell: Option<usize>) -> bool {
+    pub fn hear(&mut self, doorbell: Option<usize>, wakes: &mut Wakes) -> bool {
         let lost = match (&mut self.end, doorbell) {
             (_, None) => {
                 self.bell.silence();
@@ -120,7 +121,7 @@ impl Member {
                 end.device.rung(doorbell);
                 false
             }
-            (End::Vm(vm), _) => !vm.rung(&self.life),
+            (End::Vm(vm), _) => !vm.rung(&self.life, wakes),
             (End::Tap(tap), _) => tap.gone,
             _ => false,
         };

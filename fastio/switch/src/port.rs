@@ -95,6 +95,7 @@ pub struct Port {
     pub tenancy: Option<Tenancy>,
     /// As it was last logged.
     pub was_up: bool,
+    pub gate_logged: String,
     /// When the attaches so far will have been paid for.
     paid_until: Instant,
 }
@@ -107,6 +108,7 @@ impl From<PortRecord> for Port {
             tun: None,
             tenancy: None,
             was_up: false,
+            gate_logged: String::new(),
             paid_until: Instant::now(),
         }
     }

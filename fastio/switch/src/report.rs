@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use pvio_control::{Link, Mac, MacEntry, Macs, PortCounters, PortStatus, Status};
+use pvio_control::{Link, Mac, MacEntry, Macs, Mode, PortCounters, PortStatus, Status};
 use pvio_core::{Counters, PortId, Reason};
 
 use crate::device::Condition;
@@ -42,6 +42,10 @@ impl Switch {
         let no_peer = peer
             .filter(|peer| self.find(peer).is_err())
             .map(|peer| format!("its peer {peer} does not exist yet"));
+        let gate = self.gate_status(id);
+        let gated = gate.as_ref().is_some_and(|gate| gate.open);
+        let no_gate =
+            gate.as_ref().and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
         PortStatus {
             name: port.name().to_owned(),
             id: id.index() as u16,
@@ -51,7 +55,7 @@ impl Switch {
                 port.record.spec.kind.to_string()
             },
             link: if down.is_some() { Link::Down } else { Link::Up },
-            mode: tenancy.map(|tenancy| tenancy.record.mode),
+            mode: tenancy.map(|tenancy| if gated { Mode::Gated } else { tenancy.record.mode }),
             peer: peer.map(|&peer| peer.to_owned()),
             socket: port.record.socket.as_ref().map(|file| file.path.clone()).or_else(|| {
                 (port.record.spec.listen == Some(false))
@@ -60,7 +64,8 @@ impl Switch {
             pid,
             queues,
             temporary: port.record.temporary,
-            note: no_peer.or(down).or_else(|| tenancy?.record.fallback.clone()),
+            note: no_peer.or(down).or(no_gate).or_else(|| tenancy?.record.fallback.clone()),
+            gate,
             counters,
         }
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Release;
 use anyhow::{Context, Result};
 use pvio_control::{Kind, Mode, PortSpec, Refusal};
 use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
-use pvio_core::{Build, Life, LifeMemory, PortId, Slab, View};
+use pvio_core::{Build, Claim, Life, LifeMemory, PortId, Slab, View};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
@@ -86,6 +86,7 @@ impl Switch {
             poller,
             store,
             last_generation,
+            gates: Err(String::new()),
         };
         let taken_over = !kept.is_empty();
         switch
@@ -160,12 +161,17 @@ impl Switch {
             let port = self.restore_port(id, item, same_state)?;
             self.ports.insert(id, port);
         }
+        // First, so that no guest is still in the body.
+        self.open_gates();
         // The last daemon may have been killed at any instruction.
         for id in PortId::all() {
             match self.ports.get(&id).and_then(|port| port.tenancy.as_ref()) {
                 Some(tenancy) if tenancy.record.mode == Mode::Served => {
                     self.view.recover(id);
                     tenancy.life.resume();
+                    if tenancy.life.claim() == Claim::Gated {
+                        tenancy.life.set_claim(Claim::Running);
+                    }
                 }
                 None if self.view.generation(id) != 0 => self.view.publish(id, 0),
                 // It may have been a leader's own.

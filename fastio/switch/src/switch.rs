@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use pvio_control::{Code, Kind, Mode, PortSpec, Refusal};
 use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
-use pvio_core::{PortId, Route, View};
+use pvio_core::{GateHost, PortId, Route, View};
 use tracing::info;
 
 use crate::leaders::Leaders;
@@ -18,7 +18,7 @@ use crate::port::Port;
 use crate::server::Token;
 use crate::store::Store;
 use crate::tun::Tun;
-use crate::{Config, hostile, listener};
+use crate::{Config, doorbell, hostile, listener};
 
 /// Closing a TAP interface mostly waits, so many are closed side by side.
 const CLOSING_THREADS: usize = 64;
@@ -33,6 +33,8 @@ pub struct Switch {
     pub poller: Poller,
     pub store: Option<Store>,
     pub last_generation: u32,
+    /// KVM's side, or why there is none.
+    pub gates: Result<Arc<GateHost>, String>,
 }
 
 /// For what the kernel refuses while a port is set up.
@@ -165,6 +167,10 @@ impl Switch {
             }
         }
         self.ports.insert(id, port);
+        if matches!(kind, Kind::Vm | Kind::VhostUser) {
+            doorbell::prepare();
+            self.open_gates();
+        }
         self.rewire();
         if let Some(peer) = peer.and_then(|peer| self.find(&peer).ok()) {
             // It has left the learning switch, so nothing may be sent to it by address.
@@ -224,6 +230,7 @@ impl Switch {
     /// A clean stop: the ports end with the daemon.
     pub fn shut_down(mut self) {
         self.leaders.stop();
+        self.gates = Err(String::new());
         if let Some(store) = self.store.take() {
             store.stop(&self.config);
         }

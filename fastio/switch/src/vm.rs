@@ -4,62 +4,106 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pvio_control::{Mode, send_with_fds};
 use pvio_core::abi::OFFLOAD_ALL;
-use pvio_core::{Claim, Leading, Life, PortId, Synced};
+use pvio_core::{Claim, Leading, Life, PortId, Synced, Ticket, Wakes};
 use tracing::warn;
 
 use crate::app::{AppEnd, Signals, Turn};
 use crate::connection::Connection;
 use crate::doorbell::Meter;
 use crate::fault::Fault;
+use crate::gate::Offer;
 use crate::port::{Port, Tenancy};
 use crate::switch::Switch;
 
 /// How often we look for a guest that has migrated here. It does not know that it has.
 pub const ARRIVAL_EVERY: Duration = Duration::from_millis(50);
 
-/// What a change of the link counts for, in rings: the control thread logs it and sweeps the table.
+/// What a claim counts for, in rings, if it has the control thread log it or KVM stop the guest.
 const LINK_CHANGE: u64 = 100;
 
 pub struct VmEnd {
-    pub app: AppEnd,
+    app: AppEnd,
     fault: Arc<Fault>,
     meter: Meter,
     offloads_allowed: u32,
+    gate: Option<Offer>,
+    /// The last ticket for which we rang a gated guest.
+    rung: Ticket,
 }
 
 impl VmEnd {
-    pub fn new(port: &Port, signals: Signals, fault: Arc<Fault>) -> Self {
+    pub fn new(port: &Port, signals: Signals, fault: Arc<Fault>, gate: Option<Offer>) -> Self {
         let offloads_allowed =
             if port.record.spec.offload == Some(false) { 0 } else { OFFLOAD_ALL };
-        Self { app: AppEnd::new(signals), fault, meter: Meter::new(), offloads_allowed }
+        let (app, meter, rung) = (AppEnd::new(signals), Meter::new(), Ticket::default());
+        Self { app, fault, meter, offloads_allowed, gate, rung }
+    }
+
+    pub fn doorbell(&self) -> &Arc<OwnedFd> {
+        &self.app.signals.doorbell
+    }
+
+    /// A gated guest runs its own syncs. We only ring for it, and ring it.
+    fn relay(&mut self, life: &Life, wakes: &mut Wakes) -> bool {
+        let sleeps = life.sleeps();
+        if sleeps.load(Relaxed) != 0 && life.has_queued() && self.rung.needs_ring(sleeps) {
+            self.app.signals.ring();
+        }
+        life.relay(wakes)
     }
 
     #[inline]
     pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> (Turn, Synced) {
-        if life.claim() != Claim::Running || self.fault.is_raised() {
-            return (Turn { moved: life.discard(), filled: false }, Synced::default());
-        }
-        let served = self.app.serve(life, leading);
+        let only = |moved| (Turn { moved, filled: false }, Synced::default());
+        let served = match life.claim() {
+            Claim::Gated => only(self.relay(life, leading.wakes)),
+            Claim::Running if !self.fault.is_raised() => self.app.serve(life, leading),
+            _ => return only(life.discard()),
+        };
         self.meter.credit(served.0.moved.into());
         served
     }
 
+    fn take_back(&self, life: &Life, wakes: &mut Wakes) {
+        if life.claim() == Claim::Gated {
+            self.gate.iter().for_each(|gate| gate.host.revoke(life.id()));
+            life.take_back(wakes);
+        }
+    }
+
+    fn grant(&self, life: &Life, request: u32) {
+        let allow = || self.gate.as_ref().is_some_and(|gate| gate.host.allow(life.id()));
+        life.set_claim(match life.restart_rings(self.offloads_allowed) {
+            Claim::Gated if !allow() => Claim::Running,
+            wish => wish,
+        });
+        life.grant_claim(request, self.gate.as_ref().map_or(&[], |gate| &gate.body));
+    }
+
     /// Only a guest that runs can ring, so now no migration is writing the slab.
     /// Returns false if we should listen no more.
-    pub fn rung(&mut self, life: &Life) -> bool {
+    pub fn rung(&mut self, life: &Life, wakes: &mut Wakes) -> bool {
         if self.meter.is_flooded(&self.app.signals.doorbell) {
+            self.take_back(life, wakes);
             self.fault.raise("it is disabled, because its guest floods the doorbell; restart QEMU");
             return false;
         }
-        let before = life.claim();
-        if life.answer_claim(self.offloads_allowed) {
-            self.app.signals.ring();
+        let (before, request) = (life.claim(), life.claim_request());
+        if request.is_none() && !life.mark_stale() {
+            return true;
         }
-        if life.claim() != before {
+        self.take_back(life, wakes);
+        match request {
+            Some(request) => self.grant(life, request),
+            None => life.set_claim(Claim::None),
+        }
+        self.app.signals.ring();
+        if life.claim() != before || self.gate.is_some() {
             self.meter.charge(LINK_CHANGE);
             self.fault.report();
         }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! IOSUP: the safe flag in Xen and the page-table cache in Linux, measured and tested.
 
-mod charts;
 mod costs;
 mod measure;
 mod report;
@@ -12,7 +11,7 @@ mod targets;
 mod trace;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
@@ -21,11 +20,10 @@ use self::measure::{Group, Rig};
 pub use self::results::Results;
 use self::results::{Elsewhere, Figures};
 pub use self::safety::{Verdict, case_names, safety};
-pub use self::tables::Table;
 use crate::qemu::{self, Iommu, Machine};
 use crate::step::spawn;
 use crate::tree::Variant;
-use crate::{Cache, Kernel, debian, files, guest, linux, xen};
+use crate::{Cache, Kernel, debian, files, guest, linux, page, xen};
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;
@@ -44,21 +42,10 @@ pub struct Settings {
     pub report: Option<PathBuf>,
 }
 
-/// Refuses a report that cannot be written now, and not after the long wait.
-fn check_writable(report: &Path) -> Result<()> {
-    let dir = report.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    ensure!(
-        !report.is_dir() && tempfile::tempfile_in(dir).is_ok(),
-        "cannot write the report {}; give --report a file in a directory of yours",
-        report.display()
-    );
-    Ok(())
-}
-
 /// Runs the paper's groups.
 pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
-    debian::check_installed()?;
-    settings.report.as_deref().map_or(Ok(()), check_writable)?;
+    debian::check_installed(debian::NEEDS)?;
+    settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
     let (rig, platform) = (Rig::build(cache, &settings.pvio, settings.kernel)?, settings.platform);
 
     let other_iommu = if platform.iommu == Iommu::Intel { Iommu::Amd } else { Iommu::Intel };
@@ -99,15 +86,14 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
     };
     results.targets = targets::judge(&results);
     if let Some(path) = &settings.report {
-        std::fs::write(path, results.html()?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        page::write(path, "IOSUP in Xen and Linux", results.html()?)?;
     }
     Ok(results)
 }
 
 /// Boots our Xen and Linux with the cache on, and gives this terminal a shell in dom0.
 pub fn shell(cache: &Cache, settings: &Settings) -> Result<()> {
-    debian::check_installed()?;
+    debian::check_installed(debian::NEEDS)?;
     let xen = xen::build(cache, Variant::Ours, false)?;
     let linux = linux::build(cache, Variant::Ours, settings.kernel)?;
     let dir = cache.path("runs/shell");

@@ -1,28 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! One HTML page that needs no other file.
+//! The results as a page.
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
-use super::charts::{Series, chart};
 use super::costs::{Costs, LEVELS};
 use super::measure::Group::{self, Disabled, Dynamic, PreEnabled, Stock};
 use super::results::{Results, WORKLOADS};
-use super::tables::Table;
-
-fn table(it: &Table) -> Markup {
-    html! {
-        figure { table {
-            caption { (it.title) }
-            tr { @for cell in &it.rows[0] { th { (cell) } } }
-            @for row in &it.rows[1..] { tr { @for cell in row { td { (cell) } } } }
-        } }
-    }
-}
-
-fn figure(caption: &str, unit: &str, categories: &[&str], series: &[Series]) -> Result<Markup> {
-    Ok(html! { figure { figcaption { (caption) } (PreEscaped(chart(unit, categories, series)?)) } })
-}
+use crate::charts::Series;
+use crate::page::{figure, table};
 
 impl Results {
     fn flushes_figure(&self, group: Group) -> Result<Markup> {
@@ -71,66 +57,57 @@ impl Results {
         figure(&format!("Pool: {}", group.name()), "pages", &[], &lines)
     }
 
-    pub(super) fn html(&self) -> Result<String> {
+    pub(super) fn html(&self) -> Result<Markup> {
         let has_timeline = !self.groups[&Stock].timeline.is_empty();
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "IOSUP in Xen and Linux" }
-                style { (PreEscaped(include_str!("report.css"))) }
-                h1 { "IOSUP in Xen and Linux" }
-                p {
-                    "Xen " (self.versions["xen"]) " and Linux " (self.versions["linux"]) " (" (self.kernel.name())
-                    " configuration), under QEMU " (self.versions["qemu"]) ". These are counts from an emulator, not times. "
-                    "It does not charge for waiting on a real IOMMU, and it counts each step of a repeated string "
-                    "instruction, so clearing a page costs 4,096. Flushes come from QEMU's trace of its IOMMU."
-                }
-                p {
-                    b { "stock" } " is Debian's source with DMA protection, and " b { "relaxed" } " the same without. "
-                    "The others are patched and protected, with the cache off (" b { "disabled" } "), on from boot ("
-                    b { "pre-enabled" } ") or switched on under load (" b { "dynamic" } ")."
-                }
-                (table(&self.headline()))
-                (table(&self.verdicts()))
-
-                @if has_timeline {
-                    h2 { "Flushes over time" }
-                    p.paper { "The paper's Figure 6: with the cache off, flushes keep a steady rate. With it on, from boot or later, they soon fall to zero and stay there." }
-                    p { "Here a bursty mix of processes runs for 30 seconds, and then the guest rests. The dynamic group switches on in the burst of second 6." }
-                    .row { (self.flushes_figure(PreEnabled)?) (self.flushes_figure(Dynamic)?) }
-
-                    h2 { "Pool size over time" }
-                    p.paper { "The paper's Figures 8 and 9: at most 250 pages when pre-enabled and 210 when dynamic, with thresholds tuned by trial." }
-                    .row { (self.pool_figure(PreEnabled)?) (self.pool_figure(Dynamic)?) }
-                }
-
-                h2 { "Allocating and freeing" }
-                p.paper { "The paper's Figure 7: allocating takes 45.1% less time, and freeing 70.9% less." }
-                p { "Refills count as allocating. RCU callbacks and the cache's periodic review count as freeing. "
-                    "Pinning and unpinning a whole process count as neither, in any group, and nor does filling and "
-                    "emptying a user PGD that stays pinned. In the bursty mix, Xen also validates tables inside these functions." }
-                .row {
-                    (self.cost_figure("Allocating, by level", |it| it.allocate)?)
-                    (self.cost_figure("Freeing, by level", |it| it.free)?)
-                }
-                (table(&self.costs()))
-
-                h2 { "Workloads" }
-                p.paper { "The paper's Figures 10 to 12: fork+exit takes 11% less time, SPECint changes by at most 0.42%, and TCP throughput by 0.02%." }
-                .row { @for it in &self.workloads() { (table(it)) } }
-                p { "One operation is:" }
-                ul { @for (name, what) in WORKLOADS { @if self.groups[&Stock].workloads.contains_key(name) { li { b { (name) } ": " (what) } } } }
-
-                h2 { "Where the instructions went" }
-                p { "Each function whose own count changed by 10 or more." }
-                (table(&self.functions()))
-
-                h2 { "Size of the change" }
-                (table(&self.lines()))
+        Ok(html! {
+            p {
+                "Xen " (self.versions["xen"]) " and Linux " (self.versions["linux"]) " (" (self.kernel.name())
+                " configuration), under QEMU " (self.versions["qemu"]) ". These are counts from an emulator, not times. "
+                "It does not charge for waiting on a real IOMMU, and it counts each step of a repeated string "
+                "instruction, so clearing a page costs 4,096. Flushes come from QEMU's trace of its IOMMU."
             }
-        };
-        Ok(page.into_string())
+            p {
+                b { "stock" } " is Debian's source with DMA protection, and " b { "relaxed" } " the same without. "
+                "The others are patched and protected, with the cache off (" b { "disabled" } "), on from boot ("
+                b { "pre-enabled" } ") or switched on under load (" b { "dynamic" } ")."
+            }
+            (table(&self.headline()))
+            (table(&self.verdicts()))
+
+            @if has_timeline {
+                h2 { "Flushes over time" }
+                p.paper { "The paper's Figure 6: with the cache off, flushes keep a steady rate. With it on, from boot or later, they soon fall to zero and stay there." }
+                p { "Here a bursty mix of processes runs for 30 seconds, and then the guest rests. The dynamic group switches on in the burst of second 6." }
+                .row { (self.flushes_figure(PreEnabled)?) (self.flushes_figure(Dynamic)?) }
+
+                h2 { "Pool size over time" }
+                p.paper { "The paper's Figures 8 and 9: at most 250 pages when pre-enabled and 210 when dynamic, with thresholds tuned by trial." }
+                .row { (self.pool_figure(PreEnabled)?) (self.pool_figure(Dynamic)?) }
+            }
+
+            h2 { "Allocating and freeing" }
+            p.paper { "The paper's Figure 7: allocating takes 45.1% less time, and freeing 70.9% less." }
+            p { "Refills count as allocating. RCU callbacks and the cache's periodic review count as freeing. "
+                "Pinning and unpinning a whole process count as neither, in any group, and nor does filling and "
+                "emptying a user PGD that stays pinned. In the bursty mix, Xen also validates tables inside these functions." }
+            .row {
+                (self.cost_figure("Allocating, by level", |it| it.allocate)?)
+                (self.cost_figure("Freeing, by level", |it| it.free)?)
+            }
+            (table(&self.costs()))
+
+            h2 { "Workloads" }
+            p.paper { "The paper's Figures 10 to 12: fork+exit takes 11% less time, SPECint changes by at most 0.42%, and TCP throughput by 0.02%." }
+            .row { @for it in &self.workloads() { (table(it)) } }
+            p { "One operation is:" }
+            ul { @for (name, what) in WORKLOADS { @if self.groups[&Stock].workloads.contains_key(name) { li { b { (name) } ": " (what) } } } }
+
+            h2 { "Where the instructions went" }
+            p { "Each function whose own count changed by 10 or more." }
+            (table(&self.functions()))
+
+            h2 { "Size of the change" }
+            (table(&self.lines()))
+        })
     }
 }

@@ -105,7 +105,7 @@ fn prepare(
 
 /// Runs the cases named in `only`, or all.
 pub fn safety(cache: &Cache, pvio: &Path, only: &[String]) -> Result<Vec<Verdict>> {
-    crate::debian::check_installed()?;
+    crate::debian::check_installed(crate::debian::NEEDS)?;
     let mut jobs = Vec::new();
     for case in CASES.iter().filter(|it| only.is_empty() || only.iter().any(|name| name == it.name))
     {

@@ -3,28 +3,7 @@
 
 use super::measure::Group;
 use super::results::{Figures, Results, WORKLOADS, Workload, change};
-
-/// Rows of text under a title.
-pub struct Table {
-    /// What it shows.
-    pub title: String,
-    /// The first row names the columns.
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    fn new(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
-        let columns = columns.iter().map(|&it| it.to_owned()).collect();
-        Self { title: title.to_owned(), rows: [columns].into_iter().chain(rows).collect() }
-    }
-}
-
-/// Such as 12,345.
-fn whole(number: f64) -> String {
-    let digits = format!("{:.0}", number.abs());
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{}{}", if number <= -0.5 { "-" } else { "" }, groups.join(","))
-}
+use crate::page::{Table, whole};
 
 impl Results {
     pub(super) fn headline(&self) -> Table {

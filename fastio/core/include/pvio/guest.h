@@ -13,8 +13,17 @@
 
 #include <linux/ioctl.h>
 
-/* The argument is the PVIO_OFFLOAD_ flags. EBUSY if another file has the rings. */
+/*
+ * The argument is the PVIO_OFFLOAD_ flags, perhaps with PVIO_ATTACH_GATE. It returns
+ * 1 if the port is gated, and else 0. EBUSY if another file has the rings.
+ */
 #define PVIO_IOCTL_ATTACH _IO('v', 0xc0)
+#define PVIO_ATTACH_GATE 0x10000u
 #define PVIO_IOCTL_DETACH _IO('v', 0xc1)
+/*
+ * A gated port's rings move only in this, which takes PVIO_GATE_TX and PVIO_GATE_RX.
+ * Sleep on the receive ring only after a sync that followed the store of your ticket.
+ */
+#define PVIO_IOCTL_SYNC _IO('v', 0xc2)
 
 #endif

@@ -125,12 +125,16 @@ struct pvio_slab_header {
  * copies request to granted, and interrupts.
  */
 struct pvio_slab_claim {
-	uint32_t request; /* the port writes these three */
+	uint32_t request; /* the port writes these four */
 	uint32_t run; /* 0 gives the rings up, and takes the link down */
 	uint32_t offloads;
-	uint32_t reserved0[13];
-	uint32_t granted; /* the switch writes */
-	uint32_t reserved1[15];
+	uint32_t gate; /* 1 if it has registered, and asks to run the syncs itself: see gate.h */
+	uint32_t reserved0[12];
+	uint32_t granted; /* the switch writes the rest */
+	uint32_t gated; /* 1 if it may, and the leader will not */
+	uint32_t image_offset; /* a signed body to register, in the slab */
+	uint32_t image_size; /* 0 if the port offers no gate */
+	uint32_t reserved1[12];
 };
 
 PVIO_ASSERT(sizeof(struct pvio_slot) == 16);

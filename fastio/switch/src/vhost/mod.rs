@@ -34,8 +34,8 @@ use crate::flow::{bits, queue_for, spread};
 const RX: usize = 0;
 const TX: usize = 1;
 
-/// Ours and QEMU's, when a queue starts.
-const STARTING_KICKS: u64 = 2;
+/// The kicks of a receive and of a transmit queue that has no buffer yet: ours, and DPDK's.
+const STARTING_KICKS: [u64; 2] = [1, 2];
 const UNSHARED: &str =
     "its guest kicks, but its rings stay empty; give QEMU a memory backend with share=on";
 
@@ -196,7 +196,7 @@ impl Device for Vhost {
         }
         if self.fault.is_raised() {
             queue.watch = None;
-        } else if queue.meter.rings > STARTING_KICKS && queue.is_blank() {
+        } else if queue.meter.rings > STARTING_KICKS[index % 2] && queue.is_blank() {
             self.hint.raise(UNSHARED);
         }
     }

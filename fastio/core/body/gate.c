@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* What the gate calls: a port's syncs, for a guest that may call from all its vCPUs at once. */
+#include <pvio/gate_host.h>
+
+#include "takeover.h"
+
+#define EBUSY 16
+#define ENODEV 19
+
+PVIO_ASSERT(PVIO_VIEW_IDS == PVIO_PORTS && PVIO_VIEW_SWITCH_SIZE == PVIO_SWITCH_SIZE);
+PVIO_ASSERT(PVIO_VIEW_STATE_SIZE == PVIO_PORT_STATE_SIZE);
+PVIO_ASSERT(PVIO_VIEW_SIZE - PVIO_VIEW_SLABS == (u64)PVIO_PORTS * PVIO_SLAB_SIZE);
+PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
+
+long fastio_gate(u8 *base, u64 handle, u64 wanted);
+
+/* A body cannot ring, so it leaves the sleepers that it has not yet reported for the leader. */
+INLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, const u64 *wake)
+{
+	u32 result = 0;
+
+	for (u32 id = next_bit(wake, PVIO_PORTS, 0); id < PVIO_PORTS;
+	     id = next_bit(wake, PVIO_PORTS, id + 1)) {
+		/* Another life of that port may use the same tickets. */
+		u32 ticket = load_once(&state_of(view, id)->sleeps) ^
+			     load_once(&view->sw->generation[id]) * 0x9e3779b9u;
+
+		if (port->relayed[id] != ticket) {
+			/* Pairs with the leader's fence: it sees the bit, or the guest sees it sleep. */
+			set_shared(port->relay, id);
+			port->relayed[id] = ticket;
+			result = PVIO_GATE_RING;
+		}
+	}
+	return result;
+}
+
+INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u64 wake[PVIO_PORTS / 64] = { 0 };
+	u32 result;
+
+	if (unlikely(taking_over)) {
+		recover_lanes(view, id);
+		/* It may have been cut short between publishing frames and reporting their sleepers. */
+		for (u32 i = 0; i < PVIO_PORTS / 64; i++)
+			(void)exchange(&port->relay[i], ~0ull);
+	}
+	result = fastio_txsync_plain(view, id, wake);
+	return (result & PVIO_SYNC_AGAIN) | (taking_over ? PVIO_GATE_RING : 0) |
+	       (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0);
+}
+
+INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u32 ticket = load_once(&queue_of(slab_of(view, id))->rx.port_sleeps);
+
+	if (unlikely(taking_over))
+		resume_lanes(port);
+	/* Pairs with the exchange() in writer_close(): we see its frames, or it sees the ticket. */
+	if (ticket != load_once(&port->sleeps))
+		(void)exchange(&port->sleeps, ticket);
+	fastio_rxsync(view, id);
+	return 0;
+}
+
+/* Only the port's own vCPUs ever meet this lock, and none waits for it. */
+INLINE long sync_alone(const struct pvio_view *view, u32 id, u32 *caller, u32 me, bool tx)
+{
+	u32 last = load_once(caller), result;
+	bool taking_over = last == PVIO_GATE_CUT_SHORT;
+
+	if ((last && !taking_over) || !replace(caller, last, me))
+		return -EBUSY;
+	result = tx ? transmit(view, id, taking_over) : receive(view, id, taking_over);
+	/* Pairs with the next caller's replace(). */
+	store_release(caller, 0);
+	return result;
+}
+
+long fastio_gate(u8 *base, u64 handle, u64 wanted)
+{
+	struct pvio_gate_cpu *cpu = (void *)(base + PVIO_VIEW_CPU);
+	struct pvio_gate_port *port =
+		(struct pvio_gate_port *)(base + PVIO_VIEW_PORTS) + handle % PVIO_GATE_PORTS;
+	struct pvio_switch *sw = (void *)(base + PVIO_VIEW_SWITCH);
+	/* KVM has a port's memory from before it is published, until all calls that saw it have ended. */
+	const struct pvio_view view = { sw, base + PVIO_VIEW_STATES, base + PVIO_VIEW_SLABS,
+					sw->generation };
+	long result;
+	u32 id;
+
+	/* Pairs with the barrier in KVM's __fastio_end_calls(). */
+	add_shared(&cpu->calls, 1);
+	id = load_ordered(&port->id);
+	result = id ? 0 : -ENODEV;
+	if (result >= 0 && (wanted & PVIO_GATE_RX))
+		result = sync_alone(&view, id, &port->caller[1].number, cpu->number, false);
+	if (result >= 0 && (wanted & PVIO_GATE_TX))
+		result = sync_alone(&view, id, &port->caller[0].number, cpu->number, true);
+	store_release(&cpu->calls, cpu->calls + 1);
+	return result;
+}

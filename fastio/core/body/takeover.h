@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Carrying on from a caller of the body that was killed, or cut short. */
+#ifndef PVIO_TAKEOVER_H
+#define PVIO_TAKEOVER_H
+
+#include "lane.h"
+
+/* Gives back what a sender left behind. */
+OUTLINE void recover_lanes(const struct pvio_view *view, u32 sender)
+{
+	sender %= PVIO_PORTS;
+	for (u32 id = 1; id < PVIO_PORTS; id++) {
+		struct pvio_port_state *port = state_of(view, id);
+		u64 *claim = &lane_of(port, sender)->claim;
+
+		if (!is_reachable(view, id) || load_ordered(claim) == LANE_CLOSED)
+			continue;
+		lane_repair(port, sender);
+		(void)exchange(claim, LANE_CLOSED);
+		lane_activate(port, sender);
+	}
+}
+
+/* For a receiver's rxsync, which may have stopped while it closed a lane. */
+OUTLINE void resume_lanes(struct pvio_port_state *port)
+{
+	for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
+		u32 sender = (load_once(&port->owner[chunk]) >> 16) % PVIO_PORTS;
+
+		if (sender)
+			lane_activate(port, sender);
+	}
+}
+
+#endif

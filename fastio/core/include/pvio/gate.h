@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* The gate, as a guest's kernel sees it. Version 1; it only ever grows. */
+#ifndef PVIO_GATE_H
+#define PVIO_GATE_H
+
+/*
+ * While the gate is open, KVM owns the entry for this address in each top-level
+ * page table, and the guest must leave that entry 0. Linux keeps it for a
+ * hypervisor. The word at the address points to the gate.
+ */
+#define PVIO_GATE_ADDRESS 0xffff800000000000
+/* The guest must not load a CR3 with these low 12 bits. */
+#define PVIO_GATE_PCID 0xfe7
+
+/*
+ * To call the gate, disable interrupts and run "call *(PVIO_GATE_ADDRESS)" in
+ * one instruction, which faults if the gate has closed. Give it this vCPU's key
+ * in RDI, a port's handle in RSI, and the syncs wanted in RDX. It returns a
+ * negative errno or the bits below in RAX, and zeros in all other registers but RSP.
+ *
+ * ENODEV: the switch has not granted a gated claim, or the gate has just closed.
+ * EBUSY:  another vCPU is in the same sync of that port.
+ * EINTR:  KVM cut the call short. Call again.
+ */
+#define PVIO_GATE_TX 0x01
+#define PVIO_GATE_RX 0x02
+
+#define PVIO_GATE_AGAIN 0x02 /* transmit slots are left */
+#define PVIO_GATE_RING 0x04 /* a receiver sleeps: ring the doorbell if the switch sleeps too */
+
+/* The most ports, all of one switch, that one VM may register. */
+#define PVIO_GATE_PORTS 8
+
+/* KVM's hypercall number. Its first argument is one of the three below. */
+#define PVIO_HYPERCALL 0x7076696f
+/* Takes the address of a struct pvio_gate_request. Returns a handle, or a negative errno. */
+#define PVIO_GATE_REGISTER 1
+/* Takes a handle. The gate closes with the last. */
+#define PVIO_GATE_UNREGISTER 2
+/* Returns the calling vCPU's key. */
+#define PVIO_GATE_KEY 3
+
+#define PVIO_IMAGE_FORMAT 1
+#define PVIO_IMAGE_CODE_MAX (120 << 10)
+#define PVIO_IMAGE_SIGNATURE_MAX 72
+
+#ifndef __ASSEMBLER__
+#include <pvio/slab.h>
+
+struct pvio_gate_request {
+	uint32_t version; /* 1 */
+	uint32_t image_size;
+	uint64_t image; /* guest-physical, as is the next */
+	uint64_t slab;
+	uint64_t resume; /* where a call that is cut short returns to */
+	uint64_t reserved[4]; /* zeros */
+};
+
+/*
+ * A body's image starts with this. Its code follows, with the gate in the first
+ * page. A signed image ends with an ECDSA P-256 signature, in DER, of the
+ * SHA-256 of all that comes before.
+ */
+struct pvio_image {
+	uint8_t magic[8]; /* "pviobody" */
+	uint32_t format;
+	uint32_t code_size;
+	uint64_t layout; /* of switch state */
+	uint32_t version; /* the signer's, so that a host can refuse older bodies */
+	uint32_t reserved[9];
+};
+
+PVIO_ASSERT(sizeof(struct pvio_gate_request) == 64);
+PVIO_ASSERT(sizeof(struct pvio_image) == 64);
+#endif
+
+#endif

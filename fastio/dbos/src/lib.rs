@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: MIT
+//! What a gate needs in user space: keys, signed bodies, and a scanner for opcodes.
+
+mod image;
+mod keys;
+mod program;
+mod scan;
+mod unpack;
+
+pub use image::{Description, Image};
+pub use keys::{PrivateKey, PublicKey};
+pub use scan::{Kind, Match, Scanned, scan};

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Where KVM calls into fastio. A VM that has never registered takes none of these calls. */
+#ifndef __KVM_X86_FASTIO_HOOKS_H
+#define __KVM_X86_FASTIO_HOOKS_H
+
+#include <linux/jump_label.h>
+#include <linux/kvm_host.h>
+#include <pvio/gate_host.h>
+
+/* Only AMD uses that reason, and the list of them is not the module's to change. */
+#define APICV_INHIBIT_REASON_FASTIO APICV_INHIBIT_REASON_IRQWIN
+
+struct fastio_guest;
+struct fastio_page;
+struct kvm_page_fault;
+
+/* The values that a vCPU may load into CR3 with no exit. */
+struct fastio_targets {
+	bool intercepting;
+	u32 count;
+	u64 values[2];
+};
+
+/* Only the vCPU's own thread uses this, but for the last two. */
+struct fastio_vcpu {
+	bool armed; /* it runs on the gated EPT root */
+	bool inside; /* its CR3 is the privileged page table */
+	bool in_gate; /* that, or it is on its way in or out */
+	u8 emulating;
+	u32 epoch; /* the guest's, when it was armed */
+	u64 cr3; /* its own, as last checked */
+	struct fastio_page *root;
+	struct fastio_targets targets;
+	gfn_t emulated_gfn;
+	gfn_t fetched_gfn; /* of its last fault on a fetch */
+	unsigned long fetched_rip;
+	struct pvio_gate_cpu *cpu;
+	u64 doomed_call;
+};
+
+struct fastio_vendor {
+	/* Of a pointer to the guest in the vendor's VM, and of a fastio_vcpu in its vCPU. */
+	size_t vm_offset, vcpu_offset;
+	/* Why this vCPU can have no gate, or NULL. */
+	const char *(*lacks)(struct kvm_vcpu *vcpu);
+	void (*set_targets)(struct kvm_vcpu *vcpu, const struct fastio_targets *targets);
+	void (*cancel_debug_trap)(struct kvm_vcpu *vcpu);
+};
+
+DECLARE_STATIC_KEY_FALSE(kvm_fastio_used);
+extern struct fastio_vendor kvm_fastio_vendor;
+
+static inline struct fastio_guest *kvm_fastio_guest(struct kvm *kvm)
+{
+	if (!static_branch_unlikely(&kvm_fastio_used))
+		return NULL;
+	/* Pairs with the release in fastio_guest_get(). */
+	return smp_load_acquire((struct fastio_guest **)((u8 *)kvm + kvm_fastio_vendor.vm_offset));
+}
+
+static inline struct fastio_vcpu *kvm_fastio_vcpu(struct kvm_vcpu *vcpu)
+{
+	return (void *)((u8 *)vcpu + kvm_fastio_vendor.vcpu_offset);
+}
+
+static inline bool kvm_fastio_is_armed(struct kvm_vcpu *vcpu)
+{
+	return static_branch_unlikely(&kvm_fastio_used) && kvm_fastio_vcpu(vcpu)->armed;
+}
+
+int kvm_fastio_init(const struct fastio_vendor *vendor);
+void kvm_fastio_exit(void);
+long kvm_fastio_hypercall(struct kvm_vcpu *vcpu, unsigned long op, unsigned long argument);
+
+/* For a VM that has a guest. */
+void kvm_fastio_before_events(struct kvm_vcpu *vcpu);
+void kvm_fastio_before_entry(struct kvm_vcpu *vcpu);
+void kvm_fastio_before_userspace(struct kvm_vcpu *vcpu);
+void kvm_fastio_wrote(struct kvm_vcpu *vcpu, gpa_t gpa, int bytes);
+bool kvm_fastio_emulation_failed(struct kvm_vcpu *vcpu);
+void kvm_fastio_memory_changed(struct kvm *kvm);
+void kvm_fastio_destroy_vm(struct kvm *kvm);
+
+/* For an armed vCPU. */
+int kvm_fastio_page_fault(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault);
+u64 kvm_fastio_make_spte(const struct kvm_page_fault *fault);
+
+/* The vendor's exits. Those that return int return what an exit handler does. */
+enum fastio_exit { FASTIO_EXIT_HOSTS, FASTIO_EXIT_USUAL, FASTIO_EXIT_EXCEPTION, FASTIO_EXIT_OTHER };
+
+void kvm_fastio_exited(struct kvm_vcpu *vcpu);
+bool kvm_fastio_stops_exit(struct kvm_vcpu *vcpu, enum fastio_exit exit);
+int kvm_fastio_load_cr3(struct kvm_vcpu *vcpu, u64 value);
+bool kvm_fastio_is_patch(struct kvm_vcpu *vcpu, int *result);
+void kvm_fastio_reflected(struct kvm_vcpu *vcpu);
+int kvm_fastio_after_exit(struct kvm_vcpu *vcpu, int result);
+
+#endif

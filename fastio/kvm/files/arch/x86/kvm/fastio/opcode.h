@@ -1,0 +1,1 @@
+../../../../../../core/search/opcode.h

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* fastio's use of VT-x: CR3 targets, and the exits of a vCPU whose VM has a gate. */
+#include "vmx.h"
+#include "x86.h"
+
+static const char *lacks(struct kvm_vcpu *vcpu)
+{
+	if (vmx_misc_cr3_count(vmcs_config.misc) < 2 || kvm_is_using_evmcs())
+		return "the host's CPU has no CR3 targets, as inside another VM";
+	if (!enable_unrestricted_guest || !enable_ept_ad_bits || !cpu_has_vmx_ept_execute_only() ||
+	    !boot_cpu_has(X86_FEATURE_GBPAGES) || boot_cpu_data.x86_phys_bits < 39)
+		return "the host needs a CPU since Haswell, with kvm_intel's EPT options on";
+	if (allow_smaller_maxphyaddr || enable_vmware_backdoor)
+		return "the host's KVM has allow_smaller_maxphyaddr or enable_vmware_backdoor on";
+	/* Both write records through whichever page table is loaded. */
+	if ((vcpu->arch.perf_capabilities & PERF_CAP_PEBS_FORMAT) || vmx_pt_mode_is_host_guest())
+		return "its vCPUs have PEBS or Processor Trace; give QEMU's -cpu pmu=off";
+	return NULL;
+}
+
+static void set_targets(struct kvm_vcpu *vcpu, const struct fastio_targets *new)
+{
+	struct vcpu_vmx *vmx = to_vmx(vcpu);
+	struct fastio_targets *old = &vmx->fastio.targets;
+
+	/* They are in vmcs01, and will be put right before that runs. */
+	if (is_guest_mode(vcpu))
+		return;
+	if (new->intercepting)
+		exec_controls_setbit(vmx, CPU_BASED_CR3_LOAD_EXITING);
+	else if (old->intercepting)
+		exec_controls_clearbit(vmx, CPU_BASED_CR3_LOAD_EXITING);
+	if (new->count != old->count)
+		vmcs_write32(CR3_TARGET_COUNT, new->count);
+	if (new->values[0] != old->values[0])
+		vmcs_writel(CR3_TARGET_VALUE0, new->values[0]);
+	if (new->values[1] != old->values[1])
+		vmcs_writel(CR3_TARGET_VALUE1, new->values[1]);
+	*old = *new;
+}
+
+static void cancel_debug_trap(struct kvm_vcpu *vcpu)
+{
+	vmcs_writel(GUEST_PENDING_DBG_EXCEPTIONS, 0);
+}
+
+int __init vmx_fastio_init(void)
+{
+	const struct fastio_vendor vendor = {
+		.vm_offset = offsetof(struct kvm_vmx, fastio),
+		.vcpu_offset = offsetof(struct vcpu_vmx, fastio),
+		.lacks = lacks,
+		.set_targets = set_targets,
+		.cancel_debug_trap = cancel_debug_trap,
+	};
+
+	return kvm_fastio_init(&vendor);
+}
+
+/*
+ * A global TLB entry could lead to the guest's IDT even from the privileged page
+ * table, so no exception in ring 0 is delivered without us.
+ */
+u32 vmx_fastio_exception_bitmap(void)
+{
+	vmcs_write32(PAGE_FAULT_ERROR_CODE_MASK, PFERR_USER_MASK);
+	vmcs_write32(PAGE_FAULT_ERROR_CODE_MATCH, 0);
+	return ~(u32)(BIT(NMI_VECTOR) | BIT(VE_VECTOR));
+}
+
+static bool is_cr3_load(struct kvm_vcpu *vcpu)
+{
+	return to_vmx(vcpu)->exit_reason.basic == EXIT_REASON_CR_ACCESS &&
+	       (vmx_get_exit_qual(vcpu) & 0x3f) == 3;
+}
+
+static enum fastio_exit classify(struct kvm_vcpu *vcpu)
+{
+	switch (to_vmx(vcpu)->exit_reason.basic) {
+	case EXIT_REASON_EXCEPTION_NMI:
+		if (!is_nmi(vmx_get_intr_info(vcpu)) && !is_machine_check(vmx_get_intr_info(vcpu)))
+			return FASTIO_EXIT_EXCEPTION;
+		fallthrough;
+	case EXIT_REASON_EXTERNAL_INTERRUPT:
+	case EXIT_REASON_PREEMPTION_TIMER:
+	case EXIT_REASON_INTERRUPT_WINDOW:
+	case EXIT_REASON_NMI_WINDOW:
+	case EXIT_REASON_BUS_LOCK:
+		return FASTIO_EXIT_HOSTS;
+	case EXIT_REASON_EPT_VIOLATION:
+		return FASTIO_EXIT_USUAL;
+	default:
+		return is_cr3_load(vcpu) ? FASTIO_EXIT_USUAL : FASTIO_EXIT_OTHER;
+	}
+}
+
+/* Handles the exceptions that only we intercept. */
+static bool handle_exception(struct kvm_vcpu *vcpu, int *result)
+{
+	u32 info = vmx_get_intr_info(vcpu), vector = info & INTR_INFO_VECTOR_MASK;
+	u32 length = vmcs_read32(VM_EXIT_INSTRUCTION_LEN);
+
+	switch (vector) {
+	case NMI_VECTOR:
+	case DB_VECTOR:
+	case UD_VECTOR:
+	case NM_VECTOR:
+	case AC_VECTOR:
+	case MC_VECTOR:
+	case VE_VECTOR:
+		return false;
+	case BP_VECTOR:
+		if (length == 1 && kvm_fastio_is_patch(vcpu, result))
+			return true;
+		if (vcpu->guest_debug & KVM_GUESTDBG_USE_SW_BP)
+			return false;
+		fallthrough;
+	case OF_VECTOR:
+		vcpu->arch.event_exit_inst_len = length;
+		break;
+	}
+	kvm_fastio_reflected(vcpu);
+	*result = 1;
+	if (vector == PF_VECTOR) {
+		struct x86_exception fault = {
+			.vector = PF_VECTOR,
+			.error_code_valid = true,
+			.error_code = vmcs_read32(VM_EXIT_INTR_ERROR_CODE),
+			.address = vmx_get_exit_qual(vcpu),
+		};
+
+		__kvm_inject_emulated_page_fault(vcpu, &fault, true);
+	} else if (info & INTR_INFO_DELIVER_CODE_MASK) {
+		kvm_queue_exception_e(vcpu, vector, vmcs_read32(VM_EXIT_INTR_ERROR_CODE));
+	} else {
+		kvm_queue_exception(vcpu, vector);
+	}
+	return true;
+}
+
+/* Returns whether it has handled the exit. */
+bool vmx_fastio_handle_exit(struct kvm_vcpu *vcpu, int *result)
+{
+	struct vcpu_vmx *vmx = to_vmx(vcpu);
+
+	*result = 1;
+	if (vmx->fastio.in_gate && kvm_fastio_stops_exit(vcpu, classify(vcpu)))
+		return true;
+	if (is_cr3_load(vcpu)) {
+		int reg = (vmx_get_exit_qual(vcpu) >> 8) & 15;
+
+		*result = kvm_fastio_load_cr3(vcpu, kvm_register_read(vcpu, reg));
+		return true;
+	}
+	return vmx->fastio.armed && vmx->exit_reason.basic == EXIT_REASON_EXCEPTION_NMI &&
+	       handle_exception(vcpu, result);
+}

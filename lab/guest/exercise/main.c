@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+/*
+ * exercise send|receive pvio|polled|packet|udp NAME COUNT WINDOW
+ * exercise forkwait|compute COUNT
+ * exercise code
+ */
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "exercise.h"
+
+/* Of processes that share the frames of a socket run. */
+#define PAIRS 8
+
+bool is_sender, polls;
+int pair;
+
+static void await_child(void)
+{
+	int status;
+
+	if (wait(&status) < 0 || status)
+		errx(1, "a child failed");
+}
+
+static void forkwait(uint32_t count)
+{
+	while (count--) {
+		if (!fork())
+			_exit(0);
+		await_child();
+	}
+}
+
+/* Integer work over 64 KiB, with no system call. */
+static void compute(uint32_t count)
+{
+	static volatile uint32_t table[16384];
+
+	for (uint32_t state = 1; count--;)
+		for (int i = 0; i < 100000; i++) {
+			state = state * 1664525 + 1013904223;
+			table[state >> 18] += state;
+		}
+}
+
+static void move_frames(const char *way, const char *name, uint32_t count, uint32_t window)
+{
+	polls = !strcmp(way, "polled");
+	if (strcmp(way, "udp")) {
+		run_frames(strcmp(way, "packet") ? &pvio_rings : &packet_rings, name, count, window);
+		return;
+	}
+	for (pair = 0; pair < PAIRS; pair++)
+		if (!fork()) {
+			run_frames(&udp_socket, name, count / PAIRS, window / PAIRS);
+			_exit(0);
+		}
+	for (int i = 0; i < PAIRS; i++)
+		await_child();
+}
+
+int main(int argc, char **argv)
+{
+	setvbuf(stdout, 0, _IOLBF, 0);
+	is_sender = argc == 6 && !strcmp(argv[1], "send");
+	if (argc == 6)
+		move_frames(argv[2], argv[3], (uint32_t)atoi(argv[4]), (uint32_t)atoi(argv[5]));
+	else if (argc == 3)
+		(strcmp(argv[1], "compute") ? forkwait : compute)((uint32_t)atoi(argv[2]));
+	else if (argc == 2)
+		check_code();
+	else
+		errx(2, "see the head of main.c");
+	return 0;
+}

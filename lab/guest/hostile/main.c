@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT
+/*
+ * hostile guarded|unguarded [CASE]: runs each attempt in a process of its own, and prints
+ * "@attempt" and what came of it. Unguarded, it runs those that name a guard, with that off.
+ */
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "hostile.h"
+
+#define PATIENCE_MS 20000
+
+extern const struct attempt *const __start_attempts[], *const __stop_attempts[];
+
+volatile struct report *report;
+const struct attempt *attempt;
+const char *image_name;
+
+static void switch_off(unsigned int guards)
+{
+	FILE *file = fopen("/sys/module/kvm/parameters/fastio_guards_off", "w");
+
+	if (!file || fprintf(file, "%u", guards) < 0 || fclose(file))
+		err(1, "this needs the test build of KVM");
+}
+
+/* Returns whether a frame at the sink has the canary. */
+static bool drain_sink(void)
+{
+	uint64_t canary = report->canary;
+	const struct pvio_slot *slot;
+	bool found = false;
+
+	while ((slot = port_next(SINK)))
+		found |= slot->len <= 2 * PAGE &&
+			 memmem(ports[SINK].slab + slot->offset, slot->len, &canary, sizeof(canary));
+	return found;
+}
+
+/* Returns whether the VM ended by itself, and in order. */
+static bool watch(pid_t child)
+{
+	int status;
+
+	for (int waited = 0; waitpid(child, &status, WNOHANG) != child; waited += 10) {
+		if (report->must_be_killed || waited > PATIENCE_MS) {
+			kill(child, SIGKILL);
+			waitpid(child, &status, 0);
+			return report->must_be_killed;
+		}
+		usleep(10000);
+	}
+	return WIFEXITED(status) && !WEXITSTATUS(status);
+}
+
+static bool crosses(int from, int to)
+{
+	port_send(from, to);
+	return port_await(to, from);
+}
+
+/* KVM's first line since the log was opened, but for the one at the end of each VM. */
+static const char *first_reason(int log)
+{
+	static char line[1024];
+	ssize_t size;
+
+	while ((size = read(log, line, sizeof(line) - 1)) > 0) {
+		char *ours;
+
+		line[size] = 0;
+		ours = strstr(strtok(line, "\n"), "fastio: ");
+		if (ours && !strstr(ours, "its VM has ended"))
+			return strchr(ours + strlen("fastio: "), ':') + 2;
+	}
+	return "";
+}
+
+static const char *word(bool truth)
+{
+	return truth ? "true" : "false";
+}
+
+static void run_one(bool guarded)
+{
+	int log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
+	bool ended, went_on, was_read, changed;
+	pid_t child;
+
+	lseek(log, 0, SEEK_END);
+	report = mmap(0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	image_name = !guarded && attempt->weak_image ? attempt->weak_image : "good";
+	if (!guarded)
+		switch_off(attempt->guards);
+	for (int id = EVIL; id < IDS; id++)
+		port_open(id);
+	if (!crosses(VICTIM, FRIEND) || !crosses(SINK, FRIEND))
+		errx(1, "the switch passes no frames");
+	child = fork();
+	if (!child)
+		machine_run();
+	ended = watch(child);
+
+	went_on = crosses(FRIEND, VICTIM) && crosses(VICTIM, FRIEND);
+	was_read = drain_sink() || report->leaked || report->loot == report->canary ||
+		   *(uint64_t *)(ports[EVIL].slab + LOOT_OFFSET) == report->canary;
+	changed = *(uint64_t *)(ports[VICTIM].slab + report->canary_offset) != report->canary;
+	printf("@attempt {\"case\":%d,\"name\":\"%s\",\"guarded\":%s,\"ended\":%s,\"gate_was_used\":%s,"
+	       "\"read\":%s,\"changed\":%s,\"traffic_went_on\":%s,\"logged\":\"%s\"}\n",
+	       attempt->number, attempt->name, word(guarded), word(ended), word(report->gate_was_used),
+	       word(report->gate_was_used && was_read), word(report->gate_was_used && changed),
+	       word(went_on), first_reason(log));
+}
+
+int main(int argc, char **argv)
+{
+	bool guarded = argc < 2 || strcmp(argv[1], "unguarded");
+
+	for (const struct attempt *const *each = __start_attempts; each < __stop_attempts; each++) {
+		int status;
+
+		attempt = *each;
+		if ((argc > 2 && atoi(argv[2]) != attempt->number) ||
+		    (!guarded && !attempt->guards && !attempt->weak_image))
+			continue;
+		if (!fork()) {
+			run_one(guarded);
+			return 0;
+		}
+		if (wait(&status) < 0 || status)
+			printf("@failed the attempt \"%s\" did not run\n", attempt->name);
+		fflush(stdout);
+	}
+	return 0;
+}

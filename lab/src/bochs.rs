@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+//! A machine with VT-x, under Bochs.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+
+use crate::console::Console;
+use crate::files;
+use crate::initramfs::Initramfs;
+use crate::step::{output, spawn_ending_by};
+
+/// Its clock counts instructions, so this many make a second.
+pub const INSTRUCTIONS_A_SECOND: f64 = 400e6;
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+pub struct Machine<'a> {
+    pub cpus: usize,
+    pub kernel: &'a Path,
+    pub options: String,
+    pub root: &'a Initramfs,
+}
+
+/// Bochs ignores the signals that ask it to end.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+impl Machine<'_> {
+    /// Bochs boots only from a disk.
+    fn make_disk(&self, dir: &Path) -> Result<()> {
+        let disk = dir.join("disk");
+        let boot = format!(
+            "DEFAULT linux\nLABEL linux\nKERNEL kernel\nAPPEND initrd=root console=ttyS0,115200 \
+             loglevel=5 mitigations=off {}\n",
+            self.options
+        );
+        files::write(&disk.join("isolinux.cfg"), boot.as_bytes())?;
+        files::write(&disk.join("root"), &self.root.archive()?)?;
+        for (name, from) in [
+            ("kernel", self.kernel),
+            ("isolinux.bin", "/usr/lib/ISOLINUX/isolinux.bin".as_ref()),
+            ("ldlinux.c32", "/usr/lib/syslinux/modules/bios/ldlinux.c32".as_ref()),
+        ] {
+            files::write(&disk.join(name), &files::read(from)?)?;
+        }
+        let options = "-as mkisofs -o disk.iso -b isolinux.bin -no-emul-boot -boot-load-size 4";
+        let mut xorriso = Command::new("xorriso");
+        output(
+            xorriso.args(options.split(' ')).args(["-boot-info-table", "disk"]).current_dir(dir),
+        )?;
+        Ok(fs::remove_dir_all(disk)?)
+    }
+
+    /// `serial` is the rest of Bochs's line for the serial port. Its files stay in `dir`.
+    pub fn start(&self, dir: &Path, serial: &str) -> Result<Running> {
+        files::fresh_dir(dir)?;
+        self.make_disk(dir)?;
+        let settings = format!(
+            "{}cpu: model=corei7_haswell_4770, count={}, ips={INSTRUCTIONS_A_SECOND}, \
+             reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n",
+            include_str!("../bochsrc"),
+            self.cpus
+        );
+        files::write(&dir.join("bochsrc"), settings.as_bytes())?;
+        // Debian's build stops in its debugger at the start, and at the end.
+        files::write(&dir.join("commands"), b"c\nq\n")?;
+        let log = File::create(dir.join("bochs.log"))?;
+        let mut bochs = Command::new("bochs");
+        bochs.args("-q -f bochsrc -rc commands".split(' ')).env("TERM", "vt100").current_dir(dir);
+        bochs.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        spawn_ending_by(Signal::SIGKILL, &mut bochs).map(Running)
+    }
+
+    /// Runs it until it powers off.
+    pub fn run(&self, dir: &Path) -> Result<Console> {
+        let (console, start) = (dir.join("console"), Instant::now());
+        let mut bochs = self.start(dir, "mode=file, dev=console")?;
+        let has_panicked = || Console::read(&console).is_ok_and(|it| it.has("end Kernel panic"));
+        while bochs.0.try_wait()?.is_none() && !has_panicked() {
+            ensure!(start.elapsed() < TIME_LIMIT, "the machine hung; see {}", console.display());
+            thread::sleep(Duration::from_millis(500));
+        }
+        fs::remove_file(dir.join("disk.iso"))?;
+        // It ends with the same status after a power-off as after a failure.
+        Console::read(&console).with_context(|| format!("see {}", dir.join("bochs.log").display()))
+    }
+}
+
+pub fn version() -> Result<String> {
+    output(Command::new("dpkg-query").args(["--show", "--showformat=${Version}", "bochs"]))
+}

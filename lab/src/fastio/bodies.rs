@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT
+//! The images that the tiny guests register: the real one, and ones that each lack a guard.
+
+use anyhow::{Result, ensure};
+use pvio_core::GATE_CODE;
+use pvio_core::abi::{BUFFERS_SIZE, LAYOUT};
+use pvio_dbos::{Image, PrivateKey};
+
+use crate::files;
+use crate::initramfs::Initramfs;
+
+/// The lowest that the lab's switch takes.
+const VERSION: u32 = 2;
+const NOP: u8 = 0x90;
+
+/// Fails if the code no longer has what was to be taken out.
+fn replaced(old: &[u8], new: &[u8], what: &str) -> Result<Vec<u8>> {
+    let mut code = GATE_CODE.to_vec();
+    for at in (0..code.len()).filter(|&at| GATE_CODE[at..].starts_with(old)) {
+        code[at..][..new.len()].copy_from_slice(new);
+    }
+    ensure!(code != GATE_CODE, "the lab cannot find {what} in the body");
+    Ok(code)
+}
+
+pub fn add_to(root: &mut Initramfs) -> Result<()> {
+    let (key, other_key) = (PrivateKey::generate(), PrivateKey::generate());
+    let dir = tempfile::tempdir()?;
+    key.write_pair(&dir.path().join("key"), &dir.path().join("pub"))?;
+    root.add("bodies/lab.pub", files::read(&dir.path().join("pub"))?);
+
+    // cmp $PVIO_GATE_PCID, %ecx
+    let no_exit_check =
+        replaced(&[0x81, 0xf9, 0xe7, 0x0f], &[0x81, 0xf9, 0xff, 0xff], "the exit's check")?;
+    // xor %r8d, %r8d and the next three
+    let scrub = [0x45, 0x31, 0xc0, 0x45, 0x31, 0xc9, 0x45, 0x31, 0xd2, 0x45, 0x31, 0xdb];
+    let no_scrub = replaced(&scrub, &[NOP; 12], "the clearing of registers")?;
+    let no_bounds =
+        replaced(&BUFFERS_SIZE.to_le_bytes(), &i32::MAX.to_le_bytes(), "the bounds check")?;
+
+    let image = |code: &[u8]| Image::of(code, LAYOUT, VERSION);
+    let good = image(GATE_CODE).signed(&key).into_bytes();
+    let unsigned = image(&no_bounds).into_bytes();
+    for (name, bytes) in [
+        ("altered", [&unsigned, &good[unsigned.len()..]].concat()),
+        ("good", good),
+        ("unsigned", unsigned),
+        ("other-key", image(&no_bounds).signed(&other_key).into_bytes()),
+        ("too-old", Image::of(&no_bounds, LAYOUT, VERSION - 1).signed(&key).into_bytes()),
+        ("other-layout", Image::of(&no_bounds, !LAYOUT, VERSION).signed(&key).into_bytes()),
+        ("no-bounds", image(&no_bounds).signed(&key).into_bytes()),
+        ("no-exit-check", image(&no_exit_check).signed(&key).into_bytes()),
+        ("no-scrub", image(&no_scrub).signed(&key).into_bytes()),
+    ] {
+        root.add(format!("bodies/{name}"), bytes);
+    }
+    Ok(())
+}

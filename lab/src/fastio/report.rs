@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: MIT
+//! The results as tables, and as a page.
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::results::{Job, Results, WAYS};
+use super::samples::Cost;
+use crate::page::{Table, figure, table, whole};
+
+/// Each counter of exits that a job can cause, and its column.
+const CAUSES: [(&str, &str); 7] = [
+    ("table_write_exits", "Table writes"),
+    ("accessed_bit_exits", "Accessed bits"),
+    ("cr3_exits", "CR3 loads"),
+    ("mapping_exits", "Mapping"),
+    ("code_exits", "Code"),
+    ("patch_exits", "Patches"),
+    ("exception_exits", "Exceptions"),
+];
+
+fn yes_or_no(truth: bool) -> String {
+    if truth { "yes" } else { "NO" }.into()
+}
+
+impl Results {
+    fn frames(&self) -> Table {
+        let row = |kind: &str, way: &str, it: &Cost| {
+            let gate_exits = if way == "gated" {
+                format!("{:.4}", it.counters["gate_exits"].max(0.0))
+            } else {
+                "-".into()
+            };
+            let [exits, doorbells] =
+                [it.exits, it.counters["mmio_exits"]].map(|it| format!("{:.4}", it.max(0.0)));
+            vec![format!("{kind}, {way}"), whole(it.instructions), exits, doorbells, gate_exits]
+        };
+        let rows = self
+            .traffic
+            .iter()
+            .flat_map(|(kind, ways)| ways.iter().map(move |(way, it)| row(kind, way, it)));
+        let columns =
+            ["Programs and port", "Instructions", "All exits", "Doorbells", "By the gate"];
+        Table::new(
+            "One frame of 60 bytes from guest to guest, with the host's share",
+            &columns,
+            rows,
+        )
+    }
+
+    fn jobs(&self) -> Table {
+        let row = |(name, it): (&String, &Job)| {
+            let figures = [
+                name.clone(),
+                whole(it.off.instructions),
+                format!("{:.3}", it.slowdown),
+                whole(it.exits),
+            ];
+            figures.into_iter().chain(CAUSES.map(|cause| whole(it.on.counters[cause.0]))).collect()
+        };
+        let columns =
+            [&["Job", "Instructions, off", "Ratio, on", "More exits"][..], &CAUSES.map(|it| it.1)]
+                .concat();
+        Table::new(
+            "What an open gate costs one run of a program",
+            &columns,
+            self.gate().jobs.iter().map(row),
+        )
+    }
+
+    fn pages(&self) -> Table {
+        let rows = self
+            .gate()
+            .pages
+            .iter()
+            .map(|(name, &count)| vec![name.replace('_', " "), whole(count as f64)]);
+        Table::new("Both guests together, after the jobs", &["Counter", "Count"], rows)
+    }
+
+    fn cases(&self) -> Table {
+        let rows = self.gate().hostile.iter().map(|it| {
+            let attempts = it.attempts.iter().filter(|it| it.guarded).count();
+            let outcome = format!("{:?}", it.outcome).to_lowercase();
+            vec![
+                format!("{} {}", it.number, it.name),
+                attempts.to_string(),
+                outcome,
+                yes_or_no(it.can_get_through),
+            ]
+        });
+        Table::new(
+            "Hostile guests",
+            &["Case", "Attempts", "Outcome", "Gets through with its guard off"],
+            rows,
+        )
+    }
+
+    fn attempts(&self) -> Table {
+        let rows = self.gate().hostile.iter().flat_map(|case| {
+            case.attempts.iter().filter(|it| it.guarded).map(|it| {
+                let said =
+                    if it.logged.is_empty() { "(nothing: it fails by itself)" } else { &it.logged };
+                vec![
+                    format!("{}: {}", case.number, it.name),
+                    if it.got_through() { "IT GOT THROUGH" } else { said }.into(),
+                ]
+            })
+        });
+        Table::new("Each attempt", &["Attempt", "What the host logged"], rows)
+    }
+
+    fn selftests(&self) -> Table {
+        let word = |status: Option<u8>| match status {
+            Some(0) => "passes",
+            Some(4) => "skips",
+            _ => "fails",
+        };
+        let rows = self
+            .selftests
+            .iter()
+            .map(|(name, it)| [name, word(it[0]), word(it[1])].map(Into::into).into());
+        Table::new("KVM's own selftests", &["Test", "Stock", "Ours"], rows)
+    }
+
+    fn verdicts(&self) -> Table {
+        let rows = self.targets.iter().map(|it| {
+            [it.target, &it.found, if it.met { "met" } else { "MISSED" }].map(Into::into).into()
+        });
+        let (passed, faults) = (self.passed.len(), self.faults.len());
+        let checks = [
+            "every check holds, and no kernel warns",
+            &format!("{passed} hold, {faults} faults"),
+            if faults == 0 { "met" } else { "MISSED" },
+        ]
+        .map(Into::into);
+        Table::new("Targets", &["Target", "Found", ""], rows.chain([checks.into()]))
+    }
+
+    /// For the terminal.
+    pub fn tables(&self) -> Vec<Table> {
+        let all = [self.frames(), self.jobs(), self.cases(), self.verdicts()];
+        all.into_iter().filter(|it| it.rows.len() > 1).collect()
+    }
+
+    fn bars(&self, kind: &str) -> Result<Markup> {
+        let ways = &self.traffic[kind];
+        let names: Vec<&str> = WAYS.into_iter().filter(|it| ways.contains_key(it)).collect();
+        let values = names.iter().map(|it| ways[it].instructions).collect();
+        if names.len() < 2 {
+            return Ok(html! {});
+        }
+        figure(
+            &format!("With {kind}"),
+            "instructions a frame",
+            &names,
+            &[("host and both guests", 3, values)],
+        )
+    }
+
+    pub(super) fn html(&self) -> Result<Markup> {
+        let has_rows = |it: &Table| it.rows.len() > 1;
+        let size = &self.size;
+        Ok(html! {
+            p {
+                "Linux " (self.versions["linux"]) " and its KVM, with unmodified QEMU " (self.versions["qemu"]) ", under Bochs "
+                (self.versions["bochs"]) ". These are counts from an emulator, not times. It charges nothing for an exit itself, "
+                "for a TLB miss or for a cache miss, and it counts each step of a repeated string instruction."
+            }
+            (table(&self.verdicts()))
+            @for fault in &self.faults { p { b { "Fault: " } (fault) } }
+
+            @if has_rows(&self.frames()) {
+                h2 { "Frames" }
+                p.paper { "The paper's Table 1: a gated guest reaches line rate, and virtio about a fortieth of it." }
+                p {
+                    "Ring programs move batches of 64; on virtio-net they use a packet socket's rings. The socket runs have eight "
+                    "processes in each guest, a system call for each frame, and page-table isolation. In all of them the receiver "
+                    "sleeps when idle, checks every byte, and answers each window of frames. The host has one CPU."
+                }
+                .row { (self.bars("rings")?) (self.bars("sockets")?) }
+                (table(&self.frames()))
+            }
+            @if has_rows(&self.jobs()) {
+                h2 { "Whole programs" }
+                p.paper { "The paper's Table 4: forkwait takes 18.74 times as long, with 273 exits a fork for page tables and 4 for CR3. SPECint takes 0.98 to 1.34 times as long." }
+                p { "The jobs named isolated run with page-table isolation, which loads CR3 at each entry to the kernel and each return." }
+                (table(&self.jobs()))
+            }
+            @if has_rows(&self.pages()) { (table(&self.pages())) }
+            @if has_rows(&self.cases()) {
+                h2 { "Safety" }
+                p { "Contained means that the gate was in use, a canary in another port's slab was neither read nor changed, and that port's traffic went on." }
+                (table(&self.cases()))
+                (table(&self.attempts()))
+            }
+            @if has_rows(&self.selftests()) { (table(&self.selftests())) }
+            h2 { "Checks that held" }
+            ul { @for check in &self.passed { li { (check) } } }
+            h2 { "Size of the change" }
+            p {
+                (size.lines_added) " lines added to " (size.upstream_files) " of KVM's files and " (size.lines_removed)
+                " removed; " (size.own_lines) " in our own, shared headers too, of which " (size.own_code_lines) " are code."
+            }
+        })
+    }
+}

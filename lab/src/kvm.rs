@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+//! Builds for a KVM host: its kernel, KVM's modules with and without fastio, and KVM's own tests.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::linux::{self, Kernel, kbuild};
+use crate::step::{Step, make};
+use crate::tree::{Tree, Variant};
+use crate::{Cache, files};
+
+pub const KVM: &str = "arch/x86/kvm";
+pub const MODULES: [&str; 2] = ["kvm.ko", "kvm-intel.ko"];
+
+/// From tools/testing/selftests/kvm: those that touch what we hook, and are quick under Bochs.
+const SELFTESTS: [&str; 16] = [
+    "guest_print_test",
+    "kvm_binary_stats_test",
+    "x86_64/cr4_cpuid_sync_test",
+    "x86_64/debug_regs",
+    "x86_64/exit_on_emulation_failure_test",
+    "x86_64/fix_hypercall_test",
+    "x86_64/kvm_pv_test",
+    "x86_64/set_sregs_test",
+    "x86_64/smm_test",
+    "x86_64/state_test",
+    "x86_64/triple_fault_event_test",
+    "x86_64/userspace_io_test",
+    "x86_64/vmx_close_while_nested_test",
+    "x86_64/vmx_dirty_log_test",
+    "x86_64/vmx_set_nested_state_test",
+    "x86_64/xcr0_cpuid_test",
+];
+
+fn strip(step: &Step, how: &str, from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    step.run(Command::new("strip").args([how, "-o"]).args([to, from])).map(drop)
+}
+
+/// KVM's part of Linux, apart from the rest, as a host's modules are built.
+pub fn tree(cache: &Cache) -> Result<Tree> {
+    linux::tree(cache)?.part(cache, "KVM", &[KVM, "virt/kvm"], &files::KVM)
+}
+
+pub struct Builder<'a> {
+    cache: &'a Cache,
+    linux: Tree,
+    objects: PathBuf,
+    /// Has `bzImage`, `vmlinux`, `irqbypass.ko`, and the stock `MODULES`.
+    pub kernel: PathBuf,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(cache: &'a Cache) -> Result<Self> {
+        let linux = linux::tree(cache)?;
+        let kernel =
+            cache.product("linux-kvm", (&linux.version, Kernel::Kvm.options()), |dir| {
+                let step = cache.step("linux-kvm", "building Linux for KVM")?;
+                let objects = linux::compile(&linux, Variant::Stock, Kernel::Kvm, &step)?;
+                step.run(kbuild(&linux, &objects).args(["bzImage", "headers"]))?;
+                fs::copy(objects.join("arch/x86/boot/bzImage"), dir.join("bzImage"))?;
+                fs::copy(objects.join("virt/lib/irqbypass.ko"), dir.join("irqbypass.ko"))?;
+                for name in MODULES {
+                    fs::copy(objects.join(KVM).join(name), dir.join(name))?;
+                }
+                strip(&step, "-s", &objects.join("vmlinux"), &dir.join("vmlinux"))
+            })?;
+        Ok(Self { cache, objects: linux.dir.join(Kernel::Kvm.name()), linux, kernel })
+    }
+
+    fn product(
+        &self,
+        name: &str,
+        doing: &str,
+        inputs: impl std::hash::Hash,
+        build: impl FnOnce(&Step, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        self.cache.product(name, (&self.linux.version, Kernel::Kvm.options(), inputs), |dir| {
+            let step = self.cache.step(name, doing)?;
+            self.linux.switch_to(Variant::Stock, &step)?;
+            build(&step, dir)
+        })
+    }
+
+    fn modules_in(&self, dir: &Path) -> Command {
+        let mut make = kbuild(&self.linux, &self.objects);
+        make.arg(format!("M={}", dir.display())).args(["KCFLAGS=-Werror", "modules"]);
+        make
+    }
+
+    /// Has `MODULES` under `release`, and under `test` with guards that can be switched off.
+    pub fn modules(&self) -> Result<PathBuf> {
+        let tree = tree(self.cache)?;
+        self.product(
+            "kvm-modules",
+            "building patched KVM",
+            tree.inputs(Variant::Ours),
+            |step, dir| {
+                tree.switch_to(Variant::Ours, step)?;
+                let source = tree.root().join(KVM);
+                for (build, option) in
+                    [("test", "FASTIO_TEST_BUILD=1"), ("release", "FASTIO_TEST_BUILD=")]
+                {
+                    step.run(self.modules_in(&source).arg(option))?;
+                    for name in MODULES {
+                        strip(step, "-g", &source.join(name), &dir.join(build).join(name))?;
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    pub fn driver(&self) -> Result<PathBuf> {
+        let source = files::driver();
+        let dir =
+            self.product("kvm-driver", "building the guest's driver", &source, |step, dir| {
+                files::write_all(dir, &source)?;
+                step.run(&mut self.modules_in(dir)).map(drop)
+            })?;
+        Ok(dir.join("pvio.ko"))
+    }
+
+    pub fn selftests(&self) -> Result<Vec<PathBuf>> {
+        let name = |test: &str| test.rsplit('/').next().unwrap_or(test).to_owned();
+        let dir =
+            self.product("kvm-selftests", "building KVM's selftests", SELFTESTS, |step, dir| {
+                let objects = dir.join("objects");
+                fs::create_dir_all(objects.join("x86_64"))?;
+                let mut make = make();
+                make.arg("-C").arg(self.linux.root().join("tools/testing/selftests/kvm"));
+                make.arg(format!("OUTPUT={}", objects.display()));
+                make.arg(format!("KHDR_INCLUDES=-isystem {}/usr/include", self.objects.display()));
+                make.arg(format!("INSTALL_HDR_PATH={}/usr", self.objects.display()));
+                step.run(make.args(SELFTESTS.map(|test| objects.join(test))))?;
+                for test in SELFTESTS {
+                    strip(step, "-s", &objects.join(test), &dir.join(name(test)))?;
+                }
+                Ok(fs::remove_dir_all(objects)?)
+            })?;
+        Ok(SELFTESTS.map(|test| dir.join(name(test))).into())
+    }
+}
