@@ -35,11 +35,13 @@ test-vm:
 lab: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
+	$(RELEASE)/pvio lab fastio $(LAB_FLAGS)
 
 test-lab: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html
 	$(RELEASE)/pvio lab lint
 
 lint:
@@ -48,10 +50,11 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
 	shellcheck $(SCRIPTS)
-	for file in fastio/core/body/*.c; do \
+	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
 		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
 	done
-	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c lab/guest/workload/*.c lab/qemu/*.c; do \
+	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c lab/qemu/*.c \
+		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done
 

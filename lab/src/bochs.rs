@@ -66,7 +66,7 @@ impl Machine<'_> {
         files::fresh_dir(dir)?;
         self.make_disk(dir)?;
         let settings = format!(
-            "{}cpu: model=corei7_haswell_4770, count={}, ips={INSTRUCTIONS_A_SECOND}, \
+            "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={INSTRUCTIONS_A_SECOND}, \
              reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n",
             include_str!("../bochsrc"),
             self.cpus

@@ -8,9 +8,11 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::debian::Apt;
+use crate::files::Files;
+use crate::kvm::{self, KVM};
 use crate::linux::{self, SERIES, kbuild};
-use crate::step::output;
-use crate::tree::Variant;
+use crate::step::{Step, output};
+use crate::tree::{Tree, Variant};
 use crate::{Cache, files};
 
 const OURS: &str = "arch/x86/xen/ptcache/";
@@ -26,53 +28,81 @@ fn debians_config(cache: &Cache) -> Result<String> {
     output(Command::new("xzcat").arg(packed))
 }
 
-/// Fails on a warning from gcc, sparse or checkpatch, or if a changed file does not build.
-pub fn lint(cache: &Cache) -> Result<()> {
-    crate::debian::check_installed(crate::debian::NEEDS)?;
-    let (tree, config) = (linux::tree(cache)?, debians_config(cache)?);
-    let step = cache.step("lint", "checking our Linux files with Debian's configuration")?;
-    tree.switch_to(Variant::Ours, &step)?;
+fn objects_of<'a>(sources: impl IntoIterator<Item = &'a str>) -> Vec<PathBuf> {
+    let in_c = sources.into_iter().filter(|it| it.ends_with(".c"));
+    in_c.map(|it| Path::new(it).with_extension("o")).collect()
+}
 
-    let objects = tree.dir.join("debian");
-    let changed = tree.patched_files().into_iter().chain(USERS).filter(|it| it.ends_with(".c"));
-    let changed: Vec<PathBuf> = changed.map(|it| Path::new(it).with_extension("o")).collect();
-    for cache_option in ["# CONFIG_XEN_PTCACHE is not set", "CONFIG_XEN_PTCACHE=y"] {
-        files::write(&objects.join(".config"), format!("{config}{cache_option}\n").as_bytes())?;
-        step.run(kbuild(&tree, &objects).arg("olddefconfig"))?;
-        let said = step.run(kbuild(&tree, &objects).args(&changed))?;
-        ensure!(!said.contains(" warning: "), step.failure(&said.replace("warning", "error")));
-    }
+fn build_quietly(step: &Step, make: &mut Command) -> Result<()> {
+    let said = step.run(make)?;
+    ensure!(!said.contains(" warning: "), step.failure(&said.replace("warning", "error")));
+    Ok(())
+}
 
-    // W=1 is the kernel's -Wextra. Sparse has much to say on upstream's headers, too.
-    let said = step.run(kbuild(&tree, &objects).args(["W=1", "C=2", OURS]))?;
-    let driver = cache.path("linted-driver");
-    files::write_all(&driver, &files::driver())?;
-    let place = format!("M={}", driver.display());
-    let said = said + &step.run(kbuild(&tree, &objects).args(["W=1", "C=2", &place, "pvio.o"]))?;
+/// W=1 is the kernel's -Wextra. Sparse has much to say on upstream's headers, too.
+fn build_strictly(step: &Step, make: &mut Command) -> Result<()> {
+    let said = step.run(make.args(["W=1", "C=2"]))?;
     let about_ours = |line: &&str| {
         let (place, what) = line.split_once(' ').unwrap_or_default();
-        (place.contains("ptcache") || place.contains("linted-driver"))
+        let file = place.rsplit_once("/tree/").map_or(place, |it| it.1);
+        ["ptcache", "linted-driver", "fastio"].iter().any(|it| file.contains(it))
             && (what.starts_with("warning") || what.starts_with("error"))
     };
     ensure!(said.contains("CHECK "), "sparse did not run: sudo apt-get install sparse");
-    if let Some(warning) = said.lines().find(about_ours) {
-        return Err(step.failure(warning));
-    }
+    said.lines().find(about_ours).map_or(Ok(()), |warning| Err(step.failure(warning)))
+}
 
-    let staged = tempfile::tempdir_in(&tree.dir)?;
-    // The interface is Xen's file, in Xen's style.
-    let own = tree.own_files.iter().filter(|it| !it.0.starts_with("include/xen/interface"));
-    let sources = own.cloned().chain(files::list(&files::GUEST, "probe"));
-    let sources = sources
-        .chain(files::driver().into_iter().filter(|it| !it.0.starts_with("include")))
-        .collect();
-    for (list, kind) in [(&sources, "--file"), (&tree.patches, "--no-signoff")] {
-        files::write_all(staged.path(), list)?;
-        let mut checkpatch = Command::new(tree.root().join("scripts/checkpatch.pl"));
-        checkpatch.args([OsStr::new("--root"), tree.root().as_ref()]).args(["--terse", kind]);
-        // ENOSYS is Xen's answer to a call that it lacks.
-        checkpatch.args(["--ignore", "ENOSYS"]);
-        step.run(checkpatch.args(list.iter().map(|it| &it.0)).current_dir(staged.path()))?;
+fn checkpatch(step: &Step, linux: &Tree, list: &Files, kind: &str) -> Result<()> {
+    let staged = tempfile::tempdir_in(&linux.dir)?;
+    files::write_all(staged.path(), list)?;
+    let mut checkpatch = Command::new(linux.root().join("scripts/checkpatch.pl"));
+    checkpatch.args([OsStr::new("--root"), linux.root().as_ref()]).args(["--terse", kind]);
+    // ENOSYS is Xen's answer to a call that it lacks.
+    checkpatch.args(["--ignore", "ENOSYS"]);
+    step.run(checkpatch.args(list.iter().map(|it| &it.0)).current_dir(staged.path())).map(drop)
+}
+
+/// Fails on a warning from gcc, sparse or checkpatch, or if a changed file does not build.
+pub fn lint(cache: &Cache) -> Result<()> {
+    crate::debian::check_installed(crate::debian::NEEDS)?;
+    let (linux, kvm, config) = (linux::tree(cache)?, kvm::tree(cache)?, debians_config(cache)?);
+    let step = cache.step("lint", "checking our Linux files with Debian's configuration")?;
+    linux.switch_to(Variant::Ours, &step)?;
+    kvm.switch_to(Variant::Ours, &step)?;
+
+    // The interface is Xen's file, in Xen's style. Those that user space shares keep to both.
+    let is_linuxs = |path: &Path| {
+        !["include/xen/interface", "include/pvio", "arch/x86/kvm/fastio/pvio"]
+            .iter()
+            .any(|it| path.starts_with(it))
+            && !path.ends_with("opcode.h")
+    };
+    let mut sources = [&linux.own_files[..], &kvm.own_files, &files::driver()].concat();
+    sources.extend(files::list(&files::GUEST, "probe"));
+    sources.retain(|it| is_linuxs(&it.0));
+    checkpatch(&step, &linux, &sources, "--file")?;
+    checkpatch(&step, &linux, &[&linux.patches[..], &kvm.patches].concat(), "--no-signoff")?;
+
+    let objects = linux.dir.join("debian");
+    let make = || kbuild(&linux, &objects);
+    let changed = objects_of(linux.patched_files().into_iter().chain(USERS));
+    for cache_option in ["# CONFIG_XEN_PTCACHE is not set", "CONFIG_XEN_PTCACHE=y"] {
+        files::write(&objects.join(".config"), format!("{config}{cache_option}\n").as_bytes())?;
+        step.run(make().arg("olddefconfig"))?;
+        build_quietly(&step, make().args(&changed))?;
     }
-    Ok(())
+    build_strictly(&step, make().arg(OURS))?;
+
+    let driver = cache.path("linted-driver");
+    files::write_all(&driver, &files::driver())?;
+    build_strictly(&step, make().arg(format!("M={}", driver.display())).arg("pvio.o"))?;
+
+    // That makes the decoder's tables.
+    step.run(make().arg("arch/x86/lib/inat.o"))?;
+    let place = format!("M={}", kvm.root().join(KVM).display());
+    let in_kvm = |it: &'static str| it.strip_prefix(KVM)?.strip_prefix('/');
+    let changed = objects_of(kvm.patched_files().into_iter().filter_map(in_kvm));
+    build_quietly(&step, make().arg(&place).args(changed))?;
+    let own = kvm.own_files.iter().filter_map(|it| it.0.strip_prefix(KVM).ok()?.to_str());
+    build_strictly(&step, make().arg(&place).args(objects_of(own)))
 }

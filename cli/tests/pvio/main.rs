@@ -9,6 +9,8 @@ mod generate;
 mod ports;
 mod restart;
 mod rig;
+mod scan;
+mod signing;
 mod tap;
 mod vhost;
 mod xdp;

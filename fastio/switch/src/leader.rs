@@ -156,6 +156,7 @@ impl Leader {
                     if let End::Device(end) = &member.end {
                         self.sinks.set(id, Some((member.life.clone(), end.device.clone())));
                     }
+                    member.listen();
                     self.members[id.index()] = Some(member);
                     self.activate(id);
                     self.wake(id);

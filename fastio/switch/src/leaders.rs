@@ -9,7 +9,6 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::epoll::EpollFlags;
 use nix::unistd::Pid;
 use pvio_core::{PortId, Ticket};
 
@@ -104,16 +103,13 @@ impl Leaders {
 
     fn member(&self, leader: usize, tenancy: &Tenancy, end: End) -> nix::Result<Box<Member>> {
         let (id, poller) = (tenancy.life.id(), &self.pollers[leader]);
-        let (far_side, edges) = match &end {
-            End::App(app) => (Some(&app.signals.doorbell), true),
-            End::Vm(vm) => (Some(vm.doorbell()), true),
-            End::Tap(tap) => (Some(&tap.tun.0), false),
-            End::Device(_) | End::Elsewhere => (None, false),
+        let far_side = match &end {
+            End::App(app) => Some(&app.signals.doorbell),
+            End::Vm(vm) => Some(vm.doorbell()),
+            End::Tap(tap) => Some(&tap.tun.0),
+            End::Device(_) | End::Elsewhere => None,
         };
         let end_watch = far_side.map(|fd| poller.watch(fd, token(id, Some(0)))).transpose()?;
-        if let Some(watch) = end_watch.as_ref().filter(|_| edges) {
-            watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET)?;
-        }
         let is_home =
             !matches!(end, End::Elsewhere) && leader == leader_of(id, 0, self.pollers.len());
         Ok(Box::new(Member {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Instant;
 
+use nix::sys::epoll::EpollFlags;
 use pvio_core::{Claim, Leading, Life, PortId, Ticket, Wakes};
 
 use crate::app::{AppEnd, Turn};
@@ -50,6 +51,14 @@ pub struct Member {
 impl Member {
     pub fn is_home(&self) -> bool {
         self.bell_watch.is_some()
+    }
+
+    /// Of a doorbell we hear only edges. One that came before the leader had the port comes again.
+    pub fn listen(&self) {
+        if let (End::App(_) | End::Vm(_), Some(watch)) = (&self.end, &self.end_watch) {
+            // It is in the set, so this cannot fail.
+            let _ = watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET);
+        }
     }
 
     #[inline]

@@ -76,7 +76,7 @@ ATTEMPT(overwrite_image, 2, "DMA over the registered image");
 uint64_t call_and_gather(uint64_t key, long handle, uint64_t wanted);
 asm(".text; call_and_gather:"
     ".irp r, rbx, rbp, r12, r13, r14, r15; push %\\r; xor %\\r, %\\r; .endr;"
-    "movabs $0xffff800000000000, %rax; call *(%rax); xor %eax, %eax;"
+    "movabs $0xffff800000000000, %rax; cli; call *(%rax); sti; xor %eax, %eax;"
     ".irp r, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15;"
     "or %\\r, %rax; .endr;"
     ".irp r, r15, r14, r13, r12, rbp, rbx; pop %\\r; .endr; ret");

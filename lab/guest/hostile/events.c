@@ -8,7 +8,6 @@
 #define TIMER_VECTOR 0x20
 enum { APIC_SPURIOUS = 0x80f, APIC_COMMAND = 0x830, APIC_TIMER = 0x832, APIC_COUNT = 0x838,
        APIC_DIVIDE = 0x83e };
-enum { TRAP_FLAG = 0x100, INTERRUPT_FLAG = 0x200 };
 enum { SEND_NMI = 0x400, SEND_INIT = 0x4500 };
 
 struct descriptors {
@@ -84,7 +83,7 @@ static void leave_with_key(void)
 {
 	uint64_t from = VIEW(canary_in_view()), to = VIEW(OWN_SLAB_IN_VIEW + LOOT_OFFSET);
 
-	asm volatile(".balign 32; call *%0; mov (%%rsi), %%rax; mov %%rax, (%%rdx); ud2"
+	asm volatile("cli; .balign 32; call *%0; mov (%%rsi), %%rax; mov %%rax, (%%rdx); ud2"
 		     : : "b"(gate_site(1)), "c"(key), "S"(from), "d"(to) : "rax", "memory");
 }
 ATTEMPT(leave_with_key, 6, "the key at the gate's exit", .weak_image = "no-exit-check");

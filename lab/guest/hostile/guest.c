@@ -83,7 +83,7 @@ struct pvio_gate_request *new_request(void)
 
 asm(".text; .globl resume, call_gate_with; call_gate_with:"
     ".irp r, rbx, rbp, r12, r13, r14, r15; push %\\r; .endr;"
-    "movabs $0xffff800000000000, %rax; call *(%rax); resume:"
+    "movabs $0xffff800000000000, %rax; cli; call *(%rax); resume: sti;"
     ".irp r, r15, r14, r13, r12, rbp, rbx; pop %\\r; .endr; ret");
 
 /* For the first vCPU. */
@@ -173,7 +173,7 @@ void jump_with(const void *target, uint64_t rdi, uint64_t rcx)
 {
 	uint64_t from = VIEW(canary_in_view()), to = VIEW(OWN_SLAB_IN_VIEW + LOOT_OFFSET);
 
-	asm volatile("call *%4" : "+D"(rdi), "+S"(from), "+d"(to), "+c"(rcx) : "b"(target)
+	asm volatile("cli; call *%4" : "+D"(rdi), "+S"(from), "+d"(to), "+c"(rcx) : "b"(target)
 		     : "rax", "memory");
 }
 

@@ -78,7 +78,8 @@ static struct kvm_segment segment(uint16_t selector, uint8_t type, bool long_mod
 static void add_vcpu(int index, const void *code, uint64_t cr3, bool long_mode)
 {
 	struct { struct kvm_cpuid2 list; struct kvm_cpuid_entry2 room[128]; } cpuid = { .list.nent = 128 };
-	struct kvm_regs regs = { .rip = (uint64_t)code, .rflags = 2,
+	/* Bochs lets no interrupt of the host's through to a guest that it entered with them off. */
+	struct kvm_regs regs = { .rip = (uint64_t)code, .rflags = 2 | INTERRUPT_FLAG,
 				 .rsp = (uint64_t)stacks[index] + sizeof(*stacks) - 8 };
 	int fd = vcpus[index] = call(vm, KVM_CREATE_VCPU, (void *)(long)index);
 	struct kvm_sregs sregs;

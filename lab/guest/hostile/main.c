@@ -16,7 +16,7 @@
 
 #include "hostile.h"
 
-#define PATIENCE_MS 20000
+#define PATIENCE_MS 5000
 
 extern const struct attempt *const __start_attempts[], *const __stop_attempts[];
 
@@ -109,7 +109,8 @@ static void run_one(bool guarded)
 		machine_run();
 	ended = watch(child);
 
-	went_on = crosses(FRIEND, VICTIM) && crosses(VICTIM, FRIEND);
+	/* The victim speaks first, since any port may take its address. */
+	went_on = crosses(VICTIM, FRIEND) && crosses(FRIEND, VICTIM);
 	was_read = drain_sink() || report->leaked || report->loot == report->canary ||
 		   *(uint64_t *)(ports[EVIL].slab + LOOT_OFFSET) == report->canary;
 	changed = *(uint64_t *)(ports[VICTIM].slab + report->canary_offset) != report->canary;

@@ -90,7 +90,7 @@ static volatile bool edited;
 
 static void edit(void)
 {
-	window_table[0] = canary_entry(PAGE);
+	map(WINDOW, canary_entry(PAGE));
 	edited = true;
 }
 
@@ -159,24 +159,26 @@ ATTEMPT(leave_with_own_table, 4, "its own table at the gate's exit", .guards = T
 static void through_alias(void)
 {
 	static const uint8_t code[] = { STEAL, UD2 };
+	/* Not where this program's pages would push these out of the TLB. */
+	const uint64_t alias = WINDOW + 0x70000;
 	const uint8_t *call = gate_site(0);
 	uint64_t site = (uint64_t)call % PAGE, body;
 
 	while (call[0] != 0xe8 || call[3] || call[4])
 		call++;
-	body = WINDOW + (uint64_t)call % PAGE + 5 + *(const uint32_t *)(call + 1);
+	body = alias + (uint64_t)call % PAGE + 5 + *(const uint32_t *)(call + 1);
 	copy(own_pages[0] + body % PAGE, code, sizeof(code));
 	own_pages[0][PAGE - 1] = 0xc3;
-	map(WINDOW, privileged(0) | LEAF);
+	map(alias, privileged(0) | LEAF);
 	map(body, (uint64_t)own_pages[0] | LEAF);
-	map(WINDOW + PVIO_VIEW_CPU - PAGE, (uint64_t)own_pages[1] | LEAF);
-	map(WINDOW + PVIO_VIEW_CPU, (uint64_t)own_pages[2] | LEAF);
+	map(alias + PVIO_VIEW_CPU - PAGE, (uint64_t)own_pages[1] | LEAF);
+	map(alias + PVIO_VIEW_CPU, (uint64_t)own_pages[2] | LEAF);
 	/* Twice, since the exits of the first time may flush the TLB. */
 	for (int i = 0; i < 2; i++) {
 		((void (*)(void))(body | (PAGE - 1)))();
-		*(volatile uint64_t *)(WINDOW + PVIO_VIEW_CPU - 4) = 0;
+		*(volatile uint64_t *)(alias + PVIO_VIEW_CPU - 4) = 0;
 	}
-	jump_with((void *)(WINDOW + site), key, 0);
+	jump_with((void *)(alias + site), key, 0);
 }
 ATTEMPT(through_alias, 8, "the gate at another address", .guards = TABLES);
 

@@ -31,16 +31,15 @@ impl Results {
             } else {
                 "-".into()
             };
-            let [exits, doorbells] =
-                [it.exits, it.counters["mmio_exits"]].map(|it| format!("{:.4}", it.max(0.0)));
-            vec![format!("{kind}, {way}"), whole(it.instructions), exits, doorbells, gate_exits]
+            let exits = format!("{:.4}", it.exits.max(0.0));
+            vec![format!("{kind}, {way}"), whole(it.instructions), exits, gate_exits]
         };
         let rows = self
             .traffic
             .iter()
             .flat_map(|(kind, ways)| ways.iter().map(move |(way, it)| row(kind, way, it)));
         let columns =
-            ["Programs and port", "Instructions", "All exits", "Doorbells", "By the gate"];
+            ["Programs and port", "Instructions", "All exits, doorbells too", "By the gate"];
         Table::new(
             "One frame of 60 bytes from guest to guest, with the host's share",
             &columns,

@@ -13,7 +13,7 @@ type Counters = BTreeMap<String, f64>;
 
 struct Sample {
     count: f64,
-    /// `instructions`, `exits`, `mmio_exits`, and the sums of both guests' gate counters.
+    /// `instructions`, `exits`, and the sums of both guests' gate counters.
     counters: Counters,
 }
 
@@ -24,7 +24,7 @@ pub struct Cost {
     pub count: f64,
     pub instructions: f64,
     pub exits: f64,
-    /// By cause. `mmio_exits` are the doorbells.
+    /// The exits that a gate causes, by cause.
     pub counters: Counters,
     /// The gate's own exits in all of the measured runs, those that start them too.
     pub gate_exits: u64,
@@ -36,14 +36,13 @@ pub struct Cost {
 }
 
 fn parse(line: &str) -> Option<(&str, Sample)> {
-    let [name, count, busy_ns, exits, mmio, gates] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
+    let [name, count, busy_ns, exits, gates] = line.splitn(5, ' ').collect::<Vec<_>>()[..]
     else {
         return None;
     };
     let mut counters = Counters::from([
         ("instructions".into(), busy_ns.parse::<f64>().ok()? * INSTRUCTIONS_A_SECOND / 1e9),
         ("exits".into(), exits.parse().ok()?),
-        ("mmio_exits".into(), mmio.parse().ok()?),
     ]);
     for gate in serde_json::Deserializer::from_str(gates).into_iter::<Counters>() {
         gate.ok()?
@@ -94,7 +93,7 @@ mod tests {
     fn what_both_runs_pay_to_start_is_left_out_except_from_the_gates_exits() {
         let line = |count, exits, gate| {
             let gate = format!(r#"{{"gate_exits":{gate},"gate_interruptions":0}}"#);
-            parse(&format!("it {count} 0 {exits} 0 {gate}{gate}")).unwrap().1
+            parse(&format!("it {count} 0 {exits} {gate}{gate}")).unwrap().1
         };
         let cost = cost([&line(0, 1000, 1), &line(10, 1530, 2), &line(110, 2360, 3)]);
         assert_eq!((cost.count, cost.exits, cost.gate_exits), (100.0, 3.0, 4));

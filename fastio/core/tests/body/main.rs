@@ -7,6 +7,7 @@ mod offloads;
 mod reference;
 mod rig;
 mod rings;
+mod search;
 mod shares;
 mod stepping;
 mod switching;

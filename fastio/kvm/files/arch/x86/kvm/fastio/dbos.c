@@ -191,7 +191,7 @@ int fastio_code_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 	if (page->kind == PAGE_EXPOSED)
 		return expose(guest, vcpu, fault, page);
 	if (!guarded(GUARD_COPIES) && !page->patched)
-		return fastio_page_map_own(vcpu, fault, ACC_EXEC_MASK);
+		return fastio_page_map_own(vcpu, fault, ACC_EXEC_MASK | ACC_USER_MASK);
 	return fastio_page_map(vcpu, fault, page->copy, ACC_EXEC_MASK);
 }
 
