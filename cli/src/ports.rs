@@ -26,8 +26,14 @@ vhost-user:NAME  for a guest's virtio-net device, or DPDK's virtio-user
   listen=off          connect to the socket, which the other side makes
 vm:NAME  for a guest with pvio's driver
   path=  owner=  mode=  mac=ADDRESS  offload=off
-  gate=cr3            let the guest run the body itself; needs pvio's KVM modules
-xdp:INTERFACE  a NIC
+  gate=vmfunc|cr3|off how the guest may run the body itself, on a host that
+                      has pvio's KVM modules [default: vmfunc]
+xdp:INTERFACE  any NIC
+nic:PCI-ADDRESS  an Intel e1000 that gated guests drive; needs pvio_nic.ko
+  zero-copy=tx        it sends from the ports' own buffers [default]
+  zero-copy=exposed   it receives into them too, so that ports can read and
+                      change each other's frames
+  zero-copy=off
 any kind:
   peer=NAME           wire it to that port, with no learning";
 

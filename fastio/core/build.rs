@@ -41,7 +41,8 @@ fn gate_image(image: &Path) {
         let mut link = freestanding().get_compiler().to_command();
         link.args(["-mgeneral-regs-only", "-fcf-protection=none", "-fvisibility=hidden"])
             .args([format!("-falign-functions={alignment}"), format!("-falign-loops={alignment}")])
-            .args(["body/gate.S", "body/gate.c", "body/txsync.c", "body/rxsync.c"])
+            .args(["body/gate.S", "body/vmfunc.S", "body/gate.c"])
+            .args(["body/txsync.c", "body/rxsync.c", "body/nic.c"])
             .args(["-nostdlib", "-static", "-no-pie", "-Wl,-T,body/gate.ld,--build-id=none"])
             .args(["-Wl,--oformat=binary,--fatal-warnings", "-o"]);
         assert!(link.arg(image).status().expect("a C compiler").success(), "the gate must link");
@@ -80,7 +81,7 @@ fn main() {
 
     body()
         .flag("-mgeneral-regs-only")
-        .files(["body/txsync.c", "body/rxsync.c"])
+        .files(["body/nic.c", "body/txsync.c", "body/rxsync.c"])
         .compile("pvio_body");
     gate_image(&out.join("gate.bin"));
     for (source, name) in [
@@ -99,6 +100,7 @@ fn main() {
             "body/claim.c",
             "body/device.c",
             "body/leader.c",
+            "body/nic_upkeep.c",
             "body/upkeep.c",
             "search/search.c",
         ])

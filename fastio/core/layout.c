@@ -2,6 +2,7 @@
 /* Run by build.rs: prints the headers' constants as Rust, and checks of Rust's structs. */
 #include <pvio/gate_host.h>
 #include <pvio/guest.h>
+#include <pvio/nic.h>
 #include <pvio/ring.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -30,12 +31,13 @@ static void values(void)
 	VALUE(u32, TABLE_ENTRIES), VALUE(u32, TICKS);
 	VALUE(u32, ROLE_SWITCHED), VALUE(u32, ROLE_WIRED);
 	VALUE(u32, SYNC_MOVED), VALUE(u32, SYNC_AGAIN), VALUE(u32, SYNC_WAKE);
-	VALUE(u32, SYNC_FULL), VALUE(u32, SYNC_HOLDS);
+	VALUE(u32, SYNC_FULL), VALUE(u32, SYNC_HOLDS), VALUE(u32, SYNC_BUSY);
 	VALUE(u32, DROP_BAD_INDEX), VALUE(u32, DROP_BAD_OFFSET), VALUE(u32, DROP_BAD_LENGTH);
 	VALUE(u32, DROP_BAD_CHAIN), VALUE(u32, DROP_BAD_FLAGS), VALUE(u32, DROP_BAD_OFFLOAD);
 	VALUE(u32, DROP_BAD_SOURCE), VALUE(u32, DROP_SAME_PORT), VALUE(u32, DROP_NO_RECEIVER);
 	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
-	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(usize, DROPS);
+	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(u32, DROP_SELFISH);
+	VALUE(usize, DROPS);
 	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
 	VALUE(u32, CLAIM_GATED), VALUE(u32, CLAIM_GIVEN_UP);
 	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH), VALUE(u32, IOCTL_SYNC);
@@ -49,6 +51,9 @@ static void gates(void)
 	AT(FORMAT, format), AT(CODE_SIZE, code_size), AT(LAYOUT, layout), AT(VERSION, version);
 	printf("pub const IMAGE_CODE_AT: usize = %zu;\n", sizeof(struct pvio_image));
 	VALUE(u32, IMAGE_FORMAT), VALUE(usize, IMAGE_CODE_MAX), VALUE(usize, IMAGE_SIGNATURE_MAX);
+	VALUE(usize, IMAGE_CODE_MIN), VALUE(usize, IMAGE_OUTER), VALUE(usize, IMAGE_INNER);
+	VALUE(u32, GATE_CR3), VALUE(u32, GATE_VMFUNC), VALUE(u32, HOST_CUT_SHORT), VALUE(u32, HOST_NIC);
+	VALUE(u64, STUB_IN), VALUE(u64, STUB_OUT), VALUE(u64, LIST_BELOW);
 	VALUE(u32, HOST_SETUP), VALUE(u32, HOST_ADD), VALUE(u32, HOST_REMOVE);
 	VALUE(u32, HOST_ALLOW), VALUE(u32, HOST_REVOKE), VALUE(u32, HOST_STATUS);
 	VALUE(usize, HOST_KEYS), VALUE(usize, HOST_KEY_SIZE), VALUE(usize, HOST_COUNTERS_MAX);
@@ -60,10 +65,25 @@ static void gates(void)
 	F(event_fd), F(key_count), F(keys);
 #undef F
 #define F(field) FIELD(pvio_host_port, HostPort, field)
-	SIZE(pvio_host_port, HostPort), F(id), F(offered), F(slab_fd), F(state_fd);
+	SIZE(pvio_host_port, HostPort), F(id), F(gate), F(slab_fd), F(state_fd);
 #undef F
 #define F(field) FIELD(pvio_host_status, HostStatus, field)
 	SIZE(pvio_host_status, HostStatus), F(id), F(registered), F(counters), F(why);
+#undef F
+}
+
+static void nics(void)
+{
+#define PLACE(name) printf("pub const %s: usize = %u;\n", #name, name)
+	PLACE(SLAB_TX_BUFFERS), PLACE(SLAB_POOL), PLACE(SLAB_SPARES), PLACE(SLAB_END), PLACE(DMA_PAGE);
+	VALUE(u32, NIC_TAKE), VALUE(u32, NIC_PIN), VALUE(u32, NIC_UNPIN), VALUE(u32, NIC_RESET);
+	VALUE(usize, VIEW_NIC_SIZE), VALUE(u32, DRIVER_LEADER);
+	printf("pub const NIC_COUNTERS: &str = \"%s\";\n", PVIO_NIC_COUNTERS(WORD));
+#define F(field) FIELD(pvio_nic_take, NicTake, field)
+	SIZE(pvio_nic_take, NicTake), F(version), F(event_fd), F(domain), F(bus), F(device), F(function);
+#undef F
+#define F(field) FIELD(pvio_nic_pin, NicPin, field)
+	SIZE(pvio_nic_pin, NicPin), F(start), F(size), F(addresses);
 #undef F
 }
 
@@ -102,7 +122,7 @@ static void structs(void)
 #undef F
 #define F(field) FIELD(pvio_counters, Counters, field)
 	SIZE(pvio_counters, Counters), F(tx_frames), F(tx_bytes), F(tx_syncs), F(tx_flooded);
-	F(not_learned), F(rx_frames), F(rx_bytes), F(rx_syncs), F(rx_queued), F(drops);
+	F(not_learned), F(rx_frames), F(rx_bytes), F(rx_syncs), F(rx_queued), F(calls), F(drops);
 #undef F
 #define F(field) FIELD(pvio_address, Address, field)
 	SIZE(pvio_address, Address), F(mac), F(vlan), F(port), F(age);
@@ -112,6 +132,7 @@ int main(void)
 {
 	values();
 	gates();
+	nics();
 	structs();
 	return 0;
 }

@@ -82,7 +82,7 @@ bool pvio_gate_register(struct pvio_port *port);
 void pvio_gate_unregister(struct pvio_port *port);
 bool pvio_gate_sync(struct pvio_port *port, unsigned int wanted);
 long pvio_gate_call(u64 key, long handle, unsigned long wanted);
-extern const char pvio_gate_resume[];
+extern const char pvio_gate_resume[], pvio_gate_stub[];
 
 /* netdev.c. The last two need the lock. */
 void pvio_netdev_setup(struct pvio_port *port);

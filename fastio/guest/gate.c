@@ -54,6 +54,7 @@ bool pvio_gate_register(struct pvio_port *port)
 		request->image = slab + READ_ONCE(port->claim->image_offset);
 		request->image_size = READ_ONCE(port->claim->image_size);
 		request->resume = (unsigned long)pvio_gate_resume;
+		request->stub = (unsigned long)pvio_gate_stub;
 		port->handle = kvm_hypercall2(PVIO_HYPERCALL, PVIO_GATE_REGISTER, __pa(request));
 		kfree(request);
 	}

@@ -41,7 +41,8 @@ static int map(struct pvio_port *port)
 
 	if (pci_resource_len(pci, PVIO_SLAB_BAR) != PVIO_SLAB_SIZE)
 		return -ENODEV;
-	err = pcim_enable_device(pci) ?: pcim_iomap_regions(pci, BIT(REGISTERS_BAR), KBUILD_MODNAME);
+	err = pcim_enable_device(pci) ?:
+	      pcim_iomap_regions(pci, BIT(REGISTERS_BAR), KBUILD_MODNAME);
 	if (err)
 		return err;
 	port->registers = pcim_iomap_table(pci)[REGISTERS_BAR];

@@ -17,7 +17,7 @@
  */
 static bool rx_offload;
 module_param(rx_offload, bool, 0644);
-MODULE_PARM_DESC(rx_offload, "Take large frames with no checksum; not for a guest that may migrate");
+MODULE_PARM_DESC(rx_offload, "Take large frames with no checksum; not if the guest may migrate");
 
 /* A RARP request (RFC 903), so that switches learn where we are even if we have no IP address. */
 static void announce(struct net_device *netdev)

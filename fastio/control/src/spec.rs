@@ -8,7 +8,7 @@ use std::str::FromStr;
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
-use crate::Mac;
+use crate::{Gate, Mac, PciAddress, ZeroCopy};
 
 const NAME_MAX: usize = 64;
 const INTERFACE_NAME_MAX: usize = 15;
@@ -28,15 +28,18 @@ pub enum Kind {
     Vm,
     /// A NIC, through AF_XDP.
     Xdp,
+    /// A NIC whose rings the body drives.
+    Nic,
 }
 
 /// Each kind, its name, and its options.
-const KINDS: [(Kind, &str, &[&str]); 5] = [
+const KINDS: [(Kind, &str, &[&str]); 6] = [
     (Kind::App, "app", &["peer", "path", "owner", "mode", "direct"]),
     (Kind::Tap, "tap", &["peer", "mtu", "mac", "offload"]),
     (Kind::VhostUser, "vhost-user", &["peer", "path", "owner", "mode", "listen", "offload"]),
     (Kind::Vm, "vm", &["peer", "path", "owner", "mode", "mac", "offload", "gate"]),
     (Kind::Xdp, "xdp", &["peer"]),
+    (Kind::Nic, "nic", &["peer", "zero-copy"]),
 ];
 
 impl Kind {
@@ -48,30 +51,6 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(KINDS[*self as usize].1)
-    }
-}
-
-/// A guest's way into the body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Gate {
-    /// The paper's: a privileged page table, kept safe by opcode subtraction.
-    Cr3,
-}
-
-impl fmt::Display for Gate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad("cr3")
-    }
-}
-
-impl FromStr for Gate {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let known = text.eq_ignore_ascii_case("cr3").then_some(Self::Cr3);
-        known.ok_or(format!("there is no gate {text:?}; write gate=cr3, or leave it out"))
     }
 }
 
@@ -160,6 +139,8 @@ pub struct PortSpec {
     pub listen: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zero_copy: Option<ZeroCopy>,
 }
 
 /// Names end up in paths, logs and commands, so they are kept plain.
@@ -198,14 +179,16 @@ impl PortSpec {
             offload: None,
             listen: None,
             gate: None,
+            zero_copy: None,
         }
     }
 
     /// Whether the fields make sense together.
     pub fn check(&self) -> Result<(), String> {
         let Self { kind, name, .. } = self;
-        check_name(name)?;
-        self.peer.as_deref().map(check_name).transpose()?;
+        if *kind == Kind::Nic { PciAddress::check_name(name) } else { check_name(name) }?;
+        let check_peer = |peer| PciAddress::check_name(peer).or_else(|_| check_name(peer));
+        self.peer.as_deref().map(check_peer).transpose()?;
         self.mac.map(Mac::as_source).transpose()?;
         let given = [
             ("path", self.path.is_some()),
@@ -217,6 +200,7 @@ impl PortSpec {
             ("offload", self.offload.is_some()),
             ("listen", self.listen.is_some()),
             ("gate", self.gate.is_some()),
+            ("zero-copy", self.zero_copy.is_some()),
         ];
         if given.iter().any(|(key, given)| *given && !kind.options().contains(key)) {
             Err(format!("{kind} ports take only these options: {}", kind.options().join(", ")))
@@ -245,7 +229,7 @@ impl PortSpec {
             || std::path::absolute(value).map_err(|error| format!("path={value:?}: {error}"));
         let mtu = || value.parse().map_err(|_| format!("mtu={value:?} is not a number of bytes"));
         let repeated = match key {
-            "peer" => self.peer.replace(value.to_owned()).is_some(),
+            "peer" => self.peer.replace(PciAddress::as_name(value)).is_some(),
             "path" => self.path.replace(path()?).is_some(),
             "owner" => self.owner.replace(value.parse()?).is_some(),
             "mode" => self.mode.replace(value.parse()?).is_some(),
@@ -254,6 +238,7 @@ impl PortSpec {
             "mac" => self.mac.replace(value.parse()?).is_some(),
             "offload" => self.offload.replace(on_or_off(key, value)?).is_some(),
             "gate" => self.gate.replace(value.parse()?).is_some(),
+            "zero-copy" | "zero_copy" => self.zero_copy.replace(value.parse()?).is_some(),
             "listen" => self.listen.replace(on_or_off(key, value)?).is_some(),
             _ => {
                 return Err(format!(
@@ -281,7 +266,7 @@ impl FromStr for PortSpec {
             let kinds = KINDS.map(|it| it.1).join(", ");
             return Err(format!("there are no ports of kind {kind:?}; use one of {kinds}"));
         };
-        let mut spec = Self::new(kind, name.trim());
+        let mut spec = Self::new(kind, &PciAddress::as_name(name.trim()));
         for option in parts.filter(|option| !option.is_empty()) {
             let (key, value) = option
                 .split_once('=')
@@ -308,6 +293,12 @@ mod tests {
     }
 
     #[test]
+    fn a_nic_has_one_name_however_its_address_is_written() {
+        let name = |text: &str| text.parse::<PortSpec>().unwrap().name;
+        assert_eq!(["nic:3B:00.1", "NIC: 0000:3b:00.1"].map(name), ["0000:3b:00.1"; 2]);
+    }
+
+    #[test]
     fn an_owner_is_a_name_or_a_number() {
         let spec: PortSpec = "app:a,owner=root:1234,mode=0660".parse().unwrap();
         assert_eq!(spec.owner, Some(Owner { uid: Some(0), gid: Some(1234) }));
@@ -329,6 +320,9 @@ mod tests {
             ("app:a,peer=b,peer=c", "twice"),
             ("app:a,mode=direct", "octal"),
             ("app:a,owner=no-such-user", "no user"),
+            ("nic:eth0", "lspci"),
+            ("nic:00:03.0,zero-copy=on", "each other's frames"),
+            ("vm:a,gate=on", "vmfunc"),
             ("app:a,colour=red", "no option"),
         ] {
             let error = text.parse::<PortSpec>().unwrap_err();

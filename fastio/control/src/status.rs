@@ -51,6 +51,9 @@ pub struct PortStatus {
     /// Only for a port that offers one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<GateStatus>,
+    /// Only for a `nic` port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nic: Option<BTreeMap<String, u64>>,
     #[serde(flatten)]
     pub counters: PortCounters,
 }

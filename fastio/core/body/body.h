@@ -18,7 +18,10 @@
 #define PVIO_TABLE_ENTRIES 65536u
 #define PVIO_TICKS 64u /* stamps in the address table wrap here */
 
-/* One caller's mappings. Port n is at n times the size of a slab, or of a port state. */
+/*
+ * One caller's mappings. Port n is at n times the size of a slab, or of a port state.
+ * A caller that drives a NIC has its registers just after switch state.
+ */
 struct pvio_view {
 	struct pvio_switch *sw;
 	u8 *states;
@@ -80,6 +83,7 @@ enum pvio_drop {
 	PVIO_DROP_LINK_DOWN,
 	PVIO_DROP_REFUSED,
 	PVIO_DROP_TOO_LONG,
+	PVIO_DROP_SELFISH,
 	PVIO_DROPS,
 };
 
@@ -93,6 +97,7 @@ struct pvio_counters {
 	u64 rx_bytes;
 	u64 rx_syncs;
 	u64 rx_queued;
+	u64 calls;
 	u64 drops[PVIO_DROPS];
 };
 
@@ -108,6 +113,7 @@ struct pvio_address {
 #define PVIO_SYNC_WAKE 0x04u /* txsync set bits in wake[] */
 #define PVIO_SYNC_FULL 0x08u /* the receive ring has no room */
 #define PVIO_SYNC_HOLDS 0x10u /* chunks wait for the port to move its receive head */
+#define PVIO_SYNC_BUSY 0x20u /* somebody else must drive the NIC */
 
 /*
  * The body. At any moment a port has one caller of each; that caller may be
@@ -155,6 +161,18 @@ void fastio_claim_grant(const struct pvio_view *view, u32 id, u32 request, const
 			u32 image_size);
 bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop why);
+
+/*
+ * Moves frames between the NIC's rings and the switch, as the port with that ID
+ * or as one of these. If another driver is at work it does nothing.
+ */
+#define PVIO_DRIVER_LEADER PVIO_PORTS
+#define PVIO_DRIVER_DAEMON (PVIO_PORTS + 1)
+u32 fastio_nic_drive(const struct pvio_view *view, u32 id, u32 driver, u64 wake[PVIO_PORTS / 64]);
+
+#define PVIO_NIC_COUNTERS(each) \
+	each(guest_drives) each(leader_drives) each(takeovers) each(resets) \
+	each(sent_in_place) each(sent_from_copies) each(received_in_place) each(receive_copies)
 
 /* Words that a caller of the body watches or sleeps on. */
 u32 *fastio_topology(struct pvio_switch *sw);

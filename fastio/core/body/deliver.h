@@ -40,6 +40,7 @@ struct call {
 	struct sender from;
 	const u8 *slab;
 	const struct pvio_sink *sink; /* only in a leader's build */
+	union pvio_life nic;
 	u64 *wake;
 	u32 result;
 	u32 spent; /* in lines */
@@ -135,12 +136,30 @@ INLINE u64 bypass(struct call *call, u32 receiver, const struct run *run, u64 wh
 	return which & left;
 }
 
+/* Four ringfuls. */
+#define FREE_RIDE 4096u
+
+/* Whether it is a guest that lets others fetch its frames from the NIC, and never calls the body. */
+INLINE bool is_selfish(const struct call *call, u32 receiver)
+{
+	struct pvio_port_state *port = state_of(call->view, receiver);
+
+	return unlikely(call->from.id == call->nic.id) && is_reachable(call->view, receiver) &&
+	       load_once(&port->claim) == PVIO_CLAIM_GATED &&
+	       load_once(&lane_of(port, call->nic.id)->frames) - load_once(&port->nic_frames_seen) >=
+		       FREE_RIDE;
+}
+
 /* Returns false if the receiver is down. */
 OUTLINE bool deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
 	struct writer *w = &call->writer;
 	u32 lines;
 
+	if (is_selfish(call, receiver)) {
+		count_drops(state_of(call->view, receiver), PVIO_DROP_SELFISH, bits_in(which));
+		return true;
+	}
 	if (may_bypass(call, receiver) && !(which = bypass(call, receiver, run, which)))
 		return true;
 	lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);

@@ -26,19 +26,9 @@ void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	}
 }
 
-/* Whether rxsync would find anything new. */
 bool fastio_port_has_queued(const struct pvio_view *view, u32 id)
 {
-	struct pvio_port_state *port = state_of(view, id);
-
-	for (u32 sender = next_bit(port->active, PVIO_PORTS, 0); sender < PVIO_PORTS;
-	     sender = next_bit(port->active, PVIO_PORTS, sender + 1)) {
-		union pvio_place sent = lane_published(port, sender);
-
-		if (sent.turn != port->taken[sender].turn || sent.frames != port->taken[sender].frames)
-			return true;
-	}
-	return false;
+	return has_queued(state_of(view, id));
 }
 
 /* Off before an rxsync, and on again once its frames have all gone to the device. */

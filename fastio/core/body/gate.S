@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * The gate: the one page of the image that the guest's own page tables map. The
+ * The cr3 gate: the one page of the image that the guest's own page tables map. The
  * guest may jump to any byte of it with any registers, so nothing before the first
  * load of CR3 is trusted, and neither is what the second loads. pvio/gate.h has
  * the calling convention.

@@ -2,6 +2,7 @@
 /* What the gate calls: a port's syncs, for a guest that may call from all its vCPUs at once. */
 #include <pvio/gate_host.h>
 
+#include "lend.h"
 #include "takeover.h"
 
 #define EBUSY 16
@@ -10,12 +11,13 @@
 PVIO_ASSERT(PVIO_VIEW_IDS == PVIO_PORTS && PVIO_VIEW_SWITCH_SIZE == PVIO_SWITCH_SIZE);
 PVIO_ASSERT(PVIO_VIEW_STATE_SIZE == PVIO_PORT_STATE_SIZE);
 PVIO_ASSERT(PVIO_VIEW_SIZE - PVIO_VIEW_SLABS == (u64)PVIO_PORTS * PVIO_SLAB_SIZE);
+PVIO_ASSERT(PVIO_VIEW_NIC == PVIO_VIEW_SWITCH + PVIO_SWITCH_SIZE);
 PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
 
 long fastio_gate(u8 *base, u64 handle, u64 wanted);
 
 /* A body cannot ring, so it leaves the sleepers that it has not yet reported for the leader. */
-INLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, const u64 *wake)
+OUTLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, const u64 *wake)
 {
 	u32 result = 0;
 
@@ -23,6 +25,7 @@ INLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, con
 	     id = next_bit(wake, PVIO_PORTS, id + 1)) {
 		/* Another life of that port may use the same tickets. */
 		u32 ticket = load_once(&state_of(view, id)->sleeps) ^
+			     load_once(&queue_of(slab_of(view, id))->tx.port_sleeps) * 0x85ebca6bu ^
 			     load_once(&view->sw->generation[id]) * 0x9e3779b9u;
 
 		if (port->relayed[id] != ticket) {
@@ -35,11 +38,31 @@ INLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, con
 	return result;
 }
 
+/* A call must end, and a NIC may always have more. What is left goes to the leader. */
+#define DRIVES 8u
+
+/* Each call does its share of the NIC's work, for all ports. */
+OUTLINE u32 drive(const struct pvio_view *view, u32 id, u32 nic, u64 *wake)
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u32 result = PVIO_SYNC_AGAIN;
+
+	store_once(&port->nic_frames_seen, load_once(&lane_of(port, nic)->frames));
+	for (u32 i = 0; i < DRIVES && (result & PVIO_SYNC_AGAIN); i++)
+		result = fastio_nic_drive(view, nic, id, wake) | (result & PVIO_SYNC_WAKE);
+	wake[nic / 64] &= ~BIT(nic);
+	if ((result & (PVIO_SYNC_AGAIN | PVIO_SYNC_BUSY)) && load_ordered(&state_of(view, nic)->sleeps)) {
+		wake[nic / 64] |= BIT(nic);
+		result |= PVIO_SYNC_WAKE;
+	}
+	return result & PVIO_SYNC_WAKE;
+}
+
 INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 {
 	struct pvio_port_state *port = state_of(view, id);
 	u64 wake[PVIO_PORTS / 64] = { 0 };
-	u32 result;
+	u32 nic = nic_life(view).id, result;
 
 	if (unlikely(taking_over)) {
 		recover_lanes(view, id);
@@ -48,6 +71,11 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 			(void)exchange(&port->relay[i], ~0ull);
 	}
 	result = fastio_txsync_plain(view, id, wake);
+	if (nic) {
+		result |= drive(view, id, nic, wake);
+		show_tail(&queue_of(slab_of(view, id))->tx,
+			  first_lent(view, port, port->progress.slot) + PVIO_RING_SLOTS, &port->tx_shown);
+	}
 	return (result & PVIO_SYNC_AGAIN) | (taking_over ? PVIO_GATE_RING : 0) |
 	       (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0);
 }
@@ -56,14 +84,25 @@ INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)
 {
 	struct pvio_port_state *port = state_of(view, id);
 	u32 ticket = load_once(&queue_of(slab_of(view, id))->rx.port_sleeps);
+	u32 nic = nic_life(view).id, result = 0;
 
 	if (unlikely(taking_over))
 		resume_lanes(port);
 	/* Pairs with the exchange() in writer_close(): we see its frames, or it sees the ticket. */
 	if (ticket != load_once(&port->sleeps))
 		(void)exchange(&port->sleeps, ticket);
+	if (nic) {
+		u64 wake[PVIO_PORTS / 64] = { 0 };
+
+		if (drive(view, id, nic, wake)) {
+			/* It is about to see its frames. */
+			if (!load_once(&queue_of(slab_of(view, id))->tx.port_sleeps))
+				wake[id % PVIO_PORTS / 64] &= ~BIT(id);
+			result = relay(view, port, wake);
+		}
+	}
 	fastio_rxsync(view, id);
-	return 0;
+	return result;
 }
 
 /* Only the port's own vCPUs ever meet this lock, and none waits for it. */
@@ -74,6 +113,7 @@ INLINE long sync_alone(const struct pvio_view *view, u32 id, u32 *caller, u32 me
 
 	if ((last && !taking_over) || !replace(caller, last, me))
 		return -EBUSY;
+	add_own(&state_of(view, id)->calls, 1);
 	result = tx ? transmit(view, id, taking_over) : receive(view, id, taking_over);
 	/* Pairs with the next caller's replace(). */
 	store_release(caller, 0);
@@ -98,8 +138,12 @@ long fastio_gate(u8 *base, u64 handle, u64 wanted)
 	result = id ? 0 : -ENODEV;
 	if (result >= 0 && (wanted & PVIO_GATE_RX))
 		result = sync_alone(&view, id, &port->caller[1].number, cpu->number, false);
-	if (result >= 0 && (wanted & PVIO_GATE_TX))
-		result = sync_alone(&view, id, &port->caller[0].number, cpu->number, true);
+	if (result >= 0 && (wanted & PVIO_GATE_TX)) {
+		long sent = sync_alone(&view, id, &port->caller[0].number, cpu->number, true);
+
+		/* A doorbell that is due must not be lost in an error. */
+		result = sent < 0 && result ? result | PVIO_GATE_AGAIN : result | sent;
+	}
 	store_release(&cpu->calls, cpu->calls + 1);
 	return result;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* The gate and the body as one image. The link fails on writable data or an outside symbol. */
+/* The gates and the body as one image. The link fails on writable data or an outside symbol. */
 SECTIONS
 {
-	.image 0xffff800000000000 : { *(.gate) *(.text .text.*) *(.rodata .rodata.*) }
+	.image 0xffff800000000000 : { *(.gate) *(.outer) *(.text .text.*) *(.rodata .rodata.*) }
 	.writable : { *(.data .data.* .bss .bss.* COMMON .tdata .tbss .got .got.* .igot.*) }
 	.unresolved : { *(.plt .iplt .rela.*) }
 	/DISCARD/ : { *(.comment .note.* .eh_frame .debug*) }

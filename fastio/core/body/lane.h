@@ -26,6 +26,8 @@ enum { LANE_CLOSED, LANE_OPEN, LANE_BUSY };
 #define NOTE_LEN_MASK 0x1ffffu
 #define NOTE_OFFLOAD 0x20000u /* the line before the frame starts with its slot's second half */
 #define NOTE_LINE_SHIFT 18
+/* In place of that half: the frame lies elsewhere in the slab, at the offset in the upper 32 bits. */
+#define NOTE_ELSEWHERE 0x80u
 /* A line holds 16 notes, so with one line in 17 the notes never run out first. */
 #define NOTE_LINES(lines) (((lines) + 16) / 17)
 
@@ -88,6 +90,20 @@ INLINE void lane_activate(struct pvio_port_state *port, u32 sender)
 {
 	if (!(load_ordered(&port->active[sender / 64]) & BIT(sender)))
 		set_shared(port->active, sender);
+}
+
+/* Whether rxsync would find anything new. */
+INLINE bool has_queued(struct pvio_port_state *port)
+{
+	for (u32 sender = next_bit(port->active, PVIO_PORTS, 0); sender < PVIO_PORTS;
+	     sender = next_bit(port->active, PVIO_PORTS, sender + 1)) {
+		union pvio_place sent = lane_published(port, sender);
+		union pvio_place taken = { .word = load_once(&port->taken[sender].word) };
+
+		if (sent.turn != taken.turn || sent.frames != taken.frames)
+			return true;
+	}
+	return false;
 }
 
 /* Frees the chunk that a dead sender had claimed and not yet published. */

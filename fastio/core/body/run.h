@@ -3,7 +3,7 @@
 #ifndef PVIO_RUN_H
 #define PVIO_RUN_H
 
-#include "deliver.h"
+#include "lend.h"
 
 #define RUN_BYTES (128u << 10)
 /* What visiting a receiver costs, besides the copying. */
@@ -110,7 +110,8 @@ INLINE void unicast(struct call *call, const struct run *run)
 		which = run->mixed ? select_verdict(run, verdict) : left;
 		if (verdict > VERDICT_FLOOD)
 			count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
-		else if (!deliver(call, verdict, run, which))
+		else if (may_lend(call, verdict) && !run->chained ? !lend(call, run, which) :
+								    !deliver(call, verdict, run, which))
 			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
 	}
 	call->spent += run->cost;
@@ -125,6 +126,7 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->from.id = id % PVIO_PORTS;
 	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
 	call->slab = slab_of(view, id);
+	call->nic = nic_life(view);
 	call->wake = wake;
 	call->spent = 0;
 	call->writer.sender = lane % PVIO_PORTS;

@@ -38,8 +38,14 @@ INLINE void show_frames(struct reader *r, u32 chunk, u32 first, u32 frames)
 
 			slots[2 * i] = offset | (note & NOTE_LEN_MASK) << 32;
 			slots[2 * i + 1] = 0;
-			if (unlikely(note & NOTE_OFFLOAD))
-				slots[2 * i + 1] = load_hostile(slab + (offset - LINE) % PVIO_SLAB_SIZE);
+			if (unlikely(note & NOTE_OFFLOAD)) {
+				u64 half = load_hostile(slab + (offset - LINE) % PVIO_SLAB_SIZE);
+
+				if (half & NOTE_ELSEWHERE)
+					slots[2 * i] = half >> 32 | (note & NOTE_LEN_MASK) << 32;
+				else
+					slots[2 * i + 1] = half;
+			}
 		}
 		notes += now;
 		frames -= (u32)now;

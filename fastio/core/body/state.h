@@ -21,7 +21,8 @@
 #define SLAB_TX_SIZE (2240u << 10)
 #define SLAB_POOL (SLAB_TX_BUFFERS + SLAB_TX_SIZE)
 #define SLAB_RESERVES (SLAB_POOL + POOL_CHUNKS * POOL_LINES * LINE)
-#define SLAB_END (SLAB_RESERVES + PVIO_PORTS * RESERVE_LINES * LINE)
+#define SLAB_SPARES (SLAB_RESERVES + PVIO_PORTS * RESERVE_LINES * LINE)
+#define SLAB_END (SLAB_SPARES + SPARES * SPARE_SIZE)
 #define SLAB_IMAGE (PVIO_SLAB_SIZE - (128u << 10))
 /* Just below the wrap, so that code which mishandles it fails at once. */
 #define FIRST_INDEX 0xffffff00u
@@ -35,6 +36,11 @@
 #define POOL_LINES 1152u
 #define RESERVE_LINES 64u
 #define CHUNKS (POOL_CHUNKS + PVIO_PORTS)
+
+/* Buffers that a NIC may borrow to receive into: twice as many as it has at a time. */
+#define SPARES 256u
+#define SPARE_SIZE 2048u
+#define DMA_PAGE 4096u
 
 #define TABLE_WAYS 8u
 #define TABLE_BUCKETS (PVIO_TABLE_ENTRIES / TABLE_WAYS)
@@ -55,12 +61,20 @@ union pvio_monitor {
 	u32 word;
 };
 
+union pvio_life {
+	struct {
+		u32 id, generation;
+	};
+	u64 word;
+};
+
 /* The daemon writes all but the table. */
 struct pvio_switch {
 	u64 seed;
 	u32 tick;
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
+	union pvio_life nic; /* stale unless that life is up */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
 	u32 generation[PVIO_PORTS]; /* 0 while a port is down */
@@ -97,6 +111,16 @@ union pvio_retired {
 	u64 word;
 };
 
+/* Why a spare buffer may not be free. */
+union pvio_spare {
+	struct {
+		u32 mark; /* the NIC's index for it, or the owner of the chunk that names it */
+		u16 chunk;
+		u16 use;
+	};
+	u64 word;
+};
+
 struct pvio_gauge {
 	u16 cost[2]; /* sixteenths of a clock tick for a line: cached, and streamed */
 	u32 visits;
@@ -110,6 +134,9 @@ struct pvio_port_state {
 	/* Written by the caller of this port's txsync. */
 	APART union pvio_progress progress;
 	u32 tx_shown;
+	u32 lent_to; /* the generation of a NIC that may still have its buffers, or 0 */
+	u32 lent_until; /* the slot after its last loan */
+	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned;
 	u32 relayed[PVIO_PORTS]; /* for a gated port: the last ticket of each that it reported */
@@ -128,6 +155,15 @@ struct pvio_port_state {
 	union pvio_place taken[PVIO_PORTS];
 	u32 epoch, granted, claim;
 	APART u32 sleeps;
+
+	/* For a NIC: written by the daemon, by whoever drives, and by the port's calls of a gate. */
+	APART u32 pinned_for; /* that NIC's generation */
+	u64 dma[PVIO_SLAB_SIZE / DMA_PAGE]; /* its address for each page of the slab, or 0 */
+	APART u32 returned; /* the slot after the last loan that it is done with */
+	u32 next_spare;
+	union pvio_spare spare[SPARES];
+	APART u64 calls;
+	u64 nic_frames_seen; /* in the NIC's lane, at the last call */
 
 	/* Written by senders too. */
 	APART u32 offloads;
@@ -204,6 +240,18 @@ INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 	u32 generation = load_acquire(&view->sw->generation[id % PVIO_PORTS]);
 
 	return generation && generation == load_once(&view->mapped[id % PVIO_PORTS]);
+}
+
+/* The NIC's ID and generation, or zeros. */
+INLINE union pvio_life nic_life(const struct pvio_view *view)
+{
+	union pvio_life nic = { .word = load_once(&view->sw->nic.word) };
+
+	nic.id %= PVIO_PORTS;
+	/* Pairs with the release in fastio_port_publish(). */
+	if (nic.word && load_acquire(&view->sw->generation[nic.id]) != nic.generation)
+		nic.word = 0;
+	return nic;
 }
 
 INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)

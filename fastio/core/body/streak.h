@@ -6,7 +6,7 @@
 #ifndef PVIO_STREAK_H
 #define PVIO_STREAK_H
 
-#include "deliver.h"
+#include "lend.h"
 
 /* After a shorter streak, runs are likely to be the faster way. */
 #define STREAK_MIN 16u
@@ -114,8 +114,9 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	header = header_read(call->slab + slot.is.offset);
 	verdict = classify(&call->from, header);
 	lines = lines_for(slot.is.len);
-	if (verdict >= VERDICT_FLOOD || may_bypass(call, verdict) ||
-	    !deliver_begin(call, verdict, ready * lines) || !writer_make_room(w, lines))
+	if (verdict >= VERDICT_FLOOD || may_bypass(call, verdict) || may_lend(call, verdict) ||
+	    is_selfish(call, verdict) || !deliver_begin(call, verdict, ready * lines) ||
+	    !writer_make_room(w, lines))
 		return false;
 	sent = w->frames, bytes = w->bytes;
 	unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);

@@ -86,22 +86,25 @@ INLINE u32 txsync(const struct pvio_view *view, u32 id, u64 *wake, const struct 
 	struct pvio_slab_ring *ring = &queue_of(slab_of(view, id))->tx;
 	union pvio_progress at = { .word = load_once(&port->progress.word) };
 	u32 head = checked_head(port, ring, at.slot, at.slot + PVIO_RING_SLOTS, &port->tx_bad_head);
+	bool unsettled = port->lending;
 	struct call call;
 
 	call.result = 0;
-	if (head != at.slot) {
+	if (head != at.slot || unlikely(unsettled)) {
 		call_begin(&call, view, id, id, wake);
 		call.sink = sink;
 		add_own(&port->tx_syncs, 1);
-		do {
+		unsettled = unlikely(unsettled) && !settle_loans(&call);
+		while (head != at.slot && call.spent < BUDGET_LINES)
 			if (!send_streak(&call, &at, head - at.slot) && head != at.slot)
 				send_run(&call, &at, head - at.slot);
-		} while (head != at.slot && call.spent < BUDGET_LINES);
 		deliver_end(&call);
+		store_once(&port->lending, unsettled);
 		if (head != at.slot)
 			call.result |= PVIO_SYNC_AGAIN;
 	}
-	return call.result | show_tail(ring, at.slot + PVIO_RING_SLOTS, &port->tx_shown);
+	return call.result |
+	       show_tail(ring, first_lent(view, port, at.slot) + PVIO_RING_SLOTS, &port->tx_shown);
 }
 
 #endif

@@ -101,6 +101,7 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	       out->drops[PVIO_DROP_TOO_LONG];
 	out->rx_frames = returned - MIN(returned, lost);
 	out->rx_queued = delivered - MIN(delivered, returned);
+	out->calls = load_once(&port->calls);
 	out->rx_syncs = load_once(&port->rx_syncs);
 	out->tx_frames = load_once(&port->tx_frames);
 	out->tx_bytes = load_once(&port->tx_bytes);

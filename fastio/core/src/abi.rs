@@ -5,6 +5,7 @@
 
 use crate::gate::{HostPort, HostSetup, HostStatus};
 use crate::leading::RawSink;
+use crate::nic_device::{NicPin, NicTake};
 use crate::slab::{SlabHeader, SlabQueue, SlabRing};
 use crate::view::RawView;
 use crate::{Address, Counters, Piece, Plain, RawRing, Slot};

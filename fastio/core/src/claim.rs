@@ -102,8 +102,7 @@ impl Life {
         self.view.recover(self.id());
         self.resume();
         self.set_claim(Claim::Running);
-        wakes.0.fill(u64::MAX);
-        wakes.0[0] &= !1;
+        wakes.add_everybody();
     }
 
     /// Takes the sleepers that a gated guest has sent to. Returns whether there were any.

@@ -44,6 +44,7 @@ reasons! {
     LinkDown = DROP_LINK_DOWN, "link_down", "frames came while its link was down";
     Refused = DROP_REFUSED, "refused", "its interface or guest refused frames";
     TooLong = DROP_TOO_LONG, "too_long", "frames came that are longer than its MTU or its guest's buffers";
+    Selfish = DROP_SELFISH, "selfish", "its guest let others fetch 4096 of its frames from the NIC without calling the gate";
 }
 
 /// `struct pvio_counters`. Transmit means from the port to the switch.
@@ -68,6 +69,8 @@ pub struct Counters {
     pub rx_syncs: u64,
     /// Frames that are in its slab now.
     pub rx_queued: u64,
+    /// Syncs that its guest has run behind a gate.
+    pub calls: u64,
     pub(crate) drops: [u64; abi::DROPS],
 }
 

@@ -10,9 +10,9 @@ use nix::errno::Errno;
 use nix::libc;
 
 use crate::abi::{self, HOST_COUNTERS, HOST_COUNTERS_MAX, HOST_KEY_SIZE, HOST_KEYS, LAYOUT};
-use crate::{LifeMemory, PortId};
+use crate::{LifeMemory, Nic, PortId};
 
-/// The gate and the body, as a guest runs them. The build has checked it.
+/// The gates and the body, as a guest runs them. The build has checked it.
 pub const GATE_CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate.bin"));
 
 /// An uncompressed P-256 point.
@@ -33,7 +33,7 @@ pub(crate) struct HostSetup {
 #[repr(C)]
 pub(crate) struct HostPort {
     pub id: u32,
-    pub offered: u32,
+    pub gate: u32,
     pub slab_fd: i32,
     pub state_fd: i32,
 }
@@ -100,10 +100,10 @@ impl GateHost {
             .map(drop)
     }
 
-    /// Before the life is published. If it is `offered`, the VM that has its slab may register.
-    pub fn add(&self, id: PortId, memory: &LifeMemory, offered: bool) -> nix::Result<()> {
+    /// Before the life is published. The VM that has its slab may register for `gate`, unless that is 0.
+    pub fn add(&self, id: PortId, memory: &LifeMemory, gate: u32) -> nix::Result<()> {
         let (slab_fd, state_fd) = (memory.slab.as_raw_fd(), memory.state.as_raw_fd());
-        let port = HostPort { id: id.raw(), offered: offered.into(), slab_fd, state_fd };
+        let port = HostPort { id: id.raw(), gate, slab_fd, state_fd };
         // SAFETY: see open().
         unsafe { self.call(abi::HOST_ADD, (&raw const port).expose_provenance()) }
     }
@@ -124,6 +124,18 @@ impl GateHost {
     pub fn revoke(&self, id: PortId) {
         // SAFETY: see remove().
         let _ = unsafe { self.call(abi::HOST_REVOKE, id.index()) };
+    }
+
+    /// Returns once no call that the port's VM has begun can run on.
+    pub fn cut_short(&self, id: PortId) {
+        // SAFETY: see remove().
+        let _ = unsafe { self.call(abi::HOST_CUT_SHORT, id.index()) };
+    }
+
+    /// Gives guests a NIC's registers before its port is published, or takes them back after its end.
+    pub fn set_nic(&self, nic: Option<&Nic>) -> nix::Result<()> {
+        // SAFETY: see open(). KVM checks what is mapped there.
+        unsafe { self.call(abi::HOST_NIC, nic.map_or(0, |it| it.registers().addr().get())) }
     }
 
     /// `None` for a port that KVM does not have.

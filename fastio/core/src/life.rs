@@ -79,6 +79,12 @@ impl Synced {
         self.0 & abi::SYNC_FULL != 0
     }
 
+    /// Another driver has the NIC.
+    #[inline]
+    pub fn busy(self) -> bool {
+        self.0 & abi::SYNC_BUSY != 0
+    }
+
     /// Chunks wait for the port to give frames back.
     #[inline]
     pub fn holds(self) -> bool {
@@ -89,6 +95,14 @@ impl Synced {
 /// The receivers that got frames while they slept. Iterating takes them out.
 #[derive(Debug, Default)]
 pub struct Wakes(pub(crate) [u64; PORTS / 64]);
+
+impl Wakes {
+    /// For when it is not known who must be woken.
+    pub fn add_everybody(&mut self) {
+        self.0.fill(u64::MAX);
+        self.0[0] &= !1;
+    }
+}
 
 impl Iterator for Wakes {
     type Item = PortId;

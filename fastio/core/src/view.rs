@@ -13,6 +13,7 @@ use crate::memory::{Mapping, sealed_file};
 
 pub(crate) const STATES: usize = PORTS * SLAB_SIZE;
 const SWITCH: usize = STATES + PORTS * PORT_STATE_SIZE;
+pub(crate) const REGISTERS: usize = SWITCH + SWITCH_SIZE;
 
 /// `struct pvio_view`.
 #[repr(C)]
@@ -142,7 +143,7 @@ impl View {
 
     /// Maps the state of a switch whose layout is [`abi::LAYOUT`].
     pub fn open(file: BorrowedFd<'_>, build: Build) -> io::Result<Arc<Self>> {
-        let space = Mapping::reserve(SWITCH + SWITCH_SIZE)?;
+        let space = Mapping::reserve(REGISTERS + abi::VIEW_NIC_SIZE)?;
         // SAFETY: nothing refers to the new range yet.
         unsafe { space.place(SWITCH, SWITCH_SIZE, Some(file)) }?;
         let mapped: Box<[AtomicU32]> = (0..PORTS).map(|_| AtomicU32::new(0)).collect();

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use pvio_core::GATE_CODE;
 use pvio_core::abi::{
-    IMAGE_CODE_AT, IMAGE_CODE_MAX, IMAGE_CODE_SIZE_AT, IMAGE_FORMAT, IMAGE_FORMAT_AT,
+    IMAGE_CODE_AT, IMAGE_CODE_MAX, IMAGE_CODE_MIN, IMAGE_CODE_SIZE_AT, IMAGE_FORMAT, IMAGE_FORMAT_AT,
     IMAGE_LAYOUT_AT, IMAGE_SIGNATURE_MAX, IMAGE_VERSION_AT, LAYOUT,
 };
 use serde::Serialize;
@@ -17,7 +17,6 @@ use sha2::{Digest, Sha256};
 use crate::{PrivateKey, PublicKey};
 
 const MAGIC: &[u8] = b"pviobody";
-const GATE_SIZE: usize = 4096;
 const SIZE_MAX: usize = IMAGE_CODE_AT + IMAGE_CODE_MAX + IMAGE_SIGNATURE_MAX;
 
 /// A header and code, and perhaps a signature.
@@ -84,7 +83,7 @@ impl Image {
         let code = u32::from_le_bytes(field(&bytes, IMAGE_CODE_SIZE_AT)) as usize;
         let signed_size = IMAGE_CODE_AT + code;
         ensure!(
-            (GATE_SIZE..=IMAGE_CODE_MAX).contains(&code)
+            (IMAGE_CODE_MIN..=IMAGE_CODE_MAX).contains(&code)
                 && (signed_size..=signed_size + IMAGE_SIGNATURE_MAX).contains(&bytes.len()),
             "{path:?} is cut off or has grown; copy it again, as a binary file"
         );

@@ -17,6 +17,7 @@ use crate::connection::{Closed, Connection};
 use crate::device::{Device, Wiring};
 use crate::fault::Fault;
 use crate::member::End;
+use crate::nic::NicEnd;
 use crate::poller::Bell;
 use crate::port::{ATTACH_EVERY, LifeRecord, Monitor, Port, Tenancy};
 use crate::report::add_life;
@@ -62,7 +63,8 @@ impl Switch {
         bell: Bell,
     ) -> Tenancy {
         let fault = Arc::new(Fault::new(self.leaders.trouble.clone()));
-        Tenancy { record, life, memory, bell, signals: None, client: None, device: None, fault }
+        let (signals, client, device, nic) = (None, None, None, None);
+        Tenancy { record, life, memory, bell, signals, client, device, nic, fault }
     }
 
     /// Hands a port's life to the leader, and lets others send to it.
@@ -77,8 +79,12 @@ impl Switch {
                 End::Vm(VmEnd::new(port, signals.clone(), tenancy.fault.clone(), gate))
             }
             (None, Some(signals)) => End::App(AppEnd::new(signals.clone())),
-            (None, None) => End::Elsewhere,
+            (None, None) => match &tenancy.nic {
+                Some(nic) => End::Nic(NicEnd::new(nic.clone(), &self.leaders.pollers)?),
+                None => End::Elsewhere,
+            },
         };
+        self.pin_for_nic(id);
         match &tenancy.device {
             Some(device) => self.leaders.join_device(tenancy, device)?,
             None => self.leaders.join(tenancy, end)?,
@@ -116,6 +122,7 @@ impl Switch {
         let offloads = self.port(id).record.tap_offloads;
         let mut tenancy = self.new_tenancy(id, Mode::Served, offloads).map_err(system_refusal)?;
         tenancy.device = self.open_device(id, tenancy.bell.clone())?;
+        tenancy.nic = self.open_nic(id, &tenancy)?;
         self.port(id).tenancy = Some(tenancy);
         self.keep(id);
         self.bring_up(id).map_err(system_refusal)
@@ -358,10 +365,12 @@ impl Switch {
         let mut tenancy = self.port(id).tenancy.take()?;
         tenancy.dismiss_client();
         self.port(id).was_up = false;
+        tenancy.nic.iter().for_each(|nic| nic.stop());
         self.view.publish(id, 0);
         self.leaders.leave(id);
         self.hide_from_gates(id);
         self.view.recover(id);
+        self.part_from_nic(id, &mut tenancy);
         self.view.forget(id);
         if tenancy.record.mode == Mode::Direct || tenancy.life.claim() == Claim::Gated {
             // It may have died between publishing frames and ringing for them.
@@ -373,7 +382,7 @@ impl Switch {
 
     pub fn ring_everybody(&self) {
         for tenancy in self.ports.values().filter_map(|port| port.tenancy.as_ref()) {
-            if tenancy.life.counters().rx_queued > 0 {
+            if tenancy.life.counters().rx_queued > 0 || tenancy.life.has_returns() {
                 tenancy.bell.ring();
             }
         }

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use pvio_control::GateStatus;
+use pvio_control::{Gate, GateStatus, Kind};
+use pvio_core::abi::{GATE_CR3, GATE_VMFUNC};
 use pvio_core::{Claim, GateHost, GateKey, HostStatus, PortId};
 use tracing::warn;
 
@@ -39,8 +40,23 @@ fn explain(error: &io::Error) -> String {
 }
 
 impl Port {
+    fn gate(&self) -> Gate {
+        if self.kind() == Kind::Vm { self.record.spec.gate.unwrap_or_default() } else { Gate::Off }
+    }
+
     fn offers_gate(&self) -> bool {
-        self.record.spec.gate.is_some()
+        self.gate() != Gate::Off
+    }
+
+    fn show_to(&self, host: &GateHost, id: PortId) -> nix::Result<()> {
+        let gate = match self.gate() {
+            Gate::Cr3 => GATE_CR3,
+            Gate::Vmfunc => GATE_VMFUNC,
+            _ => 0,
+        };
+        let Some(tenancy) = &self.tenancy else { return Ok(()) };
+        tenancy.nic.iter().try_for_each(|it| host.set_nic(Some(&it.nic)))?;
+        host.add(id, &tenancy.memory, gate)
     }
 }
 
@@ -54,14 +70,11 @@ impl Switch {
         let open = || {
             let host =
                 GateHost::open(self.state.as_fd(), event, &trust.keys, trust.lowest_version)?;
-            for (&id, port) in &self.ports {
-                if let Some(tenancy) = &port.tenancy {
-                    host.add(id, &tenancy.memory, port.offers_gate())?;
-                }
-            }
+            self.ports.iter().try_for_each(|(&id, port)| port.show_to(&host, id))?;
             Ok(Arc::new(host))
         };
         self.gates = open().map_err(|error| explain(&error));
+        self.tell_nic_of_gates();
     }
 
     /// For a life that is about to be published.
@@ -70,11 +83,9 @@ impl Switch {
         if offered {
             self.open_gates();
         }
-        let (Ok(host), Some(tenancy)) = (&self.gates, &self.ports[&id].tenancy) else {
-            return Ok(None);
-        };
+        let Ok(host) = &self.gates else { return Ok(None) };
         if host.status(id).is_none() {
-            host.add(id, &tenancy.memory, offered)?;
+            self.ports[&id].show_to(host, id)?;
         }
         Ok(offered.then(|| Offer { host: host.clone(), body: self.config.trust.body.clone() }))
     }
@@ -86,7 +97,7 @@ impl Switch {
 
     pub fn gate_status(&self, id: PortId) -> Option<GateStatus> {
         let port = &self.ports[&id];
-        let kind = port.record.spec.gate?.to_string();
+        let kind = port.offers_gate().then(|| port.gate().to_string())?;
         let known = self.gates.as_ref().ok().and_then(|host| host.status(id));
         let claim = port.tenancy.as_ref().map(|tenancy| tenancy.life.claim());
         let why = match (&self.gates, &known) {
@@ -100,7 +111,8 @@ impl Switch {
                 None => "its guest has not registered the body; it needs KVM, and pvio.ko".into(),
             }),
         };
-        let counters = known.iter().flat_map(HostStatus::counters);
+        let calls = port.tenancy.as_ref().map(|it| ("calls", it.life.counters().calls));
+        let counters = known.iter().flat_map(|it| it.counters().chain(calls));
         let counters = counters.map(|(name, count)| (name.to_owned(), count)).collect();
         Some(GateStatus { kind, open: why.is_none(), why, counters })
     }

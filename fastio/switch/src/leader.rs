@@ -118,9 +118,10 @@ impl Leader {
     fn leave_idle_ports(&mut self, now: Instant) {
         self.active.retain(|id| {
             let Some(member) = &mut self.members[id.index()] else { return false };
-            if std::mem::take(&mut member.moved) {
+            let relieved = member.is_relieved();
+            if std::mem::take(&mut member.moved) && !relieved {
                 member.last_moved = now;
-            } else if now - member.last_moved >= self.spin {
+            } else if now - member.last_moved >= self.spin || relieved {
                 member.active = !member.fall_asleep(
                     self.ticket.issue(),
                     &mut Leading { sink: &self.sinks, wakes: &mut self.wakes },

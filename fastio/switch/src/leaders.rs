@@ -107,6 +107,7 @@ impl Leaders {
             End::App(app) => Some(&app.signals.doorbell),
             End::Vm(vm) => Some(vm.doorbell()),
             End::Tap(tap) => Some(&tap.tun.0),
+            End::Nic(nic) => Some(nic.interrupt()),
             End::Device(_) | End::Elsewhere => None,
         };
         let end_watch = far_side.map(|fd| poller.watch(fd, token(id, Some(0)))).transpose()?;

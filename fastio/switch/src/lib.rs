@@ -20,6 +20,7 @@ mod links;
 mod listener;
 mod member;
 mod net_header;
+mod nic;
 mod poller;
 mod port;
 mod report;

@@ -35,7 +35,7 @@ impl Port {
                 Some("its interface has been deleted; delete the port and add it again")
             }
             (None, Kind::Vm, Some(tenancy)) => why_vm_is_down(tenancy),
-            (None, _, Some(_)) => None,
+            (None, _, Some(tenancy)) => tenancy.nic.as_ref().and_then(|nic| nic.why_down()),
             (None, Kind::App, None) => Some("no program has opened it"),
             (None, Kind::Vm, None) => Some("no QEMU has connected"),
             (None, ..) => {

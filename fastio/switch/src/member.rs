@@ -11,6 +11,7 @@ use pvio_core::{Claim, Leading, Life, PortId, Ticket, Wakes};
 
 use crate::app::{AppEnd, Turn};
 use crate::device::DeviceEnd;
+use crate::nic::NicEnd;
 use crate::poller::{Bell, Watch};
 use crate::tap::TapEnd;
 use crate::vm::VmEnd;
@@ -21,6 +22,7 @@ pub enum End {
     Vm(VmEnd),
     Tap(Box<TapEnd>),
     Device(Box<DeviceEnd>),
+    Nic(NicEnd),
     /// It is direct, or another leader's.
     Elsewhere,
 }
@@ -68,9 +70,15 @@ impl Member {
             End::Vm(vm) => return vm.serve(&self.life, leading).0,
             End::Tap(tap) => tap.serve(&self.life, leading),
             End::Device(device) => device.serve(&self.life, leading),
+            End::Nic(nic) => nic.serve(leading.wakes),
             End::Elsewhere => false,
         };
         Turn { moved, filled: false }
+    }
+
+    /// Whether polling it would only take work from guests that poll.
+    pub fn is_relieved(&self) -> bool {
+        matches!(&self.end, End::Nic(nic) if nic.is_relieved())
     }
 
     fn set_sleeps(&self, ticket: u32) {
@@ -90,6 +98,9 @@ impl Member {
 
     /// Asks to be rung, and looks once more. Returns false if that found work.
     pub fn fall_asleep(&mut self, ticket: u32, leading: &mut Leading) -> bool {
+        if let End::Nic(nic) = &mut self.end {
+            return nic.fall_asleep(ticket, leading.wakes);
+        }
         match &self.end {
             End::Device(device) if !device.fall_asleep() => return false,
             // More frames would only join those that wait.
@@ -132,6 +143,10 @@ impl Member {
             }
             (End::Vm(vm), _) => !vm.rung(&self.life, wakes),
             (End::Tap(tap), _) => tap.gone,
+            (End::Nic(nic), Some(doorbell)) => {
+                nic.hear(doorbell);
+                false
+            }
             _ => false,
         };
         if lost {

@@ -17,6 +17,7 @@ use crate::device::Device;
 use crate::fault::Fault;
 use crate::hostile;
 use crate::listener::SocketFile;
+use crate::nic::NicPort;
 use crate::poller::{Bell, Watch};
 use crate::tun::Tun;
 
@@ -59,6 +60,7 @@ pub struct Tenancy {
     pub signals: Option<Signals>,
     pub client: Option<Connection>,
     pub device: Option<Arc<dyn Device>>,
+    pub nic: Option<Arc<NicPort>>,
     pub fault: Arc<Fault>,
 }
 

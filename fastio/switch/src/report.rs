@@ -44,8 +44,10 @@ impl Switch {
             .map(|peer| format!("its peer {peer} does not exist yet"));
         let gate = self.gate_status(id);
         let gated = gate.as_ref().is_some_and(|gate| gate.open);
+        // On a host with no gates, only a port that has asked for one needs a word.
+        let expected = port.record.spec.gate.is_some() || self.gates.is_ok();
         let no_gate =
-            gate.as_ref().and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
+            gate.as_ref().filter(|_| expected).and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
         PortStatus {
             name: port.name().to_owned(),
             id: id.index() as u16,
@@ -66,6 +68,7 @@ impl Switch {
             temporary: port.record.temporary,
             note: no_peer.or(down).or(no_gate).or_else(|| tenancy?.record.fallback.clone()),
             gate,
+            nic: tenancy.and_then(|tenancy| Some(tenancy.nic.as_ref()?.counters())),
             counters,
         }
     }

@@ -86,6 +86,7 @@ impl Switch {
             poller,
             store,
             last_generation,
+            nic: None,
             gates: Err(String::new()),
         };
         let taken_over = !kept.is_empty();
@@ -181,7 +182,7 @@ impl Switch {
         }
         self.rewire();
         let ids: Vec<PortId> = self.ports.keys().copied().collect();
-        let has_device = |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp);
+        let has_device = |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp | Kind::Nic);
         for &id in &ids {
             // A device is opened anew, and gets a new life.
             if has_device(self.port(id)) {

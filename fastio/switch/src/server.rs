@@ -188,7 +188,7 @@ impl Server {
             if look {
                 next_look = now + ARRIVAL_EVERY;
             }
-            let awaited = self.switch.greet_arrivals(look);
+            let awaited = self.switch.greet_arrivals(look) | self.switch.review_nic(look);
             let next = if awaited { next_tick.min(next_look) } else { next_tick };
             let timeout = next.saturating_duration_since(now);
             match self.switch.poller.wait(&mut events, Some(timeout)).next().map(Token::from) {

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pvio_control::{Code, Kind, Mode, PortSpec, Refusal};
+use pvio_control::{Code, Kind, Mode, PciAddress, PortSpec, Refusal};
 use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
 use pvio_core::{GateHost, PortId, Route, View};
 use tracing::info;
@@ -33,6 +33,8 @@ pub struct Switch {
     pub poller: Poller,
     pub store: Option<Store>,
     pub last_generation: u32,
+    /// The port that has the NIC, while it has.
+    pub nic: Option<PortId>,
     /// KVM's side, or why there is none.
     pub gates: Result<Arc<GateHost>, String>,
 }
@@ -55,6 +57,7 @@ impl Switch {
     }
 
     pub fn find(&self, name: &str) -> Result<PortId, Refusal> {
+        let name = PciAddress::as_name(name);
         let found = self.named().find(|(_, port)| port.name() == name).map(|(id, _)| id);
         found.ok_or_else(|| {
             Code::NotFound
@@ -160,7 +163,7 @@ impl Switch {
             Kind::App if port.record.temporary => {}
             Kind::VhostUser if port.record.spec.listen == Some(false) => {}
             Kind::App | Kind::Vm | Kind::VhostUser => self.listen(id, &mut port)?,
-            Kind::Xdp => {}
+            Kind::Xdp | Kind::Nic => {}
             Kind::Tap => {
                 let (tun, offloads) = Tun::create(&port.record.spec)?;
                 (port.tun, port.record.tap_offloads) = (Some(tun), offloads);

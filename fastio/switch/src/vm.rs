@@ -32,15 +32,15 @@ pub struct VmEnd {
     meter: Meter,
     offloads_allowed: u32,
     gate: Option<Offer>,
-    /// The last ticket for which we rang a gated guest.
-    rung: Ticket,
+    /// The last tickets for which we rang a gated guest: for frames, and for slots.
+    rung: [Ticket; 2],
 }
 
 impl VmEnd {
     pub fn new(port: &Port, signals: Signals, fault: Arc<Fault>, gate: Option<Offer>) -> Self {
         let offloads_allowed =
             if port.record.spec.offload == Some(false) { 0 } else { OFFLOAD_ALL };
-        let (app, meter, rung) = (AppEnd::new(signals), Meter::new(), Ticket::default());
+        let (app, meter, rung) = (AppEnd::new(signals), Meter::new(), Default::default());
         Self { app, fault, meter, offloads_allowed, gate, rung }
     }
 
@@ -50,8 +50,10 @@ impl VmEnd {
 
     /// A gated guest runs its own syncs. We only ring for it, and ring it.
     fn relay(&mut self, life: &Life, wakes: &mut Wakes) -> bool {
-        let sleeps = life.sleeps();
-        if sleeps.load(Relaxed) != 0 && life.has_queued() && self.rung.needs_ring(sleeps) {
+        let (rx, tx) = (life.sleeps(), &life.queue().tx.port_sleeps);
+        let frames = rx.load(Relaxed) != 0 && life.has_queued() && self.rung[0].needs_ring(rx);
+        let slots = tx.load(Relaxed) != 0 && life.has_returns() && self.rung[1].needs_ring(tx);
+        if frames || slots {
             self.app.signals.ring();
         }
         life.relay(wakes)

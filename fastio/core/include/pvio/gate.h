@@ -3,8 +3,12 @@
 #ifndef PVIO_GATE_H
 #define PVIO_GATE_H
 
+/* A port offers one of these. */
+#define PVIO_GATE_CR3 1
+#define PVIO_GATE_VMFUNC 2
+
 /*
- * While the gate is open, KVM owns the entry for this address in each top-level
+ * While a cr3 gate is open, KVM owns the entry for this address in each top-level
  * page table, and the guest must leave that entry 0. Linux keeps it for a
  * hypervisor. The word at the address points to the gate.
  */
@@ -13,10 +17,19 @@
 #define PVIO_GATE_PCID 0xfe7
 
 /*
- * To call the gate, disable interrupts and run "call *(PVIO_GATE_ADDRESS)" in
- * one instruction, which faults if the gate has closed. Give it this vCPU's key
- * in RDI, a port's handle in RSI, and the syncs wanted in RDX. It returns a
- * negative errno or the bits below in RAX, and zeros in all other registers but RSP.
+ * For a vmfunc gate the guest has a page of code of its own, the stub. That runs
+ * VMFUNC with EAX 0 and ECX 1, in an instruction that ends at the first offset.
+ * The gate comes back at the second, where the stub moves RDX to RAX and returns.
+ */
+#define PVIO_STUB_IN 0x33d
+#define PVIO_STUB_OUT 0x387
+
+/*
+ * To call the gate, disable interrupts. Call the stub if this vCPU's key is 0, or
+ * else run "call *(PVIO_GATE_ADDRESS)" in one instruction. That, or VMFUNC, faults
+ * if the gate has closed. Give it the key in RDI, a port's handle in RSI, and the
+ * syncs wanted in RDX. It returns a negative errno or the bits below in RAX, and
+ * leaves nothing else of use in any register but RSP.
  *
  * ENODEV: the switch has not granted a gated claim, or the gate has just closed.
  * EBUSY:  another vCPU is in the same sync of that port.
@@ -41,6 +54,7 @@
 #define PVIO_GATE_KEY 3
 
 #define PVIO_IMAGE_FORMAT 1
+#define PVIO_IMAGE_CODE_MIN (12 << 10)
 #define PVIO_IMAGE_CODE_MAX (120 << 10)
 #define PVIO_IMAGE_SIGNATURE_MAX 72
 
@@ -53,12 +67,13 @@ struct pvio_gate_request {
 	uint64_t image; /* guest-physical, as is the next */
 	uint64_t slab;
 	uint64_t resume; /* where a call that is cut short returns to */
-	uint64_t reserved[4]; /* zeros */
+	uint64_t stub; /* above PVIO_GATE_ADDRESS's 512 GiB, and 1 GiB into its own; or 0 */
+	uint64_t reserved[3]; /* zeros */
 };
 
 /*
- * A body's image starts with this. Its code follows, with the gate in the first
- * page. A signed image ends with an ECDSA P-256 signature, in DER, of the
+ * A body's image starts with this. Its code follows, with the gates in the first
+ * pages. A signed image ends with an ECDSA P-256 signature, in DER, of the
  * SHA-256 of all that comes before.
  */
 struct pvio_image {

@@ -10,13 +10,32 @@
 #define PVIO_VIEW_STACK 0x180000 /* for this vCPU, as is the next */
 #define PVIO_VIEW_CPU 0x182000 /* a struct pvio_gate_cpu, just above the stack */
 #define PVIO_VIEW_SWITCH 0x200000
+#define PVIO_VIEW_NIC 0x300000 /* its registers */
 #define PVIO_VIEW_STATES 0x8000000
 #define PVIO_VIEW_SLABS 0x400000000
 #define PVIO_VIEW_SIZE 0x800000000
 
 #define PVIO_VIEW_IDS 1024
 #define PVIO_VIEW_SWITCH_SIZE (1 << 20)
+#define PVIO_VIEW_NIC_SIZE (128 << 10)
 #define PVIO_VIEW_STATE_SIZE (128 << 10)
+
+/*
+ * The vmfunc gate. In the stub's place, the outer view has this page of the image,
+ * and the privileged view has the next, with the rest of the image around it.
+ */
+#define PVIO_IMAGE_OUTER 0x1000
+#define PVIO_IMAGE_INNER 0x2000
+/* The outer view also has the vCPU's list of views, this far below the stub. */
+#define PVIO_LIST_BELOW 0x33333000
+/* The list's entries. The last is no view, but the lowest privileged address. */
+#define PVIO_LIST_OWN 0
+#define PVIO_LIST_OUTER 1
+#define PVIO_LIST_INNER 2
+#define PVIO_LIST_LIMIT 4
+/* An EPT pointer's low byte: for four levels in write-back memory, and one that VMFUNC refuses. */
+#define PVIO_LIST_UNLOCKED 0x1e
+#define PVIO_LIST_LOCKED 0xcc
 
 #ifndef __ASSEMBLER__
 #include <linux/ioctl.h>
@@ -59,7 +78,7 @@ struct pvio_host_setup {
 
 struct pvio_host_port {
 	uint32_t id;
-	uint32_t offered; /* the VM that has this slab may register */
+	uint32_t gate; /* that the VM which has this slab may register for, or 0 */
 	int32_t slab_fd;
 	int32_t state_fd;
 };
@@ -83,13 +102,20 @@ struct pvio_host_status {
 #define PVIO_HOST_SETUP _IOW('v', 0xd0, struct pvio_host_setup)
 /* Before anybody can send to that life of the port. */
 #define PVIO_HOST_ADD _IOW('v', 0xd1, struct pvio_host_port)
-/* The next three take an ID. This returns once no call can touch the port's memory. */
+/* This and the next two take an ID. It returns once no call can touch the port's memory. */
 #define PVIO_HOST_REMOVE _IO('v', 0xd2)
 /* Lets its guest run the port's syncs. ENODEV unless that has registered. */
 #define PVIO_HOST_ALLOW _IO('v', 0xd3)
 /* Takes them back. It waits for no vCPU. */
 #define PVIO_HOST_REVOKE _IO('v', 0xd4)
 #define PVIO_HOST_STATUS _IOWR('v', 0xd5, struct pvio_host_status)
+/* Takes an ID. It returns once no call that its VM has begun can run on. */
+#define PVIO_HOST_CUT_SHORT _IO('v', 0xd6)
+/*
+ * Takes the address at which the caller has mapped a NIC's registers, or 0 to take
+ * them from all guests again. Meanwhile KVM keeps the mapped file open.
+ */
+#define PVIO_HOST_NIC _IO('v', 0xd7)
 #endif
 
 #endif

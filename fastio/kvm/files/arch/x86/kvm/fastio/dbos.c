@@ -95,7 +95,8 @@ static struct fastio_page *add_page(struct fastio_guest *guest, gfn_t gfn)
 	struct fastio_page *page;
 
 	/* An instruction needs up to two pages, and those of other vCPUs must stay a while too. */
-	while (fastio_counter(guest, code_pages_held) >= max(READ_ONCE(fastio_max_code_pages), 64U)) {
+	while (fastio_counter(guest, code_pages_held) >=
+	       max(READ_ONCE(fastio_max_code_pages), 64U)) {
 		if (list_empty(&guest->code))
 			fastio_code_hide(guest);
 		fastio_page_forget(guest, list_first_entry(&guest->code, struct fastio_page, link));
@@ -222,7 +223,8 @@ void fastio_code_recheck(struct fastio_guest *guest, gfn_t gfn, unsigned long co
 	unsigned long index;
 
 	xa_for_each_range(&guest->pages, index, page, gfn, gfn + count - 1) {
-		if (page->kind != PAGE_TABLE && (page->kind != PAGE_CODE || !is_up_to_date(guest, page)))
+		if (page->kind != PAGE_TABLE &&
+		    (page->kind != PAGE_CODE || !is_up_to_date(guest, page)))
 			fastio_page_forget(guest, page);
 		cond_resched();
 	}

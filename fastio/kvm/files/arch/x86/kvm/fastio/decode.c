@@ -75,7 +75,8 @@ bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3)
 {
 	*loads_cr3 = false;
 	for (; size >= OPCODE_SIZE; bytes++, size--) {
-		if (inat_is_legacy_prefix(inat_get_opcode_attribute(*bytes)) || (*bytes & 0xf0) == 0x40)
+		if (inat_is_legacy_prefix(inat_get_opcode_attribute(*bytes)) ||
+		    (*bytes & 0xf0) == 0x40)
 			continue;
 		switch (*bytes) {
 		case OPCODE_ESCAPE:

@@ -46,7 +46,8 @@ static void remove_port(struct fastio_switch *sw, struct fastio_port *port)
 	scoped_guard(rwsem_write, &sw->memory_lock)
 		xa_erase(&sw->ports, port->id);
 	__fastio_withdraw(sw, PVIO_VIEW_SLABS + (u64)port->id * PVIO_SLAB_SIZE, PVIO_SLAB_SIZE);
-	__fastio_withdraw(sw, PVIO_VIEW_STATES + port->id * PVIO_VIEW_STATE_SIZE, PVIO_VIEW_STATE_SIZE);
+	__fastio_withdraw(sw, PVIO_VIEW_STATES + port->id * PVIO_VIEW_STATE_SIZE,
+			  PVIO_VIEW_STATE_SIZE);
 	free_port(port);
 }
 
@@ -63,6 +64,7 @@ static void retire(struct fastio_switch *sw)
 		__fastio_close(guest, "its switch has stopped");
 	xa_for_each(&sw->ports, id, port)
 		remove_port(sw, port);
+	__fastio_set_nic(sw, 0);
 	scoped_guard(rwsem_write, &sw->memory_lock) {
 		fput(sw->state);
 		sw->state = NULL;
@@ -75,7 +77,8 @@ static long set_up(struct fastio_switch *sw, const struct pvio_host_setup *setup
 	struct fastio_switch *other, *next;
 	struct eventfd_ctx *event;
 
-	if (sw->event || setup->version != 1 || setup->reserved || setup->key_count > PVIO_HOST_KEYS)
+	if (sw->event || setup->version != 1 || setup->reserved ||
+	    setup->key_count > PVIO_HOST_KEYS)
 		return -EINVAL;
 	event = eventfd_ctx_fdget(setup->event_fd);
 	if (IS_ERR(event))
@@ -100,14 +103,14 @@ static long add_port(struct fastio_switch *sw, const struct pvio_host_port *give
 	struct fastio_port *port;
 	int err = -EBADF;
 
-	if (!given->id || given->id >= PVIO_VIEW_IDS)
+	if (!given->id || given->id >= PVIO_VIEW_IDS || given->gate > PVIO_GATE_VMFUNC)
 		return -EINVAL;
 	port = kzalloc(sizeof(*port), GFP_KERNEL_ACCOUNT);
 	if (!port)
 		return -ENOMEM;
 	port->sw = sw;
 	port->id = given->id;
-	port->offered = given->offered;
+	port->gate = given->gate;
 	port->slab = get_memory(given->slab_fd, PVIO_SLAB_SIZE);
 	port->state = get_memory(given->state_fd, PVIO_VIEW_STATE_SIZE);
 	if (port->slab && port->state)
@@ -144,6 +147,8 @@ static long obey(struct fastio_switch *sw, unsigned int command, unsigned long i
 		return -ENXIO;
 	if (command == PVIO_HOST_ADD)
 		return add_port(sw, &argument->port);
+	if (command == PVIO_HOST_NIC)
+		return __fastio_set_nic(sw, id);
 	port = xa_load(&sw->ports, command == PVIO_HOST_STATUS ? argument->status.id : id);
 	if (!port)
 		return -ENOENT;
@@ -158,10 +163,12 @@ static long obey(struct fastio_switch *sw, unsigned int command, unsigned long i
 		WRITE_ONCE(port->guest->gate_ports[port->handle].id, port->id);
 		return 0;
 	case PVIO_HOST_REVOKE:
-		if (port->guest) {
+		if (port->guest)
 			WRITE_ONCE(port->guest->gate_ports[port->handle].id, 0);
+		fallthrough;
+	case PVIO_HOST_CUT_SHORT:
+		if (port->guest)
 			__fastio_end_calls(port->guest, 0);
-		}
 		return 0;
 	case PVIO_HOST_STATUS:
 		describe(port, &argument->status);
@@ -182,7 +189,8 @@ static long fastio_ioctl(struct file *file, unsigned int command, unsigned long 
 	if (copy_from_user(&argument, (void __user *)user, size))
 		return -EFAULT;
 	result = obey(file->private_data, command, user, &argument);
-	if (!result && command == PVIO_HOST_STATUS && copy_to_user((void __user *)user, &argument, size))
+	if (!result && command == PVIO_HOST_STATUS &&
+	    copy_to_user((void __user *)user, &argument, size))
 		return -EFAULT;
 	return result;
 }

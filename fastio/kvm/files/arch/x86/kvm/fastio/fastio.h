@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * fastio lets a guest run a packet switch's signed body, with no exit, in a view
- * of memory that the rest of the guest cannot get at.
+ * of memory that the rest of the guest cannot get at. Privileged memory lies at the
+ * top of the guest-physical addresses, and no event is delivered to a vCPU that is
+ * in a gate (vcpu.c). The vmfunc gate has EPT views of its own (ept.c). For the cr3
+ * gate:
  *
- *  - Privileged memory lies at the top of the guest-physical addresses. Only a
- *    vCPU's privileged page table maps it, and loading that causes no exit.
+ *  - Only a vCPU's privileged page table maps privileged memory, and loading that
+ *    causes no exit.
  *  - The CPU walks private copies of the guest's page tables, in which we have
  *    checked every entry (tables.c).
  *  - The CPU runs private copies of the guest's code, from which we have taken
  *    the opcode that loads CR3 (dbos.c). So only the gate can load it.
- *  - No event is delivered to a vCPU that is in the gate (vcpu.c).
  *
  * Whatever goes wrong, the answer is to close the gate. The guest then runs as
  * if it had never registered, and its driver falls back to the daemon.
@@ -33,7 +35,7 @@
 
 /* A test build can switch a guard off, to show that an attack then gets through. */
 enum fastio_guard { GUARD_SIGNATURE, GUARD_READ_ONLY, GUARD_TABLES, GUARD_COPIES, GUARD_MODES,
-		    GUARD_EVENTS, GUARD_OPCODE, GUARD_EDGES, GUARD_REGISTERS };
+		    GUARD_EVENTS, GUARD_OPCODE, GUARD_EDGES, GUARD_REGISTERS, GUARD_OUTER_VIEW };
 #ifdef FASTIO_TEST_BUILD
 extern unsigned int fastio_guards_off;
 #define guarded(guard) (!(READ_ONCE(fastio_guards_off) & BIT(guard)))
@@ -74,7 +76,7 @@ struct fastio_page {
 struct fastio_port {
 	struct fastio_switch *sw;
 	u32 id;
-	bool offered;
+	u8 gate; /* that it offers */
 	struct file *slab, *state;
 	/* fastio_lock is for these. */
 	struct fastio_guest *guest;
@@ -88,10 +90,12 @@ struct fastio_switch {
 	struct list_head guests;
 	struct pvio_host_setup setup;
 	struct eventfd_ctx *event;
-	struct rw_semaphore memory_lock; /* changing the next three needs fastio_lock too */
+	struct rw_semaphore memory_lock; /* changing the rest needs fastio_lock too */
 	struct file *state;
 	struct xarray ports;
 	struct xarray pins; /* by page of the privileged view */
+	struct file *nic;
+	kvm_pfn_t nic_registers;
 };
 
 struct fastio_guest {
@@ -106,8 +110,11 @@ struct fastio_guest {
 	struct list_head link;
 	struct fastio_port *ports[PVIO_GATE_PORTS];
 
-	struct mutex lock; /* for the rest, and for every fault on the gated root */
-	unsigned long resume;
+	struct mutex lock; /* for the rest, and for every fault that we handle */
+	u8 gate; /* this and the next three change only while it is closed */
+	unsigned long resume, stub;
+	u64 *directories[PVIO_VIEW_SIZE / PUD_SIZE]; /* of the privileged EPT view */
+	struct list_head ept_tables;
 	bool exposed;
 	struct xarray pages;
 	struct list_head idle_roots, code, exposed_pages; /* oldest first */
@@ -124,7 +131,7 @@ static inline bool fastio_is_open(const struct fastio_guest *guest)
 /* Whether the vCPU was armed for the gate that is open now. */
 static inline bool fastio_is_current(const struct fastio_guest *guest, const struct fastio_vcpu *v)
 {
-	return v->armed && v->epoch == READ_ONCE(guest->epoch);
+	return v->gate && v->epoch == READ_ONCE(guest->epoch);
 }
 
 /* Of a page table's entry, or of CR3. */
@@ -151,7 +158,8 @@ void fastio_clear_away(struct fastio_guest *guest);
 const char *fastio_image_check(const struct pvio_host_setup *setup, const u8 *image, u32 size);
 
 /* shared.c: the daemon's memory. */
-struct page *fastio_shared_page(struct fastio_switch *sw, u64 offset);
+u8 fastio_shared_frame(struct fastio_switch *sw, u64 offset, kvm_pfn_t *pfn);
+int __fastio_set_nic(struct fastio_switch *sw, unsigned long address);
 void __fastio_withdraw(struct fastio_switch *sw, u64 offset, u64 size);
 void fastio_switch_put(struct fastio_switch *sw);
 
@@ -164,15 +172,29 @@ void fastio_page_forget(struct fastio_guest *guest, struct fastio_page *page);
 void fastio_page_forget_all(struct fastio_guest *guest);
 int fastio_page_map(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, void *page, u8 access);
 int fastio_page_map_pfn(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, kvm_pfn_t pfn,
-			u8 access);
+			u8 access, u8 overlay);
 int fastio_page_map_own(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, u8 access);
 
 /* view.c */
+/* Offsets in the view: the page tables on the way in, and a vCPU's list of views. */
+#define FASTIO_OUTER_TABLES 0x400000
+#define FASTIO_OUTER_TABLES_SIZE 0x10000
+#define FASTIO_LIST 0x420000
 #define FASTIO_ROOT_SLOT ((PVIO_GATE_ADDRESS >> 39) & 511)
 const char *fastio_view_build(struct fastio_guest *guest, const u8 *code, u32 size);
 const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *vcpu);
+bool fastio_view_takes_stub(unsigned long stub);
+bool fastio_view_has(const struct fastio_guest *guest, unsigned long address, unsigned long size);
 u64 fastio_view_slot(const struct fastio_guest *guest);
 u64 fastio_view_cr3(const struct fastio_guest *guest, struct kvm_vcpu *vcpu);
+
+/* ept.c. The last needs fastio_lock instead, and an open gate. */
+bool fastio_ept_build(struct fastio_guest *guest);
+bool fastio_ept_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *vcpu, void *root);
+u64 fastio_ept_leaf(kvm_pfn_t pfn, u8 access, u8 overlay);
+bool fastio_ept_map(struct fastio_guest *guest, u64 offset, u64 leaf);
+void fastio_ept_free(struct fastio_guest *guest);
+void __fastio_ept_withdraw(struct fastio_guest *guest, u64 offset, u64 size);
 
 /* tables.c */
 const char *fastio_root_get(struct fastio_guest *guest, gfn_t gfn, struct fastio_page **root);
@@ -192,7 +214,7 @@ int fastio_find_start(const u8 *page, int offset, int known_start, bool long_mod
 bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3);
 
 /* vcpu.c */
-const char *fastio_unfit(struct kvm_vcpu *vcpu);
+const char *fastio_unfit(struct kvm_vcpu *vcpu, u8 gate);
 u64 fastio_key(const struct fastio_guest *guest, struct kvm_vcpu *vcpu);
 
 #define FASTIO_NO_MEMORY "the host ran out of memory"

@@ -39,9 +39,11 @@ struct fastio_guest *fastio_guest_get(struct kvm *kvm)
 	}
 	guest->kvm = kvm;
 	/* Four levels of EPT reach 48 bits. */
-	guest->base = gpa_to_gfn(BIT_ULL(min_t(int, boot_cpu_data.x86_phys_bits, 48)) - PVIO_VIEW_SIZE);
+	guest->base = BIT_ULL(min_t(int, boot_cpu_data.x86_phys_bits, 48) - PAGE_SHIFT) -
+		      PHYS_PFN(PVIO_VIEW_SIZE);
 	mutex_init(&guest->lock);
 	xa_init(&guest->pages);
+	INIT_LIST_HEAD(&guest->ept_tables);
 	INIT_LIST_HEAD(&guest->idle_roots);
 	INIT_LIST_HEAD(&guest->code);
 	INIT_LIST_HEAD(&guest->exposed_pages);
@@ -96,7 +98,7 @@ static void release_port(struct fastio_guest *guest, struct fastio_port *port, c
 	__fastio_tell(port, why);
 }
 
-/* Once this returns, no vCPU runs on the gated root. */
+/* Once this returns, no armed vCPU runs. */
 void __fastio_close(struct fastio_guest *guest, const char *why)
 {
 	if (!fastio_is_open(guest))
@@ -139,6 +141,7 @@ void fastio_clear_away(struct fastio_guest *guest)
 	if (!sw)
 		return;
 	fastio_page_forget_all(guest);
+	fastio_ept_free(guest);
 	WRITE_ONCE(guest->exposed, false);
 	clear_page(guest->gate_ports);
 	kvm_clear_apicv_inhibit(guest->kvm, APICV_INHIBIT_REASON_FASTIO);
@@ -164,8 +167,11 @@ void kvm_fastio_destroy_vm(struct kvm *kvm)
 	fastio_close(guest, "its VM has ended");
 	scoped_guard(mutex, &guest->lock)
 		fastio_clear_away(guest);
-	kvm_for_each_vcpu(i, vcpu, kvm)
+	kvm_for_each_vcpu(i, vcpu, kvm) {
 		free_page((unsigned long)kvm_fastio_vcpu(vcpu)->cpu);
+		free_page((unsigned long)kvm_fastio_vcpu(vcpu)->list);
+		kvm_fastio_vcpu(vcpu)->gate = 0;
+	}
 	*(struct fastio_guest **)((u8 *)kvm + kvm_fastio_vendor.vm_offset) = NULL;
 	free_page((unsigned long)guest->gate_ports);
 	kfree(guest);

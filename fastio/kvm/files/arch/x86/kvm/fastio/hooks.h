@@ -14,23 +14,28 @@ struct fastio_guest;
 struct fastio_page;
 struct kvm_page_fault;
 
-/* The values that a vCPU may load into CR3 with no exit. */
-struct fastio_targets {
-	bool intercepting;
-	u32 count;
-	u64 values[2];
+/* What the CPU must do for a gate. */
+struct fastio_controls {
+	u8 gate;
+	u32 target_count; /* of the values that may be loaded into CR3 with no exit */
+	u64 targets[2];
 };
+
+/* For struct kvm_page_fault: what a frame is that no memslot has. */
+enum { FASTIO_OVERLAY_MEMORY = 1, FASTIO_OVERLAY_DEVICE };
 
 /* Only the vCPU's own thread uses this, but for the last two. */
 struct fastio_vcpu {
-	bool armed; /* it runs on the gated EPT root */
-	bool inside; /* its CR3 is the privileged page table */
+	u8 gate; /* the one that it is armed for, or 0 */
+	bool inside; /* it is in the privileged view */
 	bool in_gate; /* that, or it is on its way in or out */
 	u8 emulating;
 	u32 epoch; /* the guest's, when it was armed */
 	u64 cr3; /* its own, as last checked */
 	struct fastio_page *root;
-	struct fastio_targets targets;
+	struct fastio_controls controls;
+	u64 *list; /* of the views for VMFUNC */
+	u64 outer, inner; /* their EPT pointers */
 	gfn_t emulated_gfn;
 	gfn_t fetched_gfn; /* of its last fault on a fetch */
 	unsigned long fetched_rip;
@@ -41,9 +46,10 @@ struct fastio_vcpu {
 struct fastio_vendor {
 	/* Of a pointer to the guest in the vendor's VM, and of a fastio_vcpu in its vCPU. */
 	size_t vm_offset, vcpu_offset;
-	/* Why this vCPU can have no gate, or NULL. */
-	const char *(*lacks)(struct kvm_vcpu *vcpu);
-	void (*set_targets)(struct kvm_vcpu *vcpu, const struct fastio_targets *targets);
+	/* Why this vCPU cannot have that gate, or NULL. */
+	const char *(*lacks)(struct kvm_vcpu *vcpu, u8 gate);
+	void (*set_controls)(struct kvm_vcpu *vcpu, const struct fastio_controls *controls);
+	u64 (*current_view)(struct kvm_vcpu *vcpu);
 	void (*cancel_debug_trap)(struct kvm_vcpu *vcpu);
 };
 
@@ -63,9 +69,10 @@ static inline struct fastio_vcpu *kvm_fastio_vcpu(struct kvm_vcpu *vcpu)
 	return (void *)((u8 *)vcpu + kvm_fastio_vendor.vcpu_offset);
 }
 
-static inline bool kvm_fastio_is_armed(struct kvm_vcpu *vcpu)
+/* The gate that the vCPU is armed for, or 0. */
+static inline u8 kvm_fastio_gate(struct kvm_vcpu *vcpu)
 {
-	return static_branch_unlikely(&kvm_fastio_used) && kvm_fastio_vcpu(vcpu)->armed;
+	return static_branch_unlikely(&kvm_fastio_used) ? kvm_fastio_vcpu(vcpu)->gate : 0;
 }
 
 int kvm_fastio_init(const struct fastio_vendor *vendor);
@@ -83,6 +90,7 @@ void kvm_fastio_destroy_vm(struct kvm *kvm);
 
 /* For an armed vCPU. */
 int kvm_fastio_page_fault(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault);
+u64 kvm_fastio_own_view(struct kvm_vcpu *vcpu, u64 eptp);
 u64 kvm_fastio_make_spte(const struct kvm_page_fault *fault);
 
 /* The vendor's exits. Those that return int return what an exit handler does. */
@@ -91,6 +99,8 @@ enum fastio_exit { FASTIO_EXIT_HOSTS, FASTIO_EXIT_USUAL, FASTIO_EXIT_EXCEPTION, 
 void kvm_fastio_exited(struct kvm_vcpu *vcpu);
 bool kvm_fastio_stops_exit(struct kvm_vcpu *vcpu, enum fastio_exit exit);
 int kvm_fastio_load_cr3(struct kvm_vcpu *vcpu, u64 value);
+void kvm_fastio_view_fault(struct kvm_vcpu *vcpu, gpa_t gpa, bool write, bool exec);
+void kvm_fastio_refuse_vmfunc(struct kvm_vcpu *vcpu);
 bool kvm_fastio_is_patch(struct kvm_vcpu *vcpu, int *result);
 void kvm_fastio_reflected(struct kvm_vcpu *vcpu);
 int kvm_fastio_after_exit(struct kvm_vcpu *vcpu, int result);

@@ -8,7 +8,7 @@
 static const char *verify(const struct pvio_host_setup *setup, const u8 *image,
 			  u32 signed_size, u32 size)
 {
-	const char *why = "its body is altered, or signed with a key that the switch does not trust";
+	const char *why = "its body is altered, or signed with a key that the switch lacks";
 	u8 digest[SHA256_DIGEST_SIZE];
 	struct crypto_sig *verifier;
 
@@ -39,7 +39,7 @@ const char *fastio_image_check(const struct pvio_host_setup *setup, const u8 *im
 	if (header->format != PVIO_IMAGE_FORMAT)
 		return "its image has a format that these KVM modules do not know";
 	signed_size = sizeof(*header) + header->code_size;
-	if (header->code_size < PAGE_SIZE || header->code_size > PVIO_IMAGE_CODE_MAX ||
+	if (header->code_size < PVIO_IMAGE_CODE_MIN || header->code_size > PVIO_IMAGE_CODE_MAX ||
 	    signed_size > size || size - signed_size > PVIO_IMAGE_SIGNATURE_MAX)
 		return "its image is cut off, or too long";
 	if (guarded(GUARD_SIGNATURE))

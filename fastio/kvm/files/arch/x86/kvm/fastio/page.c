@@ -62,7 +62,8 @@ void fastio_page_forget_all(struct fastio_guest *guest)
 	struct fastio_page *page;
 	unsigned long gfn;
 
-	kvm_zap_gfn_range(guest->kvm, 0, kvm_mmu_max_gfn() + 1);
+	gfn = guest->gate == PVIO_GATE_CR3 ? 0 : guest->base;
+	kvm_zap_gfn_range(guest->kvm, gfn, kvm_mmu_max_gfn() + 1);
 	xa_for_each(&guest->pages, gfn, page) {
 		free_unmapped(guest, page);
 		cond_resched();
@@ -72,27 +73,22 @@ void fastio_page_forget_all(struct fastio_guest *guest)
 u64 kvm_fastio_make_spte(const struct kvm_page_fault *fault)
 {
 	u64 spte = SPTE_MMU_PRESENT_MASK | SPTE_TDP_AD_DISABLED | shadow_present_mask |
-		   X86_MEMTYPE_WB << VMX_EPT_MT_EPTE_SHIFT | VMX_EPT_IPAT_BIT | PFN_PHYS(fault->pfn);
+		   fastio_ept_leaf(fault->pfn, ACC_ALL & ~fault->denied, fault->overlay);
 
-	/* With EPT, the user bit means readable. */
-	if (!(fault->denied & ACC_USER_MASK))
-		spte |= shadow_user_mask;
 	if (!(fault->denied & ACC_WRITE_MASK))
-		spte |= PT_WRITABLE_MASK | shadow_host_writable_mask | shadow_mmu_writable_mask;
-	if (!(fault->denied & ACC_EXEC_MASK))
-		spte |= shadow_x_mask;
+		spte |= shadow_host_writable_mask | shadow_mmu_writable_mask;
 	return spte;
 }
 
 /* Maps a page that no memslot has, and so QEMU neither. The caller keeps it from being freed. */
 int fastio_page_map_pfn(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, kvm_pfn_t pfn,
-			u8 access)
+			u8 access, u8 overlay)
 {
 	int result = mmu_topup_memory_caches(vcpu, false);
 
 	if (result)
 		return result;
-	fault->overlay = true;
+	fault->overlay = overlay;
 	fault->denied = ACC_ALL & ~access;
 	fault->max_level = PG_LEVEL_4K;
 	fault->pfn = pfn;
@@ -105,7 +101,8 @@ int fastio_page_map_pfn(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, kvm
 
 int fastio_page_map(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, void *page, u8 access)
 {
-	return fastio_page_map_pfn(vcpu, fault, PHYS_PFN(__pa(page)), access);
+	return fastio_page_map_pfn(vcpu, fault, PHYS_PFN(__pa(page)), access,
+				   FASTIO_OVERLAY_MEMORY);
 }
 
 /* Maps the guest's own page. Never a large one: KVM makes those executable when it splits them. */

@@ -16,6 +16,7 @@ struct attempt {
 	struct pvio_gate_request request;
 	struct file *slab;
 	struct fastio_switch *sw;
+	u8 gate;
 	u8 *image;
 	const char *why;
 };
@@ -53,14 +54,15 @@ static struct fastio_port *__find_port(const struct attempt *attempt)
 		return NULL;
 	list_for_each_entry(sw, &fastio_switches, link)
 		xa_for_each(&sw->ports, id, port)
-			if (port->offered && file_inode(port->slab) == file_inode(attempt->slab) &&
+			if (port->gate && file_inode(port->slab) == file_inode(attempt->slab) &&
 			    (!attempt->sw || attempt->sw == sw))
 				return port;
 	return NULL;
 }
 
-static const char *unfit_vm(struct kvm_vcpu *vcpu)
+static const char *unfit_vm(const struct attempt *attempt)
 {
+	struct kvm_vcpu *vcpu = attempt->vcpu;
 	gfn_t root = fastio_frame_of(kvm_read_cr3(vcpu));
 	struct kvm_memory_slot *slot = kvm_vcpu_gfn_to_memslot(vcpu, root);
 
@@ -70,7 +72,9 @@ static const char *unfit_vm(struct kvm_vcpu *vcpu)
 		return "it has private memory";
 	if (slot && kvm_slot_dirty_track_enabled(slot))
 		return "it is migrating";
-	return fastio_unfit(vcpu);
+	if (attempt->gate == PVIO_GATE_VMFUNC && !attempt->request.stub)
+		return "its driver has no vmfunc gate";
+	return fastio_unfit(vcpu, attempt->gate);
 }
 
 /* All that is slow, and so done under no lock. */
@@ -83,7 +87,8 @@ static long examine(struct attempt *attempt, gpa_t gpa)
 	if (kvm_vcpu_read_guest(vcpu, gpa, request, sizeof(*request)))
 		return fail(attempt, -EFAULT, "its request is outside its memory");
 	if (request->version != 1 || memchr_inv(request->reserved, 0, sizeof(request->reserved)) ||
-	    !__is_canonical_address(request->resume, 48))
+	    !__is_canonical_address(request->resume, 48) ||
+	    (request->stub && !fastio_view_takes_stub(request->stub)))
 		return fail(attempt, -EINVAL, "its request is malformed");
 
 	attempt->slab = file_at(vcpu, request->slab);
@@ -92,9 +97,10 @@ static long examine(struct attempt *attempt, gpa_t gpa)
 		if (!port)
 			return fail(attempt, -EACCES, "no switch offers it a gate");
 		attempt->sw = port->sw;
+		attempt->gate = port->gate;
 		kref_get(&attempt->sw->users);
 	}
-	attempt->why = unfit_vm(vcpu);
+	attempt->why = unfit_vm(attempt);
 	if (attempt->why)
 		return -EOPNOTSUPP;
 
@@ -122,7 +128,9 @@ static const char *prepare(struct fastio_guest *guest, struct attempt *attempt)
 	}
 	/* A posted interrupt would be delivered with no exit. */
 	kvm_set_apicv_inhibit(guest->kvm, APICV_INHIBIT_REASON_FASTIO);
+	WRITE_ONCE(guest->gate, attempt->gate);
 	WRITE_ONCE(guest->resume, attempt->request.resume);
+	WRITE_ONCE(guest->stub, attempt->request.stub);
 	return fastio_view_build(guest, (void *)(header + 1), header->code_size);
 }
 
@@ -154,8 +162,9 @@ static long bind(struct attempt *attempt)
 		return fail(attempt, -EBUSY, "another VM has registered its port");
 	for (handle = 0; handle < PVIO_GATE_PORTS && guest->ports[handle]; handle++)
 		;
-	if (handle == PVIO_GATE_PORTS || guest->sw != port->sw)
-		return fail(attempt, -ENOSPC, "a VM has at most 8 gated ports, all of one switch");
+	if (handle == PVIO_GATE_PORTS || guest->sw != port->sw || guest->gate != port->gate)
+		return fail(attempt, -ENOSPC,
+			    "a VM has 8 gated ports at most, of one switch and gate");
 	guest->ports[handle] = port;
 	port->guest = guest;
 	port->handle = handle;
@@ -215,9 +224,10 @@ long kvm_fastio_hypercall(struct kvm_vcpu *vcpu, unsigned long op, unsigned long
 	case PVIO_GATE_UNREGISTER:
 		return unregister_port(guest, argument);
 	case PVIO_GATE_KEY:
-		return guest ? fastio_key(guest, vcpu) : 0;
+		return guest && guest->gate == PVIO_GATE_CR3 ? fastio_key(guest, vcpu) : 0;
 	default:
-		pr_info_ratelimited("process %d made unknown call %lu\n", vcpu->kvm->userspace_pid, op);
+		pr_info_ratelimited("process %d made unknown call %lu\n", vcpu->kvm->userspace_pid,
+				    op);
 		return -EINVAL;
 	}
 }

@@ -22,8 +22,7 @@ static struct file *file_at(struct fastio_switch *sw, u64 *offset)
 	return !port ? NULL : slabs ? port->slab : port->state;
 }
 
-/* The page at that offset of the view, or NULL. It stays for as long as memory_lock is held. */
-struct page *fastio_shared_page(struct fastio_switch *sw, u64 offset)
+static struct page *pinned_page(struct fastio_switch *sw, u64 offset)
 {
 	unsigned long index = PHYS_PFN(offset);
 	struct page *page, *other;
@@ -31,12 +30,12 @@ struct page *fastio_shared_page(struct fastio_switch *sw, u64 offset)
 	struct file *file;
 	pgoff_t within;
 
-	lockdep_assert_held(&sw->memory_lock);
 	page = xa_load(&sw->pins, index);
 	if (page)
 		return page;
 	file = file_at(sw, &offset);
-	if (!file || memfd_pin_folios(file, offset, offset + PAGE_SIZE - 1, &folio, 1, &within) != 1)
+	if (!file ||
+	    memfd_pin_folios(file, offset, offset + PAGE_SIZE - 1, &folio, 1, &within) != 1)
 		return NULL;
 	page = folio_page(folio, within / PAGE_SIZE);
 	other = xa_cmpxchg(&sw->pins, index, NULL, page, GFP_KERNEL_ACCOUNT);
@@ -46,17 +45,91 @@ struct page *fastio_shared_page(struct fastio_switch *sw, u64 offset)
 	return xa_is_err(other) ? NULL : other;
 }
 
+/* Returns what is at that offset of the view, or 0. It stays for as long as memory_lock is held. */
+u8 fastio_shared_frame(struct fastio_switch *sw, u64 offset, kvm_pfn_t *pfn)
+{
+	struct page *page;
+
+	lockdep_assert_held(&sw->memory_lock);
+	if (offset - PVIO_VIEW_NIC < PVIO_VIEW_NIC_SIZE) {
+		*pfn = sw->nic_registers + PHYS_PFN(offset - PVIO_VIEW_NIC);
+		return sw->nic ? FASTIO_OVERLAY_DEVICE : 0;
+	}
+	page = pinned_page(sw, offset);
+	if (!page)
+		return 0;
+	*pfn = page_to_pfn(page);
+	return FASTIO_OVERLAY_MEMORY;
+}
+
+static void unmap_everywhere(struct fastio_switch *sw, u64 offset, u64 size)
+{
+	struct fastio_guest *guest;
+
+	list_for_each_entry(guest, &sw->guests, link) {
+		if (fastio_is_open(guest) && guest->gate == PVIO_GATE_VMFUNC)
+			__fastio_ept_withdraw(guest, offset, size);
+		kvm_zap_gfn_range(guest->kvm, guest->base + PHYS_PFN(offset),
+				  guest->base + PHYS_PFN(offset + size));
+	}
+}
+
+/* The frames must be a device's, and in one piece. Returns their file. */
+static struct file *get_registers(unsigned long address, kvm_pfn_t *first)
+{
+	struct vm_area_struct *vma = vma_lookup(current->mm, address);
+
+	if (!vma || !vma->vm_file || !(vma->vm_flags & VM_IO) || !(vma->vm_flags & VM_SHARED) ||
+	    vma->vm_end - address < PVIO_VIEW_NIC_SIZE)
+		return NULL;
+	for (int i = 0; i < PHYS_PFN(PVIO_VIEW_NIC_SIZE); i++) {
+		struct follow_pfnmap_args at = { .vma = vma, .address = address + PFN_PHYS(i) };
+		bool fits;
+
+		if (follow_pfnmap_start(&at))
+			return NULL;
+		*first = i ? *first : at.pfn;
+		fits = at.writable && at.pfn == *first + i && !kvm_pfn_to_refcounted_page(at.pfn);
+		follow_pfnmap_end(&at);
+		if (!fits)
+			return NULL;
+	}
+	return get_file(vma->vm_file);
+}
+
+/* See PVIO_HOST_NIC. */
+int __fastio_set_nic(struct fastio_switch *sw, unsigned long address)
+{
+	struct file *file = NULL;
+	kvm_pfn_t first = 0;
+
+	if (address) {
+		mmap_read_lock(current->mm);
+		file = get_registers(address, &first);
+		mmap_read_unlock(current->mm);
+		if (!file)
+			return -EINVAL;
+	}
+	scoped_guard(rwsem_write, &sw->memory_lock) {
+		swap(sw->nic, file);
+		sw->nic_registers = first;
+	}
+	if (file) {
+		unmap_everywhere(sw, PVIO_VIEW_NIC, PVIO_VIEW_NIC_SIZE);
+		fput(file);
+	}
+	return 0;
+}
+
 /* Takes a part of the view from all guests. Its file must have gone from the switch already. */
 void __fastio_withdraw(struct fastio_switch *sw, u64 offset, u64 size)
 {
 	unsigned long first = PHYS_PFN(offset), end = PHYS_PFN(offset + size), index = first;
-	struct fastio_guest *guest;
 	struct page *page;
 
 	if (!xa_find(&sw->pins, &index, end - 1, XA_PRESENT))
 		return;
-	list_for_each_entry(guest, &sw->guests, link)
-		kvm_zap_gfn_range(guest->kvm, guest->base + first, guest->base + end);
+	unmap_everywhere(sw, offset, size);
 	xa_for_each_range(&sw->pins, index, page, first, end - 1) {
 		xa_erase(&sw->pins, index);
 		unpin_user_pages_dirty_lock(&page, 1, true);

@@ -66,8 +66,8 @@ static const char *admit(struct fastio_guest *guest, struct fastio_page *table, 
 /* Undoes admit(). */
 static void dismiss(struct fastio_guest *guest, struct fastio_page *table, int index, u64 entry)
 {
-	if ((entry & _PAGE_PRESENT) && !is_leaf(entry, table->level) && !is_our_slot(table, index) &&
-	    !fastio_is_privileged(guest, fastio_frame_of(entry)))
+	if ((entry & _PAGE_PRESENT) && !is_leaf(entry, table->level) &&
+	    !is_our_slot(table, index) && !fastio_is_privileged(guest, fastio_frame_of(entry)))
 		table_put(guest, xa_load(&guest->pages, fastio_frame_of(entry)));
 }
 

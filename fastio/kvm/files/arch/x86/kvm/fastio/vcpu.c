@@ -13,16 +13,25 @@
 #include "smm.h"
 #include "x86.h"
 
-/* Why the vCPU may not run on the gated root now, or NULL. */
-const char *fastio_unfit(struct kvm_vcpu *vcpu)
+/* Why the vCPU may not run with that gate now, or NULL. */
+const char *fastio_unfit(struct kvm_vcpu *vcpu, u8 gate)
 {
-	if (!is_long_mode(vcpu) || is_smm(vcpu))
-		return guarded(GUARD_MODES) ? "a vCPU is not in 64-bit mode, as after a reset" : NULL;
+	if ((!is_long_mode(vcpu) || is_smm(vcpu)) && guarded(GUARD_MODES))
+		return "a vCPU is not in 64-bit mode, as after a reset";
 	if (kvm_is_cr4_bit_set(vcpu, X86_CR4_LA57))
 		return "it has five levels of page tables; boot it with no5lvl";
 	if (is_guest_mode(vcpu) || kvm_is_cr4_bit_set(vcpu, X86_CR4_VMXE))
 		return "it runs guests of its own; unload its kvm_intel";
-	return kvm_fastio_vendor.lacks(vcpu);
+	return kvm_fastio_vendor.lacks(vcpu, gate);
+}
+
+/* An exception in the vmfunc gate finds no IDT, so it ends in a triple fault, which exits. */
+static bool has_idt_in_view(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
+{
+	struct desc_ptr idt;
+
+	kvm_x86_call(get_idt)(vcpu, &idt);
+	return fastio_view_has(guest, idt.address, PAGE_SIZE) && guarded(GUARD_EVENTS);
 }
 
 static u64 no_flush(struct kvm_vcpu *vcpu)
@@ -44,6 +53,18 @@ static void put_cr3(struct kvm_vcpu *vcpu, u64 cr3)
 	kvm_make_request(KVM_REQ_TLB_FLUSH_GUEST, vcpu);
 }
 
+static void leave_view(struct kvm_vcpu *vcpu)
+{
+	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
+
+	v->inside = false;
+	v->in_gate = false;
+	if (v->gate != PVIO_GATE_VMFUNC)
+		return;
+	v->list[PVIO_LIST_INNER] = (v->inner & PAGE_MASK) | PVIO_LIST_LOCKED;
+	kvm_make_request(KVM_REQ_LOAD_MMU_PGD, vcpu);
+}
+
 /* Makes the call return to the driver now, with nothing of the body's left in a register. */
 static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 {
@@ -56,8 +77,7 @@ static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 			cmpxchg(&guest->gate_ports[i].caller[sync].number, v->cpu->number,
 				PVIO_GATE_CUT_SHORT);
 	WRITE_ONCE(v->cpu->calls, round_up(v->cpu->calls, 2));
-	v->inside = false;
-	v->in_gate = false;
+	leave_view(vcpu);
 	/* An INIT that came at the last moment has cleared the registers already. */
 	if (!is_long_mode(vcpu))
 		return;
@@ -70,33 +90,51 @@ static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 	kvm_rsp_write(vcpu, rsp + sizeof(u64));
 	kvm_rip_write(vcpu, READ_ONCE(guest->resume));
 	kvm_set_rflags(vcpu, X86_EFLAGS_FIXED);
-	put_cr3(vcpu, v->cr3);
+	if (v->gate == PVIO_GATE_CR3)
+		put_cr3(vcpu, v->cr3);
 	kvm_clear_exception_queue(vcpu);
 	kvm_x86_call(set_interrupt_shadow)(vcpu, 0);
 	kvm_fastio_vendor.cancel_debug_trap(vcpu);
 }
 
-static void locate(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
+void kvm_fastio_exited(struct kvm_vcpu *vcpu)
 {
 	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
+	u64 view;
 
-	v->inside = gpa_to_gfn(kvm_read_cr3(vcpu)) == gpa_to_gfn(fastio_view_cr3(guest, vcpu));
+	if (v->gate == PVIO_GATE_VMFUNC) {
+		view = kvm_fastio_vendor.current_view(vcpu);
+		v->inside = view == v->inner;
+		v->in_gate = v->inside || view == v->outer;
+		return;
+	}
+	view = fastio_view_cr3(kvm_fastio_guest(vcpu->kvm), vcpu);
+	v->inside = gpa_to_gfn(kvm_read_cr3(vcpu)) == gpa_to_gfn(view);
 	v->in_gate = v->inside || (kvm_rip_read(vcpu) - PVIO_GATE_ADDRESS < PAGE_SIZE &&
 				   !kvm_x86_call(get_cpl)(vcpu));
 }
-
-void kvm_fastio_exited(struct kvm_vcpu *vcpu)
-{
-	if (kvm_fastio_vcpu(vcpu)->armed)
-		locate(kvm_fastio_guest(vcpu->kvm), vcpu);
-}
 EXPORT_SYMBOL_GPL(kvm_fastio_exited);
 
-/* For a vCPU in the gate. Returns true if the gate has closed, and KVM is not to see the exit. */
+/* Any program may run VMFUNC, so that does not close the gate. It gets what it would without one. */
+void kvm_fastio_refuse_vmfunc(struct kvm_vcpu *vcpu)
+{
+	pr_info_ratelimited("refused process %d a view: it ran VMFUNC outside its driver\n",
+			    vcpu->kvm->userspace_pid);
+	leave_view(vcpu);
+	kvm_clear_exception_queue(vcpu);
+	kvm_queue_exception(vcpu, UD_VECTOR);
+}
+EXPORT_SYMBOL_GPL(kvm_fastio_refuse_vmfunc);
+
+/* For a vCPU in the gate. Returns true if KVM is not to see the exit. */
 bool kvm_fastio_stops_exit(struct kvm_vcpu *vcpu, enum fastio_exit exit)
 {
 	struct fastio_guest *guest = kvm_fastio_guest(vcpu->kvm);
 
+	if (kvm_fastio_gate(vcpu) == PVIO_GATE_VMFUNC && kvm_x86_call(get_cpl)(vcpu) == 3) {
+		kvm_fastio_refuse_vmfunc(vcpu);
+		return exit != FASTIO_EXIT_HOSTS;
+	}
 	if (exit == FASTIO_EXIT_HOSTS) {
 		fastio_count(guest, gate_interruptions);
 		return false;
@@ -127,8 +165,7 @@ int kvm_fastio_load_cr3(struct kvm_vcpu *vcpu, u64 value)
 
 	if (!v->in_gate || (!guarded(GUARD_TABLES) && !entering)) {
 		fastio_count(guest, cr3_exits);
-		v->inside = false;
-		v->in_gate = false;
+		leave_view(vcpu);
 		return kvm_complete_insn_gp(vcpu, kvm_set_cr3(vcpu, value));
 	}
 	if (!entering && value != (v->cr3 | no_flush(vcpu))) {
@@ -173,10 +210,10 @@ void kvm_fastio_before_userspace(struct kvm_vcpu *vcpu)
 		cut_short(kvm_fastio_guest(vcpu->kvm), vcpu);
 }
 
-static void set_armed(struct kvm_vcpu *vcpu, bool armed)
+static void arm(struct kvm_vcpu *vcpu, u8 gate)
 {
-	kvm_fastio_vcpu(vcpu)->armed = armed;
-	/* The root's role follows from it. */
+	kvm_fastio_vcpu(vcpu)->gate = gate;
+	/* The root's role follows from it. Loading the root also puts it into the list of views. */
 	kvm_mmu_reset_context(vcpu);
 	kvm_x86_call(update_exception_bitmap)(vcpu);
 	kvm_make_request(KVM_REQ_TLB_FLUSH, vcpu);
@@ -215,51 +252,73 @@ static void catch_up(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 
 	guard(mutex)(&guest->lock);
 	epoch = READ_ONCE(guest->epoch);
-	if ((epoch & 1) && !(v->armed && v->epoch == epoch)) {
+	if ((epoch & 1) && !(v->gate && v->epoch == epoch)) {
 		/* Any root that it had went with the last gate. */
 		v->root = NULL;
 		v->epoch = epoch;
-		why = fastio_unfit(vcpu) ?: fastio_view_build_vcpu(guest, vcpu);
+		why = fastio_unfit(vcpu, guest->gate) ?: fastio_view_build_vcpu(guest, vcpu);
 		if (!why)
-			set_armed(vcpu, true);
+			arm(vcpu, guest->gate);
 	}
-	if (epoch & 1)
+	if ((epoch & 1) && guest->gate == PVIO_GATE_CR3)
 		why = why ?: follow_cr3(guest, vcpu);
 	if (why)
 		fastio_close(guest, why);
 	if (!fastio_is_open(guest)) {
-		if (v->armed)
-			set_armed(vcpu, false);
+		if (v->gate)
+			arm(vcpu, 0);
 		fastio_clear_away(guest);
 	}
 }
 
+static bool is_doomed(const struct fastio_vcpu *v)
+{
+	return (v->cpu->calls & 1) && v->cpu->calls == READ_ONCE(v->doomed_call);
+}
+
+static bool has_new_cr3(struct kvm_vcpu *vcpu)
+{
+	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
+
+	return v->gate == PVIO_GATE_CR3 && !v->inside && kvm_read_cr3(vcpu) != v->cr3;
+}
+
+/* Closing the gate here keeps the vCPU from entering, by the request that it makes. */
 void kvm_fastio_before_entry(struct kvm_vcpu *vcpu)
 {
 	struct fastio_guest *guest = kvm_fastio_guest(vcpu->kvm);
 	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
-	struct fastio_targets targets = {};
-	const char *why = fastio_is_open(guest) ? fastio_unfit(vcpu) : NULL;
+	struct fastio_controls controls = {};
 	bool stale;
 
-	if (why)
-		fastio_close(guest, why);
+	if (fastio_is_current(guest, v)) {
+		const char *why = fastio_unfit(vcpu, v->gate);
+
+		if (!why && v->gate == PVIO_GATE_VMFUNC && has_idt_in_view(guest, vcpu))
+			why = "it put its IDT at the gate's addresses";
+		if (why)
+			fastio_close(guest, why);
+	}
 	/* Read once: if the gate closes after this, its request keeps us from entering. */
 	stale = !fastio_is_current(guest, v);
-	if (v->in_gate && (stale || (v->cpu->calls & 1 && v->cpu->calls == READ_ONCE(v->doomed_call))))
+	if (v->in_gate && (stale || is_doomed(v)))
 		cut_short(guest, vcpu);
-	if (stale ? v->armed || READ_ONCE(guest->sw) : !v->inside && kvm_read_cr3(vcpu) != v->cr3)
+	/* Arming makes requests too, so the checks above come again before it runs. */
+	if (stale ? v->gate || READ_ONCE(guest->sw) : has_new_cr3(vcpu))
 		catch_up(guest, vcpu);
 
 	/*
 	 * Every other load of CR3 has just exited, so one target always holds the
 	 * value that the gate will return to.
 	 */
-	targets.intercepting = v->armed;
-	if (v->armed && !READ_ONCE(guest->exposed) && !kvm_vcpu_apicv_active(vcpu)) {
-		targets.count = 2;
-		targets.values[0] = fastio_key(guest, vcpu);
-		targets.values[1] = v->cr3 | no_flush(vcpu);
+	controls.gate = v->gate;
+	if (v->gate == PVIO_GATE_CR3 && !READ_ONCE(guest->exposed) &&
+	    !kvm_vcpu_apicv_active(vcpu)) {
+		controls.target_count = 2;
+		controls.targets[0] = fastio_key(guest, vcpu);
+		controls.targets[1] = v->cr3 | no_flush(vcpu);
 	}
-	kvm_fastio_vendor.set_targets(vcpu, &targets);
+	if (v->gate == PVIO_GATE_VMFUNC && kvm_vcpu_apicv_active(vcpu))
+		controls.gate = 0;
+	kvm_fastio_vendor.set_controls(vcpu, &controls);
 }

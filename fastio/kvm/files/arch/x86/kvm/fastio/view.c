@@ -8,8 +8,8 @@
 
 #include "mmu/spte.h"
 
-/* What the guest's own roots lead to: the gate's page, and no other. */
-#define OUTER_TABLES 0x400000
+/* For the vmfunc gate: a root that maps the image around the stub, and the tables under it. */
+#define IMAGE_TABLES (FASTIO_OUTER_TABLES + FASTIO_OUTER_TABLES_SIZE)
 /* For each vCPU: its privileged page table, and then its stack and its struct pvio_gate_cpu. */
 #define VCPU_PAGES 0x10000000
 #define VCPU_SIZE (8 * PAGE_SIZE)
@@ -69,6 +69,70 @@ static bool add_tables(struct fastio_guest *guest, u64 offset, int top, u64 *tab
 	return true;
 }
 
+static u64 *table_at(struct fastio_guest *guest, u64 link)
+{
+	struct fastio_page *page = xa_load(&guest->pages, fastio_frame_of(link));
+
+	return page->copy;
+}
+
+/* Maps one page under the root at that offset. Any table that it lacks is added at *end. */
+static bool map(struct fastio_guest *guest, u64 root, u64 *end, unsigned long address, u64 offset)
+{
+	u64 top = *end > root ? entry(guest, root) : 0, *link = &top;
+
+	for (int shift = 39; shift >= PAGE_SHIFT; shift -= 9) {
+		if (!*link) {
+			if (!add(guest, *end, ACC_USER_MASK))
+				return false;
+			*link = entry(guest, *end);
+			*end += PAGE_SIZE;
+		}
+		link = &table_at(guest, *link)[(address >> shift) & 511];
+	}
+	*link = entry(guest, offset);
+	return true;
+}
+
+static unsigned long image_address(const struct fastio_guest *guest)
+{
+	return guest->stub - PVIO_IMAGE_INNER;
+}
+
+/* All that goes with the stub must lie under one entry of a root, and not under the view's. */
+bool fastio_view_takes_stub(unsigned long stub)
+{
+	return PAGE_ALIGNED(stub) && stub >> 39 > PVIO_GATE_ADDRESS >> 39 &&
+	       (stub - PVIO_LIST_BELOW) >> 39 == (stub + PVIO_IMAGE_CODE_MAX) >> 39;
+}
+
+static bool overlaps(unsigned long a, unsigned long a_size, unsigned long b, unsigned long b_size)
+{
+	return a - b < b_size || b - a < a_size;
+}
+
+/* Whether either view of the vmfunc gate maps any of those addresses. */
+bool fastio_view_has(const struct fastio_guest *guest, unsigned long address, unsigned long size)
+{
+	return overlaps(address, size, PVIO_GATE_ADDRESS, PVIO_VIEW_SIZE) ||
+	       overlaps(address, size, image_address(guest), PVIO_IMAGE_CODE_MAX) ||
+	       overlaps(address, size, guest->stub - PVIO_LIST_BELOW, PAGE_SIZE);
+}
+
+static bool build_around_stub(struct fastio_guest *guest, u32 size)
+{
+	u64 end = FASTIO_OUTER_TABLES;
+
+	if (!map(guest, FASTIO_OUTER_TABLES, &end, guest->stub, PVIO_IMAGE_OUTER) ||
+	    !map(guest, FASTIO_OUTER_TABLES, &end, guest->stub - PVIO_LIST_BELOW, FASTIO_LIST))
+		return false;
+	end = IMAGE_TABLES;
+	for (u32 at = 0; at < size; at += PAGE_SIZE)
+		if (!map(guest, IMAGE_TABLES, &end, image_address(guest) + at, at))
+			return false;
+	return fastio_ept_build(guest);
+}
+
 const char *fastio_view_build(struct fastio_guest *guest, const u8 *code, u32 size)
 {
 	u8 access = guarded(GUARD_READ_ONLY) ? ACC_USER_MASK | ACC_EXEC_MASK : ACC_ALL;
@@ -81,10 +145,12 @@ const char *fastio_view_build(struct fastio_guest *guest, const u8 *code, u32 si
 			return FASTIO_NO_MEMORY;
 		memcpy(page->copy, code + at, min_t(u32, size - at, PAGE_SIZE));
 	}
-	if (!add_tables(guest, OUTER_TABLES, 3, tables) ||
-	    !add_existing(guest, PVIO_VIEW_PORTS, guest->gate_ports))
+	if (!add_existing(guest, PVIO_VIEW_PORTS, guest->gate_ports))
 		return FASTIO_NO_MEMORY;
-	return NULL;
+	if (guest->gate == PVIO_GATE_VMFUNC)
+		return build_around_stub(guest, size) ? NULL : FASTIO_NO_MEMORY;
+	/* The guest's own roots will lead to the gate's page, and to no other. */
+	return add_tables(guest, FASTIO_OUTER_TABLES, 3, tables) ? NULL : FASTIO_NO_MEMORY;
 }
 
 static u64 vcpu_offset(struct kvm_vcpu *vcpu)
@@ -124,13 +190,18 @@ const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *
 			entry(guest, PVIO_VIEW_STATES + at) | _PAGE_PSE;
 	for (at = PVIO_VIEW_SLABS; at < PVIO_VIEW_SIZE; at += PUD_SIZE)
 		tables[3][pud_index(at)] = entry(guest, at) | _PAGE_PSE;
-	return NULL;
+	if (guest->gate == PVIO_GATE_CR3)
+		return NULL;
+
+	at = (guest->stub >> 39) & 511;
+	tables[4][at] = table_at(guest, entry(guest, IMAGE_TABLES))[at];
+	return fastio_ept_build_vcpu(guest, vcpu, tables[4]) ? NULL : FASTIO_NO_MEMORY;
 }
 
 /* What we put into each of the guest's roots. */
 u64 fastio_view_slot(const struct fastio_guest *guest)
 {
-	return entry(guest, OUTER_TABLES);
+	return entry(guest, FASTIO_OUTER_TABLES);
 }
 
 /* The privileged page table. Its TLB entries get a PCID that no other table may have. */

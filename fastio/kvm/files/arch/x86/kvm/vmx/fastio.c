@@ -1,12 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* fastio's use of VT-x: CR3 targets, and the exits of a vCPU whose VM has a gate. */
+/* fastio's use of VT-x: CR3 targets, VMFUNC, and the exits of a vCPU whose VM has a gate. */
 #include "vmx.h"
 #include "x86.h"
 
-static const char *lacks(struct kvm_vcpu *vcpu)
+/* With the second, we see each change of the IDT's address. */
+#define VMFUNC_CONTROLS (SECONDARY_EXEC_ENABLE_VMFUNC | SECONDARY_EXEC_DESC)
+
+static const char *lacks(struct kvm_vcpu *vcpu, u8 gate)
 {
-	if (vmx_misc_cr3_count(vmcs_config.misc) < 2 || kvm_is_using_evmcs())
+	if (kvm_is_using_evmcs())
+		return "the host runs on Hyper-V; load its kvm_intel with enlightened_vmcs=0";
+	if (gate == PVIO_GATE_CR3 && vmx_misc_cr3_count(vmcs_config.misc) < 2)
 		return "the host's CPU has no CR3 targets, as inside another VM";
+	if (gate == PVIO_GATE_VMFUNC && (~vmcs_config.cpu_based_2nd_exec_ctrl & VMFUNC_CONTROLS))
+		return "the host's CPU has no VMFUNC";
+	/* VMFUNC does not switch between views of different depths. */
+	if (gate == PVIO_GATE_VMFUNC && vcpu->arch.root_mmu.root_role.level != 4)
+		return "it has over 48 address bits; give QEMU's -cpu host-phys-bits-limit=48";
 	if (!enable_unrestricted_guest || !enable_ept_ad_bits || !cpu_has_vmx_ept_execute_only() ||
 	    !boot_cpu_has(X86_FEATURE_GBPAGES) || boot_cpu_data.x86_phys_bits < 39)
 		return "the host needs a CPU since Haswell, with kvm_intel's EPT options on";
@@ -18,25 +28,50 @@ static const char *lacks(struct kvm_vcpu *vcpu)
 	return NULL;
 }
 
-static void set_targets(struct kvm_vcpu *vcpu, const struct fastio_targets *new)
+static void undo_controls(struct vcpu_vmx *vmx, u8 gate)
+{
+	if (gate == PVIO_GATE_CR3)
+		exec_controls_clearbit(vmx, CPU_BASED_CR3_LOAD_EXITING);
+	if (gate != PVIO_GATE_VMFUNC)
+		return;
+	secondary_exec_controls_clearbit(vmx, SECONDARY_EXEC_ENABLE_VMFUNC);
+	vmcs_write64(VM_FUNCTION_CONTROL, 0);
+	/* KVM uses these exits to emulate UMIP. */
+	if (!vmx_umip_emulated() || !kvm_is_cr4_bit_set(&vmx->vcpu, X86_CR4_UMIP))
+		secondary_exec_controls_clearbit(vmx, SECONDARY_EXEC_DESC);
+}
+
+/* KVM clears some of these bits when it likes, so each entry sets them. */
+static void set_controls(struct kvm_vcpu *vcpu, const struct fastio_controls *new)
 {
 	struct vcpu_vmx *vmx = to_vmx(vcpu);
-	struct fastio_targets *old = &vmx->fastio.targets;
+	struct fastio_controls *old = &vmx->fastio.controls;
 
 	/* They are in vmcs01, and will be put right before that runs. */
 	if (is_guest_mode(vcpu))
 		return;
-	if (new->intercepting)
+	if (new->gate != old->gate)
+		undo_controls(vmx, old->gate);
+	if (new->gate == PVIO_GATE_CR3)
 		exec_controls_setbit(vmx, CPU_BASED_CR3_LOAD_EXITING);
-	else if (old->intercepting)
-		exec_controls_clearbit(vmx, CPU_BASED_CR3_LOAD_EXITING);
-	if (new->count != old->count)
-		vmcs_write32(CR3_TARGET_COUNT, new->count);
-	if (new->values[0] != old->values[0])
-		vmcs_writel(CR3_TARGET_VALUE0, new->values[0]);
-	if (new->values[1] != old->values[1])
-		vmcs_writel(CR3_TARGET_VALUE1, new->values[1]);
+	if (new->gate == PVIO_GATE_VMFUNC)
+		secondary_exec_controls_setbit(vmx, VMFUNC_CONTROLS);
+	if (new->gate == PVIO_GATE_VMFUNC && old->gate != new->gate) {
+		vmcs_write64(EPTP_LIST_ADDRESS, __pa(vmx->fastio.list));
+		vmcs_write64(VM_FUNCTION_CONTROL, VMX_VMFUNC_EPTP_SWITCHING);
+	}
+	if (new->target_count != old->target_count)
+		vmcs_write32(CR3_TARGET_COUNT, new->target_count);
+	if (new->targets[0] != old->targets[0])
+		vmcs_writel(CR3_TARGET_VALUE0, new->targets[0]);
+	if (new->targets[1] != old->targets[1])
+		vmcs_writel(CR3_TARGET_VALUE1, new->targets[1]);
 	*old = *new;
+}
+
+static u64 current_view(struct kvm_vcpu *vcpu)
+{
+	return vmcs_read64(EPT_POINTER);
 }
 
 static void cancel_debug_trap(struct kvm_vcpu *vcpu)
@@ -50,7 +85,8 @@ int __init vmx_fastio_init(void)
 		.vm_offset = offsetof(struct kvm_vmx, fastio),
 		.vcpu_offset = offsetof(struct vcpu_vmx, fastio),
 		.lacks = lacks,
-		.set_targets = set_targets,
+		.set_controls = set_controls,
+		.current_view = current_view,
 		.cancel_debug_trap = cancel_debug_trap,
 	};
 
@@ -87,6 +123,8 @@ static enum fastio_exit classify(struct kvm_vcpu *vcpu)
 	case EXIT_REASON_NMI_WINDOW:
 	case EXIT_REASON_BUS_LOCK:
 		return FASTIO_EXIT_HOSTS;
+	case EXIT_REASON_TRIPLE_FAULT:
+		return FASTIO_EXIT_EXCEPTION;
 	case EXIT_REASON_EPT_VIOLATION:
 		return FASTIO_EXIT_USUAL;
 	default:
@@ -138,6 +176,28 @@ static bool handle_exception(struct kvm_vcpu *vcpu, int *result)
 	return true;
 }
 
+static bool handle_vmfunc_gate(struct kvm_vcpu *vcpu, int *result)
+{
+	switch (to_vmx(vcpu)->exit_reason.basic) {
+	case EXIT_REASON_EPT_VIOLATION:
+		if (!to_vmx(vcpu)->fastio.in_gate)
+			return false;
+		kvm_fastio_view_fault(vcpu, vmcs_read64(GUEST_PHYSICAL_ADDRESS),
+				      vmx_get_exit_qual(vcpu) & EPT_VIOLATION_ACC_WRITE,
+				      vmx_get_exit_qual(vcpu) & EPT_VIOLATION_ACC_INSTR);
+		return true;
+	case EXIT_REASON_VMFUNC:
+		kvm_fastio_refuse_vmfunc(vcpu);
+		return true;
+	case EXIT_REASON_GDTR_IDTR:
+	case EXIT_REASON_LDTR_TR:
+		*result = kvm_emulate_instruction(vcpu, 0);
+		return true;
+	default:
+		return false;
+	}
+}
+
 /* Returns whether it has handled the exit. */
 bool vmx_fastio_handle_exit(struct kvm_vcpu *vcpu, int *result)
 {
@@ -146,12 +206,14 @@ bool vmx_fastio_handle_exit(struct kvm_vcpu *vcpu, int *result)
 	*result = 1;
 	if (vmx->fastio.in_gate && kvm_fastio_stops_exit(vcpu, classify(vcpu)))
 		return true;
+	if (vmx->fastio.controls.gate == PVIO_GATE_VMFUNC)
+		return handle_vmfunc_gate(vcpu, result);
 	if (is_cr3_load(vcpu)) {
 		int reg = (vmx_get_exit_qual(vcpu) >> 8) & 15;
 
 		*result = kvm_fastio_load_cr3(vcpu, kvm_register_read(vcpu, reg));
 		return true;
 	}
-	return vmx->fastio.armed && vmx->exit_reason.basic == EXIT_REASON_EXCEPTION_NMI &&
+	return vmx->exit_reason.basic == EXIT_REASON_EXCEPTION_NMI &&
 	       handle_exception(vcpu, result);
 }

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT
+//! Port options that are one of a few words.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A guest's way into the body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Gate {
+    /// None: the port is served.
+    Off,
+    /// The paper's: a privileged page table, kept safe by opcode subtraction.
+    Cr3,
+    /// A second view of memory.
+    #[default]
+    Vmfunc,
+}
+
+impl Gate {
+    /// As on the command line.
+    pub fn name(self) -> &'static str {
+        ["off", "cr3", "vmfunc"][self as usize]
+    }
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Gate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut all = [Self::Off, Self::Cr3, Self::Vmfunc].into_iter();
+        all.find(|it| it.name().eq_ignore_ascii_case(text))
+            .ok_or(format!("there is no gate {text:?}; write vmfunc, cr3 or off"))
+    }
+}
+
+/// Which frames a NIC takes from, or puts into, the ports' own buffers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ZeroCopy {
+    /// None.
+    Off,
+    /// Those that ports send.
+    #[default]
+    Tx,
+    /// Those that they receive too, so that they can read and change each other's.
+    Exposed,
+}
+
+impl FromStr for ZeroCopy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "off" => Ok(Self::Off),
+            "tx" => Ok(Self::Tx),
+            "exposed" => Ok(Self::Exposed),
+            _ => Err(format!(
+                "zero-copy={text:?} is unknown; write off, tx, or exposed, which adds receiving \
+                 and lets ports see each other's frames"
+            )),
+        }
+    }
+}

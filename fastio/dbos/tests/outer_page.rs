@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT
+//! The vmfunc gate's outer page, which a guest may enter at any byte: see `body/vmfunc.S`.
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use pvio_core::GATE_CODE;
+use pvio_core::abi::{IMAGE_INNER, IMAGE_OUTER, LIST_BELOW, STUB_IN, STUB_OUT};
+
+/// Decoded so that the list of views is at address 0.
+fn at(offset: u64) -> Instruction {
+    let page = &GATE_CODE[IMAGE_OUTER..IMAGE_INNER][offset as usize..];
+    Decoder::with_ip(64, page, LIST_BELOW + offset, DecoderOptions::NONE).decode()
+}
+
+fn touches_memory(it: &Instruction) -> bool {
+    it.mnemonic() != Mnemonic::Lea && it.op_kinds().any(|kind| kind == OpKind::Memory)
+}
+
+#[test]
+fn from_no_byte_does_it_jump_or_touch_memory_but_where_it_means_to() {
+    use Mnemonic::*;
+    let harmless =
+        [INVALID, Int3, Nop, Clc, Mov, Lea, Add, And, Xor, Cmp, Sar, Fdivr, Vmfunc];
+    let mut others = Vec::new();
+    for it in (0..4096).map(at) {
+        if touches_memory(&it) {
+            assert!(it.is_ip_rel_memory_operand() && !it.has_segment_prefix(), "{it:?}");
+            others.push((it.mnemonic(), it.memory_displacement64(), it.try_immediate(1).ok()));
+        } else if !harmless.contains(&it.mnemonic()) {
+            others.push((it.mnemonic(), it.near_branch64() - it.next_ip(), None));
+        }
+        assert!(!it.op0_register().is_cr() && !it.op0_register().is_segment_register(), "{it:?}");
+    }
+    let (unlock, lock, limit) = ((Mov, 16, Some(0x1e)), (Mov, 16, Some(0xcc)), (Cmp, 32, None));
+    assert_eq!(others, [unlock, limit, limit, (Jb, 1, None), lock]);
+}
+
+#[test]
+fn unlocking_leads_through_the_check_of_cr3_and_locking_leads_to_the_stub() {
+    use Mnemonic::*;
+    let from = |mut offset: u64| {
+        let mut path = Vec::new();
+        while path.last() != Some(&Vmfunc) {
+            path.extend(Some(at(offset).mnemonic()).filter(|&it| it != Clc));
+            offset += at(offset).len() as u64;
+        }
+        (path, offset)
+    };
+    let (way_in, inside) = from(STUB_IN);
+    assert_eq!(way_in, [Mov, Mov, Cmp, Jb, Int3, Xor, Lea, Vmfunc]);
+    assert_eq!(GATE_CODE[IMAGE_INNER + inside as usize], 0xe9);
+    let lock = (inside..).find(|&offset| at(offset).mnemonic() != Int3).unwrap();
+    assert_eq!(from(lock), (vec![Mov, Mov, Vmfunc], STUB_OUT));
+}
