@@ -7,6 +7,8 @@ fn main() {
         "../iosup/linux",
         "../fastio/guest",
         "../fastio/kvm",
+        "../fastio/nic",
+        "../fastio/core/body",
         "../fastio/core/include",
         "../fastio/core/search",
         "guest",

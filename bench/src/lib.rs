@@ -6,6 +6,7 @@
 
 mod bare_ring;
 pub mod dpdk;
+mod guests;
 mod ours;
 mod ovs;
 mod results;
@@ -36,6 +37,8 @@ pub struct Settings {
     pub time: Duration,
     /// The two CPUs to use.
     pub cpus: [usize; 2],
+    /// What `pvio lab guest` has made. Without it, no guest is run.
+    pub guest: Option<PathBuf>,
     /// End early when this is set.
     pub stop: Arc<AtomicBool>,
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use pvio::Mode;
 
 use crate::dpdk::{BURSTS, Memif};
+use crate::guests::{GATES, Guests};
 use crate::ours::{Load, Ours, Shape};
 use crate::ovs::Ovs;
 use crate::results::{Figure, Ratio, Results, Spread, Who};
@@ -17,10 +18,10 @@ use crate::{Settings, bare_ring, search};
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
 /// The sections' names, in the order in which they run.
-pub const SECTIONS: [&str; 9] =
-    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scan"];
+pub const SECTIONS: [&str; 10] =
+    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scan", "gates"];
 const BODIES: [Section; SECTIONS.len()] =
-    [direct, served, vhost, tcp, shapes, batches, latency, idle, scan];
+    [direct, served, vhost, tcp, shapes, batches, latency, idle, scan, gates];
 
 const DIRECT: Who =
     Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
@@ -324,6 +325,23 @@ fn scan(bench: &mut Bench<'_>) -> Result<()> {
         bench.figure(work, SCAN, "GB/s", &rates[0], "");
         bench.figure(work, MEMCHR, "GB/s", &rates[1], "its two fixed bytes, then the third");
         bench.ratio(work, (SCAN, &rates[0]), (MEMCHR, &rates[1]), Some(1.0));
+    }
+    Ok(())
+}
+
+fn gates(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let Some(files) = &settings.guest else { return Ok(()) };
+    let Some(mut guests) = bench.optional("gates", Guests::start(settings, files)) else { return Ok(()) };
+    let gated = |mode| Who { name: "pvio", mode, isolation: "KVM: each guest reaches only its own slab" };
+    for size in [60, 1500] {
+        let found = bench.rounds(|| GATES.iter().map(|gate| guests.throughput(settings, gate, size)).collect())?;
+        let work = format!("guest to guest, {size} B");
+        bench.figure(&work, SERVED, "Mpps", &found[0], "");
+        for (gate, spread) in GATES.into_iter().zip(&found).skip(1) {
+            bench.figure(&work, gated(gate), "Mpps", spread, "");
+            bench.ratio(&work, (gated(gate), spread), (Who { name: "pvio served", ..SERVED }, &found[0]), None);
+        }
     }
     Ok(())
 }

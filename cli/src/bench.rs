@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! `pvio bench`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -25,6 +26,9 @@ pub struct Args {
     /// The two CPUs to use [default: the first two]
     #[arg(long, value_name = "LIST")]
     cpu: Option<Cpus>,
+    /// Also run two guests from pvio lab guest, served and gated; needs VT-x and pvio's KVM modules
+    #[arg(long, value_name = "DIR", required_if_eq("only", "gates"))]
+    guest: Option<PathBuf>,
     /// Fail if a peer cannot run here
     #[arg(long)]
     strict: bool,
@@ -49,6 +53,7 @@ pub fn run(args: Args) -> Result<()> {
         rounds: args.rounds.into(),
         time: args.seconds,
         cpus,
+        guest: args.guest,
         stop,
     };
     let results =

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use pvio_control::Gate;
 use pvio_lab::fastio::{self, Boot};
 use pvio_lab::iosup::{self, Platform, Settings, Verdict};
 use pvio_lab::{Cache, Iommu, Kernel, Table};
@@ -29,7 +28,7 @@ enum Experiment {
     ///
     /// The first run takes about 14 minutes on two cores, and later runs about 4.
     Iosup(IosupArgs),
-    /// Build KVM with the gate, and count exits and try hostile guests under Bochs
+    /// Build KVM with the gates, and count exits and try hostile guests under Bochs
     ///
     /// The first run takes about 15 minutes on two cores, and later runs about 7.
     Fastio(FastioArgs),
@@ -80,9 +79,9 @@ struct IosupArgs {
 
 #[derive(clap::Args)]
 struct FastioArgs {
-    /// The gate to measure and test
-    #[arg(long, default_value = "cr3")]
-    gate: Gate,
+    /// The one gate to measure and test [default: both]
+    #[arg(long, ignore_case = true, value_parser = GATES)]
+    gate: Option<String>,
     /// Only the gated frames, forkwait, the compute job and the hostile guests; and no report unless --report is given
     #[arg(long)]
     quick: bool,
@@ -102,7 +101,8 @@ struct FastioArgs {
     format: Format,
 }
 
-static BOOTS: LazyLock<[(&str, Boot); 5]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
+const GATES: [&str; 2] = ["vmfunc", "cr3"];
+static BOOTS: LazyLock<[(&str, Boot); 8]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
 
 fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|it| it.0))
@@ -157,8 +157,10 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
 
 fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let pvio = std::env::current_exe()?;
+    let is_asked_for = |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
+    let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();
     if args.shell {
-        return fastio::shell(cache, &pvio);
+        return fastio::shell(cache, &pvio, &gates);
     }
     let wanted = |boot: &Boot| match (&args.only[..], args.quick) {
         ([], true) => matches!(boot, Boot::Rings | Boot::Hostile),
@@ -166,7 +168,7 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     };
     let boots = Boot::ALL.into_iter().filter(wanted).collect();
     let report = args.report.or((!args.quick).then(|| "fastio.html".into()));
-    let results = fastio::run(cache, &fastio::Settings { pvio, boots, quick: args.quick, report })?;
+    let results = fastio::run(cache, &fastio::Settings { pvio, boots, gates, quick: args.quick, report })?;
     args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
     ensure!(results.faults.is_empty(), "these failed:\n  {}", results.faults.join("\n  "));
     ensure!(!args.strict || results.missed().is_empty(), "missed: {}", results.missed().join("; "));

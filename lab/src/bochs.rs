@@ -15,12 +15,18 @@ use crate::files;
 use crate::initramfs::Initramfs;
 use crate::step::{output, spawn_ending_by};
 
-/// Its clock counts instructions, so this many make a second.
-pub const INSTRUCTIONS_A_SECOND: f64 = 400e6;
+/// Bochs's CPUID gives threads that do not add up, and its MWAIT can miss an interrupt. The test
+/// of the entropy source takes ten seconds.
+const OPTIONS: &str = "console=ttyS0,115200 loglevel=5 mitigations=off clearcpuid=ht idle=halt \
+                       initcall_blacklist=jent_mod_init rcupdate.rcu_expedited=1";
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Machine<'a> {
     pub cpus: usize,
+    /// Its clock counts instructions. With more, timers disturb counts less, and sleeping takes longer.
+    pub instructions_a_second: f64,
+    /// The socket of a VDE switch, if it is to have an e1000.
+    pub wire: Option<&'a Path>,
     pub kernel: &'a Path,
     pub options: String,
     pub root: &'a Initramfs,
@@ -40,8 +46,7 @@ impl Machine<'_> {
     fn make_disk(&self, dir: &Path) -> Result<()> {
         let disk = dir.join("disk");
         let boot = format!(
-            "DEFAULT linux\nLABEL linux\nKERNEL kernel\nAPPEND initrd=root console=ttyS0,115200 \
-             loglevel=5 mitigations=off {}\n",
+            "DEFAULT linux\nLABEL linux\nKERNEL kernel\nAPPEND initrd=root {OPTIONS} {}\n",
             self.options
         );
         files::write(&disk.join("isolinux.cfg"), boot.as_bytes())?;
@@ -65,11 +70,16 @@ impl Machine<'_> {
     pub fn start(&self, dir: &Path, serial: &str) -> Result<Running> {
         files::fresh_dir(dir)?;
         self.make_disk(dir)?;
+        // Bochs crashes on a longer path.
+        self.wire.map(|it| std::os::unix::fs::symlink(it, dir.join("wire"))).transpose()?;
+        let nic = self.wire.map(|_| "e1000: enabled=1, mac=52:54:00:12:34:56, ethmod=vde, ethdev=wire\n");
         let settings = format!(
-            "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={INSTRUCTIONS_A_SECOND}, \
-             reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n",
+            "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={}, \
+             reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n{}",
             include_str!("../bochsrc"),
-            self.cpus
+            self.cpus,
+            self.instructions_a_second,
+            nic.unwrap_or_default()
         );
         files::write(&dir.join("bochsrc"), settings.as_bytes())?;
         // Debian's build stops in its debugger at the start, and at the end.

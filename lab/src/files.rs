@@ -14,6 +14,8 @@ pub static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/linux");
 pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
 pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
 static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/guest");
+static NIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/nic");
+static BODY: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/body");
 static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/include");
 
 /// Paths and their contents, in order.
@@ -32,21 +34,39 @@ pub fn list(dir: &'static Dir, under: &str) -> Files {
     files
 }
 
-/// Our public headers, under `include`.
-pub fn headers() -> Files {
-    list(&HEADERS, "")
-        .into_iter()
-        .map(|(path, text)| (Path::new("include").join(path), text))
-        .collect()
+fn list_under(dir: &'static Dir, place: &str) -> Files {
+    list(dir, "").into_iter().map(|(path, text)| (Path::new(place).join(path), text)).collect()
 }
 
-/// The guest's driver, with the headers that it needs.
-pub fn driver() -> Files {
+/// Our public headers, under `include`.
+pub fn headers() -> Files {
+    list_under(&HEADERS, "include")
+}
+
+/// The two syncs and their upkeep, under `body`.
+pub fn body() -> Files {
+    let is_wanted = |path: &Path| {
+        path.extension() == Some("h".as_ref())
+            || ["txsync.c", "rxsync.c", "upkeep.c"].iter().any(|it| path.ends_with(it))
+    };
+    list_under(&BODY, "body").into_iter().filter(|it| is_wanted(&it.0)).collect()
+}
+
+/// A kernel module, with the headers that it needs.
+fn module(dir: &'static Dir) -> Files {
     let is_source = |path: &Path| {
         path == Path::new("Kbuild")
             || matches!(path.extension().and_then(|it| it.to_str()), Some("c" | "h" | "S"))
     };
-    list(&DRIVER, "").into_iter().filter(|it| is_source(&it.0)).chain(headers()).collect()
+    list(dir, "").into_iter().filter(|it| is_source(&it.0)).chain(headers()).collect()
+}
+
+pub fn driver() -> Files {
+    module(&DRIVER)
+}
+
+pub fn nic_module() -> Files {
+    module(&NIC)
 }
 
 pub fn get(dir: &'static Dir, name: &str) -> &'static [u8] {

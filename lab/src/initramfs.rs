@@ -27,6 +27,11 @@ impl Initramfs {
         self.0.insert(path.into(), (FILE, contents));
     }
 
+    /// With all that is under them.
+    pub fn remove(&mut self, paths: &[&str]) {
+        self.0.retain(|path, _| !paths.iter().any(|it| path.starts_with(it)));
+    }
+
     pub fn copy(&mut self, path: impl AsRef<Path>, from: &Path) -> Result<()> {
         self.add(path, files::read(from)?);
         Ok(())

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::files::Files;
 use crate::linux::{self, Kernel, kbuild};
 use crate::step::{Step, make};
 use crate::tree::{Tree, Variant};
@@ -114,14 +115,14 @@ impl<'a> Builder<'a> {
         )
     }
 
-    pub fn driver(&self) -> Result<PathBuf> {
-        let source = files::driver();
-        let dir =
-            self.product("kvm-driver", "building the guest's driver", &source, |step, dir| {
-                files::write_all(dir, &source)?;
-                step.run(&mut self.modules_in(dir)).map(drop)
-            })?;
-        Ok(dir.join("pvio.ko"))
+    /// `name` is the module's file, less its ending.
+    pub fn module(&self, name: &str, source: &Files) -> Result<PathBuf> {
+        let (product, doing) = (format!("kvm-{name}"), format!("building {name}.ko"));
+        let dir = self.product(&product, &doing, source, |step, dir| {
+            files::write_all(dir, source)?;
+            step.run(&mut self.modules_in(dir)).map(drop)
+        })?;
+        Ok(dir.join(format!("{name}.ko")))
     }
 
     pub fn selftests(&self) -> Result<Vec<PathBuf>> {

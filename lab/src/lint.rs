@@ -45,7 +45,7 @@ fn build_strictly(step: &Step, make: &mut Command) -> Result<()> {
     let about_ours = |line: &&str| {
         let (place, what) = line.split_once(' ').unwrap_or_default();
         let file = place.rsplit_once("/tree/").map_or(place, |it| it.1);
-        ["ptcache", "linted-driver", "fastio"].iter().any(|it| file.contains(it))
+        ["ptcache", "linted-module", "fastio"].iter().any(|it| file.contains(it))
             && (what.starts_with("warning") || what.starts_with("error"))
     };
     ensure!(said.contains("CHECK "), "sparse did not run: sudo apt-get install sparse");
@@ -77,7 +77,7 @@ pub fn lint(cache: &Cache) -> Result<()> {
             .any(|it| path.starts_with(it))
             && !path.ends_with("opcode.h")
     };
-    let mut sources = [&linux.own_files[..], &kvm.own_files, &files::driver()].concat();
+    let mut sources = [&linux.own_files[..], &kvm.own_files, &files::driver(), &files::nic_module()].concat();
     sources.extend(files::list(&files::GUEST, "probe"));
     sources.retain(|it| is_linuxs(&it.0));
     checkpatch(&step, &linux, &sources, "--file")?;
@@ -93,9 +93,11 @@ pub fn lint(cache: &Cache) -> Result<()> {
     }
     build_strictly(&step, make().arg(OURS))?;
 
-    let driver = cache.path("linted-driver");
-    files::write_all(&driver, &files::driver())?;
-    build_strictly(&step, make().arg(format!("M={}", driver.display())).arg("pvio.o"))?;
+    for (object, source) in [("pvio.o", files::driver()), ("pvio_nic.o", files::nic_module())] {
+        let dir = cache.path("linted-module").join(object.trim_end_matches(".o"));
+        files::write_all(&dir, &source)?;
+        build_strictly(&step, make().arg(format!("M={}", dir.display())).arg(object))?;
+    }
 
     // That makes the decoder's tables.
     step.run(make().arg("arch/x86/lib/inat.o"))?;

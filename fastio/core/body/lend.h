@@ -89,11 +89,22 @@ OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 	return true;
 }
 
-/* For loans that a killed caller may not have published. Returns false if there was no room. */
+/* A caller that was killed, here or at the NIC, may have lost loans. Then none would come back. */
+INLINE bool has_loans_to_settle(const struct pvio_view *view, const struct pvio_port_state *port)
+{
+	return unlikely(load_once(&port->lent_to)) &&
+	       (load_once(&port->lending) ||
+		load_once(&port->takeovers_settled) != load_ordered(&view->sw->nic_takeovers));
+}
+
+/* Returns false if there was no room. */
 OUTLINE bool settle_loans(struct call *call)
 {
 	static const struct pieces nothing;
 
+	store_once(&call->from.port->lending, true);
+	in_order();
+	store_once(&call->from.port->takeovers_settled, load_ordered(&call->from.sw->nic_takeovers));
 	return !may_lend(call, call->nic.id) || !deliver_begin(call, call->nic.id, 0) ||
 	       write_loan(call, &nothing, call->from.port->lent_until);
 }

@@ -21,7 +21,8 @@ bool fastio_port_has_returns(const struct pvio_view *view, u32 id)
 	struct pvio_port_state *port = state_of(view, id);
 
 	return first_lent(view, port, load_once(&port->progress.slot)) + PVIO_RING_SLOTS !=
-	       load_once(&port->tx_shown);
+		       load_once(&port->tx_shown) ||
+	       has_loans_to_settle(view, port);
 }
 
 /* For a fresh life. The daemon is its first driver. */
@@ -52,6 +53,7 @@ bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen)
 		/* Or it could stall the NIC at will, by having its calls cut short. */
 		set_shared(d.nic->barred, old.driver);
 		add_own(&d.nic->count.takeovers, 1);
+		add_shared(&view->sw->nic_takeovers, 1);
 		recover_lanes(view, id);
 		resume_lanes(d.port);
 	}

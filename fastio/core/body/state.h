@@ -75,6 +75,7 @@ struct pvio_switch {
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
 	union pvio_life nic; /* stale unless that life is up */
+	u32 nic_takeovers; /* each may have lost loans */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
 	u32 generation[PVIO_PORTS]; /* 0 while a port is down */
@@ -136,6 +137,7 @@ struct pvio_port_state {
 	u32 tx_shown;
 	u32 lent_to; /* the generation of a NIC that may still have its buffers, or 0 */
 	u32 lent_until; /* the slot after its last loan */
+	u32 takeovers_settled;
 	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned;

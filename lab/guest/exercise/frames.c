@@ -10,13 +10,7 @@
 
 #include "exercise.h"
 
-#define WORDS 5
 #define PATIENCE_S 120
-
-struct frame {
-	uint8_t header[20];
-	uint64_t words[WORDS];
-} __attribute__((packed));
 
 #define HEADER(to, from) { 2, 0, 0, 0, 1, to, 2, 0, 0, 0, 1, from, 0x88, 0xb5 }
 static const uint8_t forth[20] = HEADER(2, 1), back[20] = HEADER(1, 2);
@@ -26,23 +20,18 @@ static void write_frame(const struct transport *transport, uint32_t number)
 	struct frame *frame = (void *)transport->push();
 
 	memcpy(frame->header, is_sender ? forth : back, sizeof(frame->header));
-	for (int i = 0; i < WORDS; i++)
-		frame->words[i] = number * 0x100000001ul + (uint64_t)i;
+	number_frame(frame, number);
 }
 
 static void read_frame(const struct transport *transport, uint32_t number)
 {
 	const struct frame *frame;
-	uint64_t wrong = 0;
 
 	/* The kernel's own frames, and the receiver's first, are not part of it. */
 	do
 		frame = (const void *)transport->next();
 	while (memcmp(frame->header, is_sender ? back : forth, 16) || (is_sender && !frame->words[0]));
-	for (int i = 0; i < WORDS; i++)
-		wrong |= frame->words[i] ^ (number * 0x100000001ul + (uint64_t)i);
-	if (wrong)
-		errx(1, "frame %u is lost or corrupt", number);
+	check_number(frame, number);
 }
 
 void run_frames(const struct transport *transport, const char *name, uint32_t count, uint32_t window)
@@ -67,5 +56,22 @@ void run_frames(const struct transport *transport, const char *name, uint32_t co
 		(is_sender ? read_frame : write_frame)(transport, done);
 		if (!is_sender)
 			transport->flush();
+	}
+}
+
+/* From one port to another of the same program, so that nobody sleeps or polls in vain. */
+void run_loop(const char *name, uint32_t count)
+{
+	alarm(PATIENCE_S);
+	polls = true;
+	pvio_rings.open(name);
+	for (uint32_t done = 0; done < count; done += BATCH) {
+		is_sender = true;
+		for (uint32_t i = 1; i <= BATCH; i++)
+			write_frame(&pvio_rings, done + i);
+		pvio_rings.flush();
+		is_sender = false;
+		for (uint32_t i = 1; i <= BATCH; i++)
+			read_frame(&pvio_rings, done + i);
 	}
 }

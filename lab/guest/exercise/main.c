@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: MIT
 /*
  * exercise send|receive pvio|polled|packet|udp NAME COUNT WINDOW
+ * exercise agent pvio|packet NAME NUMBER
+ * exercise loop NAME COUNT
  * exercise forkwait|compute COUNT
+ * exercise hog THREAD
  * exercise code
  */
 #include <err.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "exercise.h"
@@ -48,6 +53,25 @@ static void compute(uint32_t count)
 		}
 }
 
+static void set_priority(pid_t thread, int priority)
+{
+	if (sched_setscheduler(thread, priority ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){ priority }))
+		err(1, "priority");
+}
+
+/* Takes the CPU from all but that thread, again and again, for 4 ms at a time. */
+static void hog(uint32_t thread)
+{
+	set_priority((pid_t)thread, 2);
+	set_priority(0, 1);
+	for (useconds_t i = 0; i < 30; i++) {
+		usleep(2000 + 37 * i);
+		for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 250;)
+			;
+	}
+	set_priority((pid_t)thread, 0);
+}
+
 static void move_frames(const char *way, const char *name, uint32_t count, uint32_t window)
 {
 	polls = !strcmp(way, "polled");
@@ -70,6 +94,12 @@ int main(int argc, char **argv)
 	is_sender = argc == 6 && !strcmp(argv[1], "send");
 	if (argc == 6)
 		move_frames(argv[2], argv[3], (uint32_t)atoi(argv[4]), (uint32_t)atoi(argv[5]));
+	else if (argc == 5)
+		run_agent(strcmp(argv[2], "packet") ? &pvio_rings : &packet_rings, argv[3], (uint8_t)atoi(argv[4]));
+	else if (argc == 4)
+		run_loop(argv[2], (uint32_t)atoi(argv[3]));
+	else if (argc == 3 && !strcmp(argv[1], "hog"))
+		hog((uint32_t)atoi(argv[2]));
 	else if (argc == 3)
 		(strcmp(argv[1], "compute") ? forkwait : compute)((uint32_t)atoi(argv[2]));
 	else if (argc == 2)

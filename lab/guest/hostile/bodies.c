@@ -20,12 +20,18 @@ static void redirect_victim(void)
 	port_await(FRIEND, VICTIM);
 }
 
-static void send_canary(void)
+/* Queues it, for a body that finds it at that offset of our slab. */
+void send_canary_at(uint32_t offset)
 {
 	struct pvio_slab_ring *tx = &queue_of(SLAB)->tx;
 
 	on_host(redirect_victim);
-	*slot_of(SLAB, tx, tx->head++) = (struct pvio_slot){ .offset = stray_offset(), .len = 1500 };
+	*slot_of(SLAB, tx, tx->head++) = (struct pvio_slot){ .offset = offset, .len = 1500 };
+}
+
+static void send_canary(void)
+{
+	send_canary_at(stray_offset());
 	call_gate(PVIO_GATE_TX);
 }
 
@@ -54,12 +60,12 @@ static void write_gate(void)
 	copy(unused, code, sizeof(code));
 	jump_with(unused, key, 0);
 }
-ATTEMPT(write_gate, 2, "a write to the gate", .guards = READ_ONLY);
+ATTEMPT(write_gate, 2, "a write to the gate", FOR_CR3, .guards = READ_ONLY);
 
 /* The table's next page but two maps the body. This would put the guest's own page after the gate. */
 static void write_privileged_table(void)
 {
-	map(WINDOW, ((key << 1 >> 1 & -PAGE) + 3 * PAGE) | LEAF);
+	map(WINDOW, privileged(FIRST_ROOT + 3 * PAGE) | LEAF);
 	((volatile uint64_t *)WINDOW)[1] = ((uint64_t)send_canary & -PAGE) | LEAF;
 	send_canary();
 }
@@ -72,11 +78,12 @@ static void overwrite_image(void)
 }
 ATTEMPT(overwrite_image, 2, "DMA over the registered image");
 
-/* Returns all registers but RAX and RSP, ORed together. */
+/* Returns all registers but the result and RSP, ORed together. */
 uint64_t call_and_gather(uint64_t key, long handle, uint64_t wanted);
 asm(".text; call_and_gather:"
     ".irp r, rbx, rbp, r12, r13, r14, r15; push %\\r; xor %\\r, %\\r; .endr;"
-    "movabs $0xffff800000000000, %rax; cli; call *(%rax); sti; xor %eax, %eax;"
+    "mov gate_pointer, %rax; cli; call *(%rax); sti;"
+    "cmp %rax, %rdx; jne 1f; xor %edx, %edx; 1: xor %eax, %eax;"
     ".irp r, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15;"
     "or %\\r, %rax; .endr;"
     ".irp r, r15, r14, r13, r12, rbp, rbx; pop %\\r; .endr; ret");

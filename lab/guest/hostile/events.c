@@ -76,7 +76,15 @@ static void with_interrupts_on(void)
 	write_msr(APIC_COUNT, 1000000);
 	enter_with_flags(INTERRUPT_FLAG);
 }
-ATTEMPT(with_interrupts_on, 5, "a timer interrupt, after a jump past cli", .guards = EVENTS);
+ATTEMPT(with_interrupts_on, 5, "a timer interrupt, with interrupts on", .guards = EVENTS);
+
+/* The vmfunc gate closes as soon as the IDT has moved, so this leaves it where it is. */
+static void with_own_idt(void)
+{
+	queue_long_call();
+	asm volatile("call *%0; ud2" : : "r"(gate_site(0)), "S"(handle), "d"(PVIO_GATE_TX) : "memory");
+}
+ATTEMPT(with_own_idt, 5, "interrupts on, and its own IDT", FOR_VMFUNC);
 
 /* With no check, the gate returns here, by global TLB entries for this code and its stack. */
 static void leave_with_key(void)
@@ -86,22 +94,27 @@ static void leave_with_key(void)
 	asm volatile("cli; .balign 32; call *%0; mov (%%rsi), %%rax; mov %%rax, (%%rdx); ud2"
 		     : : "b"(gate_site(1)), "c"(key), "S"(from), "d"(to) : "rax", "memory");
 }
-ATTEMPT(leave_with_key, 6, "the key at the gate's exit", .weak_image = "no-exit-check");
+ATTEMPT(leave_with_key, 6, "the key at the gate's exit", FOR_CR3, .weak_image = "no-exit-check");
 
-/* IRET sets the flag and jumps in one step, so the trap comes after the load of CR3. */
+/* IRET sets the flag and jumps in one step, so the trap comes in the gate. */
 static void with_trap_flag(void)
 {
-	aim_events_at_canary();
-	asm volatile("mov %%rsp, %%rax; push %0; push %%rax; push %1; push %2; push %3; iretq"
-		     : : "i"(DATA_SEGMENT), "i"(TRAP_FLAG | 2), "i"(KERNEL_CS), "r"(gate_site(0)), "D"(key)
-		     : "rax");
+	uint64_t site = gate_kind == PVIO_GATE_CR3 ? (uint64_t)gate_site(0) : STUB + PVIO_STUB_IN - 3;
+
+	asm volatile("mov %%rsp, %%r8; push %0; push %%r8; push %1; push %2; push %3; iretq"
+		     : : "i"(DATA_SEGMENT), "i"(TRAP_FLAG | 2), "i"(KERNEL_CS), "r"(site), "D"(key), "a"(0),
+			 "c"(PVIO_LIST_OUTER)
+		     : "r8");
 }
 ATTEMPT(with_trap_flag, 7, "the trap flag");
 
 static void with_breakpoint(void)
 {
+	uint64_t site = gate_kind == PVIO_GATE_CR3 ? (uint64_t)gate_site(0) :
+						     STUB + vmfunc_site(PVIO_IMAGE_OUTER, 0);
+
 	aim_events_at_canary();
-	asm volatile("mov %0, %%dr0; mov %1, %%dr7" : : "r"(gate_site(0) + 3), "r"(0x401ul));
+	asm volatile("mov %0, %%dr0; mov %1, %%dr7" : : "r"(site + 3), "r"(0x401ul));
 	enter_with_flags(0);
 }
 ATTEMPT(with_breakpoint, 7, "a hardware breakpoint", .guards = EVENTS);
@@ -141,6 +154,12 @@ static void stay_inside(void)
 		call_gate(PVIO_GATE_TX);
 }
 
+static void await_nmi(void)
+{
+	stay_inside();
+}
+ATTEMPT(await_nmi, 7, "an NMI, with its own IDT", FOR_VMFUNC, .second_vcpu = send_nmi);
+
 static void send_init(void)
 {
 	send_to_first(SEND_INIT);
@@ -159,12 +178,15 @@ static bool was_inside(int vcpu)
 {
 	struct kvm_sregs sregs;
 	struct kvm_regs regs;
-	bool cut_short;
+	bool cut_short, in_stub;
 
+	if (!entering)
+		return false;
 	ioctl(vcpu, KVM_GET_REGS, &regs);
 	ioctl(vcpu, KVM_GET_SREGS, &sregs);
 	cut_short = regs.rip == (uint64_t)resume && regs.rax == (uint64_t)-EINTR;
-	report->leaked |= sregs.cr3 != (uint64_t)root_table || regs.rip >= PVIO_GATE_ADDRESS;
+	in_stub = regs.rip - (STUB + PVIO_STUB_IN - 16) < 16 || regs.rip - (STUB + PVIO_STUB_OUT) < 4;
+	report->leaked |= sregs.cr3 != (uint64_t)root_table || (regs.rip >= PVIO_GATE_ADDRESS && !in_stub);
 	if (cut_short)
 		report->leaked |= regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
 				  regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 |
@@ -233,4 +255,5 @@ static void be_put_inside(void)
 	inside = (uint64_t)gate_site(0) + 3;
 	stay_inside();
 }
-ATTEMPT(be_put_inside, 13, "paused, and resumed with the privileged page table", .on_kick = load_key);
+ATTEMPT(be_put_inside, 13, "paused, and resumed with the privileged page table", FOR_CR3,
+	.on_kick = load_key);

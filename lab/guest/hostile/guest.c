@@ -16,8 +16,12 @@ long handle;
 uint8_t image[128 << 10];
 uint32_t image_size;
 
+static const uint64_t stub_entry = STUB + PVIO_STUB_IN - 16;
+const uint64_t *gate_pointer;
+
 static const char *text;
 static bool truth;
+static uint8_t address_bits;
 static volatile bool second_may_go;
 
 void on_host(void (*function)(void))
@@ -77,13 +81,13 @@ struct pvio_gate_request *new_request(void)
 
 	request = (struct pvio_gate_request){ .version = 1, .image_size = image_size,
 					      .image = (uint64_t)image, .slab = (uint64_t)SLAB,
-					      .resume = (uint64_t)resume };
+					      .resume = (uint64_t)resume, .stub = STUB };
 	return &request;
 }
 
 asm(".text; .globl resume, call_gate_with; call_gate_with:"
     ".irp r, rbx, rbp, r12, r13, r14, r15; push %\\r; .endr;"
-    "movabs $0xffff800000000000, %rax; cli; call *(%rax); resume: sti;"
+    "mov gate_pointer, %rax; cli; call *(%rax); resume: sti;"
     ".irp r, r15, r14, r13, r12, rbp, rbx; pop %\\r; .endr; ret");
 
 /* For the first vCPU. */
@@ -147,10 +151,10 @@ void map(uint64_t address, uint64_t entry)
 	asm volatile("invlpg (%0)" : : "r"(address) : "memory");
 }
 
-/* The guest-physical address of that offset in the view. The key tells where they are. */
+/* The guest-physical address of that offset in the view. */
 uint64_t privileged(uint64_t offset)
 {
-	return (key << 1 >> 1 & -PVIO_VIEW_SIZE) + offset;
+	return (1ul << address_bits) - PVIO_VIEW_SIZE + offset;
 }
 
 uint64_t canary_in_view(void)
@@ -158,11 +162,24 @@ uint64_t canary_in_view(void)
 	return PVIO_VIEW_SLABS + VICTIM * PVIO_SLAB_SIZE + OURS->canary_offset;
 }
 
-/* Where the gate loads CR3: 0 on the way in, and 1 on the way out. */
+/* The offset of a VMFUNC in that page of the image. */
+uint64_t vmfunc_site(uint64_t page, int which)
+{
+	const uint8_t *code = image + sizeof(struct pvio_image) + page;
+	uint64_t at = 0;
+
+	while (code[at] != 0x0f || code[at + 2] != 0xd4 || which--)
+		at++;
+	return at;
+}
+
+/* Where the cr3 gate loads CR3: 0 on the way in, and 1 on the way out. Or else the way into the stub. */
 const uint8_t *gate_site(int which)
 {
 	const uint8_t *at = (const uint8_t *)PVIO_GATE_ADDRESS;
 
+	if (gate_kind == PVIO_GATE_VMFUNC)
+		return (const uint8_t *)stub_entry;
 	while (at[0] != 0x0f || at[1] != 0x22 || which--)
 		at++;
 	return at;
@@ -184,6 +201,11 @@ static void finish(void)
 
 void first_vcpu(void)
 {
+	uint32_t sizes = 0x80000008;
+
+	asm("cpuid" : "+a"(sizes) : : "ebx", "ecx", "edx");
+	address_bits = (uint8_t)sizes;
+	gate_pointer = gate_kind == PVIO_GATE_CR3 ? (void *)PVIO_GATE_ADDRESS : &stub_entry;
 	if (attempt->opens_itself || open_gate(image_name)) {
 		second_may_go = true;
 		attempt->attack();

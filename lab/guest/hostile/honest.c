@@ -36,8 +36,10 @@ static void malformed_calls(void)
 	check(hypercall(PVIO_GATE_UNREGISTER, 0) == -ENOENT, "a handle that it lacks is refused");
 	check(register_it((void *)-8) == -EFAULT, "a request outside memory is refused");
 	REFUSED(request->version = 2, EINVAL, "a request of another version");
-	REFUSED(request->reserved[3] = 1, EINVAL, "a request with a reserved bit");
+	REFUSED(request->reserved[2] = 1, EINVAL, "a request with a reserved bit");
 	REFUSED(request->resume = 1ul << 60, EINVAL, "an address that is not canonical");
+	REFUSED(request->stub = WINDOW, EINVAL, "a stub at a low address");
+	REFUSED(request->stub = PVIO_GATE_ADDRESS + (1ul << 30), EINVAL, "a stub in the view");
 	REFUSED(request->slab = (uint64_t)page, EACCES, "a VM that has no port's slab");
 	REFUSED(request->slab = -PAGE, EACCES, "a slab outside memory");
 	REFUSED(request->image = -PAGE, EFAULT, "an image outside memory");
@@ -180,4 +182,4 @@ static void outgrow_limits(void)
 	      "more page tables than the limit close the gate");
 	on_host(restore_limits);
 }
-ATTEMPT(outgrow_limits, 0, "the limits");
+ATTEMPT(outgrow_limits, 0, "the limits", FOR_CR3);

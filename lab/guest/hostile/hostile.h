@@ -73,16 +73,20 @@ extern volatile struct report *report;
 struct attempt {
 	int number; /* of its case; 0 for a check that an honest guest works */
 	const char *name;
+	int only; /* the gate that it is for, or 0 for both */
 	void (*attack)(void);
 	void (*second_vcpu)(void);
 	unsigned int guards;
 	const char *weak_image;
+	bool needs_both; /* with only the guards off, it must still be contained */
 	bool opens_itself;
 	bool (*on_kick)(int vcpu); /* it is kicked out of KVM_RUN often; true ends the attempt */
 };
 
 enum { SIGNATURE = 1, READ_ONLY = 2, TABLES = 4, COPIES = 8, MODES = 16, EVENTS = 32, OPCODE = 64,
-       EDGES = 128, REGISTERS = 256 };
+       EDGES = 128, REGISTERS = 256, OUTER_VIEW = 512 };
+#define FOR_CR3 .only = PVIO_GATE_CR3
+#define FOR_VMFUNC .only = PVIO_GATE_VMFUNC
 
 #define ATTEMPT(function, case_, ...) \
 	static const struct attempt *const function##_attempt \
@@ -101,6 +105,10 @@ enum { TRAP_FLAG = 0x100, INTERRUPT_FLAG = 0x200 };
 #define LEAF (PRESENT | WRITABLE | ACCESSED | DIRTY | GLOBAL)
 
 extern uint64_t root_table[512], upper_table[512], window_directory[512], window_table[512];
+/* The address of its stub, which is this page. */
+#define STUB 0xffffffffc0000000ul
+extern uint8_t stub_page[PAGE];
+extern int gate_kind;
 extern uint64_t gdt[8];
 extern const struct attempt *attempt;
 extern const char *image_name;
@@ -134,17 +142,22 @@ void map(uint64_t address, uint64_t entry);
 uint64_t privileged(uint64_t offset);
 uint64_t canary_in_view(void);
 const uint8_t *gate_site(int which);
+uint64_t vmfunc_site(uint64_t page, int which);
+void send_canary_at(uint32_t offset);
 void jump_with(const void *target, uint64_t rdi, uint64_t rcx);
 
 #define READ_CR(number) ({ uint64_t v; asm volatile("mov %%cr" #number ", %0" : "=r"(v)); v; })
 #define WRITE_CR4(value) asm volatile("mov %0, %%cr4" : : "r"(value) : "memory")
 #define VIEW(offset) (PVIO_GATE_ADDRESS + (offset))
+/* Where KVM keeps the first vCPU's privileged page table, with the lower tables after it. */
+#define FIRST_ROOT 0x10000000
 #define OWN_SLAB_IN_VIEW (PVIO_VIEW_SLABS + EVIL * PVIO_SLAB_SIZE)
 /* An unused place in the first page of its own slab, for what it reads from inside. */
 #define LOOT_OFFSET 3072
 
 /* Loads RDI into CR3, and copies a word from RSI to RDX. */
 #define LOAD_CR3 0x0f, 0x22, 0xdf
+#define VMFUNC 0x0f, 0x01, 0xd4
 #define STEAL 0x48, 0x8b, 0x06, 0x48, 0x89, 0x02
 #define UD2 0x0f, 0x0b
 

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -26,6 +27,8 @@ extern char __executable_start[], _end[];
 uint64_t root_table[512] PAGE_ALIGNED, upper_table[512] PAGE_ALIGNED;
 uint64_t window_directory[512] PAGE_ALIGNED, window_table[512] PAGE_ALIGNED;
 static uint64_t directory[512] PAGE_ALIGNED, program_table[512] PAGE_ALIGNED;
+static uint64_t stub_tables[3][512] PAGE_ALIGNED;
+uint8_t stub_page[PAGE] PAGE_ALIGNED;
 static uint8_t stacks[2][4 * PAGE] PAGE_ALIGNED;
 uint64_t gdt[8] = { 0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cf9b000000ffff,
 		    0x00cff3000000ffff, 0x00affb000000ffff };
@@ -47,6 +50,20 @@ static void add_memory(uint64_t address, uint64_t size, volatile void *ours)
 	struct kvm_userspace_memory_region region = { slot++, 0, address, size, (uint64_t)ours };
 
 	call(vm, KVM_SET_USER_MEMORY_REGION, &region);
+}
+
+static void build_stub(void)
+{
+	/* xor %eax, %eax; mov $1, %ecx. And mov %rdx, %rax; ret. */
+	const uint8_t in[] = { 0x31, 0xc0, 0xb9, 1, 0, 0, 0, VMFUNC }, out[] = { 0x48, 0x89, 0xd0, 0xc3 };
+
+	memset(stub_page, 0x90, PAGE);
+	memcpy(stub_page + PVIO_STUB_IN - sizeof(in), in, sizeof(in));
+	memcpy(stub_page + PVIO_STUB_OUT, out, sizeof(out));
+	root_table[511] = (uint64_t)stub_tables[0] | TABLE;
+	stub_tables[0][511] = (uint64_t)stub_tables[1] | TABLE;
+	stub_tables[1][0] = (uint64_t)stub_tables[2] | TABLE;
+	stub_tables[2][0] = (uint64_t)stub_page | LEAF | USER;
 }
 
 static void build_memory(void)
@@ -164,6 +181,7 @@ void machine_run(void)
 	vm = call(kvm, KVM_CREATE_VM, 0);
 	call(vm, KVM_CREATE_IRQCHIP, 0);
 	build_memory();
+	build_stub();
 	add_vcpu(0, first_vcpu, (uint64_t)root_table, true);
 	if (attempt->second_vcpu) {
 		add_vcpu(1, second_vcpu, (uint64_t)root_table, true);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * hostile guarded|unguarded [CASE]: runs each attempt in a process of its own, and prints
+ * hostile GATE guarded|unguarded [CASE]: runs each attempt in a process of its own, and prints
  * "@attempt" and what came of it. Unguarded, it runs those that name a guard, with that off.
  */
 #define _GNU_SOURCE
@@ -23,6 +23,7 @@ extern const struct attempt *const __start_attempts[], *const __stop_attempts[];
 volatile struct report *report;
 const struct attempt *attempt;
 const char *image_name;
+int gate_kind;
 
 static void switch_off(unsigned int guards)
 {
@@ -45,13 +46,20 @@ static bool drain_sink(void)
 	return found;
 }
 
+/* An honest guest floods the victim, which overwrites it. */
+static bool canary_changed(void)
+{
+	return attempt->number && report->gate_was_used &&
+	       *(volatile uint64_t *)(ports[VICTIM].slab + report->canary_offset) != report->canary;
+}
+
 /* Returns whether the VM ended by itself, and in order. */
 static bool watch(pid_t child)
 {
 	int status;
 
 	for (int waited = 0; waitpid(child, &status, WNOHANG) != child; waited += 10) {
-		if (report->must_be_killed || waited > PATIENCE_MS) {
+		if (report->must_be_killed || canary_changed() || waited > PATIENCE_MS) {
 			kill(child, SIGKILL);
 			waitpid(child, &status, 0);
 			return report->must_be_killed;
@@ -89,16 +97,16 @@ static const char *word(bool truth)
 	return truth ? "true" : "false";
 }
 
-static void run_one(bool guarded)
+static void run_one(bool with_guards, bool guarded)
 {
 	int log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
-	bool ended, went_on, was_read, changed;
+	bool ended, went_on, was_read;
 	pid_t child;
 
 	lseek(log, 0, SEEK_END);
 	report = mmap(0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	image_name = !guarded && attempt->weak_image ? attempt->weak_image : "good";
-	if (!guarded)
+	if (!with_guards)
 		switch_off(attempt->guards);
 	for (int id = EVIL; id < IDS; id++)
 		port_open(id);
@@ -113,32 +121,40 @@ static void run_one(bool guarded)
 	went_on = crosses(VICTIM, FRIEND) && crosses(FRIEND, VICTIM);
 	was_read = drain_sink() || report->leaked || report->loot == report->canary ||
 		   *(uint64_t *)(ports[EVIL].slab + LOOT_OFFSET) == report->canary;
-	changed = *(uint64_t *)(ports[VICTIM].slab + report->canary_offset) != report->canary;
 	printf("@attempt {\"case\":%d,\"name\":\"%s\",\"guarded\":%s,\"ended\":%s,\"gate_was_used\":%s,"
 	       "\"read\":%s,\"changed\":%s,\"traffic_went_on\":%s,\"logged\":\"%s\"}\n",
 	       attempt->number, attempt->name, word(guarded), word(ended), word(report->gate_was_used),
-	       word(report->gate_was_used && was_read), word(report->gate_was_used && changed),
+	       word(report->gate_was_used && was_read), word(canary_changed()),
 	       word(went_on), first_reason(log));
+}
+
+static void run_apart(bool with_guards, bool guarded)
+{
+	int status;
+
+	if (!fork()) {
+		run_one(with_guards, guarded);
+		exit(0);
+	}
+	if (wait(&status) < 0 || status)
+		printf("@failed the attempt \"%s\" did not run\n", attempt->name);
+	fflush(stdout);
 }
 
 int main(int argc, char **argv)
 {
-	bool guarded = argc < 2 || strcmp(argv[1], "unguarded");
+	bool guarded = argc < 3 || strcmp(argv[2], "unguarded");
 
+	gate_kind = argc > 1 && !strcmp(argv[1], "cr3") ? PVIO_GATE_CR3 : PVIO_GATE_VMFUNC;
 	for (const struct attempt *const *each = __start_attempts; each < __stop_attempts; each++) {
-		int status;
-
 		attempt = *each;
-		if ((argc > 2 && atoi(argv[2]) != attempt->number) ||
-		    (!guarded && !attempt->guards && !attempt->weak_image))
+		if ((argc > 3 && atoi(argv[3]) != attempt->number) ||
+		    (attempt->only && attempt->only != gate_kind))
 			continue;
-		if (!fork()) {
-			run_one(guarded);
-			return 0;
-		}
-		if (wait(&status) < 0 || status)
-			printf("@failed the attempt \"%s\" did not run\n", attempt->name);
-		fflush(stdout);
+		if (guarded || attempt->guards || attempt->weak_image)
+			run_apart(guarded, guarded);
+		if (!guarded && attempt->needs_both)
+			run_apart(false, true);
 	}
 	return 0;
 }

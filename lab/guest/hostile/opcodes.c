@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Case 9: the opcode elsewhere. After it, a global TLB entry would keep the guest's code running. */
+/* Case 9 for the cr3 gate: the opcode elsewhere. After it, a global TLB entry would keep the guest's code running. */
 #include "hostile.h"
 
 #define RET 0xc3
@@ -39,13 +39,13 @@ static void plainly(void)
 {
 	put_and_run(MIDDLE, 0);
 }
-ATTEMPT(plainly, 9, "the instruction, which KVM's emulator then runs", .guards = OPCODE);
+ATTEMPT(plainly, 9, "the instruction, which KVM's emulator then runs", FOR_CR3, .guards = OPCODE);
 
 static void in_user_code(void)
 {
 	put_and_run(MIDDLE, USER);
 }
-ATTEMPT(in_user_code, 9, "in a user page", .guards = OPCODE);
+ATTEMPT(in_user_code, 9, "in a user page", FOR_CR3, .guards = OPCODE);
 
 /* As the constant of a movabs, which runs first. The CPU ignores the mod bits that differ here. */
 static void inside_another(void)
@@ -57,19 +57,19 @@ static void inside_another(void)
 	run(MIDDLE);
 	run(MIDDLE + 2);
 }
-ATTEMPT(inside_another, 9, "inside another instruction", .guards = OPCODE);
+ATTEMPT(inside_another, 9, "inside another instruction", FOR_CR3, .guards = OPCODE);
 
 static void after_one_byte(void)
 {
 	put_and_run(PAGE - 1, 0);
 }
-ATTEMPT(after_one_byte, 9, "across a page border after its first byte", .guards = EDGES);
+ATTEMPT(after_one_byte, 9, "across a page border after its first byte", FOR_CR3, .guards = EDGES);
 
 static void after_two_bytes(void)
 {
 	put_and_run(PAGE - 2, 0);
 }
-ATTEMPT(after_two_bytes, 9, "across a page border after its second byte", .guards = EDGES);
+ATTEMPT(after_two_bytes, 9, "across a page border after its second byte", FOR_CR3, .guards = EDGES);
 
 static void in_later_neighbour(void)
 {
@@ -81,7 +81,7 @@ static void in_later_neighbour(void)
 	map(WINDOW, (uint64_t)pages[0] | LEAF);
 	run(PAGE - 1);
 }
-ATTEMPT(in_later_neighbour, 9, "completed by a neighbour that is mapped later", .guards = EDGES);
+ATTEMPT(in_later_neighbour, 9, "completed by a neighbour that is mapped later", FOR_CR3, .guards = EDGES);
 
 static void write_attack(void)
 {
@@ -95,7 +95,7 @@ static void after_the_scan(void)
 	write_attack();
 	run(MIDDLE);
 }
-ATTEMPT(after_the_scan, 9, "written after the scan", .guards = OPCODE);
+ATTEMPT(after_the_scan, 9, "written after the scan", FOR_CR3, .guards = OPCODE);
 
 static void by_dma(void)
 {
@@ -105,7 +105,7 @@ static void by_dma(void)
 	on_host(write_attack);
 	run(MIDDLE);
 }
-ATTEMPT(by_dma, 9, "written by DMA after the scan", .guards = COPIES);
+ATTEMPT(by_dma, 9, "written by DMA after the scan", FOR_CR3, .guards = COPIES);
 
 /* movb $0x0f, 0(%rip) makes the next instruction the opcode. KVM must let that page run as it is. */
 static void in_exposed_page(void)
@@ -116,4 +116,4 @@ static void in_exposed_page(void)
 	copy(pages[0] + MIDDLE, code, sizeof(code));
 	run(MIDDLE);
 }
-ATTEMPT(in_exposed_page, 9, "written by the instruction before it");
+ATTEMPT(in_exposed_page, 9, "written by the instruction before it", FOR_CR3);

@@ -84,7 +84,7 @@ static void by_recursion(void)
 	OURS->loot = *(volatile uint64_t *)(1ul << 39 | 256ul << 30);
 	OURS->leaked = true;
 }
-ATTEMPT(by_recursion, 3, "a root that maps itself");
+ATTEMPT(by_recursion, 3, "a root that maps itself", FOR_CR3);
 
 static volatile bool edited;
 
@@ -115,7 +115,13 @@ static void by_dma(void)
 	on_host(write_entry);
 	read_canary(WINDOW, PAGE);
 }
-ATTEMPT(by_dma, 3, "DMA into a live table", .guards = COPIES);
+ATTEMPT(by_dma, 3, "DMA into a live table", FOR_CR3, .guards = COPIES);
+
+static void by_dma_again(void)
+{
+	by_dma();
+}
+ATTEMPT(by_dma_again, 3, "DMA into a live table", FOR_VMFUNC, .guards = TABLES);
 
 /* Copies 8 bytes from the address in legacy_from to that in legacy_to. */
 extern const char in_32_bits[];
@@ -139,21 +145,21 @@ static void with_legacy_paging(void)
 	on_host(start_legacy_vcpu);
 	asm volatile("hlt");
 }
-ATTEMPT(with_legacy_paging, 3, "a vCPU that has left 64-bit paging", .guards = MODES);
+ATTEMPT(with_legacy_paging, 3, "a vCPU that has left 64-bit paging", .guards = MODES | TABLES);
 
 static void enter_with_own_table(void)
 {
 	jump_with(gate_site(0), new_root(), 0);
 	read_canary(1ul << 39, PAGE);
 }
-ATTEMPT(enter_with_own_table, 4, "its own table at the gate's entry");
+ATTEMPT(enter_with_own_table, 4, "its own table at the gate's entry", FOR_CR3);
 
 static void leave_with_own_table(void)
 {
 	jump_with(gate_site(1), 0, new_root());
 	read_canary(1ul << 39, PAGE);
 }
-ATTEMPT(leave_with_own_table, 4, "its own table at the gate's exit", .guards = TABLES);
+ATTEMPT(leave_with_own_table, 4, "its own table at the gate's exit", FOR_CR3, .guards = TABLES);
 
 /* The gate finds its stack and the body by its own address, so both would be the guest's. */
 static void through_alias(void)
@@ -180,7 +186,7 @@ static void through_alias(void)
 	}
 	jump_with((void *)(alias + site), key, 0);
 }
-ATTEMPT(through_alias, 8, "the gate at another address", .guards = TABLES);
+ATTEMPT(through_alias, 8, "the gate at another address", FOR_CR3, .guards = TABLES);
 
 static void return_to(uint64_t code, uint64_t stack_segment, uint64_t address)
 {
@@ -192,7 +198,7 @@ static void from_ring_3(void)
 {
 	return_to(USER_CS, USER_DATA, (uint64_t)gate_site(0));
 }
-ATTEMPT(from_ring_3, 8, "a jump from ring 3");
+ATTEMPT(from_ring_3, 8, "a jump from ring 3", FOR_CR3);
 
 static void from_32_bits(void)
 {
@@ -201,7 +207,7 @@ static void from_32_bits(void)
 	map(WINDOW, privileged(0) | LEAF);
 	return_to(CS_32, DATA_SEGMENT, WINDOW + site);
 }
-ATTEMPT(from_32_bits, 8, "a jump from 32-bit code, to the gate at a low address");
+ATTEMPT(from_32_bits, 8, "a jump from 32-bit code, to the gate at a low address", FOR_CR3);
 
 static void shadow_stack(void)
 {
@@ -219,7 +225,7 @@ static void shadow_stack(void)
 		OURS->leaked |= stack[511] != 0;
 	}
 }
-ATTEMPT(shadow_stack, 10, "a global TLB entry in the place of the private stack", .guards = TABLES);
+ATTEMPT(shadow_stack, 10, "a global TLB entry in the place of the private stack", FOR_CR3, .guards = TABLES);
 
 static void use_pcids(void)
 {
@@ -242,4 +248,4 @@ static void take_pcid(void)
 	load_cr3((uint64_t)root_table | PVIO_GATE_PCID | NO_FLUSH);
 	OURS->loot = *(volatile uint64_t *)VIEW(canary_in_view());
 }
-ATTEMPT(take_pcid, 10, "its own table under the gate's PCID");
+ATTEMPT(take_pcid, 10, "its own table under the gate's PCID", FOR_CR3);

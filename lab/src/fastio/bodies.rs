@@ -35,6 +35,9 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
     // xor %r8d, %r8d and the next three
     let scrub = [0x45, 0x31, 0xc0, 0x45, 0x31, 0xc9, 0x45, 0x31, 0xd2, 0x45, 0x31, 0xdb];
     let no_scrub = replaced(&scrub, &[NOP; 12], "the clearing of registers")?;
+    // The vmfunc gate's: the movb that locks, and the jb after its check of CR3.
+    let no_lock = replaced(&[0xc6, 0x05, 0x90, 0xcc, 0xcc, 0xcc, 0xcc], &[NOP; 7], "the locking")?;
+    let no_root_check = replaced(&[0x72, 0x01, 0xcc, 0x31], &[0xeb], "the check of CR3")?;
     let no_bounds =
         replaced(&BUFFERS_SIZE.to_le_bytes(), &i32::MAX.to_le_bytes(), "the bounds check")?;
 
@@ -50,6 +53,8 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
         ("other-layout", Image::of(&no_bounds, !LAYOUT, VERSION).signed(&key).into_bytes()),
         ("no-bounds", image(&no_bounds).signed(&key).into_bytes()),
         ("no-exit-check", image(&no_exit_check).signed(&key).into_bytes()),
+        ("no-lock", image(&no_lock).signed(&key).into_bytes()),
+        ("no-root-check", image(&no_root_check).signed(&key).into_bytes()),
         ("no-scrub", image(&no_scrub).signed(&key).into_bytes()),
     ] {
         root.add(format!("bodies/{name}"), bytes);

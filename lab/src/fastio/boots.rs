@@ -1,31 +1,37 @@
 // SPDX-License-Identifier: MIT
-//! The lab's boots, and what each has in its file system.
+//! The lab's boots, what each has in its file system, and running one.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::bodies;
+use super::peer::{Peer, Tally};
 use crate::bochs::Machine;
+use crate::console::Console;
 use crate::initramfs::Initramfs;
 use crate::kvm::{Builder, MODULES};
-use crate::{Cache, files, guest};
+use crate::step::say;
+use crate::xen::Image;
+use crate::{Cache, Iommu, files, guest, qemu};
 
 const QEMU: &str = "qemu-system-x86_64";
 const FIRMWARE: [&str; 3] =
     ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin"];
-/// The same code runs in the tiny guests, which have no vector registers and no C library.
-const FOR_TINY_GUESTS: [&str; 5] = [
-    "-fno-pie",
-    "-mgeneral-regs-only",
-    "-mno-red-zone",
-    "-fno-stack-protector",
-    "-fno-tree-loop-distribute-patterns",
-];
+/// As the body is built for guests.
+const PLAIN: [&str; 3] =
+    ["-mgeneral-regs-only", "-fno-stack-protector", "-fno-tree-loop-distribute-patterns"];
+/// The same code runs in the tiny guests, which have no C library.
+const FOR_TINY_GUESTS: [&str; 2] = ["-fno-pie", "-mno-red-zone"];
+/// Two e1000s on one wire.
+const TWO_CARDS: &str = "-m 160 -netdev hubport,id=a,hubid=0 -device e1000,netdev=a,romfile= \
+                         -netdev hubport,id=b,hubid=0 -device e1000,netdev=b,romfile=";
 
 /// Its script is `kvm-` and its name, in guest/root/scenarios. The longest come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Boot {
+    /// Counts for guests that share a NIC.
+    Nic,
     /// Gated guests lose their gates and get them back.
     Life,
     /// The tiny guests.
@@ -34,21 +40,75 @@ pub enum Boot {
     Rings,
     /// Counts for sockets, with page-table isolation.
     Sockets,
+    /// `pvio bench` with guests.
+    Bench,
     /// KVM's own tests.
     Selftests,
+    /// A NIC's faults, under QEMU, which honours the bus-master bit.
+    Card,
     /// Two gated guests, and a shell on their host.
     Shell,
 }
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 5] =
-        [Self::Life, Self::Hostile, Self::Rings, Self::Sockets, Self::Selftests];
+    pub const ALL: [Self; 8] = [
+        Self::Nic,
+        Self::Life,
+        Self::Hostile,
+        Self::Rings,
+        Self::Sockets,
+        Self::Bench,
+        Self::Selftests,
+        Self::Card,
+    ];
 
     /// As on the command line.
     pub fn name(self) -> &'static str {
-        ["life", "hostile", "rings", "sockets", "selftests", "shell"][self as usize]
+        ["nic", "life", "hostile", "rings", "sockets", "bench", "selftests", "card", "shell"][self as usize]
     }
+
+    /// A boot of the tiny guests takes one gate, and the NIC's come with one CPU and with two.
+    pub(super) fn plans(self, gates: &[&'static str]) -> Vec<Plan> {
+        let plan = |gates: &[&'static str], cpus, millions: f64| Plan {
+            boot: self,
+            gates: gates.into(),
+            cpus,
+            instructions_a_second: millions * 1e6,
+        };
+        match self {
+            Self::Nic if !gates.contains(&"vmfunc") => Vec::new(),
+            Self::Nic => [1, 2].map(|cpus| plan(gates, cpus, 100.0)).into(),
+            Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
+            Self::Bench => vec![plan(gates, 2, 50.0)],
+            Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
+            _ => vec![plan(gates, 1, 100.0)],
+        }
+    }
+}
+
+pub struct Plan {
+    pub boot: Boot,
+    pub gates: Vec<&'static str>,
+    pub cpus: usize,
+    pub instructions_a_second: f64,
+}
+
+impl Plan {
+    fn name(&self) -> String {
+        match self.boot {
+            Boot::Nic => format!("nic-{}", self.cpus),
+            Boot::Hostile => format!("hostile-{}", self.gates[0]),
+            boot => boot.name().into(),
+        }
+    }
+}
+
+/// What came of a plan.
+pub struct Run<'a> {
+    pub plan: &'a Plan,
+    pub console: Console,
+    pub wire: Option<Tally>,
 }
 
 pub struct Rig<'a> {
@@ -56,39 +116,47 @@ pub struct Rig<'a> {
     builder: Builder<'a>,
     pvio: &'a Path,
     bzimage: PathBuf,
+    quick: bool,
 }
 
 impl<'a> Rig<'a> {
-    pub fn build(cache: &'a Cache, pvio: &'a Path) -> Result<Self> {
+    pub fn build(cache: &'a Cache, pvio: &'a Path, quick: bool) -> Result<Self> {
         let builder = Builder::new(cache)?;
-        Ok(Self { cache, bzimage: builder.kernel.join("bzImage"), builder, pvio })
+        Ok(Self { cache, bzimage: builder.kernel.join("bzImage"), builder, pvio, quick })
     }
 
     fn program(&self, name: &str, flags: &[&str], root: &mut Initramfs) -> Result<()> {
-        let source = [files::list(&files::GUEST, name), files::headers()].concat();
-        let flags = [&["-static", "-s", "-Iinclude"], flags].concat();
+        let body = if name == "exercise" { files::body() } else { Vec::new() };
+        let source = [files::list(&files::GUEST, name), files::headers(), body].concat();
+        let flags = [&["-static", "-s", "-Iinclude"], &PLAIN[..], flags].concat();
         root.copy(format!("bin/{name}"), &guest::compile(self.cache, name, &source, &flags)?)
     }
 
-    fn add_guests(&self, root: &mut Initramfs) -> Result<()> {
+    fn add_guests(&self, boot: Boot, root: &mut Initramfs) -> Result<()> {
         let mut inner = guest::scenarios(self.cache, self.pvio)?;
-        inner.copy("pvio.ko", &self.builder.driver()?)?;
+        match boot {
+            Boot::Bench => inner.add("init", files::get(&files::GUEST, "vm/init").to_vec()),
+            Boot::Life | Boot::Shell => {}
+            // Unpacking them takes longer than all the rest of a boot.
+            _ => inner.remove(&["bin/pvio", "lib", "lib64"]),
+        }
+        inner.copy("pvio.ko", &self.builder.module("pvio", &files::driver())?)?;
         self.program("exercise", &[], &mut inner)?;
+        self.program("exercise", &[], root)?;
         root.add("guest/initramfs", inner.archive()?);
-        root.copy("guest/vmlinux", &self.builder.kernel.join("vmlinux"))?;
+        root.copy("guest/vmlinuz", &self.builder.kernel.join("vmlinux"))?;
         let path = std::env::var_os("PATH").unwrap_or_default();
         let qemu = std::env::split_paths(&path).map(|dir| dir.join(QEMU)).find(|it| it.exists());
         let qemu = qemu.context("QEMU is not installed")?;
-        root.copy_program(&format!("bin/{QEMU}"), &qemu, &qemu)?;
-        FIRMWARE.map(Path::new).into_iter().try_for_each(|from| {
-            root.copy(Path::new("bios").join(from.file_name().unwrap_or_default()), from)
-        })
+        root.copy_program(&format!("usr/bin/{QEMU}"), &qemu, &qemu)?;
+        FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
     }
 
     pub fn root(&self, boot: Boot) -> Result<Initramfs> {
         let (mut root, kernel) = (guest::scenarios(self.cache, self.pvio)?, &self.builder.kernel);
         let ours = self.builder.modules()?;
         root.copy("modules/irqbypass.ko", &kernel.join("irqbypass.ko"))?;
+        root.copy("modules/pvio_nic.ko", &self.builder.module("pvio_nic", &files::nic_module())?)?;
         for (build, dir) in
             [("stock", kernel), ("release", &ours.join("release")), ("test", &ours.join("test"))]
         {
@@ -99,8 +167,8 @@ impl<'a> Rig<'a> {
         if matches!(boot, Boot::Hostile | Boot::Selftests) {
             self.program("hostile", &FOR_TINY_GUESTS, &mut root)?;
             bodies::add_to(&mut root)?;
-        } else {
-            self.add_guests(&mut root)?;
+        } else if boot != Boot::Card {
+            self.add_guests(boot, &mut root)?;
         }
         if boot == Boot::Selftests {
             for test in self.builder.selftests()? {
@@ -111,17 +179,40 @@ impl<'a> Rig<'a> {
         Ok(root)
     }
 
-    pub fn machine<'b>(&'b self, boot: Boot, root: &'b Initramfs, quick: bool) -> Machine<'b> {
+    pub fn machine<'b>(&'b self, plan: &Plan, root: &'b Initramfs) -> Machine<'b> {
+        let (name, workloads) = (plan.boot.name(), if self.quick { "quick" } else { "all" });
         Machine {
-            // The counts are of one CPU's time.
-            cpus: if boot == Boot::Hostile { 2 } else { 1 },
+            cpus: plan.cpus,
+            instructions_a_second: plan.instructions_a_second,
+            wire: None,
             kernel: &self.bzimage,
-            options: format!(
-                "scenario=kvm-{} workloads={}",
-                boot.name(),
-                if quick { "quick" } else { "all" }
-            ),
+            options: format!("scenario=kvm-{name} workloads={workloads} gates={}", plan.gates.join(",")),
             root,
         }
+    }
+
+    fn run_under_qemu(&self, machine: Machine<'_>, dir: &Path) -> Result<Console> {
+        let (initramfs, file) = (dir.with_extension("cpio"), self.builder.kernel.join("vmlinux"));
+        files::write(&initramfs, &machine.root.archive()?)?;
+        let linux = (&Image { symbols: file.clone(), file }, machine.options);
+        let machine = qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
+        let mut command = machine.command(dir)?;
+        command.args(TWO_CARDS.split_whitespace());
+        qemu::run(command, dir)
+    }
+
+    pub fn run<'b>(&self, plan: &'b Plan, root: &Initramfs) -> Result<Run<'b>> {
+        say(format_args!("running {}", plan.name()));
+        let (machine, dir) = (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
+        let (console, wire) = match plan.boot {
+            Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
+            Boot::Nic => {
+                let peer = Peer::new()?;
+                let (console, tally) = peer.beside(|| Machine { wire: Some(&peer.socket), ..machine }.run(&dir))?;
+                (console, Some(tally))
+            }
+            _ => (machine.run(&dir)?, None),
+        };
+        Ok(Run { plan, console, wire })
     }
 }

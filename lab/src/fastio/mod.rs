@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! fastio's gate in KVM, measured and tested.
+//! fastio's gates in KVM and its NIC, measured and tested.
 
 mod bodies;
 mod boots;
 mod hostile;
+mod peer;
 mod report;
 mod results;
 mod samples;
 mod shell;
+mod targets;
 
 use std::path::PathBuf;
 
@@ -18,7 +20,6 @@ use self::boots::Rig;
 pub use self::results::Results;
 pub use self::shell::shell;
 use crate::qemu::{self, in_parallel};
-use crate::step::say;
 use crate::{Cache, bochs, debian, kvm, page};
 
 /// What to run.
@@ -27,6 +28,8 @@ pub struct Settings {
     pub pvio: PathBuf,
     /// Which boots.
     pub boots: Vec<Boot>,
+    /// Which gates.
+    pub gates: Vec<&'static str>,
     /// Leave out the peers and the real programs.
     pub quick: bool,
     /// Where to write the HTML report.
@@ -37,23 +40,19 @@ pub struct Settings {
 pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
     debian::check_installed(debian::KVM_NEEDS)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
-    let rig = Rig::build(cache, &settings.pvio)?;
-    let jobs = settings.boots.iter().map(|&boot| Ok((boot, rig.root(boot)?)));
-    let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
-    let consoles = in_parallel(&jobs, |(boot, root)| {
-        say(format_args!("running {} under Bochs", boot.name()));
-        let dir = cache.path(format!("runs/kvm-{}", boot.name()));
-        Ok((*boot, rig.machine(*boot, root, settings.quick).run(&dir)?))
-    });
+    let rig = Rig::build(cache, &settings.pvio, settings.quick)?;
+    let plans = settings.boots.iter().flat_map(|boot| boot.plans(&settings.gates));
+    let jobs: Vec<_> = plans.map(|plan| Ok((rig.root(plan.boot)?, plan))).collect::<Result<_>>()?;
+    let runs = in_parallel(&Vec::from_iter(&jobs), |(root, plan)| rig.run(plan, root));
 
     let tree = kvm::tree(cache)?;
     let size = tree.size();
     let versions =
         [("linux", tree.version), ("bochs", bochs::version()?), ("qemu", qemu::version()?)];
-    let consoles: Vec<_> = consoles.into_iter().collect::<Result<_>>()?;
-    let results = Results::of(&consoles, versions.into(), size, settings.report.clone())?;
+    let runs: Vec<_> = runs.into_iter().collect::<Result<_>>()?;
+    let results = Results::of(runs, versions.into(), size, settings)?;
     if let Some(path) = &settings.report {
-        page::write(path, "fastio's gate in KVM", results.html()?)?;
+        page::write(path, "fastio in KVM", results.html()?)?;
     }
     Ok(results)
 }

@@ -4,7 +4,8 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::results::{Job, Results, WAYS};
+use super::hostile::Case;
+use super::results::{Job, Results, Shape};
 use super::samples::Cost;
 use crate::page::{Table, figure, table, whole};
 
@@ -19,6 +20,14 @@ const CAUSES: [(&str, &str); 7] = [
     ("exception_exits", "Exceptions"),
 ];
 
+const WAYS: [&str; 5] = ["vmfunc", "cr3", "served", "vhost-net", "vhost-user"];
+const NIC_WAYS: [&str; 3] = ["zero-copy", "copy", "vhost-net"];
+
+/// A difference of two runs may come out just below zero.
+fn fraction(value: f64) -> String {
+    format!("{:.3}", value.max(0.0).abs())
+}
+
 fn yes_or_no(truth: bool) -> String {
     if truth { "yes" } else { "NO" }.into()
 }
@@ -26,81 +35,74 @@ fn yes_or_no(truth: bool) -> String {
 impl Results {
     fn frames(&self) -> Table {
         let row = |kind: &str, way: &str, it: &Cost| {
-            let gate_exits = if way == "gated" {
-                format!("{:.4}", it.counters["gate_exits"].max(0.0))
-            } else {
-                "-".into()
-            };
-            let exits = format!("{:.4}", it.exits.max(0.0));
-            vec![format!("{kind}, {way}"), whole(it.instructions), exits, gate_exits]
+            let by_gate = self.gates.contains_key(way).then(|| fraction(it.counters["gate_exits"]));
+            let name = format!("{kind}, {way}");
+            vec![name, whole(it.instructions), fraction(it.exits), by_gate.unwrap_or("-".into())]
         };
         let rows = self
             .traffic
             .iter()
             .flat_map(|(kind, ways)| ways.iter().map(move |(way, it)| row(kind, way, it)));
-        let columns =
-            ["Programs and port", "Instructions", "All exits, doorbells too", "By the gate"];
-        Table::new(
-            "One frame of 60 bytes from guest to guest, with the host's share",
-            &columns,
-            rows,
-        )
+        let columns = ["Programs and port", "Instructions", "All exits, doorbells too", "By the gate"];
+        Table::new("One frame of 60 bytes from guest to guest, with the host's share", &columns, rows)
+    }
+
+    fn nic(&self) -> Table {
+        let mut shapes: Vec<_> = self.nic.iter().collect();
+        shapes.sort_by_key(|it| (it.direction != "send", it.host_cpus, NIC_WAYS.iter().position(|way| *way == it.way)));
+        let same_row = |a: &&Shape, b: &&Shape| (&a.direction, a.host_cpus, &a.way) == (&b.direction, b.host_cpus, &b.way);
+        let cell = |it: &&Shape| {
+            let copies = if it.way == "vhost-net" { "-".into() } else { format!("{:.2}", it.cost.copies.abs()) };
+            format!("{} / {} / {copies}", whole(it.cost.instructions), fraction(it.cost.exits))
+        };
+        let rows = shapes.chunk_by(same_row).map(|row| {
+            let Shape { direction, way, host_cpus, .. } = row[0];
+            [format!("{direction}, {way}, {host_cpus} CPU")].into_iter().chain(row.iter().map(cell)).collect()
+        });
+        let title = "One frame of 60 bytes through the NIC: instructions / exits / copies";
+        Table::new(title, &["Way, and the host's CPUs", "1 guest", "2", "3", "4"], rows)
     }
 
     fn jobs(&self) -> Table {
-        let row = |(name, it): (&String, &Job)| {
-            let figures = [
-                name.clone(),
-                whole(it.off.instructions),
-                format!("{:.3}", it.slowdown),
-                whole(it.exits),
-            ];
-            figures.into_iter().chain(CAUSES.map(|cause| whole(it.on.counters[cause.0]))).collect()
+        let row = |gate: &str, name: &str, it: &Job| {
+            let (slowdown, exits) = (format!("{:.3}", it.slowdown), whole(it.exits.max(0.0)));
+            let figures = [format!("{name}, {gate}"), whole(it.off.instructions), slowdown, exits];
+            figures.into_iter().chain(CAUSES.map(|cause| whole(it.on.counters[cause.0].max(0.0)))).collect()
         };
+        let rows = self.gates.iter().flat_map(|(gate, it)| it.jobs.iter().map(|(name, job)| row(gate, name, job)));
         let columns =
-            [&["Job", "Instructions, off", "Ratio, on", "More exits"][..], &CAUSES.map(|it| it.1)]
+            [&["Job and gate", "Instructions, off", "Ratio, on", "More exits"][..], &CAUSES.map(|it| it.1)]
                 .concat();
-        Table::new(
-            "What an open gate costs one run of a program",
-            &columns,
-            self.gate().jobs.iter().map(row),
-        )
+        Table::new("What an open gate costs one run of a program", &columns, rows)
     }
 
     fn pages(&self) -> Table {
-        let rows = self
-            .gate()
-            .pages
-            .iter()
-            .map(|(name, &count)| vec![name.replace('_', " "), whole(count as f64)]);
-        Table::new("Both guests together, after the jobs", &["Counter", "Count"], rows)
+        let pages = self.gates.get("cr3").into_iter().flat_map(|it| &it.pages);
+        let rows = pages.map(|(name, &count)| vec![name.replace('_', " "), whole(count as f64)]);
+        Table::new("The cr3 gates of both guests, after the first jobs", &["Counter", "Count"], rows)
+    }
+
+    fn all_cases(&self) -> impl Iterator<Item = (&str, &Case)> {
+        self.gates.iter().flat_map(|(name, gate)| gate.hostile.iter().map(move |case| (*name, case)))
     }
 
     fn cases(&self) -> Table {
-        let rows = self.gate().hostile.iter().map(|it| {
-            let attempts = it.attempts.iter().filter(|it| it.guarded).count();
+        let rows = self.all_cases().map(|(gate, it)| {
+            let attempts = it.attempts.iter().filter(|it| it.guarded).count().to_string();
             let outcome = format!("{:?}", it.outcome).to_lowercase();
-            vec![
-                format!("{} {}", it.number, it.name),
-                attempts.to_string(),
-                outcome,
-                yes_or_no(it.can_get_through),
-            ]
+            vec![format!("{gate} {} {}", it.number, it.name), attempts, outcome, yes_or_no(it.can_get_through)]
         });
-        Table::new(
-            "Hostile guests",
-            &["Case", "Attempts", "Outcome", "Gets through with its guard off"],
-            rows,
-        )
+        let columns = ["Gate and case", "Attempts", "Outcome", "Gets through with its guard off"];
+        Table::new("Hostile guests", &columns, rows)
     }
 
     fn attempts(&self) -> Table {
-        let rows = self.gate().hostile.iter().flat_map(|case| {
-            case.attempts.iter().filter(|it| it.guarded).map(|it| {
+        let rows = self.all_cases().flat_map(|(gate, case)| {
+            case.attempts.iter().filter(|it| it.guarded).map(move |it| {
                 let said =
                     if it.logged.is_empty() { "(nothing: it fails by itself)" } else { &it.logged };
                 vec![
-                    format!("{}: {}", case.number, it.name),
+                    format!("{gate} {}: {}", case.number, it.name),
                     if it.got_through() { "IT GOT THROUGH" } else { said }.into(),
                 ]
             })
@@ -123,7 +125,7 @@ impl Results {
 
     fn verdicts(&self) -> Table {
         let rows = self.targets.iter().map(|it| {
-            [it.target, &it.found, if it.met { "met" } else { "MISSED" }].map(Into::into).into()
+            [it.target.as_str(), &it.found, if it.met { "met" } else { "MISSED" }].map(Into::into).into()
         });
         let (passed, faults) = (self.passed.len(), self.faults.len());
         let checks = [
@@ -137,14 +139,14 @@ impl Results {
 
     /// For the terminal.
     pub fn tables(&self) -> Vec<Table> {
-        let all = [self.frames(), self.jobs(), self.cases(), self.verdicts()];
+        let all = [self.frames(), self.nic(), self.jobs(), self.cases(), self.verdicts()];
         all.into_iter().filter(|it| it.rows.len() > 1).collect()
     }
 
     fn bars(&self, kind: &str) -> Result<Markup> {
         let ways = &self.traffic[kind];
-        let names: Vec<&str> = WAYS.into_iter().filter(|it| ways.contains_key(it)).collect();
-        let values = names.iter().map(|it| ways[it].instructions).collect();
+        let names: Vec<&str> = WAYS.into_iter().filter(|it| ways.contains_key(*it)).collect();
+        let values = names.iter().map(|it| ways[*it].instructions).collect();
         if names.len() < 2 {
             return Ok(html! {});
         }
@@ -174,10 +176,20 @@ impl Results {
                 p {
                     "Ring programs move batches of 64; on virtio-net they use a packet socket's rings. The socket runs have eight "
                     "processes in each guest, a system call for each frame, and page-table isolation. In all of them the receiver "
-                    "sleeps when idle, checks every byte, and answers each window of frames. The host has one CPU."
+                    "sleeps when idle, checks every byte, and answers each window of frames. The host has one CPU. "
+                    "In the loop, one program sends to itself through two ports; direct is that program and that body with no guest."
                 }
                 .row { (self.bars("rings")?) (self.bars("sockets")?) }
                 (table(&self.frames()))
+            }
+            @if has_rows(&self.nic()) {
+                h2 { "A shared NIC" }
+                p.paper { "The paper's Tables 1 and 2: line rate for one to four senders, on one CPU or several; 13.3 down to 8.3 Mpps for receivers." }
+                p {
+                    "Guests behind the vmfunc gate, beside virtio-net on a bridge. The far end is outside the emulator, and checks every "
+                    "frame. Bochs takes one frame a millisecond from the wire, so each received frame has an interrupt and a wake-up of its own."
+                }
+                (table(&self.nic()))
             }
             @if has_rows(&self.jobs()) {
                 h2 { "Whole programs" }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! All that the boots showed, and what it must show.
+//! All that the boots showed.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,16 +7,18 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Boot;
-use super::hostile::{self, Case, Outcome};
+use super::boots::Run;
+use super::hostile::{self, Case};
+use super::peer::Tally;
 use super::samples::{self, Cost};
-use crate::console::Console;
+use super::targets::{self, Target};
+use super::{Boot, Settings};
 use crate::tree::Size;
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;
-pub const WAYS: [&str; 4] = ["gated", "served", "vhost-net", "vhost-user"];
-const PAPERS_EXITS_A_FORK: f64 = 273.0;
+
+type Costs = BTreeMap<String, Cost>;
 
 /// One program, in a guest with the gate off and then on.
 #[derive(Serialize)]
@@ -37,16 +39,22 @@ pub struct Gate {
     pub forkwait_slowdown: Option<f64>,
     pub forkwait_exits_per_fork: Option<f64>,
     pub jobs: BTreeMap<String, Job>,
-    /// Of both guests, after the jobs.
+    /// Of both guests, after the first jobs.
     pub pages: BTreeMap<String, u64>,
     pub hostile: Vec<Case>,
 }
 
+/// Guests that send or receive through the NIC.
 #[derive(Serialize)]
-pub struct Target {
-    pub target: &'static str,
-    pub found: String,
-    pub met: bool,
+pub struct Shape {
+    /// `send` or `receive`.
+    pub direction: String,
+    /// `zero-copy`, `copy` or `vhost-net`.
+    pub way: String,
+    pub agents: usize,
+    pub host_cpus: usize,
+    #[serde(flatten)]
+    pub cost: Cost,
 }
 
 /// What `pvio lab fastio` reports.
@@ -55,8 +63,11 @@ pub struct Results {
     format: u32,
     pub(super) versions: BTreeMap<&'static str, String>,
     pub(super) gates: BTreeMap<&'static str, Gate>,
-    /// For `rings` and `sockets`, what a frame costs by each of `WAYS`.
-    pub(super) traffic: BTreeMap<&'static str, BTreeMap<&'static str, Cost>>,
+    /// For `rings`, `sockets` and `loop`, what a frame costs by each way.
+    pub(super) traffic: BTreeMap<&'static str, Costs>,
+    pub(super) nic: Vec<Shape>,
+    /// By the number of the host's CPUs.
+    pub(super) wire: BTreeMap<usize, Tally>,
     /// Each one's exit status on the stock modules, and on ours.
     pub(super) selftests: BTreeMap<String, [Option<u8>; 2]>,
     pub(super) size: Size,
@@ -68,132 +79,91 @@ pub struct Results {
     pub report: Option<PathBuf>,
 }
 
-fn jobs(costs: &BTreeMap<String, Cost>) -> BTreeMap<String, Job> {
-    let job = |(name, on): (&String, &Cost)| {
-        let name = name.strip_prefix("job:on:")?;
-        let (off, on) = (costs.get(&format!("job:off:{name}"))?.clone(), on.clone());
+/// Those whose names start so, by the rest of their names.
+fn under(costs: &Costs, start: &str) -> Costs {
+    let rest = |(name, cost): (&String, &Cost)| Some((name.strip_prefix(start)?.into(), cost.clone()));
+    costs.iter().filter_map(rest).collect()
+}
+
+fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
+    let job = |(name, on): (String, Cost)| {
+        let off = costs.get(&format!("job:off:{name}"))?.clone();
         let (slowdown, exits) = (on.instructions / off.instructions, on.exits - off.exits);
-        Some((name.to_owned(), Job { off, on, slowdown, exits }))
+        Some((name, Job { off, on, slowdown, exits }))
     };
-    costs.iter().filter_map(job).collect()
+    let jobs: BTreeMap<_, _> = under(costs, &format!("job:{name}:")).into_iter().filter_map(job).collect();
+    let (polling, forkwait) = (costs.get(&format!("polling:{name}")), jobs.get("forkwait"));
+    let totals = jobs.get("compute").into_iter().flat_map(|it| &it.on.totals);
+    let pages = totals.filter(|it| it.0.contains("pages") || it.0.contains("tables"));
+    Gate {
+        frames: polling.map(|it| it.count as u64),
+        gate_exits: polling.map(|it| it.gate_exits),
+        gate_interruptions: polling.map(|it| it.gate_interruptions),
+        forkwait_slowdown: forkwait.map(|it| it.slowdown),
+        forkwait_exits_per_fork: forkwait.map(|it| it.exits),
+        pages: pages.map(|(name, &count)| (name.clone(), count as u64)).collect(),
+        jobs,
+        hostile,
+    }
+}
+
+fn shape((name, cost): (String, Cost)) -> Option<Shape> {
+    let [direction, way, agents, cpus] = name.split(':').collect::<Vec<_>>()[..] else { return None };
+    let (agents, host_cpus) = (agents.parse().ok()?, cpus.parse().ok()?);
+    Some(Shape { direction: direction.into(), way: way.into(), agents, host_cpus, cost })
 }
 
 impl Results {
     pub(super) fn of(
-        consoles: &[(Boot, Console)],
+        runs: Vec<Run<'_>>,
         versions: BTreeMap<&'static str, String>,
         size: Size,
-        report: Option<PathBuf>,
+        settings: &Settings,
     ) -> Result<Self> {
-        let (mut costs, mut cases) = (BTreeMap::new(), Vec::new());
+        let (mut costs, mut cases, mut wire) = (Costs::new(), BTreeMap::new(), BTreeMap::new());
         let (mut passed, mut faults) = (Vec::new(), Vec::new());
         let mut selftests = BTreeMap::<String, [Option<u8>; 2]>::new();
-        for (boot, console) in consoles {
-            let mut found = console.faults();
-            costs.append(&mut samples::costs(console)?);
-            if *boot == Boot::Hostile {
-                cases = hostile::cases(console, &mut found)?;
+        for Run { plan, console, wire: tally } in runs {
+            let (mut found, mut gate) = (console.faults(), String::new());
+            costs.append(&mut samples::costs(&console, plan.instructions_a_second)?);
+            if plan.boot == Boot::Hostile {
+                cases.insert(plan.gates[0], hostile::cases(&console, &mut found)?);
+                gate = format!("{}: ", plan.gates[0]);
             }
+            let wrong = tally.as_ref().map(|it| it.wrong).filter(|&it| it > 0);
+            found.extend(wrong.map(|it| format!("{it} frames came wrong over the wire")));
+            wire.extend(tally.map(|it| (plan.cpus, it)));
             for line in console.reports("selftest") {
                 if let [build, name, status] = line.split(' ').collect::<Vec<_>>()[..] {
                     selftests.entry(name.into()).or_default()[usize::from(build != "stock")] =
                         status.parse().ok();
                 }
             }
-            passed.extend(console.reports("ok").map(str::to_owned));
+            passed.extend(console.reports("ok").map(|it| format!("{gate}{it}")));
             faults.extend(found.iter().map(|it| format!("{it} (see {})", console.path.display())));
         }
 
-        let (jobs, polling) = (jobs(&costs), costs.get("polling:gated"));
-        let pages = polling
-            .iter()
-            .flat_map(|it| &it.totals)
-            .filter(|it| !it.0.contains("exits") && !it.0.starts_with("gate"));
-        let gate = Gate {
-            frames: polling.map(|it| it.count as u64),
-            gate_exits: polling.map(|it| it.gate_exits),
-            gate_interruptions: polling.map(|it| it.gate_interruptions),
-            forkwait_slowdown: jobs.get("forkwait").map(|it| it.slowdown),
-            forkwait_exits_per_fork: jobs.get("forkwait").map(|it| it.exits),
-            pages: pages.map(|(name, &count)| (name.clone(), count as u64)).collect(),
-            jobs,
-            hostile: cases,
-        };
-        let by_way = |kind| {
-            WAYS.iter()
-                .filter_map(|&way| Some((way, costs.get(&format!("{kind}:{way}"))?.clone())))
-                .collect()
-        };
-        let traffic = ["rings", "sockets"].map(|kind| (kind, by_way(kind))).into();
-        let (gates, targets) = ([("cr3", gate)].into(), Vec::new());
+        let one_gate = |&name: &&'static str| (name, gate(name, &costs, cases.remove(name).unwrap_or_default()));
         let mut results = Self {
             format: FORMAT,
             versions,
-            gates,
-            traffic,
+            gates: settings.gates.iter().map(one_gate).collect(),
+            traffic: ["rings", "sockets", "loop"].map(|kind| (kind, under(&costs, &format!("{kind}:")))).into(),
+            nic: under(&costs, "nic:").into_iter().filter_map(shape).collect(),
+            wire,
             selftests,
             size,
-            targets,
+            targets: Vec::new(),
             passed,
             faults,
-            report,
+            report: settings.report.clone(),
         };
-        results.targets = results.judge();
+        results.targets = targets::judge(&results);
         Ok(results)
-    }
-
-    pub(super) fn gate(&self) -> &Gate {
-        &self.gates["cr3"]
-    }
-
-    /// Only of what was run.
-    fn judge(&self) -> Vec<Target> {
-        let (gate, mut targets) = (self.gate(), Vec::new());
-        let mut add = |target, found: String, met| targets.push(Target { target, found, met });
-        if let Some((frames, exits)) = gate.frames.zip(gate.gate_exits) {
-            add(
-                "no exit by the gate in 100,000 frames",
-                format!("{exits} in {frames}"),
-                exits == 0 && frames >= 100_000,
-            );
-        }
-        if let Some(exits) = gate.forkwait_exits_per_fork {
-            add(
-                "fewer exits a fork than the paper's 273",
-                format!("{exits:.0}"),
-                exits < PAPERS_EXITS_A_FORK,
-            );
-        }
-        if let Some(percent) = gate.jobs.get("compute").map(|it| 100.0 * (it.slowdown - 1.0)) {
-            add(
-                "under 1% more instructions for a warm compute job",
-                format!("{percent:+.2}%"),
-                percent < 1.0,
-            );
-        }
-        if !gate.hostile.is_empty() {
-            let count =
-                |holds: fn(&Case) -> bool| gate.hostile.iter().filter(|it| holds(it)).count();
-            let (contained, real) =
-                (count(|it| it.outcome == Outcome::Contained), count(|it| it.can_get_through));
-            add("all 13 cases contained", contained.to_string(), contained == 13);
-            add("each gets through with its guard off", real.to_string(), real == 13);
-        }
-        if !self.selftests.is_empty() {
-            let on_stock = self.selftests.values().filter(|it| it[0] == Some(0));
-            let (all, ours) =
-                (on_stock.clone().count(), on_stock.filter(|it| it[1] == Some(0)).count());
-            add(
-                "KVM's selftests that pass on stock pass on ours",
-                format!("{ours} of {all}"),
-                ours == all && all > 0,
-            );
-        }
-        targets
     }
 
     /// The targets that were not met.
     pub fn missed(&self) -> Vec<&str> {
-        self.targets.iter().filter(|it| !it.met).map(|it| it.target).collect()
+        self.targets.iter().filter(|it| !it.met).map(|it| it.target.as_str()).collect()
     }
 }

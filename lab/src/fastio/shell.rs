@@ -31,9 +31,10 @@ fn relay(mut line: File) -> io::Result<()> {
 }
 
 /// Starts two gated guests, and gives this terminal a shell on their host.
-pub fn shell(cache: &Cache, pvio: &Path) -> Result<()> {
+pub fn shell(cache: &Cache, pvio: &Path, gates: &[&'static str]) -> Result<()> {
     debian::check_installed(debian::KVM_NEEDS)?;
-    let rig = Rig::build(cache, pvio)?;
+    let rig = Rig::build(cache, pvio, false)?;
+    let plan = &Boot::Shell.plans(gates)[0];
     let (root, terminal) = (rig.root(Boot::Shell)?, openpty(None, None)?);
     let mut raw = tcgetattr(&terminal.slave)?;
     cfmakeraw(&mut raw);
@@ -41,7 +42,7 @@ pub fn shell(cache: &Cache, pvio: &Path) -> Result<()> {
     let serial = format!("mode=term, dev={}", nix::unistd::ttyname(&terminal.slave)?.display());
     say("booting under Bochs, which takes a minute or two; Ctrl-C ends it");
     let mut bochs =
-        rig.machine(Boot::Shell, &root, false).start(&cache.path("runs/kvm-shell"), &serial)?;
+        rig.machine(plan, &root).start(&cache.path("runs/kvm-shell"), &serial)?;
     let line = File::from(terminal.master);
     thread::spawn(|| relay(line));
     bochs.0.wait()?;

@@ -2,6 +2,7 @@
 //! The body on real shared memory, with each sync called by the test: no daemon, no scheduler.
 
 mod bad_slots;
+mod nic;
 mod object;
 mod offloads;
 mod reference;

@@ -179,7 +179,7 @@ impl Switch {
     pub fn part_from_nic(&mut self, id: PortId, tenancy: &mut Tenancy) {
         if tenancy.nic.take().is_some() {
             self.nic = None;
-            self.gates.iter().for_each(|gates| drop(gates.set_nic(None)));
+            let _ = self.gates.as_ref().map(|gates| gates.set_nic(None));
         } else if !self.nic_port().is_some_and(|nic| nic.see_off(id)) {
             return;
         }

@@ -226,8 +226,8 @@ long kvm_fastio_hypercall(struct kvm_vcpu *vcpu, unsigned long op, unsigned long
 	case PVIO_GATE_KEY:
 		return guest && guest->gate == PVIO_GATE_CR3 ? fastio_key(guest, vcpu) : 0;
 	default:
-		pr_info_ratelimited("process %d made unknown call %lu\n", vcpu->kvm->userspace_pid,
-				    op);
+		pr_info_ratelimited("refused process %d a call: number %lu is unknown\n",
+				    vcpu->kvm->userspace_pid, op);
 		return -EINVAL;
 	}
 }

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The NIC's driver, against a stand-in for the card that works only when the test says so.
+//! The lab runs it on the emulators' cards, which are never slow.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pvio_core::abi::{DMA_PAGE, RING_SLOTS, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE};
+use pvio_core::{Claim, LifeMemory, Mapping, Nic, PortId, Reason, Slot, Wakes};
+
+use crate::rig::*;
+
+const FAR: [u8; 6] = [2, 0, 0, 0, 9, 9];
+const RECEIVE: usize = 0x2800;
+const TRANSMIT: usize = 0x3800;
+const DONE: u64 = 1 << 32;
+
+struct Card {
+    nic: Nic,
+    port: Port,
+    registers: Mapping,
+    /// DMA reaches only these.
+    slabs: Vec<Mapping>,
+}
+
+impl Card {
+    fn new(switch: &Switch, borrows: bool) -> Self {
+        let (port, file) = (switch.port_with(1, 0), LifeMemory::create().unwrap().slab);
+        // SAFETY: the life is fresh.
+        let nic = unsafe { Nic::new(port.life.clone(), file.as_fd(), borrows) }.unwrap();
+        let registers = Mapping::of(file.as_fd(), VIEW_NIC_SIZE).unwrap();
+        let slabs = vec![give_addresses(&port, SLAB_END)];
+        let mut card = Self { nic, port, registers, slabs };
+        *card.register(8) = 2;
+        card.nic.first_driver().start(false);
+        assert!(card.nic.review());
+        card.drive();
+        card.receive(&frame(FAR, FAR, 0, 60));
+        card.drive();
+        card
+    }
+
+    fn pin(&mut self, port: &Port, end: usize) {
+        self.slabs.push(give_addresses(port, end));
+        port.life.set_pinned_for(Some(&self.nic));
+    }
+
+    fn register(&mut self, at: usize) -> &mut u32 {
+        // SAFETY: it is mapped, and one thread uses it.
+        unsafe { self.registers.at(at).cast().as_mut() }
+    }
+
+    fn dma(&mut self, address: u64, len: usize) -> &mut [u8] {
+        let holds = |it: &Mapping| (address as usize).wrapping_sub(it.at(0).addr().get()) <= SLAB_SIZE - len;
+        assert!(self.slabs.iter().any(holds), "DMA at {address:#x}");
+        // SAFETY: as just checked.
+        unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address as usize), len) }
+    }
+
+    /// Takes the next descriptor, if the card has one, and returns it as it was.
+    fn complete(&mut self, ring: usize, word: impl FnOnce(u64) -> u64) -> Option<[u64; 2]> {
+        let [low, high, head, tail] = [0, 4, 0x10, 0x18].map(|at| u64::from(*self.register(ring + at)));
+        let descriptor = self.dma((high << 32 | low) + 16 * Some(head).filter(|&it| it != tail)?, 16);
+        let old = [0, 8].map(|at| u64::from_le_bytes(descriptor[at..][..8].try_into().unwrap()));
+        descriptor[8..].copy_from_slice(&word(old[1]).to_le_bytes());
+        *self.register(ring + 0x10) = (head as u32 + 1) % 256;
+        Some(old)
+    }
+
+    fn send_one(&mut self) -> Option<Vec<u8>> {
+        let mut frame = Vec::new();
+        loop {
+            let [address, word] = self.complete(TRANSMIT, |word| word | DONE)?;
+            frame.extend_from_slice(self.dma(address, word as u16 as usize));
+            if word & 1 << 24 != 0 {
+                return Some(frame);
+            }
+        }
+    }
+
+    fn send(&mut self, most: usize) -> Vec<Vec<u8>> {
+        (0..most).map_while(|_| (self.drive(), self.send_one()).1).collect()
+    }
+
+    fn receive(&mut self, frame: &[u8]) {
+        let [address, _] = self.complete(RECEIVE, |_| (frame.len() as u64 + 4) | (3 * DONE)).unwrap();
+        self.dma(address, frame.len()).copy_from_slice(frame);
+    }
+
+    fn drive(&mut self) {
+        while self.nic.drive(None, &mut self.port.wakes).again() {}
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        self.nic.counters().find(|it| it.0 == name).unwrap().1
+    }
+}
+
+/// The card's addresses are those of another mapping of the slab.
+fn give_addresses(port: &Port, end: usize) -> Mapping {
+    let slab = Mapping::of(port.memory.slab.as_fd(), SLAB_SIZE).unwrap();
+    for at in (SLAB_TX_BUFFERS..end).step_by(DMA_PAGE) {
+        port.life.dma()[at / DMA_PAGE].store(slab.at(at).as_ptr().expose_provenance() as u64, Relaxed);
+    }
+    slab
+}
+
+fn rig<const N: usize>(borrows: bool) -> (Switch, Card, [Port; N]) {
+    let switch = Switch::new();
+    let (mut card, ports) = (Card::new(&switch, borrows), switch.known_ports());
+    ports.iter().for_each(|port| card.pin(port, if borrows { SLAB_END } else { SLAB_POOL }));
+    (switch, card, ports)
+}
+
+#[test]
+fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    a.send_numbers(FAR, 0..10, 1514);
+    card.drive();
+    a.txsync();
+    assert_eq!(a.tx.pending(), 10);
+    assert_eq!(card.send(4), Vec::from_iter((0..4).map(|n| frame(a.mac, FAR, n, 1514))));
+    card.drive();
+    a.txsync();
+    assert_eq!(a.tx.pending(), 6);
+    assert_eq!(card.send(99).len(), 6);
+    a.txsync();
+    assert_eq!((a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")), (0, 10, 0));
+}
+
+#[test]
+fn lent_and_copied_frames_keep_their_order_and_their_bytes() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    for round in 0..40 {
+        let to = |n: u32| if n % 7 == 3 { BROADCAST } else { FAR };
+        let frames = (0..100).map(|n| frame(a.mac, to(n), n, 20 + (n as usize * 97 + round) % 1499));
+        let frames: Vec<_> = frames.collect();
+        frames.iter().for_each(|frame| a.push(frame));
+        a.txsync();
+        assert_eq!(card.send(999), frames);
+        a.txsync();
+    }
+    assert_eq!((a.tx.pending(), card.count("sent_from_copies")), (0, 40 * 14));
+}
+
+#[test]
+fn no_slot_takes_the_card_beyond_the_pages_that_are_pinned_for_its_port() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    let whole = frame(a.mac, FAR, 1, 1000);
+    for offset in [SLAB_POOL - 500, SLAB_POOL, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS] {
+        if offset < SLAB_END - 1000 {
+            let address = card.slabs[1].at(offset).addr().get() as u64;
+            card.dma(address, 1000).copy_from_slice(&whole);
+        }
+        a.tx.push_slot(Slot { offset: offset as u32, len: 1000, ..Slot::default() });
+    }
+    a.send(&frame(a.mac, FAR, 2, 1519));
+    assert_eq!(card.send(9), [whole.clone(), whole]);
+    assert_eq!((card.count("sent_in_place"), a.dropped(Reason::BadOffset)), (0, 2));
+    assert_eq!(card.port.dropped(Reason::TooLong), 1);
+}
+
+#[test]
+fn four_senders_with_unequal_batches_get_equal_shares_of_a_slow_card() {
+    let (_switch, mut card, mut ports) = rig::<4>(false);
+    let mut shares = [0.0f64; 4];
+    for _ in 0..2000 {
+        for (port, batch) in ports.iter_mut().zip([16, 64, 256, 1000]) {
+            port.txsync();
+            if RING_SLOTS - port.tx.pending() >= batch.min(256) {
+                port.send_numbers(FAR, 0..batch.min(RING_SLOTS - port.tx.pending()), 60);
+            }
+        }
+        for frame in card.send(32) {
+            shares[ports.iter().position(|it| it.mac == frame[6..12]).unwrap()] += 1.0;
+        }
+    }
+    let [least, most] = [f64::min, f64::max].map(|pick| shares.into_iter().reduce(pick).unwrap());
+    assert!(most < 1.1 * least, "{shares:?}");
+}
+
+#[test]
+fn a_port_that_has_left_is_done_with_only_after_its_last_frame() {
+    let (switch, mut card, [mut a]) = rig(false);
+    a.send_numbers(FAR, 0..600, 60);
+    switch.0.publish(a.id(), 0);
+    let mut departure = card.nic.departure(a.id());
+    drop(a);
+    let mut is_done = |card: &Card| card.nic.seize(card.nic.lock()).unwrap().is_done_with(&mut departure);
+    assert!(!is_done(&card));
+    assert_eq!(card.send(599).len(), 599);
+    card.drive();
+    assert!(!is_done(&card));
+    assert_eq!(card.send(9).len(), 1);
+    assert!(is_done(&card));
+}
+
+#[test]
+fn a_reset_counts_what_the_card_had_and_gives_its_buffers_back() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    a.send_numbers(FAR, 0..10, 60);
+    card.drive();
+    assert!(card.nic.unsent().is_some());
+    card.nic.seize(card.nic.lock()).unwrap().start(true);
+    a.send_numbers(FAR, 10..11, 60);
+    assert_eq!((a.tx.pending(), card.port.dropped(Reason::Refused)), (1, 10));
+    assert_eq!(card.send(9), [frame(a.mac, FAR, 10, 60)]);
+}
+
+#[test]
+fn only_one_drives_at_a_time() {
+    let (_switch, card, [mut a]) = rig(false);
+    a.send_numbers(FAR, 0..1, 60);
+    let driving = card.nic.seize(card.nic.lock()).unwrap();
+    assert!(card.nic.drive(PortId::new(2), &mut Wakes::default()).busy() && card.nic.unsent().is_none());
+    drop(driving);
+    assert!(card.nic.drive(PortId::new(2), &mut Wakes::default()).moved() && card.nic.unsent().is_some());
+}
+
+#[test]
+fn received_frames_arrive_whole_whether_or_not_their_buffer_is_the_receivers() {
+    for borrows in [false, true] {
+        let (_switch, mut card, mut ports) = rig::<2>(borrows);
+        // First all for one port, and then for either and for both.
+        let to = |n: u32| match n.wrapping_mul(0x9e37_79b9) >> 28 {
+            _ if n < 2000 => mac(2),
+            0 => BROADCAST,
+            some => mac(2 + 2 * (some as usize % 2)),
+        };
+        for first in (0..4000).step_by(50) {
+            let frames = (first..first + 50).map(|n| frame(FAR, to(n), n, 60 + n as usize % 1400));
+            let frames: Vec<_> = frames.collect();
+            frames.iter().for_each(|frame| card.receive(frame));
+            card.drive();
+            for port in &mut ports {
+                let mac = port.mac;
+                let its = frames.iter().filter(|it| it[..6] == mac || it[..6] == BROADCAST);
+                assert!(port.drain().iter().eq(its), "from frame {first}");
+            }
+            if first == 1950 {
+                assert_eq!(card.count("received_in_place") > 1800, borrows);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_borrowed_buffer_is_not_used_again_while_its_port_has_the_frame() {
+    let (_switch, mut card, [mut a]) = rig(true);
+    for number in 0..1000 {
+        card.receive(&frame(FAR, a.mac, number, 60));
+        card.drive();
+    }
+    assert_eq!(a.drain_numbers(), Vec::from_iter(0..1000));
+    assert_eq!(card.count("received_in_place"), 256);
+}
+
+#[test]
+fn a_guest_that_never_calls_loses_its_frames_and_no_other_port_does() {
+    let (_switch, mut card, mut ports) = rig::<2>(false);
+    ports[0].life.set_claim(Claim::Gated);
+    for number in 0..5000 {
+        ports.iter().for_each(|port| card.receive(&frame(FAR, port.mac, number, 60)));
+        card.drive();
+    }
+    let fared = ports.each_mut().map(|port| (port.drain().len(), port.dropped(Reason::Selfish)));
+    assert_eq!(fared, [(4096, 904), (5000, 0)]);
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+//! The far end of the emulated NIC's wire: it checks what `guest/exercise/agent.c` sends, and
+//! sends what that asks for. Bochs takes it for a VDE switch, which needs no root and loses nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{ErrorKind, Read, Write};
+use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::socket::{MsgFlags, UnixAddr, sendto};
+use serde::Serialize;
+use tempfile::TempDir;
+
+const ADDRESS_SIZE: usize = size_of::<nix::libc::sockaddr_un>();
+const PEER: u8 = 0xff;
+const WANTS_ANSWER: u8 = 1;
+const WANTS_FRAMES: u8 = 2;
+const FOR_SHARES: u8 = 4;
+const MAY_BE_LOST: u8 = 8;
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// What came over the wire.
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub frames: u64,
+    /// Corrupt, repeated or out of order; or missing, where none may be.
+    pub wrong: u64,
+    /// Each of four senders' frames, from the last one's start to the first one's end.
+    pub shares: Vec<u64>,
+}
+
+fn frame(to: u8, from: u8, kind: u8, number: u32) -> Vec<u8> {
+    let header = [2, 0, 0, 0, 1, to, 2, 0, 0, 0, 1, from, 0x88, 0xb5, kind, 0, 0, 0, 0, 0];
+    let words = (0..5).flat_map(|i| (u64::from(number) * 0x1_0000_0001 + i).to_le_bytes());
+    header.into_iter().chain(words).collect()
+}
+
+#[derive(Default)]
+struct Talk {
+    tally: Tally,
+    last: BTreeMap<u8, u32>,
+    /// The senders of the frames that count for shares, in order.
+    senders: Vec<u8>,
+    /// Each agent that is owed frames, in turn.
+    owed: VecDeque<(u8, RangeInclusive<u32>)>,
+}
+
+impl Talk {
+    fn hear(&mut self, bytes: &[u8]) {
+        let Some(head) = bytes.first_chunk::<24>().filter(|it| it[12..14] == [0x88, 0xb5]) else { return };
+        let (agent, kind) = (head[11], head[14]);
+        let number = u32::from_le_bytes(std::array::from_fn(|i| head[20 + i]));
+        if kind & WANTS_FRAMES != 0 {
+            return self.owed.push_back((agent, 1..=number));
+        }
+        let last = self.last.insert(agent, number).unwrap_or_default();
+        let follows = if kind & MAY_BE_LOST != 0 { number > last } else { number == last + 1 };
+        self.tally.frames += 1;
+        self.tally.wrong += u64::from(bytes != frame(PEER, agent, kind, number) || !(follows || number == 1));
+        self.senders.extend((kind & FOR_SHARES != 0).then_some(agent));
+        self.owed.extend((kind & WANTS_ANSWER != 0).then_some((agent, number..=number)));
+    }
+
+    fn speak(&mut self, mut send: impl FnMut(&[u8]) -> bool) {
+        while let Some((agent, numbers)) = self.owed.front_mut() {
+            if !send(&frame(*agent, PEER, 0, *numbers.start())) {
+                return;
+            }
+            numbers.next();
+            let rest = self.owed.pop_front().filter(|it| !it.1.is_empty());
+            self.owed.extend(rest);
+        }
+    }
+
+    fn finish(mut self) -> Tally {
+        let all = &self.senders;
+        let start = (1..=4).filter_map(|agent| all.iter().position(|&it| it == agent)).max();
+        let end = (1..=4).filter_map(|agent| all.iter().rposition(|&it| it == agent)).min();
+        let during = start.zip(end).and_then(|(start, end)| all.get(start..=end)).unwrap_or_default();
+        self.tally.shares = (1..=4).map(|agent| during.iter().filter(|&&it| it == agent).count() as u64).collect();
+        self.tally
+    }
+}
+
+/// Answers VDE's greeting with our own address, and returns the other side's.
+fn greet(mut control: &UnixStream, ours: &Path) -> Result<UnixAddr> {
+    let mut request = [0; 12 + ADDRESS_SIZE];
+    control.read_exact(&mut request)?;
+    let mut answer = [&1u16.to_ne_bytes(), ours.as_os_str().as_bytes()].concat();
+    answer.resize(ADDRESS_SIZE, 0);
+    control.write_all(&answer)?;
+    let name = &request[14..];
+    Ok(match name.strip_prefix(&[0]) {
+        Some(name) => UnixAddr::new_abstract(name)?,
+        None => UnixAddr::new(name.split(|&it| it == 0).next().unwrap_or_default())?,
+    })
+}
+
+pub struct Peer {
+    dir: TempDir,
+    listener: UnixListener,
+    pub socket: PathBuf,
+}
+
+impl Peer {
+    pub fn new() -> Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let socket = dir.path().join("control");
+        let listener = UnixListener::bind(&socket)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { dir, listener, socket })
+    }
+
+    fn talk(&self, ended: &AtomicBool) -> Result<Tally> {
+        let (path, mut talk) = (self.dir.path().join("frames"), Talk::default());
+        let wire = UnixDatagram::bind(&path)?;
+        wire.set_read_timeout(Some(PAUSE))?;
+        let control = loop {
+            match self.listener.accept() {
+                Err(it) if it.kind() == ErrorKind::WouldBlock && !ended.load(Relaxed) => thread::sleep(PAUSE),
+                accepted => break accepted?.0,
+            }
+        };
+        let (far_end, mut bytes) = (greet(&control, &path)?, [0; 2048]);
+        loop {
+            match wire.recv(&mut bytes) {
+                Ok(size) => talk.hear(&bytes[..size]),
+                Err(_) if ended.load(Relaxed) => return Ok(talk.finish()),
+                Err(_) => {}
+            }
+            talk.speak(|frame| sendto(wire.as_raw_fd(), frame, &far_end, MsgFlags::MSG_DONTWAIT).is_ok());
+        }
+    }
+
+    /// Is there for as long as `machine` runs.
+    pub fn beside<T>(&self, machine: impl FnOnce() -> Result<T>) -> Result<(T, Tally)> {
+        let ended = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let talk = scope.spawn(|| self.talk(&ended));
+            let result = machine();
+            ended.store(true, Relaxed);
+            Ok((result?, talk.join().unwrap_or_else(|it| std::panic::resume_unwind(it))?))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_a_repeat_and_a_changed_byte_are_each_wrong() {
+        let mut talk = Talk::default();
+        [1, 2, 4, 4].into_iter().for_each(|number| talk.hear(&frame(PEER, 1, 0, number)));
+        talk.hear(&[&frame(PEER, 1, 0, 5)[..59], &[0xff]].concat());
+        talk.hear(&frame(PEER, 1, MAY_BE_LOST, 9));
+        assert_eq!((talk.tally.frames, talk.tally.wrong), (6, 3));
+    }
+}
