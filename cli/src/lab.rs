@@ -102,7 +102,7 @@ struct FastioArgs {
 }
 
 const GATES: [&str; 2] = ["vmfunc", "cr3"];
-static BOOTS: LazyLock<[(&str, Boot); 8]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
+static BOOTS: LazyLock<[(&str, Boot); 9]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
 
 fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|it| it.0))

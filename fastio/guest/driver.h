@@ -56,7 +56,7 @@ struct pvio_port {
 	bool running; /* and has the rings */
 	bool gone;
 	struct napi_struct napi;
-	struct delayed_work revive, regate;
+	struct delayed_work revive, regate, watch;
 
 	wait_queue_head_t interrupted;
 	bool unread; /* an interrupt, for the program */

@@ -90,6 +90,17 @@ static bool take_up(struct pvio_port *port, struct pvio_side *side, struct pvio_
 	       fits(buffers, (u64)count * (PVIO_BUF_STRIDE + PVIO_BUF_SMALL));
 }
 
+/* Under KVM, QEMU connects the interrupt only when MSI-X is turned on, and not after a migration. */
+static void reconnect_interrupt(struct pci_dev *pci)
+{
+	int flags_at = pci->msix_cap + PCI_MSIX_FLAGS;
+	u16 flags;
+
+	pci_read_config_word(pci, flags_at, &flags);
+	pci_write_config_word(pci, flags_at, flags & ~PCI_MSIX_FLAGS_ENABLE);
+	pci_write_config_word(pci, flags_at, flags);
+}
+
 /* Has the rings start afresh, gated if that is wanted and possible. Nobody may be using them. */
 int pvio_link_claim(struct pvio_port *port, u32 offloads, bool gate)
 {
@@ -100,6 +111,7 @@ int pvio_link_claim(struct pvio_port *port, u32 offloads, bool gate)
 	if (port->gate_lost)
 		pvio_gate_put_off(port);
 	port->gate_lost = false;
+	reconnect_interrupt(port->pci);
 	err = ask(port, true, offloads, gate && port->handle >= 0, CLAIM_TRIES);
 	/* The answer has brought the body, if the switch offers one. */
 	if (!err && gate && !READ_ONCE(port->claim->gated) && pvio_gate_register(port))

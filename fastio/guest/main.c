@@ -23,6 +23,19 @@ static irqreturn_t interrupt(int irq, void *data)
 	return IRQ_HANDLED;
 }
 
+/* No interrupt tells of a migration: see reconnect_interrupt(). */
+static void watch(struct work_struct *work)
+{
+	struct pvio_port *port = container_of(work, struct pvio_port, watch.work);
+
+	if (READ_ONCE(port->header->state) == PVIO_SLAB_STALE) {
+		local_bh_disable();
+		interrupt(0, port);
+		local_bh_enable();
+	}
+	queue_delayed_work(system_power_efficient_wq, &port->watch, round_jiffies_relative(HZ));
+}
+
 static void release(struct kref *users)
 {
 	free_netdev(container_of(users, struct pvio_port, users)->netdev);
@@ -86,8 +99,11 @@ static int probe(struct pci_dev *pci, const struct pci_device_id *id)
 	if (err)
 		goto free_irq;
 	err = pvio_chardev_register(port);
-	if (!err)
+	if (!err) {
+		INIT_DELAYED_WORK(&port->watch, watch);
+		queue_delayed_work(system_power_efficient_wq, &port->watch, HZ);
 		return 0;
+	}
 
 	unregister_netdev(netdev);
 	cancel_delayed_work_sync(&port->regate);
@@ -104,6 +120,7 @@ static void remove(struct pci_dev *pci)
 	struct pvio_port *port = pci_get_drvdata(pci);
 
 	misc_deregister(&port->chardev);
+	cancel_delayed_work_sync(&port->watch);
 	mutex_lock(&port->lock);
 	port->gone = true;
 	port->up = false;

@@ -12,6 +12,7 @@
 static const struct pci_device_id cards[] = { { PCI_VDEVICE(INTEL, 0x100e) }, {} };
 #define ITS_DRIVER "e1000"
 enum { CTRL = 0x00, STATUS = 0x08, ICR = 0xc0, IMS = 0xd0, IMC = 0xd8, RCTL = 0x100, TCTL = 0x400 };
+enum { IOADDR = 0, IODATA = 4 };
 #define CTRL_RESET BIT(26)
 #define SETTLE_MS 20
 
@@ -30,6 +31,20 @@ static irqreturn_t interrupted(int irq, void *context)
 	return IRQ_HANDLED;
 }
 
+/* By its I/O window if it has one: it cannot acknowledge a write to memory that resets it. */
+static void start_reset(struct pvio_nic *nic)
+{
+	u32 value = readl(nic->registers + CTRL) | CTRL_RESET;
+	int bars = pci_select_bars(nic->pci, IORESOURCE_IO);
+
+	if (!bars) {
+		writel(value, nic->registers + CTRL);
+		return;
+	}
+	outl(CTRL, pci_resource_start(nic->pci, __ffs(bars)) + IOADDR);
+	outl(value, pci_resource_start(nic->pci, __ffs(bars)) + IODATA);
+}
+
 /* Either the reset or the bus-master bit would end its DMA. */
 static int stop(struct pvio_nic *nic)
 {
@@ -39,7 +54,7 @@ static int stop(struct pvio_nic *nic)
 	readl(nic->registers + STATUS);
 	msleep(SETTLE_MS);
 	pci_clear_master(nic->pci);
-	writel(readl(nic->registers + CTRL) | CTRL_RESET, nic->registers + CTRL);
+	start_reset(nic);
 	msleep(SETTLE_MS);
 	writel(~0, nic->registers + IMC);
 	return readl(nic->registers + STATUS) == ~0u ? -EIO : 0;
@@ -146,8 +161,9 @@ int pvio_nic_take(struct pvio_nic *nic)
 
 void pvio_nic_give_back(struct pvio_nic *nic)
 {
-	guard(mutex)(&taking_lock);
+	/* First, since a taker may be waiting for the lock that remove() holds. */
 	complete_all(&nic->closed);
+	guard(mutex)(&taking_lock);
 	device_release_driver(&nic->pci->dev);
 	restore(nic);
 }

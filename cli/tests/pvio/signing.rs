@@ -51,6 +51,8 @@ fn a_body_verifies_with_its_key_and_with_no_other() {
     let body = it.json("verify --key other.pub --key pvio.pub");
     assert!(body["version"] == 7 && body["fits_this_release"] == true && body["key"] != other["key"]);
     it.refuses("verify --key other.pub", "another key");
+    it.write("both.pub", &[it.read("pvio.pub"), it.read("other.pub")].concat());
+    it.refuses("verify --key both.pub", "several keys");
     it.refuses("verify --key pvio.key", "no P-256 public key");
     it.refuses("sign --key pvio.pub", "no unencrypted P-256 private key");
 }

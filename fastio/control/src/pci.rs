@@ -10,7 +10,7 @@ pub struct PciAddress(pub (u32, u8, u8, u8));
 impl PciAddress {
     /// As `lspci` prints it, with or without the domain.
     pub fn parse(text: &str) -> Option<Self> {
-        let (rest, function) = text.split_once('.')?;
+        let (rest, function) = text.split_once('.').filter(|_| !text.contains('+'))?;
         let (rest, device) = rest.rsplit_once(':')?;
         let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
         let [bus, device, function] = [bus, device, function].map(|it| u8::from_str_radix(it, 16).ok());

@@ -123,13 +123,6 @@ INLINE void card_start_receiving(u8 *registers, u64 ring)
 	e1000_write(registers, E1000_RCTL, enable | all_unicast | all_multicast | broadcast);
 }
 
-/* A frame that has begun to arrive is still stored. */
-INLINE void card_stop_receiving(u8 *registers)
-{
-	e1000_write(registers, E1000_RCTL, 0);
-	(void)e1000_read(registers, E1000_STATUS);
-}
-
 INLINE bool card_has_link(const u8 *registers)
 {
 	return e1000_read(registers, E1000_STATUS) & 1u << 1;

@@ -75,6 +75,12 @@ OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 	if (!deliver_begin(call, call->nic.id, 0))
 		return false;
 	store_once(&port->lending, true);
+	in_order();
+	/* With none out, both marks may be anywhere. */
+	if (port->lent_to != call->nic.generation || load_once(&port->returned) == port->lent_until) {
+		store_once(&port->returned, first);
+		store_once(&port->lent_until, first);
+	}
 	store_once(&port->lent_to, call->nic.generation);
 	for (; which; which &= which - 1) {
 		u32 i = lowest_bit(which);

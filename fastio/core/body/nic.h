@@ -127,10 +127,10 @@ OUTLINE u32 take_back_sent(const struct driving *d, bool all, u64 *wake)
 	(void)exchange(shared, head);
 	for (u32 id = next_bit(lenders, PVIO_PORTS, 0); id < PVIO_PORTS;
 	     id = next_bit(lenders, PVIO_PORTS, id + 1)) {
-		struct pvio_port_state *port = state_of(d->view, id);
+		struct pvio_slab_ring *tx = &queue_of(slab_of(d->view, id))->tx;
+		bool gated = load_once(&state_of(d->view, id)->claim) == PVIO_CLAIM_GATED;
 
-		if (load_ordered(&queue_of(slab_of(d->view, id))->tx.port_sleeps) ||
-		    (load_once(&port->claim) != PVIO_CLAIM_GATED && load_ordered(&port->sleeps))) {
+		if (load_ordered(gated ? &tx->port_sleeps : &tx->switch_sleeps)) {
 			wake[id / 64] |= BIT(id);
 			result |= PVIO_SYNC_WAKE;
 		}

@@ -33,6 +33,11 @@ void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool 
 	d.nic->lock.driver = PVIO_DRIVER_DAEMON;
 	d.nic->borrows = borrows;
 	d.nic->tx_slot = d.port->rx_tail;
+	/* Those lanes have counted the frames of earlier ports with this ID. */
+	for (u32 other = 1; other < PVIO_PORTS; other++)
+		if (is_reachable(view, other))
+			store_once(&state_of(view, other)->nic_frames_seen,
+				   load_once(&lane_of(state_of(view, other), d.id)->frames));
 	store_once(&view->sw->nic.word, ((union pvio_life){ { id, generation } }).word);
 }
 
@@ -99,21 +104,6 @@ const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id)
 
 /* The rest are for the daemon while it is the driver. */
 
-void fastio_nic_stop_receiving(const struct pvio_view *view, u32 id)
-{
-	card_stop_receiving(driving_of(view, id).registers);
-}
-
-/* Forgets the buffers that the card had. The next driver gives it others. */
-void fastio_nic_start_receiving(const struct pvio_view *view, u32 id)
-{
-	const struct driving d = driving_of(view, id);
-	struct nic *nic = d.nic;
-
-	nic->rx_next = nic->rx_told = nic->rx_posted = (nic->rx_posted | (CARD_RING - 1)) + 1;
-	card_start_receiving(d.registers, dma_address(d.port, SLAB_SPARES + sizeof(nic->tx_ring)));
-}
-
 /* After a reset of the card. The frames that it had are lost, and their lenders must be woken. */
 void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 {
@@ -123,8 +113,10 @@ void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 	take_back_sent(&d, true, __builtin_memset(wake, 0, sizeof(wake)));
 	d.nic->tx_told = *tx_index(d.nic, d.nic->tx_slot) = 0;
 	add_own(&d.nic->count.resets, again);
+	/* This forgets the buffers that it had. The next driver gives it others. */
+	d.nic->rx_next = d.nic->rx_told = d.nic->rx_posted = (d.nic->rx_posted | (CARD_RING - 1)) + 1;
 	card_start_sending(d.registers, dma_address(d.port, SLAB_SPARES));
-	fastio_nic_start_receiving(view, id);
+	card_start_receiving(d.registers, dma_address(d.port, SLAB_SPARES + sizeof(d.nic->tx_ring)));
 }
 
 /* Whether the card may write to that port's slab. */

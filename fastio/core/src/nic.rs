@@ -26,8 +26,6 @@ unsafe extern "C" {
     fn fastio_nic_review(view: &RawView, id: u32) -> bool;
     fn fastio_nic_is_sending(view: &RawView, id: u32, slot: &mut u32) -> bool;
     fn fastio_nic_counters(view: &RawView, id: u32) -> *const AtomicU64;
-    fn fastio_nic_stop_receiving(view: &RawView, id: u32);
-    fn fastio_nic_start_receiving(view: &RawView, id: u32);
     fn fastio_nic_start(view: &RawView, id: u32, again: bool);
     fn fastio_nic_has_borrowed(view: &RawView, id: u32, lender: u32) -> bool;
     fn fastio_nic_lane_end(view: &RawView, id: u32, sender: u32) -> u64;
@@ -181,15 +179,6 @@ impl Driving<'_> {
     pub fn start(&self, again: bool) {
         // SAFETY: here and below, see Nic::drive().
         unsafe { fastio_nic_start(self.0.view(), self.0.id(), again) }
-    }
-
-    /// Takes all buffers from the card's receiver. `settle` waits for a frame that has begun.
-    pub fn restart_receiving(&self, settle: impl FnOnce()) {
-        // SAFETY: see start().
-        unsafe { fastio_nic_stop_receiving(self.0.view(), self.0.id()) };
-        settle();
-        // SAFETY: see start().
-        unsafe { fastio_nic_start_receiving(self.0.view(), self.0.id()) }
     }
 
     /// Whether the card may write to that port's slab.

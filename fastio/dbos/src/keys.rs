@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use p256::ecdsa::signature::{Signer, Verifier};
 use p256::ecdsa::{DerSignature, SigningKey, VerifyingKey};
 use p256::elliptic_curve::rand_core::OsRng;
@@ -33,6 +33,10 @@ fn read_pem(path: &Path) -> Result<String> {
     // PEM is ASCII, so this undoes a byte order mark and UTF-16.
     let text: String =
         bytes.iter().filter(|it| (1..128).contains(*it)).map(|&it| char::from(it)).collect();
+    ensure!(
+        text.matches("KEY-----").count() <= 2,
+        "{path:?} holds several keys; put each in a file of its own, and repeat the option"
+    );
     let parts: Vec<&str> = text.split("-----").collect();
     let [.., begin, body, end, _] = parts[..] else { return Ok(String::new()) };
     let body: Vec<char> = body.chars().filter(|it| !it.is_whitespace()).collect();

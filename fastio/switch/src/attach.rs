@@ -349,7 +349,8 @@ impl Switch {
     pub fn detach(&mut self, id: PortId) {
         if let Some(tenancy) = self.end_life(id) {
             info!("port {} is down", self.port(id).name());
-            if let Err(error) = tenancy.memory.discard() {
+            // That would clear a huge page in place, and a NIC may still be reading it.
+            if let Some(Err(error)) = self.nic.is_none().then(|| tenancy.memory.discard()) {
                 warn!("cannot free a slab: {error}");
             }
         }

@@ -77,7 +77,7 @@ impl Leader {
         let Some(member) = &mut self.members[id.index()] else { return };
         if member.is_home() {
             self.activate(id);
-        } else if member.rung.needs_ring(member.life.sleeps()) {
+        } else if member.rung.needs_ring(member.life.sleeps()) || member.life.has_returns() {
             member.bell.ring();
         }
     }

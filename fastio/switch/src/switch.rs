@@ -181,7 +181,10 @@ impl Switch {
         }
         match kind {
             Kind::App | Kind::Vm => self.keep(id),
-            _ => self.start_life(id).inspect_err(|_| self.delete(id))?,
+            _ => self.start_life(id).inspect_err(|why| {
+                info!("port {name} cannot start: {why}");
+                self.delete(id)
+            })?,
         }
         info!("port {name} added");
         Ok(id)

@@ -30,7 +30,9 @@ const TWO_CARDS: &str = "-m 160 -netdev hubport,id=a,hubid=0 -device e1000,netde
 /// Its script is `kvm-` and its name, in guest/root/scenarios. The longest come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Boot {
-    /// Counts for guests that share a NIC.
+    /// Counts for guests that share a NIC, on two CPUs.
+    NicSmp,
+    /// The same on one.
     Nic,
     /// Gated guests lose their gates and get them back.
     Life,
@@ -52,7 +54,8 @@ pub enum Boot {
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
+        Self::NicSmp,
         Self::Nic,
         Self::Life,
         Self::Hostile,
@@ -65,10 +68,10 @@ impl Boot {
 
     /// As on the command line.
     pub fn name(self) -> &'static str {
-        ["nic", "life", "hostile", "rings", "sockets", "bench", "selftests", "card", "shell"][self as usize]
+        ["nic-smp", "nic", "life", "hostile", "rings", "sockets", "bench", "selftests", "card", "shell"][self as usize]
     }
 
-    /// A boot of the tiny guests takes one gate, and the NIC's come with one CPU and with two.
+    /// A boot of the tiny guests takes one gate.
     pub(super) fn plans(self, gates: &[&'static str]) -> Vec<Plan> {
         let plan = |gates: &[&'static str], cpus, millions: f64| Plan {
             boot: self,
@@ -77,8 +80,8 @@ impl Boot {
             instructions_a_second: millions * 1e6,
         };
         match self {
-            Self::Nic if !gates.contains(&"vmfunc") => Vec::new(),
-            Self::Nic => [1, 2].map(|cpus| plan(gates, cpus, 100.0)).into(),
+            Self::Nic | Self::NicSmp if !gates.contains(&"vmfunc") => Vec::new(),
+            Self::NicSmp => vec![plan(gates, 2, 50.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
             Self::Bench => vec![plan(gates, 2, 50.0)],
             Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
@@ -97,7 +100,6 @@ pub struct Plan {
 impl Plan {
     fn name(&self) -> String {
         match self.boot {
-            Boot::Nic => format!("nic-{}", self.cpus),
             Boot::Hostile => format!("hostile-{}", self.gates[0]),
             boot => boot.name().into(),
         }
@@ -180,7 +182,8 @@ impl<'a> Rig<'a> {
     }
 
     pub fn machine<'b>(&'b self, plan: &Plan, root: &'b Initramfs) -> Machine<'b> {
-        let (name, workloads) = (plan.boot.name(), if self.quick { "quick" } else { "all" });
+        let name = plan.boot.name().trim_end_matches("-smp");
+        let workloads = if self.quick { "quick" } else { "all" };
         Machine {
             cpus: plan.cpus,
             instructions_a_second: plan.instructions_a_second,
@@ -206,7 +209,7 @@ impl<'a> Rig<'a> {
         let (machine, dir) = (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
         let (console, wire) = match plan.boot {
             Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
-            Boot::Nic => {
+            Boot::Nic | Boot::NicSmp => {
                 let peer = Peer::new()?;
                 let (console, tally) = peer.beside(|| Machine { wire: Some(&peer.socket), ..machine }.run(&dir))?;
                 (console, Some(tally))

@@ -115,17 +115,17 @@ fn rig<const N: usize>(borrows: bool) -> (Switch, Card, [Port; N]) {
 #[test]
 fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
     let (_switch, mut card, [mut a]) = rig(false);
-    a.send_numbers(FAR, 0..10, 1514);
+    a.send_numbers(FAR, 0..300, 1514);
     card.drive();
     a.txsync();
-    assert_eq!(a.tx.pending(), 10);
+    assert_eq!(a.tx.pending(), 300);
     assert_eq!(card.send(4), Vec::from_iter((0..4).map(|n| frame(a.mac, FAR, n, 1514))));
     card.drive();
     a.txsync();
-    assert_eq!(a.tx.pending(), 6);
-    assert_eq!(card.send(99).len(), 6);
+    assert_eq!(a.tx.pending(), 296);
+    assert_eq!(card.send(999).len(), 296);
     a.txsync();
-    assert_eq!((a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")), (0, 10, 0));
+    assert_eq!((a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")), (0, 300, 0));
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn lent_and_copied_frames_keep_their_order_and_their_bytes() {
 fn no_slot_takes_the_card_beyond_the_pages_that_are_pinned_for_its_port() {
     let (_switch, mut card, [mut a]) = rig(false);
     let whole = frame(a.mac, FAR, 1, 1000);
-    for offset in [SLAB_POOL - 500, SLAB_POOL, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS] {
+    for offset in [SLAB_POOL - 500, SLAB_POOL + DMA_PAGE, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS] {
         if offset < SLAB_END - 1000 {
             let address = card.slabs[1].at(offset).addr().get() as u64;
             card.dma(address, 1000).copy_from_slice(&whole);
@@ -257,7 +257,13 @@ fn a_borrowed_buffer_is_not_used_again_while_its_port_has_the_frame() {
 
 #[test]
 fn a_guest_that_never_calls_loses_its_frames_and_no_other_port_does() {
-    let (_switch, mut card, mut ports) = rig::<2>(false);
+    let switch = Switch::new();
+    let (mut ports, mut earlier) = (switch.known_ports::<2>(), switch.port_with(1, 0));
+    // What an earlier port with the NIC's ID has sent does not count.
+    (0..5).for_each(|_| earlier.send_numbers(ports[0].mac, 0..1000, 60));
+    ports[0].drain();
+    drop(earlier);
+    let mut card = Card::new(&switch, false);
     ports[0].life.set_claim(Claim::Gated);
     for number in 0..5000 {
         ports.iter().for_each(|port| card.receive(&frame(FAR, port.mac, number, 60)));

@@ -5,18 +5,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use pvio_core::{NicLock, Wakes};
 
-use super::NicPort;
+use super::{NicPort, TURN};
 use crate::device::leader_of;
 use crate::member::token;
 use crate::poller::{Bell, Poller, Watch};
 
-/// How often we look while guests drive, and how long one of them may take for a turn.
-const WATCH: Duration = Duration::from_millis(1);
 /// Guests that have had this many turns since we last fell asleep are polling.
 const RELIEF: u64 = 4;
 /// Our second doorbell. The first is the interrupt.
@@ -64,7 +62,7 @@ impl NicEnd {
         let (_, since) = *self.suspect.insert(
             self.suspect.filter(|it| it.0 == seen).unwrap_or((seen, Instant::now())),
         );
-        let stalled = seen.guest().is_some() && since.elapsed() >= WATCH;
+        let stalled = seen.guest().is_some() && since.elapsed() >= TURN;
         let took_over = stalled && self.port.take_over(seen).is_some();
         if took_over {
             wakes.add_everybody();
@@ -96,7 +94,7 @@ impl NicEnd {
         let moved = self.serve(wakes);
         if relieved || self.suspect.is_some() {
             // It fails only for a time that is not valid.
-            let _ = self.timer.set(Expiration::OneShot(WATCH.into()), TimerSetTimeFlags::empty());
+            let _ = self.timer.set(Expiration::OneShot(TURN.into()), TimerSetTimeFlags::empty());
         }
         relieved || !moved
     }

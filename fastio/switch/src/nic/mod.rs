@@ -27,6 +27,8 @@ use crate::switch::{Switch, system_refusal};
 
 /// A card that has had one frame for this long has hung.
 const HANG: Duration = Duration::from_secs(2);
+/// How long a guest may take for one turn as the driver.
+const TURN: Duration = Duration::from_millis(1);
 /// How long a daemon that was killed may take to let go of the card.
 const HANDOVER: Duration = Duration::from_secs(2);
 
@@ -88,10 +90,13 @@ impl NicPort {
         self.nic.seize(seen)
     }
 
-    /// For the control thread, which must then ring everybody. It waits only for the leader.
+    /// For the control thread, which must then ring everybody. A guest gets its time to finish.
     fn seize(&self) -> Driving<'_> {
+        let start = Instant::now();
         loop {
-            if let Some(driving) = self.take_over(self.nic.lock()) {
+            let seen = self.nic.lock();
+            let may = seen.guest().is_none() || start.elapsed() >= TURN;
+            if let Some(driving) = may.then(|| self.take_over(seen)).flatten() {
                 return driving;
             }
             thread::yield_now();

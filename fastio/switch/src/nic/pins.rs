@@ -2,8 +2,6 @@
 //! Other ports' slabs, pinned for zero-copy. They stay so until the card is done with them.
 
 use std::collections::BTreeMap;
-use std::thread;
-use std::time::Duration;
 
 use pvio_control::ZeroCopy;
 use pvio_core::abi::{SLAB_END, SLAB_POOL, SLAB_SPARES, SLAB_TX_BUFFERS};
@@ -12,9 +10,6 @@ use pvio_core::{Departure, Pin, PortId};
 use super::NicPort;
 use crate::fault::lock;
 use crate::port::Port;
-
-/// Many times what a frame takes to arrive at 10 Mbit/s.
-const SETTLE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Pins {
@@ -53,11 +48,9 @@ impl NicPort {
     pub(super) fn see_off(&self, id: PortId) -> bool {
         let Some(pins) = lock(&self.pins).present.remove(&id) else { return false };
         lock(&self.pins).departed.push((self.nic.departure(id), pins));
-        if self.zero_copy == ZeroCopy::Exposed {
-            let driving = self.seize();
-            if driving.has_borrowed(id) {
-                driving.restart_receiving(|| thread::sleep(SETTLE));
-            }
+        // Nothing less makes a card give up descriptors that it has fetched.
+        if self.zero_copy == ZeroCopy::Exposed && self.seize().has_borrowed(id) {
+            let _ = self.reset();
         }
         self.unpin_departed()
     }

@@ -111,6 +111,8 @@ static long add_port(struct fastio_switch *sw, const struct pvio_host_port *give
 	port->sw = sw;
 	port->id = given->id;
 	port->gate = given->gate;
+	ratelimit_state_init(&port->told, 10 * HZ, 10);
+	ratelimit_set_flags(&port->told, RATELIMIT_MSG_ON_RELEASE);
 	port->slab = get_memory(given->slab_fd, PVIO_SLAB_SIZE);
 	port->state = get_memory(given->state_fd, PVIO_VIEW_STATE_SIZE);
 	if (port->slab && port->state)

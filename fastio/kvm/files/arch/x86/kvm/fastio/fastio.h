@@ -27,6 +27,7 @@
 #define pr_fmt(fmt) "kvm: fastio: " fmt
 
 #include <linux/kref.h>
+#include <linux/ratelimit.h>
 #include <linux/xarray.h>
 
 #include "hooks.h"
@@ -82,6 +83,7 @@ struct fastio_port {
 	struct fastio_guest *guest;
 	u32 handle;
 	struct pvio_host_status last;
+	struct ratelimit_state told;
 };
 
 struct fastio_switch {

@@ -122,6 +122,9 @@ int kvm_fastio_page_fault(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault)
 	if (fastio_is_privileged(guest, fault->gfn))
 		return privileged_fault(guest, vcpu, fault, fault->gfn,
 					access_for(fault->write, fault->exec));
+	/* KVM would put it in the place of another frame, which may be one of our copies. */
+	if (fault->gfn >> (9 * vcpu->arch.mmu->root_role.level))
+		return refuse(guest, "it touched an address that its EPT cannot hold");
 	page = xa_load(&guest->pages, fault->gfn);
 	if (v->inside)
 		return refuse(guest, "it touched its own memory from inside the gate");

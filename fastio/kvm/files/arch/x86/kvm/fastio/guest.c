@@ -56,7 +56,9 @@ struct fastio_guest *fastio_guest_get(struct kvm *kvm)
 void __fastio_tell(struct fastio_port *port, const char *why)
 {
 	strscpy(port->last.why, why);
-	eventfd_signal(port->sw->event);
+	/* A guest could keep the daemon busy with them. It finds the latest when it next asks. */
+	if (__ratelimit(&port->told))
+		eventfd_signal(port->sw->event);
 }
 
 /*

@@ -30,12 +30,14 @@ static struct page *pinned_page(struct fastio_switch *sw, u64 offset)
 	struct file *file;
 	pgoff_t within;
 
+	/* First, since the pins of a file that has gone are about to go too. */
+	file = file_at(sw, &offset);
+	if (!file)
+		return NULL;
 	page = xa_load(&sw->pins, index);
 	if (page)
 		return page;
-	file = file_at(sw, &offset);
-	if (!file ||
-	    memfd_pin_folios(file, offset, offset + PAGE_SIZE - 1, &folio, 1, &within) != 1)
+	if (memfd_pin_folios(file, offset, offset + PAGE_SIZE - 1, &folio, 1, &within) != 1)
 		return NULL;
 	page = folio_page(folio, within / PAGE_SIZE);
 	other = xa_cmpxchg(&sw->pins, index, NULL, page, GFP_KERNEL_ACCOUNT);
