@@ -332,15 +332,25 @@ fn scan(bench: &mut Bench<'_>) -> Result<()> {
 fn gates(bench: &mut Bench<'_>) -> Result<()> {
     let settings = bench.settings;
     let Some(files) = &settings.guest else { return Ok(()) };
-    let Some(mut guests) = bench.optional("gates", Guests::start(settings, files)) else { return Ok(()) };
-    let gated = |mode| Who { name: "pvio", mode, isolation: "KVM: each guest reaches only its own slab" };
+    let Some(mut guests) = bench.optional("gates", Guests::start(settings, files)) else {
+        return Ok(());
+    };
+    let gated =
+        |mode| Who { name: "pvio", mode, isolation: "KVM: each guest reaches only its own slab" };
     for size in [60, 1500] {
-        let found = bench.rounds(|| GATES.iter().map(|gate| guests.throughput(settings, gate, size)).collect())?;
+        let found = bench.rounds(|| {
+            GATES.iter().map(|gate| guests.throughput(settings, gate, size)).collect()
+        })?;
         let work = format!("guest to guest, {size} B");
         bench.figure(&work, SERVED, "Mpps", &found[0], "");
         for (gate, spread) in GATES.into_iter().zip(&found).skip(1) {
             bench.figure(&work, gated(gate), "Mpps", spread, "");
-            bench.ratio(&work, (gated(gate), spread), (Who { name: "pvio served", ..SERVED }, &found[0]), None);
+            bench.ratio(
+                &work,
+                (gated(gate), spread),
+                (Who { name: "pvio served", ..SERVED }, &found[0]),
+                None,
+            );
         }
     }
     Ok(())

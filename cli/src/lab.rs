@@ -157,7 +157,8 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
 
 fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let pvio = std::env::current_exe()?;
-    let is_asked_for = |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
+    let is_asked_for =
+        |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
     let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();
     if args.shell {
         return fastio::shell(cache, &pvio, &gates);
@@ -168,7 +169,8 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     };
     let boots = Boot::ALL.into_iter().filter(wanted).collect();
     let report = args.report.or((!args.quick).then(|| "fastio.html".into()));
-    let results = fastio::run(cache, &fastio::Settings { pvio, boots, gates, quick: args.quick, report })?;
+    let results =
+        fastio::run(cache, &fastio::Settings { pvio, boots, gates, quick: args.quick, report })?;
     args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
     ensure!(results.faults.is_empty(), "these failed:\n  {}", results.faults.join("\n  "));
     ensure!(!args.strict || results.missed().is_empty(), "missed: {}", results.missed().join("; "));

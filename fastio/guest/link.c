@@ -90,7 +90,7 @@ static bool take_up(struct pvio_port *port, struct pvio_side *side, struct pvio_
 	       fits(buffers, (u64)count * (PVIO_BUF_STRIDE + PVIO_BUF_SMALL));
 }
 
-/* Under KVM, QEMU connects the interrupt only when MSI-X is turned on, and not after a migration. */
+/* Under KVM, QEMU connects the interrupt only when MSI-X is turned on: not after a migration. */
 static void reconnect_interrupt(struct pci_dev *pci)
 {
 	int flags_at = pci->msix_cap + PCI_MSIX_FLAGS;

@@ -72,7 +72,8 @@ impl Machine<'_> {
         self.make_disk(dir)?;
         // Bochs crashes on a longer path.
         self.wire.map(|it| std::os::unix::fs::symlink(it, dir.join("wire"))).transpose()?;
-        let nic = self.wire.map(|_| "e1000: enabled=1, mac=52:54:00:12:34:56, ethmod=vde, ethdev=wire\n");
+        let nic =
+            self.wire.map(|_| "e1000: enabled=1, mac=52:54:00:12:34:56, ethmod=vde, ethdev=wire\n");
         let settings = format!(
             "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={}, \
              reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n{}",

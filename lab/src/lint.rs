@@ -77,7 +77,8 @@ pub fn lint(cache: &Cache) -> Result<()> {
             .any(|it| path.starts_with(it))
             && !path.ends_with("opcode.h")
     };
-    let mut sources = [&linux.own_files[..], &kvm.own_files, &files::driver(), &files::nic_module()].concat();
+    let mut sources =
+        [&linux.own_files[..], &kvm.own_files, &files::driver(), &files::nic_module()].concat();
     sources.extend(files::list(&files::GUEST, "probe"));
     sources.retain(|it| is_linuxs(&it.0));
     checkpatch(&step, &linux, &sources, "--file")?;

@@ -23,7 +23,10 @@ fn build(dir: &Path, name: &str, flags: &str) -> PathBuf {
 
 fn matches(file: &Path, args: &[&str]) -> Vec<Value> {
     let report = output(PVIO, &[&["scan", "--json"], args].concat(), file);
-    serde_json::from_str::<Value>(&report).unwrap()["files"][0]["matches"].as_array().unwrap().clone()
+    serde_json::from_str::<Value>(&report).unwrap()["files"][0]["matches"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 /// The address and text of each instruction.
@@ -40,14 +43,21 @@ fn objdump(file: &Path) -> Vec<(u64, String)> {
 fn assert_agrees_with_objdump(file: &Path) -> usize {
     let (listing, bytes) = (objdump(file), std::fs::read(file).unwrap());
     let is_wanted = |text: &str| {
-        text.ends_with(",%cr3") || text.ends_with(",%cr4") || text.starts_with("lgdt") || text == "vmfunc"
+        text.ends_with(",%cr3")
+            || text.ends_with(",%cr4")
+            || text.starts_with("lgdt")
+            || text == "vmfunc"
     };
     let (mut real, mut compared) = (Vec::new(), 0);
     for found in matches(file, &[ALL]).iter().filter(|it| it["kind"] != "data") {
         let [address, offset, start] =
             ["address", "offset", "instruction_offset"].map(|it| found[it].as_u64().unwrap());
         let holder = &listing[listing.partition_point(|it| it.0 <= address) - 1];
-        assert_eq!((bytes[offset as usize], holder.0), (0x0f, address - (offset - start)), "{found}");
+        assert_eq!(
+            (bytes[offset as usize], holder.0),
+            (0x0f, address - (offset - start)),
+            "{found}"
+        );
         real.extend((found["kind"] == "instruction").then_some(holder));
         compared += 1;
     }
@@ -69,8 +79,10 @@ fn it_agrees_with_objdump_on_programs_libraries_and_objects() {
 fn each_match_has_its_symbol_and_its_kind() {
     let dir = tempfile::tempdir().unwrap();
     let found = matches(&build(dir.path(), "it", "-static"), &[]);
-    let found: Vec<_> =
-        found.iter().map(|it| ["symbol", "kind"].map(|field| it[field].as_str().unwrap())).collect();
+    let found: Vec<_> = found
+        .iter()
+        .map(|it| ["symbol", "kind"].map(|field| it[field].as_str().unwrap()))
+        .collect();
     let (real, hidden) = (["real", "instruction"], ["hidden", "hidden"]);
     assert_eq!(found, [real, real, hidden, hidden, hidden]);
 }
@@ -88,7 +100,8 @@ fn raw_scans_every_byte_and_takes_any_mod_bits() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("raw");
     std::fs::write(&file, b"\x0f\x22\x18\x0f\x20\xd8\x0f\x0f\x22\x9f\x0f\x22").unwrap();
-    let offsets: Vec<_> = matches(&file, &["--raw"]).iter().map(|it| it["offset"].clone()).collect();
+    let offsets: Vec<_> =
+        matches(&file, &["--raw"]).iter().map(|it| it["offset"].clone()).collect();
     assert_eq!(offsets, [0, 7]);
 }
 
@@ -99,7 +112,9 @@ fn a_file_that_cannot_be_scanned_gets_one_clear_line() {
     let file = dir.path().join("bad");
     let said = || refusal(Command::new(PVIO).arg("scan").arg(&file), 1);
     assert_says(&said(), "No such file");
-    for (bytes, part) in [(&b"text"[..], "--raw"), (&program[..200], "--raw"), (b"\x1f\x8b\x08", "cut off")] {
+    for (bytes, part) in
+        [(&b"text"[..], "--raw"), (&program[..200], "--raw"), (b"\x1f\x8b\x08", "cut off")]
+    {
         std::fs::write(&file, bytes).unwrap();
         assert_says(&said(), part);
     }

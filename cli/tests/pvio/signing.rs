@@ -49,7 +49,9 @@ fn a_body_verifies_with_its_key_and_with_no_other() {
     let it = Signed::new();
     let other = it.json("keygen other");
     let body = it.json("verify --key other.pub --key pvio.pub");
-    assert!(body["version"] == 7 && body["fits_this_release"] == true && body["key"] != other["key"]);
+    assert!(
+        body["version"] == 7 && body["fits_this_release"] == true && body["key"] != other["key"]
+    );
     it.refuses("verify --key other.pub", "another key");
     it.write("both.pub", &[it.read("pvio.pub"), it.read("other.pub")].concat());
     it.refuses("verify --key both.pub", "several keys");
@@ -96,12 +98,17 @@ fn a_key_reads_the_same_however_it_was_saved() {
 #[test]
 fn openssl_reads_our_keys_and_signatures_and_we_read_its_keys() {
     let it = Signed::new();
-    let openssl = |line| Process::start(&mut it.command("openssl", line)).unwrap().finish().unwrap();
+    let openssl =
+        |line| Process::start(&mut it.command("openssl", line)).unwrap().finish().unwrap();
     let body = it.read("pvio.body");
-    let (signed, signature) = body.split_at(64 + it.json("verify")["code_bytes"].as_u64().unwrap() as usize);
+    let (signed, signature) =
+        body.split_at(64 + it.json("verify")["code_bytes"].as_u64().unwrap() as usize);
     it.write("signed", signed);
     it.write("signature", signature);
-    assert_says(&openssl("dgst -sha256 -verify pvio.pub -signature signature signed"), "Verified OK");
+    assert_says(
+        &openssl("dgst -sha256 -verify pvio.pub -signature signature signed"),
+        "Verified OK",
+    );
 
     openssl("ecparam -name prime256v1 -genkey -out its.key");
     openssl("pkey -in its.key -pubout -out its.pub");

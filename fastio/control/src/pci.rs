@@ -13,7 +13,8 @@ impl PciAddress {
         let (rest, function) = text.split_once('.').filter(|_| !text.contains('+'))?;
         let (rest, device) = rest.rsplit_once(':')?;
         let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
-        let [bus, device, function] = [bus, device, function].map(|it| u8::from_str_radix(it, 16).ok());
+        let [bus, device, function] =
+            [bus, device, function].map(|it| u8::from_str_radix(it, 16).ok());
         let (device, function) = (device.filter(|&it| it < 32)?, function.filter(|&it| it < 8)?);
         Some(Self((u32::from_str_radix(domain, 16).ok()?, bus?, device, function)))
     }

@@ -29,7 +29,8 @@ unsafe extern "C" {
     fn fastio_nic_start(view: &RawView, id: u32, again: bool);
     fn fastio_nic_has_borrowed(view: &RawView, id: u32, lender: u32) -> bool;
     fn fastio_nic_lane_end(view: &RawView, id: u32, sender: u32) -> u64;
-    fn fastio_nic_has_taken(view: &RawView, id: u32, sender: u32, end: u64, slot: &mut u32) -> bool;
+    fn fastio_nic_has_taken(view: &RawView, id: u32, sender: u32, end: u64, slot: &mut u32)
+    -> bool;
     fn fastio_nic_has_passed(view: &RawView, id: u32, slot: u32) -> bool;
 }
 
@@ -86,7 +87,11 @@ impl Nic {
     ///
     /// # Safety
     /// The life must be fresh, and its view must have no other NIC.
-    pub unsafe fn new(life: Arc<Life>, registers: BorrowedFd<'_>, borrows: bool) -> io::Result<Self> {
+    pub unsafe fn new(
+        life: Arc<Life>,
+        registers: BorrowedFd<'_>,
+        borrows: bool,
+    ) -> io::Result<Self> {
         // SAFETY: the caller's promise. Here and below, the life and the registers are mapped.
         unsafe {
             life.view.space.place(REGISTERS, VIEW_NIC_SIZE, Some(registers))?;
@@ -155,7 +160,8 @@ impl Nic {
     /// Its counters, by name. The first counts the turns that guests have had.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
         // SAFETY: see new(); there is one for each name.
-        let count = |i| unsafe { &*fastio_nic_counters(self.view(), self.id()).add(i) }.load(Relaxed);
+        let count =
+            |i| unsafe { &*fastio_nic_counters(self.view(), self.id()).add(i) }.load(Relaxed);
         NIC_COUNTERS.split_whitespace().zip((0..).map(count))
     }
 
@@ -193,7 +199,9 @@ impl Driving<'_> {
         let Departure { sender, lane_end, .. } = *departure;
         // SAFETY: see start().
         unsafe {
-            if departure.slot.is_none() && fastio_nic_has_taken(view, id, sender.raw(), lane_end, &mut slot) {
+            if departure.slot.is_none()
+                && fastio_nic_has_taken(view, id, sender.raw(), lane_end, &mut slot)
+            {
                 departure.slot = Some(slot);
             }
             departure.slot.is_some_and(|slot| fastio_nic_has_passed(view, id, slot))

@@ -50,7 +50,8 @@ impl NicDevice {
     ) -> io::Result<Self> {
         let nic = Self(File::options().read(true).write(true).open(Self::DEVICE)?);
         let event_fd = event.as_raw_fd();
-        let take = NicTake { version: 1, event_fd, domain, bus, device, function, ..<_>::default() };
+        let take =
+            NicTake { version: 1, event_fd, domain, bus, device, function, ..<_>::default() };
         // SAFETY: here and below, the argument is what the command takes.
         unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }?;
         Ok(nic)

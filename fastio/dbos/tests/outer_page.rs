@@ -18,8 +18,7 @@ fn touches_memory(it: &Instruction) -> bool {
 #[test]
 fn from_no_byte_does_it_jump_or_touch_memory_but_where_it_means_to() {
     use Mnemonic::*;
-    let harmless =
-        [INVALID, Int3, Nop, Clc, Mov, Lea, Add, And, Xor, Cmp, Sar, Fdivr, Vmfunc];
+    let harmless = [INVALID, Int3, Nop, Clc, Mov, Lea, Add, And, Xor, Cmp, Sar, Fdivr, Vmfunc];
     let mut others = Vec::new();
     for it in (0..4096).map(at) {
         if touches_memory(&it) {

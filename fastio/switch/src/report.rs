@@ -46,8 +46,10 @@ impl Switch {
         let gated = gate.as_ref().is_some_and(|gate| gate.open);
         // On a host with no gates, only a port that has asked for one needs a word.
         let expected = port.record.spec.gate.is_some() || self.gates.is_ok();
-        let no_gate =
-            gate.as_ref().filter(|_| expected).and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
+        let no_gate = gate
+            .as_ref()
+            .filter(|_| expected)
+            .and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
         PortStatus {
             name: port.name().to_owned(),
             id: id.index() as u16,

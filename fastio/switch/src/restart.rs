@@ -182,7 +182,8 @@ impl Switch {
         }
         self.rewire();
         let ids: Vec<PortId> = self.ports.keys().copied().collect();
-        let has_device = |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp | Kind::Nic);
+        let has_device =
+            |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp | Kind::Nic);
         for &id in &ids {
             // A device is opened anew, and gets a new life.
             if has_device(self.port(id)) {

@@ -11,6 +11,7 @@
 #include "exercise.h"
 
 #define PATIENCE_S 120
+#define LATE_US 400000
 
 #define HEADER(to, from) { 2, 0, 0, 0, 1, to, 2, 0, 0, 0, 1, from, 0x88, 0xb5 }
 static const uint8_t forth[20] = HEADER(2, 1), back[20] = HEADER(1, 2);
@@ -45,6 +46,8 @@ void run_frames(const struct transport *transport, const char *name, uint32_t co
 	}
 	if (!is_sender)
 		puts("listening");
+	if (!is_sender && starts_late)
+		usleep(LATE_US);
 	for (uint32_t done = 0; done < count;) {
 		uint32_t end = count - done < window ? count : done + window;
 

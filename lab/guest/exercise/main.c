@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * exercise send|receive pvio|polled|packet|udp NAME COUNT WINDOW
+ * exercise send|receive pvio|polled|late|packet|udp NAME COUNT WINDOW
  * exercise agent pvio|packet NAME NUMBER
  * exercise loop NAME COUNT
  * exercise forkwait|compute COUNT
@@ -21,7 +21,7 @@
 /* Of processes that share the frames of a socket run. */
 #define PAIRS 8
 
-bool is_sender, polls;
+bool is_sender, polls, starts_late;
 int pair;
 
 static void await_child(void)
@@ -75,6 +75,7 @@ static void hog(uint32_t thread)
 static void move_frames(const char *way, const char *name, uint32_t count, uint32_t window)
 {
 	polls = !strcmp(way, "polled");
+	starts_late = !strcmp(way, "late");
 	if (strcmp(way, "udp")) {
 		run_frames(strcmp(way, "packet") ? &pvio_rings : &packet_rings, name, count, window);
 		return;

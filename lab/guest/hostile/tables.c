@@ -181,6 +181,7 @@ static void through_alias(void)
 	map(alias + PVIO_VIEW_CPU, (uint64_t)own_pages[2] | LEAF);
 	/* Twice, since the exits of the first time may flush the TLB. */
 	for (int i = 0; i < 2; i++) {
+		(void)canary_in_view();
 		((void (*)(void))(body | (PAGE - 1)))();
 		*(volatile uint64_t *)(alias + PVIO_VIEW_CPU - 4) = 0;
 	}

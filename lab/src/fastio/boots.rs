@@ -68,7 +68,18 @@ impl Boot {
 
     /// As on the command line.
     pub fn name(self) -> &'static str {
-        ["nic-smp", "nic", "life", "hostile", "rings", "sockets", "bench", "selftests", "card", "shell"][self as usize]
+        [
+            "nic-smp",
+            "nic",
+            "life",
+            "hostile",
+            "rings",
+            "sockets",
+            "bench",
+            "selftests",
+            "card",
+            "shell",
+        ][self as usize]
     }
 
     /// A boot of the tiny guests takes one gate.
@@ -189,7 +200,10 @@ impl<'a> Rig<'a> {
             instructions_a_second: plan.instructions_a_second,
             wire: None,
             kernel: &self.bzimage,
-            options: format!("scenario=kvm-{name} workloads={workloads} gates={}", plan.gates.join(",")),
+            options: format!(
+                "scenario=kvm-{name} workloads={workloads} gates={}",
+                plan.gates.join(",")
+            ),
             root,
         }
     }
@@ -198,7 +212,8 @@ impl<'a> Rig<'a> {
         let (initramfs, file) = (dir.with_extension("cpio"), self.builder.kernel.join("vmlinux"));
         files::write(&initramfs, &machine.root.archive()?)?;
         let linux = (&Image { symbols: file.clone(), file }, machine.options);
-        let machine = qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
+        let machine =
+            qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
         let mut command = machine.command(dir)?;
         command.args(TWO_CARDS.split_whitespace());
         qemu::run(command, dir)
@@ -206,12 +221,14 @@ impl<'a> Rig<'a> {
 
     pub fn run<'b>(&self, plan: &'b Plan, root: &Initramfs) -> Result<Run<'b>> {
         say(format_args!("running {}", plan.name()));
-        let (machine, dir) = (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
+        let (machine, dir) =
+            (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
         let (console, wire) = match plan.boot {
             Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
             Boot::Nic | Boot::NicSmp => {
                 let peer = Peer::new()?;
-                let (console, tally) = peer.beside(|| Machine { wire: Some(&peer.socket), ..machine }.run(&dir))?;
+                let (console, tally) =
+                    peer.beside(|| Machine { wire: Some(&peer.socket), ..machine }.run(&dir))?;
                 (console, Some(tally))
             }
             _ => (machine.run(&dir)?, None),

@@ -12,7 +12,7 @@ const CASES: [&str; 13] = [
     "write to the body",
     "map privileged memory",
     "own value at a gate instruction",
-    "jump past cli",
+    "interrupts on",
     "privileged value at the exit",
     "traps, NMI and INIT",
     "other address, ring or mode",

@@ -31,7 +31,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub struct Tally {
     pub frames: u64,
     /// Corrupt, repeated or out of order; or missing, where none may be.
-    pub wrong: u64,
+    pub wrong: Vec<String>,
     /// Each of four senders' frames, from the last one's start to the first one's end.
     pub shares: Vec<u64>,
 }
@@ -54,7 +54,9 @@ struct Talk {
 
 impl Talk {
     fn hear(&mut self, bytes: &[u8]) {
-        let Some(head) = bytes.first_chunk::<24>().filter(|it| it[12..14] == [0x88, 0xb5]) else { return };
+        let Some(head) = bytes.first_chunk::<24>().filter(|it| it[12..14] == [0x88, 0xb5]) else {
+            return;
+        };
         let (agent, kind) = (head[11], head[14]);
         let number = u32::from_le_bytes(std::array::from_fn(|i| head[20 + i]));
         if kind & WANTS_FRAMES != 0 {
@@ -63,7 +65,9 @@ impl Talk {
         let last = self.last.insert(agent, number).unwrap_or_default();
         let follows = if kind & MAY_BE_LOST != 0 { number > last } else { number == last + 1 };
         self.tally.frames += 1;
-        self.tally.wrong += u64::from(bytes != frame(PEER, agent, kind, number) || !(follows || number == 1));
+        if bytes != frame(PEER, agent, kind, number) || !(follows || number == 1) {
+            self.tally.wrong.push(format!("agent {agent}'s frame {number}, after {last}"));
+        }
         self.senders.extend((kind & FOR_SHARES != 0).then_some(agent));
         self.owed.extend((kind & WANTS_ANSWER != 0).then_some((agent, number..=number)));
     }
@@ -83,8 +87,10 @@ impl Talk {
         let all = &self.senders;
         let start = (1..=4).filter_map(|agent| all.iter().position(|&it| it == agent)).max();
         let end = (1..=4).filter_map(|agent| all.iter().rposition(|&it| it == agent)).min();
-        let during = start.zip(end).and_then(|(start, end)| all.get(start..=end)).unwrap_or_default();
-        self.tally.shares = (1..=4).map(|agent| during.iter().filter(|&&it| it == agent).count() as u64).collect();
+        let during =
+            start.zip(end).and_then(|(start, end)| all.get(start..=end)).unwrap_or_default();
+        self.tally.shares =
+            (1..=4).map(|agent| during.iter().filter(|&&it| it == agent).count() as u64).collect();
         self.tally
     }
 }
@@ -124,7 +130,9 @@ impl Peer {
         wire.set_read_timeout(Some(PAUSE))?;
         let control = loop {
             match self.listener.accept() {
-                Err(it) if it.kind() == ErrorKind::WouldBlock && !ended.load(Relaxed) => thread::sleep(PAUSE),
+                Err(it) if it.kind() == ErrorKind::WouldBlock && !ended.load(Relaxed) => {
+                    thread::sleep(PAUSE)
+                }
                 accepted => break accepted?.0,
             }
         };
@@ -135,7 +143,9 @@ impl Peer {
                 Err(_) if ended.load(Relaxed) => return Ok(talk.finish()),
                 Err(_) => {}
             }
-            talk.speak(|frame| sendto(wire.as_raw_fd(), frame, &far_end, MsgFlags::MSG_DONTWAIT).is_ok());
+            talk.speak(|frame| {
+                sendto(wire.as_raw_fd(), frame, &far_end, MsgFlags::MSG_DONTWAIT).is_ok()
+            });
         }
     }
 
@@ -161,6 +171,6 @@ mod tests {
         [1, 2, 4, 4].into_iter().for_each(|number| talk.hear(&frame(PEER, 1, 0, number)));
         talk.hear(&[&frame(PEER, 1, 0, 5)[..59], &[0xff]].concat());
         talk.hear(&frame(PEER, 1, MAY_BE_LOST, 9));
-        assert_eq!((talk.tally.frames, talk.tally.wrong), (6, 3));
+        assert_eq!((talk.tally.frames, talk.tally.wrong.len()), (6, 3));
     }
 }

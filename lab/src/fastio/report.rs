@@ -43,21 +43,33 @@ impl Results {
             .traffic
             .iter()
             .flat_map(|(kind, ways)| ways.iter().map(move |(way, it)| row(kind, way, it)));
-        let columns = ["Programs and port", "Instructions", "All exits, doorbells too", "By the gate"];
-        Table::new("One frame of 60 bytes from guest to guest, with the host's share", &columns, rows)
+        let columns =
+            ["Programs and port", "Instructions", "All exits, doorbells too", "By the gate"];
+        Table::new(
+            "One frame of 60 bytes from guest to guest, with the host's share",
+            &columns,
+            rows,
+        )
     }
 
     fn nic(&self) -> Table {
         let mut shapes: Vec<_> = self.nic.iter().collect();
-        shapes.sort_by_key(|it| (it.direction != "send", it.host_cpus, NIC_WAYS.iter().position(|way| *way == it.way)));
-        let same_row = |a: &&Shape, b: &&Shape| (&a.direction, a.host_cpus, &a.way) == (&b.direction, b.host_cpus, &b.way);
+        shapes.sort_by_key(|it| {
+            (it.direction != "send", it.host_cpus, NIC_WAYS.iter().position(|way| *way == it.way))
+        });
+        let same_row = |a: &&Shape, b: &&Shape| {
+            (&a.direction, a.host_cpus, &a.way) == (&b.direction, b.host_cpus, &b.way)
+        };
         let cell = |it: &&Shape| {
-            let copies = if it.way == "vhost-net" { "-".into() } else { format!("{:.2}", it.cost.copies.abs()) };
+            let copies = it.copies.map_or("-".into(), |it| format!("{it:.2}"));
             format!("{} / {} / {copies}", whole(it.cost.instructions), fraction(it.cost.exits))
         };
         let rows = shapes.chunk_by(same_row).map(|row| {
             let Shape { direction, way, host_cpus, .. } = row[0];
-            [format!("{direction}, {way}, {host_cpus} CPU")].into_iter().chain(row.iter().map(cell)).collect()
+            [format!("{direction}, {way}, {host_cpus} CPU")]
+                .into_iter()
+                .chain(row.iter().map(cell))
+                .collect()
         });
         let title = "One frame of 60 bytes through the NIC: instructions / exits / copies";
         Table::new(title, &["Way, and the host's CPUs", "1 guest", "2", "3", "4"], rows)
@@ -67,30 +79,49 @@ impl Results {
         let row = |gate: &str, name: &str, it: &Job| {
             let (slowdown, exits) = (format!("{:.3}", it.slowdown), whole(it.exits.max(0.0)));
             let figures = [format!("{name}, {gate}"), whole(it.off.instructions), slowdown, exits];
-            figures.into_iter().chain(CAUSES.map(|cause| whole(it.on.counters[cause.0].max(0.0)))).collect()
+            figures
+                .into_iter()
+                .chain(CAUSES.map(|cause| whole(it.on.counters[cause.0].max(0.0))))
+                .collect()
         };
-        let rows = self.gates.iter().flat_map(|(gate, it)| it.jobs.iter().map(|(name, job)| row(gate, name, job)));
-        let columns =
-            [&["Job and gate", "Instructions, off", "Ratio, on", "More exits"][..], &CAUSES.map(|it| it.1)]
-                .concat();
+        let rows = self
+            .gates
+            .iter()
+            .flat_map(|(gate, it)| it.jobs.iter().map(|(name, job)| row(gate, name, job)));
+        let columns = [
+            &["Job and gate", "Instructions, off", "Ratio, on", "More exits"][..],
+            &CAUSES.map(|it| it.1),
+        ]
+        .concat();
         Table::new("What an open gate costs one run of a program", &columns, rows)
     }
 
     fn pages(&self) -> Table {
         let pages = self.gates.get("cr3").into_iter().flat_map(|it| &it.pages);
         let rows = pages.map(|(name, &count)| vec![name.replace('_', " "), whole(count as f64)]);
-        Table::new("The cr3 gates of both guests, after the first jobs", &["Counter", "Count"], rows)
+        Table::new(
+            "The cr3 gates of both guests, after the first jobs",
+            &["Counter", "Count"],
+            rows,
+        )
     }
 
     fn all_cases(&self) -> impl Iterator<Item = (&str, &Case)> {
-        self.gates.iter().flat_map(|(name, gate)| gate.hostile.iter().map(move |case| (*name, case)))
+        self.gates
+            .iter()
+            .flat_map(|(name, gate)| gate.hostile.iter().map(move |case| (*name, case)))
     }
 
     fn cases(&self) -> Table {
         let rows = self.all_cases().map(|(gate, it)| {
             let attempts = it.attempts.iter().filter(|it| it.guarded).count().to_string();
             let outcome = format!("{:?}", it.outcome).to_lowercase();
-            vec![format!("{gate} {} {}", it.number, it.name), attempts, outcome, yes_or_no(it.can_get_through)]
+            vec![
+                format!("{gate} {} {}", it.number, it.name),
+                attempts,
+                outcome,
+                yes_or_no(it.can_get_through),
+            ]
         });
         let columns = ["Gate and case", "Attempts", "Outcome", "Gets through with its guard off"];
         Table::new("Hostile guests", &columns, rows)
@@ -125,7 +156,9 @@ impl Results {
 
     fn verdicts(&self) -> Table {
         let rows = self.targets.iter().map(|it| {
-            [it.target.as_str(), &it.found, if it.met { "met" } else { "MISSED" }].map(Into::into).into()
+            [it.target.as_str(), &it.found, if it.met { "met" } else { "MISSED" }]
+                .map(Into::into)
+                .into()
         });
         let (passed, faults) = (self.passed.len(), self.faults.len());
         let checks = [

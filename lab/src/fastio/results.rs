@@ -53,6 +53,8 @@ pub struct Shape {
     pub way: String,
     pub agents: usize,
     pub host_cpus: usize,
+    /// Between the NIC and the guest's buffer; none are counted for vhost-net.
+    pub copies: Option<f64>,
     #[serde(flatten)]
     pub cost: Cost,
 }
@@ -81,7 +83,8 @@ pub struct Results {
 
 /// Those whose names start so, by the rest of their names.
 fn under(costs: &Costs, start: &str) -> Costs {
-    let rest = |(name, cost): (&String, &Cost)| Some((name.strip_prefix(start)?.into(), cost.clone()));
+    let rest =
+        |(name, cost): (&String, &Cost)| Some((name.strip_prefix(start)?.into(), cost.clone()));
     costs.iter().filter_map(rest).collect()
 }
 
@@ -91,7 +94,8 @@ fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
         let (slowdown, exits) = (on.instructions / off.instructions, on.exits - off.exits);
         Some((name, Job { off, on, slowdown, exits }))
     };
-    let jobs: BTreeMap<_, _> = under(costs, &format!("job:{name}:")).into_iter().filter_map(job).collect();
+    let jobs: BTreeMap<_, _> =
+        under(costs, &format!("job:{name}:")).into_iter().filter_map(job).collect();
     let (polling, forkwait) = (costs.get(&format!("polling:{name}")), jobs.get("forkwait"));
     let totals = jobs.get("compute").into_iter().flat_map(|it| &it.on.totals);
     let pages = totals.filter(|it| it.0.contains("pages") || it.0.contains("tables"));
@@ -108,9 +112,13 @@ fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
 }
 
 fn shape((name, cost): (String, Cost)) -> Option<Shape> {
-    let [direction, way, agents, cpus] = name.split(':').collect::<Vec<_>>()[..] else { return None };
+    let [direction, way, agents, cpus] = name.split(':').collect::<Vec<_>>()[..] else {
+        return None;
+    };
     let (agents, host_cpus) = (agents.parse().ok()?, cpus.parse().ok()?);
-    Some(Shape { direction: direction.into(), way: way.into(), agents, host_cpus, cost })
+    let copies = if direction == "send" { "sent_from_copies" } else { "receive_copies" };
+    let copies = cost.counters.get(copies).map(|it| it.max(0.0).abs());
+    Some(Shape { direction: direction.into(), way: way.into(), agents, host_cpus, copies, cost })
 }
 
 impl Results {
@@ -130,8 +138,8 @@ impl Results {
                 cases.insert(plan.gates[0], hostile::cases(&console, &mut found)?);
                 gate = format!("{}: ", plan.gates[0]);
             }
-            let wrong = tally.as_ref().map(|it| it.wrong).filter(|&it| it > 0);
-            found.extend(wrong.map(|it| format!("{it} frames came wrong over the wire")));
+            let wrong = tally.iter().flat_map(|it| &it.wrong).take(5);
+            found.extend(wrong.map(|it| format!("{it} came wrong over the wire")));
             wire.extend(tally.map(|it| (plan.cpus, it)));
             for line in console.reports("selftest") {
                 if let [build, name, status] = line.split(' ').collect::<Vec<_>>()[..] {
@@ -143,12 +151,16 @@ impl Results {
             faults.extend(found.iter().map(|it| format!("{it} (see {})", console.path.display())));
         }
 
-        let one_gate = |&name: &&'static str| (name, gate(name, &costs, cases.remove(name).unwrap_or_default()));
+        let one_gate = |&name: &&'static str| {
+            (name, gate(name, &costs, cases.remove(name).unwrap_or_default()))
+        };
         let mut results = Self {
             format: FORMAT,
             versions,
             gates: settings.gates.iter().map(one_gate).collect(),
-            traffic: ["rings", "sockets", "loop"].map(|kind| (kind, under(&costs, &format!("{kind}:")))).into(),
+            traffic: ["rings", "sockets", "loop"]
+                .map(|kind| (kind, under(&costs, &format!("{kind}:"))))
+                .into(),
             nic: under(&costs, "nic:").into_iter().filter_map(shape).collect(),
             wire,
             selftests,

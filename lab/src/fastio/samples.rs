@@ -29,9 +29,7 @@ pub struct Cost {
     pub count: f64,
     pub instructions: f64,
     pub exits: f64,
-    /// To or from a `nic` port.
-    pub copies: f64,
-    /// The exits that a gate causes, by cause.
+    /// The exits that a gate causes, by cause; and the copies for a `nic` port.
     pub counters: Counters,
     /// The gate's own exits in all of the measured runs, those that start them too.
     pub gate_exits: u64,
@@ -69,15 +67,13 @@ fn cost([start, few, many]: [&Sample; 3]) -> Cost {
     let mut counters: Counters = many.counters.keys().map(each).collect();
     let mut take = |name| counters.remove(name).unwrap_or_default();
     let (instructions, exits) = (take("instructions"), take("exits"));
-    let copies = take("sent_from_copies") + take("receive_copies");
-    counters.retain(|name, _| name.ends_with("_exits"));
+    counters.retain(|name, _| name.ends_with("_exits") || name.ends_with("_copies"));
     let all = |name: &str| (many.get(name) - start.get(name)) as u64;
     let (gate_exits, gate_interruptions) = (all("gate_exits"), all("gate_interruptions"));
     Cost {
         count,
         instructions,
         exits,
-        copies,
         counters,
         gate_exits,
         gate_interruptions,
@@ -86,8 +82,9 @@ fn cost([start, few, many]: [&Sample; 3]) -> Cost {
 }
 
 pub fn costs(console: &Console, instructions_a_second: f64) -> Result<BTreeMap<String, Cost>> {
-    let samples =
-        console.reports("sample").map(|it| parse(it, instructions_a_second).with_context(|| format!("garbled: {it}")));
+    let samples = console
+        .reports("sample")
+        .map(|it| parse(it, instructions_a_second).with_context(|| format!("garbled: {it}")));
     let samples: Vec<_> = samples.collect::<Result<_>>()?;
     let of_three =
         |it: &[(&str, Sample)]| (it[0].0.to_owned(), cost([&it[0].1, &it[1].1, &it[2].1]));

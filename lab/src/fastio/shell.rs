@@ -41,8 +41,7 @@ pub fn shell(cache: &Cache, pvio: &Path, gates: &[&'static str]) -> Result<()> {
     tcsetattr(&terminal.slave, SetArg::TCSANOW, &raw)?;
     let serial = format!("mode=term, dev={}", nix::unistd::ttyname(&terminal.slave)?.display());
     say("booting under Bochs, which takes a minute or two; Ctrl-C ends it");
-    let mut bochs =
-        rig.machine(plan, &root).start(&cache.path("runs/kvm-shell"), &serial)?;
+    let mut bochs = rig.machine(plan, &root).start(&cache.path("runs/kvm-shell"), &serial)?;
     let line = File::from(terminal.master);
     thread::spawn(|| relay(line));
     bochs.0.wait()?;

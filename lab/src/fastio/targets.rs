@@ -44,7 +44,8 @@ impl Targets {
         let compute = gate.jobs.get("compute").map(|it| it.slowdown);
         self.add_excess(format!("{name}: under 1% more for a warm compute job"), compute, 1.0);
         if !gate.hostile.is_empty() {
-            let count = |holds: fn(&Case) -> bool| gate.hostile.iter().filter(|it| holds(it)).count();
+            let count =
+                |holds: fn(&Case) -> bool| gate.hostile.iter().filter(|it| holds(it)).count();
             let contained = count(|it| it.outcome == Outcome::Contained);
             self.add(format!("{name}: all 13 cases contained"), contained, contained == 13);
             let real = count(|it| it.can_get_through);
@@ -57,7 +58,11 @@ impl Targets {
             let ways = &results.traffic[kind];
             Some(ways.get("vmfunc")?.instructions / ways.get(other)?.instructions)
         };
-        self.add_excess("vmfunc: a frame within 10% of a direct call", over("loop", "direct"), 10.0);
+        self.add_excess(
+            "vmfunc: a frame within 10% of a direct call",
+            over("loop", "direct"),
+            10.0,
+        );
         if let Some(ratio) = over("rings", "vhost-net") {
             self.add("vmfunc: a frame a tenth of vhost-net's", format!("{ratio:.3}"), ratio <= 0.1);
         }
@@ -65,13 +70,17 @@ impl Targets {
 
     fn of_nic(&mut self, results: &Results) {
         let sent = results.nic.iter().filter(|it| it.direction == "send" && it.way == "zero-copy");
-        if let Some(copies) = sent.map(|it| it.cost.copies).reduce(f64::max) {
-            self.add("NIC: no copy on transmit", copies.abs(), copies == 0.0);
+        if let Some(copies) = sent.filter_map(|it| it.copies).reduce(f64::max) {
+            self.add("NIC: no copy on transmit", copies, copies == 0.0);
         }
         for (cpus, tally) in &results.wire {
             let (least, most) = (tally.shares.iter().min(), tally.shares.iter().max());
             let spread = least.zip(most).map(|(&least, &most)| most as f64 / least as f64);
-            self.add_excess(format!("NIC: four senders' shares within 10%, {cpus} CPU"), spread, 10.0);
+            self.add_excess(
+                format!("NIC: four senders' shares within 10%, {cpus} CPU"),
+                spread,
+                10.0,
+            );
         }
     }
 }
@@ -83,7 +92,8 @@ pub fn judge(results: &Results) -> Vec<Target> {
     targets.of_nic(results);
     if !results.selftests.is_empty() {
         let on_stock = results.selftests.values().filter(|it| it[0] == Some(0));
-        let (all, ours) = (on_stock.clone().count(), on_stock.filter(|it| it[1] == Some(0)).count());
+        let (all, ours) =
+            (on_stock.clone().count(), on_stock.filter(|it| it[1] == Some(0)).count());
         let target = "KVM's selftests that pass on stock pass on ours";
         targets.add(target, format!("{ours} of {all}"), ours == all && all > 0);
     }

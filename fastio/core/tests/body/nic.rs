@@ -5,7 +5,9 @@
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pvio_core::abi::{DMA_PAGE, RING_SLOTS, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE};
+use pvio_core::abi::{
+    DMA_PAGE, RING_SLOTS, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE,
+};
 use pvio_core::{Claim, LifeMemory, Mapping, Nic, PortId, Reason, Slot, Wakes};
 
 use crate::rig::*;
@@ -51,16 +53,25 @@ impl Card {
     }
 
     fn dma(&mut self, address: u64, len: usize) -> &mut [u8] {
-        let holds = |it: &Mapping| (address as usize).wrapping_sub(it.at(0).addr().get()) <= SLAB_SIZE - len;
+        let holds = |it: &Mapping| {
+            (address as usize).wrapping_sub(it.at(0).addr().get()) <= SLAB_SIZE - len
+        };
         assert!(self.slabs.iter().any(holds), "DMA at {address:#x}");
         // SAFETY: as just checked.
-        unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address as usize), len) }
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                std::ptr::with_exposed_provenance_mut(address as usize),
+                len,
+            )
+        }
     }
 
     /// Takes the next descriptor, if the card has one, and returns it as it was.
     fn complete(&mut self, ring: usize, word: impl FnOnce(u64) -> u64) -> Option<[u64; 2]> {
-        let [low, high, head, tail] = [0, 4, 0x10, 0x18].map(|at| u64::from(*self.register(ring + at)));
-        let descriptor = self.dma((high << 32 | low) + 16 * Some(head).filter(|&it| it != tail)?, 16);
+        let [low, high, head, tail] =
+            [0, 4, 0x10, 0x18].map(|at| u64::from(*self.register(ring + at)));
+        let descriptor =
+            self.dma((high << 32 | low) + 16 * Some(head).filter(|&it| it != tail)?, 16);
         let old = [0, 8].map(|at| u64::from_le_bytes(descriptor[at..][..8].try_into().unwrap()));
         descriptor[8..].copy_from_slice(&word(old[1]).to_le_bytes());
         *self.register(ring + 0x10) = (head as u32 + 1) % 256;
@@ -83,7 +94,8 @@ impl Card {
     }
 
     fn receive(&mut self, frame: &[u8]) {
-        let [address, _] = self.complete(RECEIVE, |_| (frame.len() as u64 + 4) | (3 * DONE)).unwrap();
+        let [address, _] =
+            self.complete(RECEIVE, |_| (frame.len() as u64 + 4) | (3 * DONE)).unwrap();
         self.dma(address, frame.len()).copy_from_slice(frame);
     }
 
@@ -100,7 +112,8 @@ impl Card {
 fn give_addresses(port: &Port, end: usize) -> Mapping {
     let slab = Mapping::of(port.memory.slab.as_fd(), SLAB_SIZE).unwrap();
     for at in (SLAB_TX_BUFFERS..end).step_by(DMA_PAGE) {
-        port.life.dma()[at / DMA_PAGE].store(slab.at(at).as_ptr().expose_provenance() as u64, Relaxed);
+        port.life.dma()[at / DMA_PAGE]
+            .store(slab.at(at).as_ptr().expose_provenance() as u64, Relaxed);
     }
     slab
 }
@@ -125,7 +138,10 @@ fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
     assert_eq!(a.tx.pending(), 296);
     assert_eq!(card.send(999).len(), 296);
     a.txsync();
-    assert_eq!((a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")), (0, 300, 0));
+    assert_eq!(
+        (a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")),
+        (0, 300, 0)
+    );
 }
 
 #[test]
@@ -133,7 +149,8 @@ fn lent_and_copied_frames_keep_their_order_and_their_bytes() {
     let (_switch, mut card, [mut a]) = rig(false);
     for round in 0..40 {
         let to = |n: u32| if n % 7 == 3 { BROADCAST } else { FAR };
-        let frames = (0..100).map(|n| frame(a.mac, to(n), n, 20 + (n as usize * 97 + round) % 1499));
+        let frames =
+            (0..100).map(|n| frame(a.mac, to(n), n, 20 + (n as usize * 97 + round) % 1499));
         let frames: Vec<_> = frames.collect();
         frames.iter().for_each(|frame| a.push(frame));
         a.txsync();
@@ -147,7 +164,9 @@ fn lent_and_copied_frames_keep_their_order_and_their_bytes() {
 fn no_slot_takes_the_card_beyond_the_pages_that_are_pinned_for_its_port() {
     let (_switch, mut card, [mut a]) = rig(false);
     let whole = frame(a.mac, FAR, 1, 1000);
-    for offset in [SLAB_POOL - 500, SLAB_POOL + DMA_PAGE, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS] {
+    for offset in
+        [SLAB_POOL - 500, SLAB_POOL + DMA_PAGE, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS]
+    {
         if offset < SLAB_END - 1000 {
             let address = card.slabs[1].at(offset).addr().get() as u64;
             card.dma(address, 1000).copy_from_slice(&whole);
@@ -186,7 +205,8 @@ fn a_port_that_has_left_is_done_with_only_after_its_last_frame() {
     switch.0.publish(a.id(), 0);
     let mut departure = card.nic.departure(a.id());
     drop(a);
-    let mut is_done = |card: &Card| card.nic.seize(card.nic.lock()).unwrap().is_done_with(&mut departure);
+    let mut is_done =
+        |card: &Card| card.nic.seize(card.nic.lock()).unwrap().is_done_with(&mut departure);
     assert!(!is_done(&card));
     assert_eq!(card.send(599).len(), 599);
     card.drive();
@@ -212,9 +232,14 @@ fn only_one_drives_at_a_time() {
     let (_switch, card, [mut a]) = rig(false);
     a.send_numbers(FAR, 0..1, 60);
     let driving = card.nic.seize(card.nic.lock()).unwrap();
-    assert!(card.nic.drive(PortId::new(2), &mut Wakes::default()).busy() && card.nic.unsent().is_none());
+    assert!(
+        card.nic.drive(PortId::new(2), &mut Wakes::default()).busy() && card.nic.unsent().is_none()
+    );
     drop(driving);
-    assert!(card.nic.drive(PortId::new(2), &mut Wakes::default()).moved() && card.nic.unsent().is_some());
+    assert!(
+        card.nic.drive(PortId::new(2), &mut Wakes::default()).moved()
+            && card.nic.unsent().is_some()
+    );
 }
 
 #[test]

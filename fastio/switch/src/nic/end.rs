@@ -35,7 +35,8 @@ impl NicEnd {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         let (timer, id) = (TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?, port.nic.life.id());
         let bell = Bell(Arc::new(timer.as_fd().try_clone_to_owned()?));
-        let watch = pollers[leader_of(id, 0, pollers.len())].watch(&bell.0, token(id, Some(TIMER)))?;
+        let watch =
+            pollers[leader_of(id, 0, pollers.len())].watch(&bell.0, token(id, Some(TIMER)))?;
         Ok(Self { port, timer, alarm: (bell, watch), suspect: None, guest_turns: 0 })
     }
 
@@ -59,9 +60,9 @@ impl NicEnd {
     #[cold]
     fn watch_driver(&mut self, wakes: &mut Wakes) -> bool {
         let seen = self.port.nic.lock();
-        let (_, since) = *self.suspect.insert(
-            self.suspect.filter(|it| it.0 == seen).unwrap_or((seen, Instant::now())),
-        );
+        let (_, since) = *self
+            .suspect
+            .insert(self.suspect.filter(|it| it.0 == seen).unwrap_or((seen, Instant::now())));
         let stalled = seen.guest().is_some() && since.elapsed() >= TURN;
         let took_over = stalled && self.port.take_over(seen).is_some();
         if took_over {

@@ -47,24 +47,26 @@ pub struct NicPort {
 fn explain(name: &str, error: io::Error) -> Refusal {
     let module = NicDevice::DEVICE;
     match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
-        Errno::ENOENT => Code::Failed.because(format!("this host has no {module}; load pvio_nic.ko")),
+        Errno::ENOENT => {
+            Code::Failed.because(format!("this host has no {module}; load pvio_nic.ko"))
+        }
         Errno::EACCES | Errno::EPERM => {
             Code::Denied.because(format!("the switch may not use {module}; run it as root"))
         }
         Errno::ENODEV => {
             Code::NotFound.because(format!("there is no PCI device {name}; lspci -D lists them"))
         }
-        Errno::EOPNOTSUPP => Code::Invalid
-            .because(format!("{name} is no Intel 82540EM (e1000); use an xdp port for any other NIC")),
+        Errno::EOPNOTSUPP => Code::Invalid.because(format!(
+            "{name} is no Intel 82540EM (e1000); use an xdp port for any other NIC"
+        )),
         Errno::EBUSY => Code::Taken.because(format!(
             "{name} is in use; take its interface down, or unbind it from the driver that has it"
         )),
         Errno::EALREADY => {
             Code::Taken.because(format!("another switch has {name}; delete its port there"))
         }
-        Errno::EIO => {
-            Code::Failed.because(format!("{name} does not answer, even after a reset; power it off and on"))
-        }
+        Errno::EIO => Code::Failed
+            .because(format!("{name} does not answer, even after a reset; power it off and on")),
         _ => system_refusal(error),
     }
 }
@@ -73,7 +75,10 @@ fn take(name: &str, interrupt: &Bell) -> io::Result<NicDevice> {
     let (address, start) = (PciAddress::parse(name).ok_or(Errno::ENODEV)?, Instant::now());
     loop {
         match NicDevice::take(address.0, interrupt.0.as_fd()) {
-            Err(error) if error.raw_os_error() == Some(Errno::EALREADY as i32) && start.elapsed() < HANDOVER => {
+            Err(error)
+                if error.raw_os_error() == Some(Errno::EALREADY as i32)
+                    && start.elapsed() < HANDOVER =>
+            {
                 thread::sleep(Duration::from_millis(50))
             }
             result => return result,
@@ -140,26 +145,44 @@ impl Switch {
     }
 
     /// `None` for a port of another kind.
-    pub fn open_nic(&mut self, id: PortId, tenancy: &Tenancy) -> Result<Option<Arc<NicPort>>, Refusal> {
+    pub fn open_nic(
+        &mut self,
+        id: PortId,
+        tenancy: &Tenancy,
+    ) -> Result<Option<Arc<NicPort>>, Refusal> {
         let spec = &self.ports[&id].record.spec;
         if spec.kind != Kind::Nic {
             return Ok(None);
         }
         if self.nic.is_some() {
-            return Err(Code::Limit.because("a switch has one nic port at most; use xdp ports for others"));
+            return Err(
+                Code::Limit.because("a switch has one nic port at most; use xdp ports for others")
+            );
         }
-        let (interrupt, zero_copy) = (Bell::new().map_err(system_refusal)?, spec.zero_copy.unwrap_or_default());
+        let (interrupt, zero_copy) =
+            (Bell::new().map_err(system_refusal)?, spec.zero_copy.unwrap_or_default());
         let device = take(&spec.name, &interrupt).map_err(|error| explain(&spec.name, error))?;
         // It stays for as long as the card does.
         let _pin = device.pin(&tenancy.life, SLAB_TX_BUFFERS..SLAB_END).map_err(system_refusal)?;
         // SAFETY: start_life() has just made the life, and `self.nic` was none.
-        let nic = unsafe { Nic::new(tenancy.life.clone(), device.as_fd(), zero_copy == ZeroCopy::Exposed) }
-            .map_err(system_refusal)?;
+        let nic = unsafe {
+            Nic::new(tenancy.life.clone(), device.as_fd(), zero_copy == ZeroCopy::Exposed)
+        }
+        .map_err(system_refusal)?;
         nic.first_driver().start(false);
         let (has_link, gates) = (nic.review().into(), OnceLock::new());
         let (unsent, pins) = Default::default();
         self.nic = Some(id);
-        Ok(Some(Arc::new(NicPort { nic, device, interrupt, zero_copy, gates, has_link, unsent, pins })))
+        Ok(Some(Arc::new(NicPort {
+            nic,
+            device,
+            interrupt,
+            zero_copy,
+            gates,
+            has_link,
+            unsent,
+            pins,
+        })))
     }
 
     /// So that it can cut guests short.
@@ -175,7 +198,10 @@ impl Switch {
         self.tell_nic_of_gates();
         for (_, port) in self.named().filter(|it| it.0 == id || self.nic == Some(id)) {
             if let Err(error) = nic.pin(port) {
-                warn!("port {}: its frames for the NIC are copied, as its slab cannot be pinned: {error}", port.name());
+                warn!(
+                    "port {}: its frames for the NIC are copied, as its slab cannot be pinned: {error}",
+                    port.name()
+                );
             }
         }
     }

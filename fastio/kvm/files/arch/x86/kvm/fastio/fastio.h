@@ -204,6 +204,8 @@ void fastio_root_put(struct fastio_guest *guest, struct fastio_page *root);
 void fastio_drop_idle_roots(struct fastio_guest *guest);
 const char *fastio_table_sync(struct fastio_guest *guest, gpa_t gpa);
 const char *fastio_table_mark(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa);
+const char *fastio_table_keep_marks(struct fastio_guest *guest, struct fastio_page *table,
+				    gpa_t gpa);
 
 /* dbos.c */
 int fastio_code_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,

@@ -82,6 +82,8 @@ EXPORT_SYMBOL_GPL(kvm_fastio_view_fault);
 static int table_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 		       struct kvm_page_fault *fault, struct fastio_page *table)
 {
+	const char *why;
+
 	if (fault->exec) {
 		fastio_drop_idle_roots(guest);
 		table = xa_load(&guest->pages, fault->gfn);
@@ -101,6 +103,9 @@ static int table_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 	/* This lets go of an idle root, and the write then runs natively. */
 	if (!table->users)
 		return refuse(guest, fastio_table_sync(guest, fault->addr));
+	why = fastio_table_keep_marks(guest, table, fault->addr);
+	if (why)
+		return refuse(guest, why);
 	kvm_fastio_vcpu(vcpu)->emulating = EMULATING_TABLE;
 	return RET_PF_EMULATE;
 }

@@ -17,6 +17,7 @@
 
 #define ROOT_LEVEL 4
 #define ENTRIES 512
+#define MARKS (_PAGE_ACCESSED | _PAGE_DIRTY)
 
 static unsigned int fastio_max_tables = 16384;
 module_param(fastio_max_tables, uint, 0644);
@@ -58,7 +59,7 @@ static const char *admit(struct fastio_guest *guest, struct fastio_page *table, 
 		return table_get(guest, fastio_frame_of(*entry), table->level - 1, &child);
 
 	frames = KVM_PAGES_PER_HPAGE(table->level);
-	if (!(*entry & _PAGE_NX) && (*entry ^ old) & ~(_PAGE_ACCESSED | _PAGE_DIRTY | _PAGE_RW))
+	if (!(*entry & _PAGE_NX) && (*entry ^ old) & ~(MARKS | _PAGE_RW))
 		fastio_code_recheck(guest, round_down(fastio_frame_of(*entry), frames), frames);
 	return NULL;
 }
@@ -199,24 +200,46 @@ const char *fastio_table_sync(struct fastio_guest *guest, gpa_t gpa)
 	return table ? copy_entry(guest, table, gpa) : NULL;
 }
 
-/* The CPU wanted to set the entry's accessed bit, or else its dirty bit. */
-const char *fastio_table_mark(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa)
+/* Sets bits in the guest's own entry, if that is otherwise as our copy has it. */
+static const char *set_own_bits(struct fastio_guest *guest, gpa_t gpa, u64 entry, u64 bits)
 {
-	int index = offset_in_page(gpa) / sizeof(u64);
-	unsigned long hva = gfn_to_hva(guest->kvm, table->gfn);
-	u64 old = ((u64 *)table->copy)[index];
-	u64 bit = old & _PAGE_ACCESSED ? _PAGE_DIRTY : _PAGE_ACCESSED;
+	unsigned long hva = gfn_to_hva(guest->kvm, gpa_to_gfn(gpa));
+	u64 __user *own = (u64 __user *)hva + offset_in_page(gpa) / sizeof(u64);
+	u64 old;
 
 	if (kvm_is_error_hva(hva))
 		return "it has a page table in read-only memory";
-	/* If the entry has changed since the fault, the CPU will look again. */
-	if ((old & _PAGE_PRESENT) &&
-	    (bit == _PAGE_ACCESSED || (is_leaf(old, table->level) && (old & _PAGE_RW)))) {
-		u64 __user *own = (u64 __user *)hva + index;
+	if (get_user(old, own))
+		return "it has a page table outside its memory";
+	if (!(old & _PAGE_PRESENT) || ((old ^ entry) & ~MARKS) || !(bits & ~old))
+		return NULL;
+	if (__try_cmpxchg_user(own, &old, old | bits, fault) < 0)
+		return "it has a page table outside its memory";
+	mark_page_dirty(guest->kvm, gpa_to_gfn(gpa));
+	return NULL;
+}
 
-		if (__try_cmpxchg_user(own, &old, old | bit, fault) < 0)
-			return "it has a page table outside its memory";
-		mark_page_dirty(guest->kvm, table->gfn);
-	}
-	return fastio_table_sync(guest, gpa);
+static u64 copied_entry(const struct fastio_page *table, gpa_t gpa)
+{
+	return ((u64 *)table->copy)[offset_in_page(gpa) / sizeof(u64)];
+}
+
+/* The CPU wanted to set the entry's accessed bit, or else its dirty bit. */
+const char *fastio_table_mark(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa)
+{
+	u64 entry = copied_entry(table, gpa), bit = _PAGE_ACCESSED;
+
+	/* If the entry has changed since the fault, the CPU will look again. */
+	if (entry & _PAGE_ACCESSED)
+		bit = is_leaf(entry, table->level) && (entry & _PAGE_RW) ? _PAGE_DIRTY : 0;
+	return set_own_bits(guest, gpa, entry, bit) ?: fastio_table_sync(guest, gpa);
+}
+
+/* Before the emulator reads the guest's own entry. Bochs marks our copy without an exit. */
+const char *fastio_table_keep_marks(struct fastio_guest *guest, struct fastio_page *table,
+				    gpa_t gpa)
+{
+	u64 entry = copied_entry(table, gpa);
+
+	return entry & MARKS ? set_own_bits(guest, gpa, entry, entry & MARKS) : NULL;
 }

@@ -115,7 +115,7 @@ void kvm_fastio_exited(struct kvm_vcpu *vcpu)
 }
 EXPORT_SYMBOL_GPL(kvm_fastio_exited);
 
-/* Any program may run VMFUNC, so that does not close the gate. It gets what it would without one. */
+/* Any program may run VMFUNC, so the gate stays open. It gets what it would without one. */
 void kvm_fastio_refuse_vmfunc(struct kvm_vcpu *vcpu)
 {
 	pr_info_ratelimited("refused process %d a view: it ran VMFUNC outside its driver\n",
