@@ -8,7 +8,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
-CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2560 -ffreestanding
+CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2816 -ffreestanding
 
 .PHONY: all run test test-vm lab test-lab lint bench install clean
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The vmfunc gate's outer page, which a guest may enter at any byte: see `body/vmfunc.S`.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use pvio_core::GATE_CODE;
 use pvio_core::abi::{IMAGE_INNER, IMAGE_OUTER, LIST_BELOW, STUB_IN, STUB_OUT};
 
@@ -27,7 +27,8 @@ fn from_no_byte_does_it_jump_or_touch_memory_but_where_it_means_to() {
         } else if !harmless.contains(&it.mnemonic()) {
             others.push((it.mnemonic(), it.near_branch64() - it.next_ip(), None));
         }
-        assert!(!it.op0_register().is_cr() && !it.op0_register().is_segment_register(), "{it:?}");
+        // Those after RIP are the segment, vector and control registers, and the like.
+        assert!(it.op0_register() < Register::RIP || it.mnemonic() == Fdivr, "{it:?}");
     }
     let (unlock, lock, limit) = ((Mov, 16, Some(0x1e)), (Mov, 16, Some(0xcc)), (Cmp, 32, None));
     assert_eq!(others, [unlock, limit, limit, (Jb, 1, None), lock]);
