@@ -8,6 +8,8 @@
 	.text
 	.globl _start
 _start:
+	ret
+
 function real
 	mov %rax, %cr3
 	mov %r9, %cr3
@@ -20,8 +22,7 @@ function hidden
 	mov $0x18220f, %eax
 	movabs $0xdf220f00d4010f, %rax
 	mov $0x0f, %ah
-	and %bl, %bl
-	/* In the displacement of a real lgdt's neighbour, sgdt. */
+	{load} and %bl, %bl
 	sgdt 0x10010f(%rax)
 	.size hidden, . - hidden
 

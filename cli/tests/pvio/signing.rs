@@ -126,9 +126,11 @@ fn a_switch_does_not_start_with_a_body_that_kvm_would_refuse() {
 
 #[test]
 fn a_port_whose_gate_is_not_open_says_why() {
-    let switch = switch("--port vm:a,gate=cr3 --port vm:b");
-    let gate = switch.port("a").gate.unwrap();
-    assert!(gate.kind == "cr3" && !gate.open);
-    assert_says(&switch.run("status"), &gate.why.unwrap());
-    assert!(switch.port("b").gate.is_none());
+    let switch = switch("--port vm:a,gate=cr3 --port vm:b --port vm:c,gate=off");
+    for (name, kind) in [("a", "cr3"), ("b", "vmfunc")] {
+        let gate = switch.port(name).gate.unwrap();
+        assert!(gate.kind == kind && !gate.open);
+        assert_says(&gate.why.unwrap(), "KVM");
+    }
+    assert!(switch.port("c").gate.is_none());
 }

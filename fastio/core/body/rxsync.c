@@ -5,7 +5,7 @@
  * with. It copies no frame.
  *
  * Every step is one store and may be done twice, so whoever takes over from a
- * killed caller may lose some frames but repeats none and frees nothing early.
+ * killed caller neither loses nor repeats a frame, and frees nothing early.
  */
 #include "lane.h"
 
@@ -51,6 +51,16 @@ INLINE void show_frames(struct reader *r, u32 chunk, u32 first, u32 frames)
 		frames -= (u32)now;
 		r->tail += (u32)now;
 	}
+}
+
+/* resume_lanes() finishes it, for a caller that was killed after the second store. */
+INLINE void take_step(struct reader *r, u32 sender, union pvio_place at)
+{
+	union pvio_step step = { .tail = r->tail, .sender = (u16)sender, .frames = at.frames };
+
+	store_release(&r->port->rx_step.word, step.word);
+	store_release(&r->port->taken[sender].word, at.word);
+	store_release(&r->port->rx_tail, r->tail);
 }
 
 /* Marks the chunk to be freed once the port has returned all that was shown so far. */
@@ -105,7 +115,7 @@ INLINE u32 read_lane(struct reader *r, u32 sender, u32 most, bool crowded)
 			show_frames(r, at.chunk, at.frames, now);
 			shown += now;
 			at.frames = (u16)(at.frames + now);
-			store_once(&port->taken[sender].word, at.word);
+			take_step(r, sender, at);
 		}
 		if (at.frames != frames)
 			return shown;
@@ -198,7 +208,6 @@ u32 fastio_rxsync(const struct pvio_view *view, u32 id)
 	}
 	r.limit = head + PVIO_RING_SLOTS;
 	read_lanes(&r);
-	store_release(&port->rx_tail, r.tail);
 	result = show_tail(ring, r.tail, &port->rx_shown);
 	if (free_chunks(port, head))
 		result |= PVIO_SYNC_HOLDS;

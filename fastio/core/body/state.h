@@ -104,6 +104,16 @@ union pvio_progress {
 	u64 word;
 };
 
+/* rxsync's last step, which moves both a lane's place and the ring's tail. */
+union pvio_step {
+	struct {
+		u32 tail;
+		u16 sender;
+		u16 frames; /* of the place afterwards */
+	};
+	u64 word;
+};
+
 union pvio_retired {
 	struct {
 		u32 owner;
@@ -148,6 +158,7 @@ struct pvio_port_state {
 	APART u32 rx_head;
 	u32 rx_tail;
 	u32 rx_shown;
+	union pvio_step rx_step;
 	u64 rx_bad_head;
 	u32 serving; /* the sender whose turn it is */
 	u32 quantum; /* frames left in that turn */

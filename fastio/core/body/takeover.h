@@ -21,9 +21,15 @@ OUTLINE void recover_lanes(const struct pvio_view *view, u32 sender)
 	}
 }
 
-/* For a receiver's rxsync, which may have stopped while it closed a lane. */
+/* For a receiver's rxsync, which may have stopped within a step, or while it closed a lane. */
 OUTLINE void resume_lanes(struct pvio_port_state *port)
 {
+	union pvio_step step = port->rx_step;
+
+	if (step.sender && port->taken[step.sender % PVIO_PORTS].frames == step.frames)
+		store_release(&port->rx_tail, step.tail);
+	/* A step that was not taken must not count later, when the place may be the same. */
+	store_release(&port->rx_step.word, 0);
 	for (u32 chunk = 0; chunk < CHUNKS; chunk++) {
 		u32 sender = (load_once(&port->owner[chunk]) >> 16) % PVIO_PORTS;
 

@@ -10,6 +10,7 @@
 
 #define PEER 0xff
 #define WINDOW 512
+#define SERIAL_AT 16
 /* The bits of the byte after the type. */
 enum { WANTS_ANSWER = 1, WANTS_FRAMES = 2, FOR_SHARES = 4, MAY_BE_LOST = 8 };
 
@@ -25,15 +26,22 @@ static void push(uint8_t kind, uint32_t number)
 	number_frame(frame, number);
 }
 
-static void expect(uint32_t number)
+/* Up to that frame. A takeover of the NIC can lose some, so the far end may repeat its last. */
+static void expect(uint32_t last)
 {
 	const uint8_t header[14] = { 2, 0, 0, 0, 1, me, 2, 0, 0, 0, 1, PEER, 0x88, 0xb5 };
-	const struct frame *frame;
+	static uint32_t seen;
 
-	do
-		frame = (const void *)way->next();
-	while (memcmp(frame->header, header, sizeof(header)));
-	check_number(frame, number);
+	for (uint32_t number = 0, serial; number != last;) {
+		const struct frame *frame = (const void *)way->next();
+
+		memcpy(&serial, frame->header + SERIAL_AT, sizeof(serial));
+		if (memcmp(frame->header, header, sizeof(header)) || serial <= seen)
+			continue;
+		seen = serial;
+		number = (uint32_t)frame->words[0];
+		check_number(frame, number);
+	}
 }
 
 static void send(uint8_t kind, uint32_t count)
@@ -53,8 +61,7 @@ static void receive(uint32_t count)
 {
 	push(WANTS_FRAMES, count);
 	way->flush();
-	for (uint32_t number = 1; number <= count; number++)
-		expect(number);
+	expect(count);
 }
 
 /* Any other line ends it. */

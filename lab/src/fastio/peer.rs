@@ -11,7 +11,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::socket::{MsgFlags, UnixAddr, sendto};
@@ -25,6 +25,8 @@ const WANTS_FRAMES: u8 = 2;
 const FOR_SHARES: u8 = 4;
 const MAY_BE_LOST: u8 = 8;
 const PAUSE: Duration = Duration::from_millis(1);
+/// After this long with no frame, an agent may be waiting for one that was lost.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// What came over the wire.
 #[derive(Default, Serialize)]
@@ -50,6 +52,8 @@ struct Talk {
     senders: Vec<u8>,
     /// Each agent that is owed frames, in turn.
     owed: VecDeque<(u8, RangeInclusive<u32>)>,
+    serial: u32,
+    last_said: BTreeMap<u8, Vec<u8>>,
 }
 
 impl Talk {
@@ -74,9 +78,13 @@ impl Talk {
 
     fn speak(&mut self, mut send: impl FnMut(&[u8]) -> bool) {
         while let Some((agent, numbers)) = self.owed.front_mut() {
-            if !send(&frame(*agent, PEER, 0, *numbers.start())) {
+            let mut frame = frame(*agent, PEER, 0, *numbers.start());
+            self.serial += 1;
+            frame[16..20].copy_from_slice(&self.serial.to_le_bytes());
+            if !send(&frame) {
                 return;
             }
+            self.last_said.insert(*agent, frame);
             numbers.next();
             let rest = self.owed.pop_front().filter(|it| !it.1.is_empty());
             self.owed.extend(rest);
@@ -137,15 +145,23 @@ impl Peer {
             }
         };
         let (far_end, mut bytes) = (greet(&control, &path)?, [0; 2048]);
+        let send =
+            |it: &[u8]| sendto(wire.as_raw_fd(), it, &far_end, MsgFlags::MSG_DONTWAIT).is_ok();
+        let mut heard = Instant::now();
         loop {
             match wire.recv(&mut bytes) {
-                Ok(size) => talk.hear(&bytes[..size]),
+                Ok(size) => {
+                    talk.hear(&bytes[..size]);
+                    heard = Instant::now();
+                }
                 Err(_) if ended.load(Relaxed) => return Ok(talk.finish()),
+                Err(_) if heard.elapsed() > SILENCE => {
+                    talk.last_said.values().for_each(|frame| _ = send(frame));
+                    heard = Instant::now();
+                }
                 Err(_) => {}
             }
-            talk.speak(|frame| {
-                sendto(wire.as_raw_fd(), frame, &far_end, MsgFlags::MSG_DONTWAIT).is_ok()
-            });
+            talk.speak(send);
         }
     }
 

@@ -251,21 +251,10 @@ fn a_new_caller_takes_over_an_rxsync_that_was_killed_at_any_instruction() {
         a.send_numbers(rx.mac, 4..9, 40_000);
         let (from_a, rest) = split(rx.drain(), a.mac);
         let numbers: Vec<u32> = from_a.iter().map(|frame| number(frame)).collect();
-        assert!(
-            is_part_of(
-                &from_a,
-                &(1..9).map(|n| frame(a.mac, rx.mac, n, 40_000)).collect::<Vec<_>>()
-            ),
-            "kill {kills}: {numbers:?}"
-        );
-        assert!(
-            numbers[0] == 1 && numbers.ends_with(&[4, 5, 6, 7, 8]),
-            "kill {kills}: {numbers:?}"
-        );
-        assert!(is_part_of(
-            &rest,
-            &others.iter().map(|other| frame(other.mac, rx.mac, 0, 60)).collect::<Vec<_>>()
-        ));
+        let sent = (1..9).map(|n| frame(a.mac, rx.mac, n, 40_000));
+        assert!(from_a.into_iter().eq(sent), "kill {kills}: {numbers:?}");
+        let sent = others.iter().map(|other| frame(other.mac, rx.mac, 0, 60));
+        assert!(rest.into_iter().eq(sent), "kill {kills}");
         snapshot.restore(&mut [&mut rx, &mut a]);
         kills += 1;
     }
