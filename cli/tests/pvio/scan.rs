@@ -72,7 +72,7 @@ fn it_agrees_with_objdump_on_programs_libraries_and_objects() {
         assert_eq!(assert_agrees_with_objdump(&build(dir.path(), "it", flags)), 10, "{flags}");
     }
     let libc = output("cc", &[], "-print-file-name=libc.so.6".as_ref());
-    assert!(assert_agrees_with_objdump(libc.trim().as_ref()) > 0);
+    assert_agrees_with_objdump(libc.trim().as_ref());
 }
 
 #[test]

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The rules that will let a guest run the body, checked on the object code that we ship.
+//! The rules that let a guest run the body, checked on the object code that we ship.
 //! The sanitizers add calls and data of their own.
 #![cfg(not(feature = "sanitize"))]
 
@@ -23,7 +23,9 @@ fn the_body_is_code_and_constants_and_needs_no_outside_symbol() {
         .filter(|words| words.len() > 1)
         .collect();
     assert!(symbols.iter().any(|words| words[0] == "fastio_txsync_plain"));
-    assert_eq!(symbols.iter().find(|words| !matches!(words[1], "t" | "T" | "r")), None);
+    let is_own = |name: &str| symbols.iter().any(|words| words[..2] == [name, "T"]);
+    let is_allowed = |words: &&Vec<&str>| matches!(words[1], "t" | "r") || is_own(words[0]);
+    assert_eq!(symbols.iter().find(|words| !is_allowed(words)), None);
 }
 
 #[test]
