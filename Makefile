@@ -10,6 +10,12 @@ SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/ins
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2816 -ffreestanding
 
+# The slowest boots are left to `make test-lab ALL=1`.
+ifndef ALL
+SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen
+FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
+endif
+
 .PHONY: all run test test-vm lab test-lab lint bench install clean
 
 all:
@@ -40,8 +46,8 @@ lab: all
 test-lab: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
-	$(RELEASE)/pvio lab iosup --safety
-	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html
+	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
 	$(RELEASE)/pvio lab lint
 
 lint:

@@ -45,6 +45,7 @@ struct pvio_port {
 	u32 epoch;
 	bool gated; /* we run the syncs, and not the leader */
 	bool gate_lost;
+	bool has_moved; /* the interface may be on a switch that does not know it */
 	bool unfinished; /* the gate has left slots for the next poll to send */
 	long handle; /* KVM's for this port, or negative */
 	unsigned long gate_after, gate_pause; /* when to try the gate again, in jiffies */

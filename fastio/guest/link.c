@@ -111,6 +111,7 @@ int pvio_link_claim(struct pvio_port *port, u32 offloads, bool gate)
 	if (port->gate_lost)
 		pvio_gate_put_off(port);
 	port->gate_lost = false;
+	port->has_moved |= READ_ONCE(port->header->state) != PVIO_SLAB_ATTACHED;
 	reconnect_interrupt(port->pci);
 	err = ask(port, true, offloads, gate && port->handle >= 0, CLAIM_TRIES);
 	/* The answer has brought the body, if the switch offers one. */

@@ -95,15 +95,16 @@ void pvio_netdev_stop(struct pvio_port *port)
 static void revive(struct work_struct *work)
 {
 	struct pvio_port *port = container_of(work, struct pvio_port, revive.work);
-	bool running;
+	bool moved;
 
 	mutex_lock(&port->lock);
 	pvio_netdev_stop(port);
 	pvio_netdev_start(port);
-	running = port->running;
+	moved = port->running && port->has_moved;
+	port->has_moved &= !moved;
 	mutex_unlock(&port->lock);
 
-	if (running) {
+	if (moved) {
 		announce(port->netdev);
 		netdev_notify_peers(port->netdev);
 	}

@@ -32,7 +32,9 @@ const SILENCE: Duration = Duration::from_secs(5);
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub frames: u64,
-    /// Corrupt, repeated or out of order; or missing, where none may be.
+    /// As by a call that was cut short.
+    pub lost: u64,
+    /// Corrupt, repeated or out of order.
     pub wrong: Vec<String>,
     /// Each of four senders' frames, from the last one's start to the first one's end.
     pub shares: Vec<u64>,
@@ -67,9 +69,12 @@ impl Talk {
             return self.owed.push_back((agent, 1..=number));
         }
         let last = self.last.insert(agent, number).unwrap_or_default();
-        let follows = if kind & MAY_BE_LOST != 0 { number > last } else { number == last + 1 };
+        let follows = number > last || number == 1;
+        if number > last && kind & MAY_BE_LOST == 0 {
+            self.tally.lost += u64::from(number - last - 1);
+        }
         self.tally.frames += 1;
-        if bytes != frame(PEER, agent, kind, number) || !(follows || number == 1) {
+        if bytes != frame(PEER, agent, kind, number) || !follows {
             self.tally.wrong.push(format!("agent {agent}'s frame {number}, after {last}"));
         }
         self.senders.extend((kind & FOR_SHARES != 0).then_some(agent));
@@ -182,11 +187,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gap_a_repeat_and_a_changed_byte_are_each_wrong() {
+    fn a_gap_is_a_loss_and_a_repeat_and_a_changed_byte_are_wrong() {
         let mut talk = Talk::default();
         [1, 2, 4, 4].into_iter().for_each(|number| talk.hear(&frame(PEER, 1, 0, number)));
         talk.hear(&[&frame(PEER, 1, 0, 5)[..59], &[0xff]].concat());
         talk.hear(&frame(PEER, 1, MAY_BE_LOST, 9));
-        assert_eq!((talk.tally.frames, talk.tally.wrong.len()), (6, 3));
+        assert_eq!((talk.tally.frames, talk.tally.lost, talk.tally.wrong.len()), (6, 1, 2));
     }
 }

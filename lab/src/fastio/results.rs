@@ -140,6 +140,8 @@ impl Results {
             }
             let wrong = tally.iter().flat_map(|it| &it.wrong).take(5);
             found.extend(wrong.map(|it| format!("{it} came wrong over the wire")));
+            let lossy = tally.as_ref().filter(|it| it.lost > it.frames / 1000);
+            found.extend(lossy.map(|it| format!("{} frames did not come over the wire", it.lost)));
             wire.extend(tally.map(|it| (plan.cpus, it)));
             for line in console.reports("selftest") {
                 if let [build, name, status] = line.split(' ').collect::<Vec<_>>()[..] {
