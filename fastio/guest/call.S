@@ -42,6 +42,7 @@ SYM_FUNC_END(pvio_gate_call)
 	.balign 4096
 	.globl pvio_gate_stub
 pvio_gate_stub:
+	ANNOTATE_NOENDBR
 	.org PVIO_STUB_IN - 10, 0xcc
 SYM_CODE_START_LOCAL_NOALIGN(pvio_gate_switch)
 	UNWIND_HINT_FUNC

@@ -6,7 +6,7 @@
 #include <linux/interrupt.h>
 #include <linux/netdevice.h>
 
-#include "nic.h"
+#include "module.h"
 
 /* The 82540EM, by section 13.2 of Intel's manual. */
 static const struct pci_device_id cards[] = { { PCI_VDEVICE(INTEL, 0x100e) }, {} };

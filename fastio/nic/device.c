@@ -6,7 +6,7 @@
 #include <linux/mm.h>
 #include <linux/module.h>
 
-#include "nic.h"
+#include "module.h"
 
 static DEFINE_MUTEX(files_lock);
 

@@ -4,7 +4,7 @@
 #include <linux/dma-mapping.h>
 #include <linux/mm.h>
 
-#include "nic.h"
+#include "module.h"
 
 struct pin {
 	unsigned int pinned, mapped;

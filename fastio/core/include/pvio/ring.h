@@ -3,6 +3,10 @@
 #ifndef PVIO_RING_H
 #define PVIO_RING_H
 
+#ifndef __KERNEL__
+#include <stddef.h>
+#endif
+
 #include <pvio/slab.h>
 
 /*
@@ -54,7 +58,7 @@ static inline void *pvio_ring_push(struct pvio_ring *ring, uint32_t len)
 	struct pvio_slot slot = { ring->buffers + i * PVIO_BUF_STRIDE, len, 0, 0, 0, 0, 0 };
 
 	if (!pvio_ring_space(ring) || len > PVIO_BUF_SIZE)
-		return 0;
+		return NULL;
 	if (len <= PVIO_BUF_SMALL)
 		slot.offset = ring->small_buffers + i * PVIO_BUF_SMALL;
 	*pvio_ring_slot(ring, ring->head++) = slot;

@@ -179,15 +179,15 @@ int fastio_code_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 	}
 	if (page->kind == PAGE_UNSURE) {
 		fastio_count(guest, scanned_pages);
-		if (patch(guest, vcpu, page)) {
+		if (patch(guest, vcpu, page))
 			page->kind = PAGE_CODE;
-		} else if (page->emulations++ < EMULATIONS) {
-			v->emulating = EMULATING_SOON;
-			v->emulated_gfn = page->gfn;
-			return RET_PF_RETRY;
-		} else {
+		else if (page->emulations++ >= EMULATIONS)
 			give_up_on(guest, page);
-		}
+	}
+	if (page->kind == PAGE_UNSURE) {
+		v->emulating = EMULATING_SOON;
+		v->emulated_gfn = page->gfn;
+		return RET_PF_RETRY;
 	}
 	if (page->kind == PAGE_EXPOSED)
 		return expose(guest, vcpu, fault, page);

@@ -39,10 +39,10 @@ enum fastio_guard { GUARD_SIGNATURE, GUARD_READ_ONLY, GUARD_TABLES, GUARD_COPIES
 		    GUARD_EVENTS, GUARD_OPCODE, GUARD_EDGES, GUARD_REGISTERS, GUARD_OUTER_VIEW };
 #ifdef FASTIO_TEST_BUILD
 extern unsigned int fastio_guards_off;
-#define guarded(guard) (!(READ_ONCE(fastio_guards_off) & BIT(guard)))
 #else
-#define guarded(guard) true
+#define fastio_guards_off 0
 #endif
+#define guarded(guard) (!(fastio_guards_off & BIT(guard)))
 
 #define FASTIO_COUNTER(name) COUNT_##name,
 enum fastio_counter { PVIO_HOST_COUNTERS(FASTIO_COUNTER) FASTIO_COUNTERS };

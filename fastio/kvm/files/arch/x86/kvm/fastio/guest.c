@@ -8,8 +8,9 @@
 
 #include "mmu.h"
 
-DEFINE_STATIC_KEY_FALSE(kvm_fastio_used);
+struct static_key_false kvm_fastio_used = STATIC_KEY_FALSE_INIT;
 EXPORT_SYMBOL_GPL(kvm_fastio_used);
+
 struct fastio_vendor kvm_fastio_vendor __read_mostly;
 EXPORT_SYMBOL_GPL(kvm_fastio_vendor);
 

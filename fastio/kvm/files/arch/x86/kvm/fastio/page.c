@@ -93,10 +93,12 @@ int fastio_page_map_pfn(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, kvm
 	fault->max_level = PG_LEVEL_4K;
 	fault->pfn = pfn;
 
-	guard(read_lock)(&vcpu->kvm->mmu_lock);
-	if (root_to_sp(vcpu->arch.mmu->root.hpa)->role.invalid)
-		return RET_PF_RETRY;
-	return kvm_tdp_mmu_map(vcpu, fault);
+	read_lock(&vcpu->kvm->mmu_lock);
+	result = RET_PF_RETRY;
+	if (!root_to_sp(vcpu->arch.mmu->root.hpa)->role.invalid)
+		result = kvm_tdp_mmu_map(vcpu, fault);
+	read_unlock(&vcpu->kvm->mmu_lock);
+	return result;
 }
 
 int fastio_page_map(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, void *page, u8 access)
