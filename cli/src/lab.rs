@@ -30,7 +30,7 @@ enum Experiment {
     Iosup(IosupArgs),
     /// Build KVM with the gates, and count exits and try hostile guests under Bochs
     ///
-    /// The first run takes about 15 minutes on two cores, and later runs about 7.
+    /// The first run takes about 21 minutes on two cores, and later runs about 13.
     Fastio(FastioArgs),
     /// Make a small guest for the switch, from Debian's kernel, busybox and our driver
     Guest {
