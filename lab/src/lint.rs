@@ -57,8 +57,8 @@ fn checkpatch(step: &Step, linux: &Tree, list: &Files, kind: &str) -> Result<()>
     files::write_all(staged.path(), list)?;
     let mut checkpatch = Command::new(linux.root().join("scripts/checkpatch.pl"));
     checkpatch.args([OsStr::new("--root"), linux.root().as_ref()]).args(["--terse", kind]);
-    // ENOSYS is Xen's answer to a call that it lacks.
-    checkpatch.args(["--ignore", "ENOSYS"]);
+    // ENOSYS is Xen's answer to a call that it lacks. A hook's default need not use all its arguments.
+    checkpatch.args(["--ignore", "ENOSYS,MACRO_ARG_UNUSED"]);
     step.run(checkpatch.args(list.iter().map(|it| &it.0)).current_dir(staged.path())).map(drop)
 }
 
