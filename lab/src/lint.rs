@@ -100,8 +100,8 @@ pub fn lint(cache: &Cache) -> Result<()> {
         build_strictly(&step, make().arg(format!("M={}", dir.display())).arg(object))?;
     }
 
-    // That makes the decoder's tables.
-    step.run(make().arg("arch/x86/lib/inat.o"))?;
+    // Only the whole directory makes the decoder's tables, which KVM includes.
+    step.run(make().arg("arch/x86/lib/"))?;
     let place = format!("M={}", kvm.root().join(KVM).display());
     let in_kvm = |it: &'static str| it.strip_prefix(KVM)?.strip_prefix('/');
     let changed = objects_of(kvm.patched_files().into_iter().filter_map(in_kvm));
