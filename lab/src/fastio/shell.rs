@@ -22,7 +22,7 @@ fn relay(mut line: File) -> io::Result<()> {
         let size = line.read(&mut bytes)?;
         io::stdout().write_all(&bytes[..size]).and_then(|()| io::stdout().flush())?;
         seen.extend(keys.iter().flat_map(|_| &bytes[..size]));
-        if let Some(mut keys) = keys.take_if(|_| seen.windows(4).any(|it| it == b"/ # ")) {
+        if let Some(mut keys) = keys.take_if(|_| seen.windows(3).any(|it| it == b" # ")) {
             thread::spawn(move || {
                 io::copy(&mut io::stdin(), &mut keys).and_then(|_| keys.write_all(b"\nexit\n"))
             });
