@@ -86,9 +86,15 @@ pub fn costs(console: &Console, instructions_a_second: f64) -> Result<BTreeMap<S
         .reports("sample")
         .map(|it| parse(it, instructions_a_second).with_context(|| format!("garbled: {it}")));
     let samples: Vec<_> = samples.collect::<Result<_>>()?;
-    let of_three =
-        |it: &[(&str, Sample)]| (it[0].0.to_owned(), cost([&it[0].1, &it[1].1, &it[2].1]));
-    Ok(samples.chunks_exact(3).map(of_three).collect())
+    let mut repeats = BTreeMap::<String, Vec<Cost>>::new();
+    for it in samples.chunks_exact(3) {
+        repeats.entry(it[0].0.to_owned()).or_default().push(cost([&it[0].1, &it[1].1, &it[2].1]));
+    }
+    let median = |(name, mut costs): (String, Vec<Cost>)| {
+        costs.sort_by(|a, b| a.instructions.total_cmp(&b.instructions));
+        (name, costs.swap_remove(costs.len() / 2))
+    };
+    Ok(repeats.into_iter().map(median).collect())
 }
 
 #[cfg(test)]
