@@ -37,7 +37,9 @@ static void values(void)
 	VALUE(u32, DROP_BAD_SOURCE), VALUE(u32, DROP_SAME_PORT), VALUE(u32, DROP_NO_RECEIVER);
 	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
 	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(u32, DROP_SELFISH);
-	VALUE(usize, DROPS);
+	VALUE(u32, DROP_WRONG_VLAN), VALUE(u32, DROP_NOT_ALLOWED), VALUE(u32, DROP_OVER_RATE);
+	VALUE(usize, DROPS), VALUE(usize, VLANS), VALUE(usize, ALLOWED);
+	VALUE(u64, CLOCK_SCALE), VALUE(u32, BYTE_COST_SHIFT);
 	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
 	VALUE(u32, CLAIM_GATED), VALUE(u32, CLAIM_GIVEN_UP);
 	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH), VALUE(u32, IOCTL_SYNC);
@@ -123,6 +125,10 @@ static void structs(void)
 #define F(field) FIELD(pvio_counters, Counters, field)
 	SIZE(pvio_counters, Counters), F(tx_frames), F(tx_bytes), F(tx_syncs), F(tx_flooded);
 	F(not_learned), F(rx_frames), F(rx_bytes), F(rx_syncs), F(rx_queued), F(calls), F(drops);
+#undef F
+#define F(field) FIELD(pvio_rules, Rules, field)
+	SIZE(pvio_rules, Rules), F(trunk), F(allowed), F(frame_cost), F(byte_cost), F(max_addresses);
+	F(vlan);
 #undef F
 #define F(field) FIELD(pvio_address, Address, field)
 	SIZE(pvio_address, Address), F(mac), F(vlan), F(port), F(age);

@@ -17,6 +17,11 @@
 #define PVIO_PORT_STATE_SIZE (128u << 10)
 #define PVIO_TABLE_ENTRIES 65536u
 #define PVIO_TICKS 64u /* stamps in the address table wrap here */
+#define PVIO_VLANS 4096u
+#define PVIO_ALLOWED 64u
+/* The clock of the rate limits counts in these parts of a nanosecond, and so wraps after 36 years. */
+#define PVIO_CLOCK_SCALE 16u
+#define PVIO_BYTE_COST_SHIFT 16u
 
 /*
  * One caller's mappings. Port n is at n times the size of a slab, or of a port state.
@@ -66,6 +71,15 @@ enum pvio_role {
 	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
 };
 
+/* What a tenant's port may do. Zeros are for no rule. */
+struct pvio_rules {
+	u64 trunk[PVIO_VLANS / 64]; /* the VLANs that it has with a tag */
+	u64 allowed[PVIO_ALLOWED]; /* its source addresses */
+	u64 frame_cost, byte_cost; /* in the clock's units; the second is shifted up */
+	u32 max_addresses;
+	u32 vlan; /* the one that it has with no tag */
+};
+
 enum pvio_drop {
 	/* Counted on the sender. */
 	PVIO_DROP_BAD_INDEX,
@@ -77,6 +91,9 @@ enum pvio_drop {
 	PVIO_DROP_BAD_SOURCE,
 	PVIO_DROP_SAME_PORT,
 	PVIO_DROP_NO_RECEIVER,
+	PVIO_DROP_WRONG_VLAN,
+	PVIO_DROP_NOT_ALLOWED,
+	PVIO_DROP_OVER_RATE,
 	/* Counted on the receiver. */
 	PVIO_DROP_RX_FULL,
 	PVIO_DROP_UNREAD,
@@ -184,6 +201,9 @@ struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id);
 void fastio_switch_init(struct pvio_switch *sw, u64 seed);
 void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads);
 void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer);
+void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules);
+void fastio_port_forgive(struct pvio_switch *sw, u32 id);
+void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
 void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
 void fastio_port_recover(const struct pvio_view *view, u32 id);
 void fastio_port_resume(const struct pvio_view *view, u32 id);

@@ -5,7 +5,6 @@
 
 #include "copy.h"
 
-#define NO_DROP PVIO_DROPS
 /* Offloads work on headers up to this long. */
 #define CHAIN_HEAD 256u
 #define VLAN_AT 12u
@@ -21,15 +20,15 @@ union slot {
 /* A checked private copy of a frame's slots and of its first bytes. */
 struct chain {
 	union slot first;
-	u32 len; /* with the tag, if one was inserted */
-	u32 tag_len;
+	u32 len; /* as it is now */
+	u32 tag_len; /* by which its head has grown; it wraps below 0 if a tag was taken out */
 	u32 head_len;
 	u32 parts;
 	struct part {
 		const u8 *at;
 		u32 len;
 	} part[PVIO_CHAIN_MAX];
-	u8 head[CHAIN_HEAD];
+	u8 head[CHAIN_HEAD + VLAN_LEN];
 	/* Set by offload_check(). */
 	u32 ip_at, payload_at, segments;
 	bool ipv6;
@@ -122,6 +121,11 @@ OUTLINE void chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	parts_copy(chain, to + ours, at + ours - chain->tag_len, len - ours);
 }
 
+INLINE void put_tag(u8 *head, u32 tci)
+{
+	*(loose_u32 *)(head + VLAN_AT) = __builtin_bswap32(0x81000000u | tci);
+}
+
 INLINE void chain_read_head(struct chain *chain)
 {
 	u8 *head = chain->head;
@@ -134,7 +138,7 @@ INLINE void chain_read_head(struct chain *chain)
 		return;
 	}
 	parts_copy(chain, head, 0, VLAN_AT);
-	*(loose_u32 *)(head + VLAN_AT) = __builtin_bswap32(0x81000000u | chain->first.is.vlan_tci);
+	put_tag(head, chain->first.is.vlan_tci);
 	parts_copy(chain, head + VLAN_AT + VLAN_LEN, VLAN_AT, chain->head_len - VLAN_AT - VLAN_LEN);
 }
 

@@ -4,19 +4,11 @@
 #define PVIO_CLASSIFY_H
 
 #include "copy.h"
-#include "table.h"
+#include "rules.h"
 
 /* A verdict is a port's ID or one of these. */
 #define VERDICT_FLOOD PVIO_PORTS
 #define VERDICT_DROP(why) (VERDICT_FLOOD + 1 + (why))
-
-/* The port whose frames are classified, as it stood at the start of the call. */
-struct sender {
-	struct pvio_switch *sw;
-	struct pvio_port_state *port;
-	union pvio_route route;
-	u32 id;
-};
 
 INLINE bool is_wired(const struct sender *sender)
 {
@@ -28,27 +20,27 @@ INLINE bool is_group(u64 mac)
 	return mac & 1;
 }
 
-INLINE u32 header_vlan(struct header header)
-{
-	u32 tag = __builtin_bswap32((u32)(header.high >> 32));
-
-	return tag >> 16 == 0x8100 ? tag & VLAN_MASK : 0;
-}
-
 /* Learns the source, and gives the verdict for the destination. */
 INLINE u32 classify(const struct sender *sender, struct header header)
 {
 	struct pvio_switch *sw = sender->sw;
 	u64 to = header.low & MAC_MASK;
 	u64 from = (header.low >> 48 | header.high << 16) & MAC_MASK;
-	u32 vlan = header_vlan(header);
-	u32 owner;
+	u32 vlan = header_vlan(header), most = 0, owner;
 
+	if (unlikely(sender->ruling.has)) {
+		enum pvio_drop why = broken_rule(sender, header, from);
+
+		if (why != NO_DROP)
+			return VERDICT_DROP(why);
+		vlan = frame_vlan(sender, header);
+		most = load_once(&sender->port->rules.max_addresses);
+	}
 	if (is_wired(sender))
 		return sender->route.peer % PVIO_PORTS;
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
-	if (unlikely(!table_learn(sw, from, vlan, sender->id)))
+	if (unlikely(!table_learn(sw, from, vlan, sender->id, most)))
 		add_shared(&sender->port->not_learned, 1);
 	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
 	if (owner == sender->id)

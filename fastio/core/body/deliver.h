@@ -151,7 +151,7 @@ INLINE bool is_selfish(const struct call *call, u32 receiver)
 }
 
 /* Returns false if the receiver is down. */
-OUTLINE bool deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
+OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
 	struct writer *w = &call->writer;
 	u32 lines;

@@ -13,18 +13,15 @@ u32 BUILT(fastio_lead)(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS
 INLINE void flood_all(struct call *call, const struct run *run)
 {
 	const u64 *members = call->from.sw->flood;
-	bool heard = false;
+	u64 unheard = all_of(run);
 
 	add_shared(&call->from.port->tx_flooded, run->frames);
 	for (u32 id = next_bit(members, PVIO_PORTS, 0); id < PVIO_PORTS;
-	     id = next_bit(members, PVIO_PORTS, id + 1)) {
-		if (id != call->from.id && deliver(call, id, run, all_of(run))) {
-			call->spent += run->cost + VISIT_LINES;
-			heard = true;
-		}
-	}
-	if (!heard)
-		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, run->frames);
+	     id = next_bit(members, PVIO_PORTS, id + 1))
+		if (id != call->from.id)
+			unheard &= flood_to(call, id, run);
+	if (unheard)
+		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(unheard));
 }
 
 /* Several leaders may send for one port at once, so its counters are shared here. */
@@ -43,9 +40,7 @@ u32 BUILT(fastio_send)(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS
 	call.sink = sink;
 	call.result = 0;
 	for (u32 at = 0; at < count; at += run.slots) {
-		gather_plain(&call, source, &run, at, count - at, false);
-		if (!run.frames)
-			gather_chain(&call, source, &run, at, count - at);
+		gather(&call, source, &run, at, count - at, false);
 		frames += run.frames;
 		bytes += run.bytes;
 		if (unlikely(load_once(&view->sw->monitored)))

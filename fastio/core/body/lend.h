@@ -51,6 +51,13 @@ INLINE bool may_lend(const struct call *call, u32 receiver)
 	       load_acquire(&call->from.port->pinned_for) == call->nic.generation;
 }
 
+/* A sender can change a frame that it has lent, so one whose header had to pass a rule is copied. */
+INLINE bool will_lend(const struct call *call, u32 receiver)
+{
+	return may_lend(call, receiver) && !(call->from.ruling.has & ~RULE_RATE) &&
+	       !has_vlans(&call->from, receiver);
+}
+
 INLINE bool write_loan(struct call *call, const struct pieces *pieces, u32 until)
 {
 	struct loan *loan = (void *)writer_reserve(&call->writer, LOAN_LEN, 0);

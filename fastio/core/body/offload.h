@@ -8,6 +8,7 @@
 #define PVIO_OFFLOAD_H
 
 #include "chain.h"
+#include "rules.h"
 #include "writer.h"
 
 /* Enough for a whole frame at the smallest segment size that Linux's TCP uses. */
@@ -15,7 +16,7 @@
 /* After the smallest IP header, so that no checksum lands on the bytes that were classified. */
 #define CSUM_START_MIN 34u
 
-enum { ETH_IPV4 = 0x0800, ETH_IPV6 = 0x86dd, ETH_CTAG = 0x8100, ETH_STAG = 0x88a8 };
+enum { ETH_IPV4 = 0x0800, ETH_IPV6 = 0x86dd };
 enum { IPV4_LEN = 20, IPV6_LEN = 40, TCP_LEN = 20, UDP_LEN = 8 };
 enum { PROTO_TCP = 6, PROTO_UDP = 17, TCP_CSUM = 16, UDP_CSUM = 6 };
 enum { TCP_FIN = 0x01, TCP_PSH = 0x08, TCP_CWR = 0x80 };
@@ -106,6 +107,8 @@ OUTLINE bool offload_check(struct chain *chain)
 	u32 start = slot->csum_start + chain->tag_len;
 
 	chain->segments = 1;
+	chain->ip_at = chain->payload_at = 0;
+	chain->ipv6 = false;
 	slot->flags &= (u8) ~(PVIO_SLOT_MORE | PVIO_SLOT_VLAN);
 	slot->vlan_tci = 0;
 	if (!slot->flags) {

@@ -4,6 +4,8 @@
 #define PVIO_RUN_H
 
 #include "lend.h"
+#include "rate.h"
+#include "vlan.h"
 
 #define RUN_BYTES (128u << 10)
 /* What visiting a receiver costs, besides the copying. */
@@ -70,6 +72,17 @@ OUTLINE void gather_chain(struct call *call, struct source source, struct run *r
 	run->cost = chain->len / LINE + chain->segments * (CHAIN_HEAD / LINE);
 }
 
+/* Reads the next run, out of that many slots. */
+INLINE void gather(struct call *call, struct source source, struct run *run, u32 index, u32 ready,
+		   bool resumed)
+{
+	gather_plain(call, source, run, index, ready, resumed);
+	if (!run->frames)
+		gather_chain(call, source, run, index, ready);
+	if (unlikely(call->from.ruling.has & RULE_RATE))
+		limit_rate(&call->from, run, resumed);
+}
+
 /* The frames that have this verdict. */
 INLINE u64 select_verdict(const struct run *run, u32 verdict)
 {
@@ -77,6 +90,20 @@ INLINE u64 select_verdict(const struct run *run, u32 verdict)
 
 	for (u32 i = 0; i < run->frames; i++)
 		which |= (u64)(run->verdict[i] == verdict) << i;
+	return which;
+}
+
+/* The frames of a flood that a port gets. */
+INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
+{
+	union pvio_ruling ruling = ruling_of(call->from.sw, id);
+	u64 which = 0;
+
+	if (!(load_once(&call->from.sw->flood[id / 64]) & BIT(id)) || !is_reachable(call->view, id))
+		return 0;
+	for (u32 i = 0; i < run->frames; i++)
+		if (form_for(&call->from, header_of(run, i), ruling, state_of(call->view, id)) != FORM_NONE)
+			which |= BIT(i);
 	return which;
 }
 
@@ -90,15 +117,13 @@ OUTLINE void mirror(struct call *call, const struct run *run)
 		u32 watched = monitor.watched % PVIO_PORTS;
 		u64 which = all_of(run);
 
-		if (watched && watched != call->from.id) {
-			if (run->verdict[0] != VERDICT_FLOOD)
-				which = select_verdict(run, watched);
-			else if (!(load_once(&sw->flood[watched / 64]) & BIT(watched)))
-				which = 0;
-		}
-		if (which && monitor.id != call->from.id &&
-		    deliver(call, monitor.id % PVIO_PORTS, run, which))
+		if (watched && watched != call->from.id)
+			which = run->verdict[0] == VERDICT_FLOOD ? select_flooded(call, run, watched) :
+								   select_verdict(run, watched);
+		if (which && monitor.id != call->from.id && is_reachable(call->view, monitor.id)) {
+			deliver(call, monitor.id % PVIO_PORTS, run, which);
 			call->spent += run->cost;
+		}
 	}
 }
 
@@ -106,15 +131,28 @@ INLINE void unicast(struct call *call, const struct run *run)
 {
 	for (u64 left = all_of(run), which; left; left &= ~which) {
 		u32 verdict = run->verdict[lowest_bit(left)];
+		u64 foreign;
 
 		which = run->mixed ? select_verdict(run, verdict) : left;
-		if (verdict > VERDICT_FLOOD)
+		if (verdict > VERDICT_FLOOD) {
 			count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
-		else if (may_lend(call, verdict) && !run->chained ? !lend(call, run, which) :
-								    !deliver(call, verdict, run, which))
-			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+		} else if (will_lend(call, verdict) && !run->chained) {
+			if (!lend(call, run, which))
+				count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+		} else if (unlikely(foreign = deliver(call, verdict, run, which))) {
+			count_drops(call->from.port, PVIO_DROP_WRONG_VLAN, bits_in(foreign));
+		}
 	}
 	call->spent += run->cost;
+}
+
+/* Returns the frames that were not for that port. */
+INLINE u64 flood_to(struct call *call, u32 id, const struct run *run)
+{
+	u64 foreign = deliver(call, id, run, all_of(run));
+
+	call->spent += foreign == all_of(run) ? run->frames : run->cost + VISIT_LINES;
+	return foreign;
 }
 
 /* The call sends as port id, in the lanes of the ID lane. */
@@ -125,6 +163,7 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->from.port = state_of(view, id);
 	call->from.id = id % PVIO_PORTS;
 	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
+	call->from.ruling = ruling_of(view->sw, id);
 	call->slab = slab_of(view, id);
 	call->nic = nic_life(view);
 	call->wake = wake;

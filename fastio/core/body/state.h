@@ -42,6 +42,8 @@
 #define SPARE_SIZE 2048u
 #define DMA_PAGE 4096u
 
+#define NO_DROP PVIO_DROPS
+
 #define TABLE_WAYS 8u
 #define TABLE_BUCKETS (PVIO_TABLE_ENTRIES / TABLE_WAYS)
 
@@ -68,7 +70,24 @@ union pvio_life {
 	u64 word;
 };
 
-/* The daemon writes all but the table. */
+enum { RULE_VLAN = 1, RULE_TRUNK = 2, RULE_ALLOWED = 4, RULE_ADDRESSES = 8, RULE_RATE = 16 };
+
+/* Which of its rules a port has. The rest of them are in its state. */
+union pvio_ruling {
+	struct {
+		u16 has; /* RULE_VLAN is for a trunk too */
+		u16 vlan;
+	};
+	u32 word;
+};
+
+/* What a port has used. It outlasts a life, or attaching anew would wipe it. */
+struct pvio_account {
+	u64 frames_paid, bytes_paid; /* when the clock will have paid for what it has sent */
+	u32 addresses; /* its entries in the table, which each sweep counts anew */
+} __attribute__((aligned(LINE)));
+
+/* The daemon writes all but the accounts and the table. */
 struct pvio_switch {
 	u64 seed;
 	u32 tick;
@@ -80,6 +99,9 @@ struct pvio_switch {
 	APART u64 flood[PVIO_PORTS / 64];
 	u32 generation[PVIO_PORTS]; /* 0 while a port is down */
 	union pvio_route route[PVIO_PORTS];
+	union pvio_ruling ruling[PVIO_PORTS];
+	APART u64 clock;
+	APART struct pvio_account account[PVIO_PORTS];
 	APART u64 table[TABLE_BUCKETS][TABLE_WAYS];
 };
 
@@ -168,6 +190,9 @@ struct pvio_port_state {
 	union pvio_place taken[PVIO_PORTS];
 	u32 epoch, granted, claim;
 	APART u32 sleeps;
+
+	/* Written by the daemon. */
+	APART struct pvio_rules rules;
 
 	/* For a NIC: written by the daemon, by whoever drives, and by the port's calls of a gate. */
 	APART u32 pinned_for; /* that NIC's generation */

@@ -98,6 +98,18 @@ OUTLINE bool start_streak(struct call *call, const struct header *header, u32 fi
 			      write_streak(w, s, first_len, false);
 }
 
+/* Whether the first frame's header speaks for all, and they may go as they are. */
+INLINE bool streak_keeps_rules(const struct call *call, struct header header, u32 receiver)
+{
+	const struct sender *from = &call->from;
+	union pvio_ruling ruling = ruling_of(from->sw, receiver);
+
+	if (likely(!(from->ruling.has | (ruling.has & RULE_VLAN))))
+		return true;
+	return !(from->ruling.has & RULE_RATE) && !is_wired(from) && is_reachable(call->view, receiver) &&
+	       form_for(from, header, ruling, state_of(call->view, receiver)) == FORM_SAME;
+}
+
 /* Returns whether it is worth trying another. It drops nothing: that is left to a run. */
 INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 {
@@ -114,9 +126,9 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	header = header_read(call->slab + slot.is.offset);
 	verdict = classify(&call->from, header);
 	lines = lines_for(slot.is.len);
-	if (verdict >= VERDICT_FLOOD || may_bypass(call, verdict) || may_lend(call, verdict) ||
-	    is_selfish(call, verdict) || !deliver_begin(call, verdict, ready * lines) ||
-	    !writer_make_room(w, lines))
+	if (verdict >= VERDICT_FLOOD || !streak_keeps_rules(call, header, verdict) ||
+	    may_bypass(call, verdict) || will_lend(call, verdict) || is_selfish(call, verdict) ||
+	    !deliver_begin(call, verdict, ready * lines) || !writer_make_room(w, lines))
 		return false;
 	sent = w->frames, bytes = w->bytes;
 	unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);

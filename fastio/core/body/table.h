@@ -51,8 +51,19 @@ INLINE u32 table_find(const struct pvio_switch *sw, u64 mac, u32 vlan)
 	return 0;
 }
 
+/* Counts one more address for a port that may have that many; 0 is for any number. */
+INLINE bool table_admits(struct pvio_switch *sw, u32 id, u32 most)
+{
+	u32 *addresses = &sw->account[id % PVIO_PORTS].addresses, has;
+
+	if (!most)
+		return true;
+	has = load_once(addresses);
+	return has < most && replace(addresses, has, has + 1);
+}
+
 /* A full bucket evicts nobody: a flood of new addresses must not push out live ones. */
-INLINE bool table_learn(struct pvio_switch *sw, u64 mac, u32 vlan, u32 id)
+INLINE bool table_learn(struct pvio_switch *sw, u64 mac, u32 vlan, u32 id, u32 most)
 {
 	u64 *bucket = sw->table[table_bucket(sw, mac, vlan)];
 	u64 fresh = entry_make(mac, id, load_once(&sw->tick));
@@ -62,14 +73,17 @@ INLINE bool table_learn(struct pvio_switch *sw, u64 mac, u32 vlan, u32 id)
 
 		if ((entry & MAC_MASK) != mac)
 			continue;
+		if (likely(entry == fresh))
+			return true;
+		if (entry_port(entry) != id && !table_admits(sw, id, most))
+			return false;
 		/* Losing this race is harmless: the next frame learns again. */
-		if (entry != fresh)
-			(void)replace(&bucket[way], entry, fresh);
+		(void)replace(&bucket[way], entry, fresh);
 		return true;
 	}
 	for (u32 way = 0; way < TABLE_WAYS; way++)
-		if (!load_once(&bucket[way]) && replace(&bucket[way], 0, fresh))
-			return true;
+		if (!load_once(&bucket[way]))
+			return table_admits(sw, id, most) && replace(&bucket[way], 0, fresh);
 	return false;
 }
 

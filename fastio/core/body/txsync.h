@@ -18,7 +18,7 @@
 INLINE bool flood(struct call *call, const struct run *run, union pvio_progress *at)
 {
 	const u64 *members = call->from.sw->flood;
-	bool heard = at->flood_next;
+	u64 unheard = at->flood_next ? 0 : all_of(run);
 
 	for (u32 id = next_bit(members, PVIO_PORTS, at->flood_next); id < PVIO_PORTS;
 	     id = next_bit(members, PVIO_PORTS, id + 1)) {
@@ -29,13 +29,10 @@ INLINE bool flood(struct call *call, const struct run *run, union pvio_progress 
 		at->flood_slots = (u16)run->slots;
 		at->flood_next = (u16)(id + 1);
 		store_once(&call->from.port->progress.word, at->word);
-		if (!deliver(call, id, run, all_of(run)))
-			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, run->frames);
-		call->spent += run->cost + VISIT_LINES;
-		heard = true;
+		unheard &= flood_to(call, id, run);
 	}
-	if (!heard) {
-		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, run->frames);
+	if (unheard) {
+		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(unheard));
 		call->spent += run->cost;
 	}
 	return true;
@@ -61,9 +58,7 @@ INLINE void send_run(struct call *call, union pvio_progress *at, u32 ready)
 
 	if (resumed)
 		ready = MIN(ready, at->flood_slots);
-	gather_plain(call, source, &run, at->slot, ready, resumed);
-	if (!run.frames)
-		gather_chain(call, source, &run, at->slot, ready);
+	gather(call, source, &run, at->slot, ready, resumed);
 	if (!resumed) {
 		add_own(&port->tx_frames, run.frames);
 		add_own(&port->tx_bytes, run.bytes);

@@ -55,6 +55,42 @@ void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 
 	update_flood(sw, id % PVIO_PORTS);
 }
 
+/* Under traffic too: each word of the rules is then the old one or the new. */
+void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules)
+{
+	struct pvio_rules *now = &state_of(view, id)->rules;
+	union pvio_ruling *ruling = &view->sw->ruling[id % PVIO_PORTS], next = { .vlan = (u16)rules->vlan };
+
+	for (u32 i = 0; i < PVIO_VLANS / 64; i++)
+		next.has |= rules->trunk[i] ? RULE_VLAN | RULE_TRUNK : 0;
+	next.has |= (rules->vlan ? RULE_VLAN : 0) | (rules->allowed[0] ? RULE_ALLOWED : 0);
+	next.has |= rules->max_addresses ? RULE_ADDRESSES : 0;
+	next.has |= rules->frame_cost || rules->byte_cost ? RULE_RATE : 0;
+	if (!next.word && !ruling->word)
+		return;
+	for (u32 i = 0; i < PVIO_VLANS / 64; i++)
+		store_once(&now->trunk[i], rules->trunk[i]);
+	for (u32 i = 0; i < PVIO_ALLOWED; i++)
+		store_once(&now->allowed[i], rules->allowed[i]);
+	store_once(&now->frame_cost, rules->frame_cost);
+	store_once(&now->byte_cost, rules->byte_cost);
+	store_once(&now->max_addresses, rules->max_addresses);
+	/* Pairs with the acquire in ruling_of(). */
+	store_release(&ruling->word, next.word);
+}
+
+/* Wipes what the ID owes for its rate. */
+void fastio_port_forgive(struct pvio_switch *sw, u32 id)
+{
+	store_once(&sw->account[id % PVIO_PORTS].frames_paid, 0);
+	store_once(&sw->account[id % PVIO_PORTS].bytes_paid, 0);
+}
+
+void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds)
+{
+	store_once(&sw->clock, nanoseconds * PVIO_CLOCK_SCALE);
+}
+
 /* Generation 0 takes the port down. */
 void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation)
 {
@@ -125,19 +161,28 @@ void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)
 	store_once(&sw->monitored, id ? sw->monitored | bit : sw->monitored & ~bit);
 }
 
-/* Removes the entries of one port, and all that are more than oldest ticks old. */
+/*
+ * Removes the entries of one port, and all that are more than oldest ticks old.
+ * The body only ever counts a port's addresses up, so here they are counted anew.
+ */
 static void table_sweep(struct pvio_switch *sw, u32 id, u32 oldest)
 {
-	u32 tick = sw->tick;
+	u32 tick = sw->tick, error[PVIO_PORTS];
 
+	for (u32 i = 0; i < PVIO_PORTS; i++)
+		error[i] = load_ordered(&sw->account[i].addresses);
 	for (u32 i = 0; i < PVIO_TABLE_ENTRIES; i++) {
 		u64 *at = &sw->table[i / TABLE_WAYS][i % TABLE_WAYS];
 		u64 entry = load_once(at);
 
 		/* If the entry has changed meanwhile, it was just learned again. */
-		if (entry && (entry_port(entry) == id || entry_age(entry, tick) > oldest))
-			(void)replace(at, entry, 0);
+		if (entry && !((entry_port(entry) == id || entry_age(entry, tick) > oldest) &&
+			       replace(at, entry, 0)))
+			error[entry_port(entry)]--;
 	}
+	for (u32 i = 0; i < PVIO_PORTS; i++)
+		if (error[i])
+			add_shared(&sw->account[i].addresses, -error[i]);
 }
 
 void fastio_table_tick(struct pvio_switch *sw, u32 oldest)

@@ -8,6 +8,6 @@ use crate::leading::RawSink;
 use crate::nic_device::{NicPin, NicTake};
 use crate::slab::{SlabHeader, SlabQueue, SlabRing};
 use crate::view::RawView;
-use crate::{Address, Counters, Piece, Plain, RawRing, Slot};
+use crate::{Address, Counters, Piece, Plain, RawRing, Rules, Slot};
 
 include!(concat!(env!("OUT_DIR"), "/layout.rs"));

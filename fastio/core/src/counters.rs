@@ -38,7 +38,10 @@ reasons! {
     BadOffload = DROP_BAD_OFFLOAD, "bad_offload", "it sent offload fields that do not fit the frame";
     BadSource = DROP_BAD_SOURCE, "bad_source", "it sent from a multicast or all-zero address";
     SamePort = DROP_SAME_PORT, "same_port", "it sent to an address that was learned on this same port";
-    NoReceiver = DROP_NO_RECEIVER, "no_receiver", "it sent while its peer, or every other port, was down";
+    NoReceiver = DROP_NO_RECEIVER, "no_receiver", "it sent while its peer, or every other port of its VLAN, was down";
+    WrongVlan = DROP_WRONG_VLAN, "wrong_vlan", "it sent in a VLAN that it or its peer does not have, or with a second tag";
+    NotAllowed = DROP_NOT_ALLOWED, "not_allowed", "it sent from an address that is not on its list";
+    OverRate = DROP_OVER_RATE, "over_rate", "it sent faster than its rate limit";
     RxFull = DROP_RX_FULL, "rx_full", "it receives more slowly than others send to it, or not at all";
     Unread = DROP_UNREAD, "unread", "its program left with frames still queued";
     LinkDown = DROP_LINK_DOWN, "link_down", "frames came while its link was down";

@@ -141,7 +141,7 @@ fn a_nonsense_index_is_counted_once_and_moves_nothing() {
 }
 
 /// Runs `test` while another thread calls `meddle` with the words of a port's slab.
-fn with_meddler(
+pub fn with_meddler(
     port_slab: Mapping,
     mut meddle: impl FnMut(&[AtomicU64]) + Send,
     test: impl FnOnce(),

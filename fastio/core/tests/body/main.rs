@@ -12,3 +12,4 @@ mod search;
 mod shares;
 mod stepping;
 mod switching;
+mod tenants;

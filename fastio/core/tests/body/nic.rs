@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pvio_core::abi::{
     DMA_PAGE, RING_SLOTS, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE,
 };
-use pvio_core::{Claim, LifeMemory, Mapping, Nic, PortId, Reason, Slot, Wakes};
+use pvio_core::{Claim, LifeMemory, Mapping, Nic, PortId, Reason, Rules, Slot, Wakes};
 
 use crate::rig::*;
 
@@ -123,6 +123,15 @@ fn rig<const N: usize>(borrows: bool) -> (Switch, Card, [Port; N]) {
     let (mut card, ports) = (Card::new(&switch, borrows), switch.known_ports());
     ports.iter().for_each(|port| card.pin(port, if borrows { SLAB_END } else { SLAB_POOL }));
     (switch, card, ports)
+}
+
+#[test]
+fn a_tenant_cannot_edit_a_frame_on_its_way_to_the_card() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    a.life.rule(&Rules::NONE.allow([a.mac]));
+    a.send_numbers(FAR, 0..1, 60);
+    a.tx.buffers().1.fill(0xee);
+    assert_eq!(card.send(1), [frame(a.mac, FAR, 0, 60)]);
 }
 
 #[test]

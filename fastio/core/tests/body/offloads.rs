@@ -8,10 +8,11 @@ use etherparse::{
 };
 use proptest::prelude::*;
 use pvio_core::abi::*;
-use pvio_core::{Reason, Slot};
+use pvio_core::{Reason, Rules, Slot};
 
 use crate::reference::seeded;
 use crate::rig::*;
+use crate::tenants::{access, tagged};
 
 #[derive(Clone, Copy, Debug)]
 struct Flow {
@@ -114,6 +115,40 @@ proptest! {
         prop_assert!(got.data == tagged(&sent));
         prop_assert_eq!(Slot { offset: 0, len: 0, ..got.slot }, Slot { csum_start: slot.csum_start + tag.len() as u16, ..slot });
     }
+}
+
+#[test]
+fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
+    let (sent, slot) = TCP4.unfinished(&[7; 2000], 1000);
+    let segments = [0, 1].map(|n| TCP4.segment(&[7; 1000], n, n * 1000, n == 1));
+    let with_tag = (tagged(&sent, 10), Slot { csum_start: slot.csum_start + 4, ..slot });
+    let forms = [(access(10), (sent, slot)), (Rules::NONE, with_tag)];
+    for (from, to) in [(0, 1), (1, 0)] {
+        let switch = Switch::new();
+        let [mut a, mut without, mut with] =
+            [(2, 0), (4, 0), (6, OFFLOAD_ALL)].map(|(id, offloads)| switch.port_with(id, offloads));
+        let ((ours, sent), (theirs, wanted)) = (&forms[from], &forms[to]);
+        [(&a, ours), (&without, theirs), (&with, theirs)]
+            .iter()
+            .for_each(|it| it.0.life.rule(it.1));
+        a.tx.push_frame(&sent.0, sent.1).unwrap();
+        a.txsync();
+        let formed = |it: &Vec<u8>| if to == 1 { tagged(it, 10) } else { it.clone() };
+        assert_eq!(without.drain(), segments.each_ref().map(formed));
+        with.rxsync();
+        let got = with.rx.pop().unwrap();
+        assert_eq!(&(got.data.to_vec(), Slot { offset: 0, len: 0, ..got.slot }), wanted);
+    }
+}
+
+#[test]
+fn each_segment_counts_toward_a_rate_limit() {
+    let [mut a, mut b] = Switch::new().ports();
+    a.life.rule(&Rules::NONE.rate(100, 0));
+    let (sent, slot) = TCP4.unfinished(&[7; 6000], 1000);
+    (0..5).for_each(|_| a.tx.push_frame(&sent, slot).unwrap());
+    a.txsync();
+    assert_eq!((b.drain().len(), a.dropped(Reason::OverRate)), (12, 3));
 }
 
 #[test]

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! VLANs, lists of addresses, caps on learning, and rate limits.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use pvio_core::abi::{ALLOWED, FRAME_MAX, SLAB_SIZE, SLOT_VLAN};
+use pvio_core::{Mapping, PortId, Reason, Route, Rules, Slot};
+
+use crate::bad_slots::with_meddler;
+use crate::reference::seeded;
+use crate::rig::*;
+
+pub fn access(vlan: u16) -> Rules {
+    Rules::NONE.vlans(vlan, [])
+}
+
+pub fn tagged(frame: &[u8], tci: u16) -> Vec<u8> {
+    [&frame[..12], &[0x81, 0], &tci.to_be_bytes(), &frame[12..]].concat()
+}
+
+/// Each port's VLAN with no tag, and those with one. The first port has no rule.
+const SETTINGS: [(u16, &[u16]); 6] =
+    [(0, &[]), (10, &[]), (10, &[]), (20, &[]), (0, &[10, 20]), (10, &[20, 4094])];
+
+/// IEEE 802.1Q, said another way: the frame as port `to` gets it.
+fn expected(from: usize, to: usize, tci: Option<u16>, bare: &[u8]) -> Option<Vec<u8>> {
+    let vlan = tci.map(|tci| tci & 0xfff).filter(|&vlan| vlan != 0).unwrap_or(SETTINGS[from].0);
+    let has = |port: usize| {
+        port == 0 || (vlan != 0 && (SETTINGS[port].0 == vlan || SETTINGS[port].1.contains(&vlan)))
+    };
+    (from != to && has(from) && has(to)).then(|| match tci {
+        Some(tci) if vlan == 0 => tagged(bare, tci),
+        _ if vlan == SETTINGS[to].0 => bare.to_vec(),
+        _ => tagged(bare, tci.unwrap_or(0) & 0xf000 | vlan),
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn a_frame_reaches_only_its_vlan_and_has_a_tag_where_one_belongs(
+        build in 0..2usize,
+        batches in prop::collection::vec((0..6usize, prop::collection::vec((
+            prop::option::of(0..6usize),
+            prop::option::of(prop::sample::select(vec![0, 0xa000, 10, 0x600a, 20, 30, 4094, 4095])),
+            any::<bool>(),
+            prop_oneof![14..30usize, 14..2000usize],
+            prop_oneof![Just(1), 1..30u32],
+        ), 1..8)), 40),
+    ) {
+        let switch = Switch::of(BUILDS[build]);
+        let mut ports: [Port; 6] = switch.ports();
+        for (port, (vlan, trunk)) in ports.iter().zip(SETTINGS) {
+            port.life.rule(&Rules::NONE.vlans(vlan, trunk.iter().copied()));
+        }
+        for (from, batch) in batches {
+            let mut wanted = [const { Vec::new() }; 6];
+            for (to, tci, by_slot, len, times) in batch {
+                for number in 0..times {
+                    let bare = frame(ports[from].mac, to.map_or(BROADCAST, |to| ports[to].mac), number, len);
+                    match tci {
+                        Some(vlan_tci) if by_slot => ports[from].tx.push_frame(&bare, Slot { flags: SLOT_VLAN, vlan_tci, ..Slot::default() }).unwrap(),
+                        _ => ports[from].push(&tci.map_or(bare.clone(), |tci| tagged(&bare, tci))),
+                    }
+                    (0..6).for_each(|port| wanted[port].extend(expected(from, port, tci, &bare)));
+                }
+            }
+            ports[from].txsync();
+            for (port, wanted) in ports.iter_mut().zip(wanted) {
+                let (got, own) = (port.drain(), port.mac);
+                // Whether a frame for another port comes too depends on what has been learned.
+                prop_assert!(got.iter().all(|frame| wanted.contains(frame)));
+                let is_due = |frame: &Vec<u8>| frame[..6] == own || frame[..6] == BROADCAST;
+                prop_assert!(got.into_iter().filter(is_due).eq(wanted.into_iter().filter(is_due)));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_second_tag_or_another_kind_of_tag_leads_into_no_other_vlan() {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.ports();
+    a.life.rule(&access(10));
+    b.life.rule(&Rules::NONE.vlans(10, [20]));
+    let inner = tagged(&frame(a.mac, BROADCAST, 0, 60), 20);
+    let of_type = |kind: u16| [&inner[..12], &kind.to_be_bytes(), &inner[14..]].concat();
+    let [service, old] = [0x88a8, 0x9100].map(of_type);
+    let tries = [tagged(&inner, 10), tagged(&inner, 0), tagged(&service, 10), service, old, inner];
+    tries.iter().for_each(|frame| a.send(frame));
+    assert_eq!((b.drain().len(), a.dropped(Reason::WrongVlan)), (0, 6));
+}
+
+#[test]
+fn a_frame_that_cannot_take_or_lose_a_tag_or_that_nobody_gets_is_counted() {
+    let switch = Switch::new();
+    let [mut a, mut plain] = switch.ports();
+    a.life.rule(&access(10));
+    a.send(&frame(a.mac, BROADCAST, 0, FRAME_MAX - 3));
+    plain.send(&tagged(&frame(plain.mac, BROADCAST, 0, 60), 10)[..17]);
+    plain.send(&frame(plain.mac, BROADCAST, 0, 60));
+    assert_eq!((a.drain().len(), plain.drain().len()), (0, 0));
+    assert_eq!([&a, &plain].map(|port| port.dropped(Reason::BadLength)), [1, 1]);
+    assert_eq!(plain.dropped(Reason::NoReceiver), 1);
+}
+
+#[test]
+fn rules_hold_on_a_wire_too() {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.ports();
+    switch.0.route(a.id(), Route::Wired(Some(b.id())));
+    a.life.rule(&Rules::NONE.allow([a.mac]));
+    b.life.rule(&Rules::NONE.vlans(0, [10]));
+    let frames = [(a.mac, 10), (mac(99), 10), (a.mac, 20), (a.mac, 10)]
+        .map(|(from, vlan)| tagged(&frame(from, b.mac, 0, 60), vlan));
+    frames.iter().for_each(|frame| a.push(frame));
+    a.txsync();
+    assert_eq!(b.drain(), [frames[0].clone(), frames[3].clone()]);
+    assert_eq!([Reason::NotAllowed, Reason::WrongVlan].map(|why| a.dropped(why)), [1, 1]);
+}
+
+#[test]
+fn only_listed_addresses_send_or_are_learned() {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.known_ports();
+    a.life.rule(&Rules::NONE.allow((100..100 + ALLOWED).map(mac)));
+    for from in (99..101 + ALLOWED).map(mac).chain([b.mac, [0; 6]]) {
+        a.send(&frame(from, b.mac, 0, 60));
+    }
+    assert_eq!((b.drain().len(), a.dropped(Reason::NotAllowed)), (ALLOWED, 4));
+    assert_eq!(switch.0.addresses().count(), ALLOWED + 2);
+}
+
+#[test]
+fn a_port_teaches_no_more_than_its_cap_until_its_addresses_have_aged() {
+    let switch = Switch::new();
+    let [mut a] = switch.ports();
+    let mut b = switch.known_port(9, 0);
+    a.life.rule(&Rules::NONE.max_addresses(5));
+    let taught = || switch.0.addresses().filter(|it| it.port == 2).count();
+    for first in [100, 200] {
+        (first..first + 20).for_each(|n| a.send(&frame(mac(n), b.mac, 0, 60)));
+        switch.0.tick(1);
+        // Nor can it take over an address that another port has taught.
+        b.send(&frame(b.mac, b.mac, 0, 60));
+        a.send(&frame(b.mac, BROADCAST, 0, 60));
+        assert_eq!((taught(), b.drain().len()), (5, 21));
+        switch.0.tick(1);
+        assert_eq!(taught(), 0);
+    }
+}
+
+/// How many arrive in ten seconds, of 200 that are offered each 10 ms.
+fn passed(rules: Rules, to: Option<[u8; 6]>, len: usize) -> u64 {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.known_ports();
+    a.life.rule(&rules);
+    let mut got = 0;
+    for step in 0..1000 {
+        switch.0.set_clock(Duration::from_secs(400 * 86_400) + step * Duration::from_millis(10));
+        a.send_numbers(to.unwrap_or(b.mac), 0..200, len);
+        got += b.drain().len() as u64;
+    }
+    assert_eq!(got + a.dropped(Reason::OverRate), 200_000);
+    got
+}
+
+#[test]
+fn a_rate_limit_passes_its_rate_and_one_burst() {
+    // The clock moves by 9.99 s, and a burst is 0.1 s and one frame.
+    assert_eq!(passed(Rules::NONE.rate(1000, 0), None, 60), 10_091);
+    assert_eq!(passed(Rules::NONE.rate(1000, 0), Some(BROADCAST), 15), 10_091);
+    assert_eq!(passed(Rules::NONE.rate(0, 8_000_000), None, 1000), 10_091);
+    assert_eq!(passed(Rules::NONE.rate(100, 8_000_000), None, 1000), 1010);
+    assert_eq!(passed(Rules::NONE.rate(0, 1000), None, 1500), 1);
+}
+
+#[test]
+fn a_new_life_brings_no_new_burst() {
+    let switch = Switch::new();
+    let mut b = switch.known_port(9, 0);
+    let mut burst = || {
+        let mut a = switch.port_with(2, 0);
+        a.life.rule(&Rules::NONE.rate(100, 0));
+        a.send_numbers(b.mac, 0..50, 60);
+        b.drain().len()
+    };
+    assert_eq!([burst(), burst()], [11, 0]);
+    switch.0.forgive(PortId::new(2).unwrap());
+    assert_eq!(burst(), 11);
+}
+
+#[test]
+fn a_header_that_is_edited_after_the_check_gains_nothing() {
+    for (build, len) in BUILDS.into_iter().flat_map(|build| [(build, 60), (build, 200)]) {
+        let switch = Switch::of(build);
+        let [mut a, mut same, mut trunk] = switch.ports();
+        a.life.rule(&access(10).allow([a.mac]));
+        same.life.rule(&Rules::NONE.vlans(10, [20]));
+        let honest = frame(a.mac, BROADCAST, 0, len);
+        let forged = [frame(mac(99), BROADCAST, 0, len), tagged(&honest, 20)];
+        let forged = [&forged[..], &[tagged(&forged[1], 10), honest.clone()]].concat();
+        same.send(&frame(same.mac, same.mac, 0, 60));
+        trunk.send(&tagged(&frame(trunk.mac, trunk.mac, 0, 60), 10));
+        let (start, _) = a.tx.buffers();
+        let targets = [BROADCAST, same.mac, trunk.mac];
+        let turn = AtomicU64::new(0);
+        let edit = |words: &[AtomicU64]| {
+            let to = targets[turn.load(Relaxed) as usize % 3];
+            for frame in &forged {
+                let head = [&to, &frame[6..24]].concat();
+                for (word, bytes) in words[start as usize / 8..].iter().zip(head.chunks(8)) {
+                    word.store(u64::from_le_bytes(bytes.try_into().unwrap()), Relaxed);
+                }
+            }
+        };
+        with_meddler(Mapping::of(a.memory.slab.as_fd(), SLAB_SIZE).unwrap(), edit, || {
+            let has_met_all = |a: &Port, same: &Port, trunk: &Port| {
+                [Reason::NotAllowed, Reason::WrongVlan].iter().all(|&why| a.dropped(why) > 0)
+                    && [same, trunk].iter().all(|port| port.counters().rx_frames > 0)
+            };
+            while turn.fetch_add(1, Relaxed) < 2000 || !has_met_all(&a, &same, &trunk) {
+                let slot = Slot { offset: start, len: len as u32, ..Slot::default() };
+                (0..100).for_each(|_| assert!(a.tx.push_slot(slot)));
+                a.txsync();
+                assert!(
+                    same.drain().iter().all(|it| it[6..12] == a.mac && it[12..14] != [0x81, 0])
+                );
+                assert!(trunk.drain().iter().all(|it| it[6..16] == tagged(&honest, 10)[6..16]));
+            }
+        });
+    }
+}
