@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use pvio_control::{Client, Dir, Request};
+pub use pvio_control::{amount, count};
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -25,8 +26,12 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn connect(&self) -> Result<Client> {
+        Ok(Client::connect(&Dir::to_use(self.dir.clone()).control())?)
+    }
+
     pub fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        Ok(Client::connect(&Dir::to_use(self.dir.clone()).control())?.call(request)?)
+        Ok(self.connect()?.call(request)?)
     }
 
     pub fn options(&self) -> pvio::Options {
@@ -45,9 +50,13 @@ pub fn exit_on(error: clap::Error) -> ! {
     if error.kind() != ErrorKind::ValueValidation {
         error.exit();
     }
+    wrong_usage(one_line(&error))
+}
+
+pub fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let first = text.split("\n\n").next().unwrap_or_default();
-    wrong_usage(first.trim().trim_start_matches("error: ").replace(char::is_control, " "))
+    first.trim().trim_start_matches("error: ").replace(char::is_control, " ")
 }
 
 pub fn seconds_or_zero(text: &str) -> Result<Duration, String> {
@@ -61,25 +70,6 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     Some(seconds_or_zero(text)?)
         .filter(|time| !time.is_zero())
         .ok_or("it must be above 0".to_owned())
-}
-
-/// A number above 0, perhaps with k, M or G.
-pub fn amount(text: &str) -> Result<f64, String> {
-    let text = text.trim().to_ascii_lowercase().replace('_', "");
-    let scaled = [('k', 1e3), ('m', 1e6), ('g', 1e9)]
-        .into_iter()
-        .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
-    let (digits, scale) = scaled.unwrap_or((&text, 1.0));
-    let number = digits.parse::<f64>().ok().map(|number| number * scale);
-    number
-        .filter(|number| *number > 0.0 && number.is_finite())
-        .ok_or("write a number above 0, such as 500, 20k or 1.5M".to_owned())
-}
-
-pub fn count(text: &str) -> Result<u64, String> {
-    let number = amount(text)?;
-    let whole = (number - number.round()).abs() < 1e-3 && number > 0.5;
-    whole.then_some(number.round() as u64).ok_or("write a whole number".to_owned())
 }
 
 pub fn frame_size(text: &str) -> Result<usize, String> {
@@ -126,17 +116,6 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_may_have_units() {
-        assert_eq!(
-            ["1.5M", "1500k", "1_500_000", "1.5e6"].map(count),
-            [const { Ok(1_500_000) }; 4]
-        );
-        assert!(
-            ["0", "-1", "1.5", "inf", "nan", "1,000", ""].iter().all(|text| count(text).is_err())
-        );
-    }
 
     #[test]
     fn a_cpu_list_has_ranges() {

@@ -13,6 +13,7 @@ mod ports;
 mod ptcache;
 mod scan;
 mod signing;
+mod status;
 mod switch;
 
 use std::process::ExitCode;
@@ -32,9 +33,13 @@ enum Command {
     /// Start a switch with two ports, and show frames crossing it
     Demo(demo::Args),
     /// Run a switch, in the foreground
-    Switch(switch::Args),
+    Switch(Box<switch::Args>),
     /// Show each port's link, counters and drops
-    Status(ports::Query),
+    Status(status::Args),
+    /// Print the same in Prometheus's format
+    Metrics(args::Place),
+    /// Have a running switch read its configuration file again
+    Reload(ports::Query),
     /// Show which port owns which address
     Macs(ports::Query),
     /// Add or delete a port of a running switch
@@ -67,8 +72,10 @@ fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| args::exit_on(error));
     let result = match cli.command {
         Command::Demo(args) => demo::run(args),
-        Command::Switch(args) => switch::run(args),
-        Command::Status(args) => ports::status(args),
+        Command::Switch(args) => switch::run(*args),
+        Command::Status(args) => status::run(args),
+        Command::Metrics(place) => status::metrics(place),
+        Command::Reload(args) => ports::reload(args),
         Command::Macs(args) => ports::macs(args),
         Command::Port(change) => ports::change(change),
         Command::Gen(args) => generate::run(args),

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! `pvio status`, `pvio macs` and `pvio port`.
+//! `pvio macs`, `pvio port` and `pvio reload`.
 
-use std::fmt::Write;
+use std::time::Duration;
 
 use anyhow::Result;
-use pvio_control::{Macs, PortSpec, PortStatus, Request, Status};
-use pvio_core::Reason;
+use pvio_control::{Macs, PortSpec, PortStatus, Reloaded, Request};
 
 use crate::args::Place;
 use crate::attaching::Added;
@@ -35,7 +34,15 @@ nic:PCI-ADDRESS  an Intel e1000 that gated guests drive; needs pvio_nic.ko
                       change each other's frames
   zero-copy=off
 any kind:
-  peer=NAME           wire it to that port, with no learning";
+  peer=NAME           wire it to that port, with no learning
+  vlan=ID             its untagged frames are in that VLAN, and it gets no others
+  trunk=10+20-29      it has these VLANs too, with their tags
+  allow=ADDRESS+...   it may send only from these addresses
+  max-addresses=N     the switch learns no more than that many on it
+  rate=PPS            it may send that many frames a second, such as 100k
+  bitrate=BPS         and that many bits, such as 1G";
+/// Deleting many TAP interfaces takes a while.
+const RELOAD_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Query {
@@ -64,54 +71,12 @@ pub enum Change {
     },
 }
 
-/// A table, and under it a line for each thing that explains missing frames.
-pub fn status_text(status: &Status) -> String {
-    if status.ports.is_empty() {
-        return "The switch has no ports. Add one with `pvio port add app:NAME`.".to_owned();
-    }
-    let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-    let rows = status.ports.iter().map(|port| {
-        let counters = &port.counters;
-        [
-            port.name.clone(),
-            port.kind.clone(),
-            port.link.to_string(),
-            or_dash(port.mode.map(|mode| mode.to_string())),
-            or_dash(port.peer.clone()),
-            counters.tx_frames.to_string(),
-            counters.rx_frames.to_string(),
-            counters.rx_queued.to_string(),
-            counters.drops.values().sum::<u64>().to_string(),
-        ]
-    });
-    let mut text = table(
-        ["PORT", "KIND", "LINK", "MODE", "PEER", "SENT", "RECEIVED", "QUEUED", "DROPS"],
-        rows,
-    );
-    for PortStatus { name, note, counters, .. } in &status.ports {
-        if let Some(note) = note {
-            let _ = write!(text, "\n{name}: {note}");
-        }
-        for (reason, frames) in counters.drops.iter().filter(|(_, frames)| **frames > 0) {
-            let known = Reason::ALL.into_iter().find(|known| known.name() == reason);
-            let _ = write!(
-                text,
-                "\n{name}: {frames} {reason}: {}",
-                known.map_or("dropped", Reason::meaning)
-            );
-        }
-        if counters.not_learned > 0 {
-            let _ = write!(
-                text,
-                "\n{name}: the address table had no room for some of its sources, so frames to them are flooded"
-            );
-        }
-    }
-    text
-}
-
-pub fn status(query: Query) -> Result<()> {
-    query.format.report(&query.place.call(&Request::Status)?, status_text)
+pub fn reload(query: Query) -> Result<()> {
+    let mut client = query.place.connect()?;
+    client.ask(&Request::Reload)?;
+    query
+        .format
+        .report(&client.reply(RELOAD_PATIENCE)?.0, |it: &Reloaded| format!("Reloaded: {it}."))
 }
 
 pub fn macs(query: Query) -> Result<()> {

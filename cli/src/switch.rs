@@ -1,15 +1,32 @@
 // SPDX-License-Identifier: MIT
 //! `pvio switch`.
 
+mod settings;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use pvio_control::{Dir, FileMode, Owner, PortSpec};
+use anyhow::{Error, Result};
+use pvio_control::{ConfigFile, Dir, FileMode, Kind, Owner, PortSpec};
+use pvio_switch::{Reader, Wanted};
+use serde_json::json;
 
 use crate::args::{Cpus, Place, seconds_or_zero};
+use crate::output::Format;
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
+#[command(args_override_self = true)]
 pub struct Args {
+    /// A TOML file with settings and ports; options that are given here override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Only check the configuration
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    format: Format,
     #[command(flatten)]
     place: Place,
     /// A port to start with; may be repeated
@@ -36,20 +53,50 @@ pub struct Args {
     /// The control socket's permissions
     #[arg(long, value_name = "OCTAL", default_value = "600")]
     control_mode: FileMode,
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// Where to save the ports that are added at run time [default: D/added.json]
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Allow only these kinds of port, and keep only the privileges that they need [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    kinds: Vec<Kind>,
     #[command(flatten)]
     trust: crate::signing::Trust,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    // Not on a closed standard error either: a lost log line must not end the switch.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    pvio_switch::run(pvio_switch::Config {
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.trim().to_socket_addrs().ok().and_then(|mut all| all.next());
+    found.ok_or("write a host and a port, such as 127.0.0.1:9464")
+}
+
+fn wanted(given: &[PortSpec], file: ConfigFile) -> Vec<Wanted> {
+    let given = given.iter().map(|spec| Wanted { spec: spec.clone(), place: None });
+    given.chain(file.ports.into_iter().map(|(at, spec)| Wanted { spec, place: Some(at) })).collect()
+}
+
+fn reader(path: PathBuf, given: Vec<PortSpec>, first: ConfigFile) -> Reader {
+    Reader(Arc::new(move || {
+        let file = settings::read::<Args>(&path)?;
+        let changed = settings::changed(&first, &file);
+        Ok((wanted(&given, file), changed))
+    }))
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let mut file = ConfigFile::default();
+    if let Some(path) = &args.config {
+        file = settings::read::<Args>(path).map_err(Error::msg)?;
+        args = settings::under_command_line(&file)?;
+    }
+    let config = pvio_switch::Config {
         dir: Dir::to_serve(args.place.dir),
-        ports: args.ports,
+        ports: wanted(&args.ports, file.clone()),
+        reader: args.config.map(|path| reader(path, args.ports, file)),
+        kinds: args.kinds,
+        state: args.state,
+        metrics: args.metrics,
         cpus: args.cpu.unwrap_or_default().0,
         allow_direct: args.allow_direct,
         ageing: Duration::from_secs(args.ageing),
@@ -58,5 +105,18 @@ pub fn run(args: Args) -> Result<()> {
         control_owner: args.control_owner.unwrap_or_default(),
         control_mode: args.control_mode,
         trust: args.trust.load()?,
-    })
+    };
+    if args.check {
+        pvio_switch::check(&config.ports, &config.kinds)?;
+        let ports: Vec<_> = config.ports.iter().map(|it| &it.spec).collect();
+        let text = format!("The configuration is sound. Ports: {}.", ports.len());
+        return args.format.report(&json!({ "ports": ports }), |_| text);
+    }
+    // Not on a closed standard error either: a lost log line must not end the switch.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    pvio_switch::run(config)
 }

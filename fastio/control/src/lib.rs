@@ -2,22 +2,32 @@
 //! The control protocol: what the daemon and its clients say to each other, and where.
 //! `docs/protocol.md` describes it for other languages.
 
+mod amount;
 mod channel;
 mod choices;
 mod client;
+#[cfg(feature = "config")]
+mod config;
+mod lineup;
 mod mac;
 mod message;
 mod paths;
 mod pci;
 mod spec;
 mod status;
+mod tenant;
 
+pub use amount::{amount, count};
 pub use channel::{Channel, encode, send_with_fds};
 pub use choices::{Gate, ZeroCopy};
 pub use client::{Client, Error, PATIENCE};
+#[cfg(feature = "config")]
+pub use config::{ConfigFile, Setting};
+pub use lineup::Lineup;
 pub use mac::Mac;
 pub use message::*;
 pub use paths::{Dir, with_short_path};
 pub use pci::PciAddress;
-pub use spec::{FileMode, Kind, Owner, PortSpec, check_name};
-pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortStatus, Status};
+pub use spec::{FileMode, Kind, Owner, PortSpec, check_name, on_or_off};
+pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortStatus, Reloaded, Status};
+pub use tenant::{ALLOW_MAX, Tenant};

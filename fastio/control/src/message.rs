@@ -81,6 +81,8 @@ pub enum Request {
     Add { port: PortSpec },
     /// Replies with the port's last [`PortStatus`](crate::PortStatus).
     Del { name: String },
+    /// Reads the configuration file again. Replies with [`Reloaded`](crate::Reloaded).
+    Reload,
     /// Replies with [`Attached`]. The port is the client's until the connection closes.
     Attach(Attach),
     /// As `Attach`, to a new port that gets copies of one port's frames, or of all.

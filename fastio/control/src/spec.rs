@@ -8,7 +8,7 @@ use std::str::FromStr;
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
-use crate::{Gate, Mac, PciAddress, ZeroCopy};
+use crate::{Gate, Mac, PciAddress, Tenant, ZeroCopy, tenant};
 
 const NAME_MAX: usize = 64;
 const INTERFACE_NAME_MAX: usize = 15;
@@ -43,8 +43,20 @@ const KINDS: [(Kind, &str, &[&str]); 6] = [
 ];
 
 impl Kind {
-    fn options(self) -> &'static [&'static str] {
-        KINDS[self as usize].2
+    fn options(self) -> Vec<&'static str> {
+        [KINDS[self as usize].2, &tenant::OPTIONS].concat()
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let spelling = text.trim().to_ascii_lowercase().replace(['-', '_'], "");
+        KINDS.iter().find(|it| it.1.replace('-', "") == spelling).map(|it| it.0).ok_or_else(|| {
+            let kinds = KINDS.map(|it| it.1).join(", ");
+            format!("there are no ports of kind {text:?}; use one of {kinds}")
+        })
     }
 }
 
@@ -141,6 +153,8 @@ pub struct PortSpec {
     pub gate: Option<Gate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zero_copy: Option<ZeroCopy>,
+    #[serde(default, skip_serializing_if = "Tenant::is_free")]
+    pub tenant: Tenant,
 }
 
 /// Names end up in paths, logs and commands, so they are kept plain.
@@ -154,7 +168,12 @@ pub fn check_name(name: &str) -> Result<(), String> {
     ))
 }
 
-fn on_or_off(key: &str, value: &str) -> Result<bool, String> {
+pub(crate) fn plain_key(key: &str) -> String {
+    key.trim().to_ascii_lowercase().replace('_', "-")
+}
+
+/// A switch's value, in any of the usual words.
+pub fn on_or_off(key: &str, value: &str) -> Result<bool, String> {
     match value.to_ascii_lowercase().as_str() {
         "on" | "yes" | "true" | "1" => Ok(true),
         "off" | "no" | "false" | "0" => Ok(false),
@@ -180,6 +199,7 @@ impl PortSpec {
             listen: None,
             gate: None,
             zero_copy: None,
+            tenant: Tenant::default(),
         }
     }
 
@@ -190,6 +210,7 @@ impl PortSpec {
         let check_peer = |peer| PciAddress::check_name(peer).or_else(|_| check_name(peer));
         self.peer.as_deref().map(check_peer).transpose()?;
         self.mac.map(Mac::as_source).transpose()?;
+        self.tenant.check()?;
         let given = [
             ("path", self.path.is_some()),
             ("owner", self.owner.is_some()),
@@ -206,6 +227,9 @@ impl PortSpec {
             Err(format!("{kind} ports take only these options: {}", kind.options().join(", ")))
         } else if self.listen == Some(false) && (self.owner.is_some() || self.mode.is_some()) {
             Err("with listen=off the other side makes the socket, so leave out owner and mode"
+                .to_owned())
+        } else if self.direct == Some(true) && !self.tenant.is_free() {
+            Err("no rule can hold for a direct program; leave out direct=on, or the rules"
                 .to_owned())
         } else if self.peer.as_ref() == Some(name) {
             Err(format!("port {name} cannot be its own peer; name another port"))
@@ -224,7 +248,7 @@ impl PortSpec {
         }
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+    pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let path =
             || std::path::absolute(value).map_err(|error| format!("path={value:?}: {error}"));
         let mtu = || value.parse().map_err(|_| format!("mtu={value:?} is not a number of bytes"));
@@ -238,8 +262,9 @@ impl PortSpec {
             "mac" => self.mac.replace(value.parse()?).is_some(),
             "offload" => self.offload.replace(on_or_off(key, value)?).is_some(),
             "gate" => self.gate.replace(value.parse()?).is_some(),
-            "zero-copy" | "zero_copy" => self.zero_copy.replace(value.parse()?).is_some(),
+            "zero-copy" => self.zero_copy.replace(value.parse()?).is_some(),
             "listen" => self.listen.replace(on_or_off(key, value)?).is_some(),
+            _ if tenant::OPTIONS.contains(&key) => self.tenant.set(key, value)?,
             _ => {
                 return Err(format!(
                     "there is no option {key:?}; {} ports take {}",
@@ -261,17 +286,17 @@ impl FromStr for PortSpec {
         let (kind, name) = first
             .split_once(':')
             .ok_or("a port is written KIND:NAME, such as app:web or tap:tap0")?;
-        let spelling = kind.trim().to_ascii_lowercase().replace(['-', '_'], "");
-        let Some(&(kind, ..)) = KINDS.iter().find(|it| it.1.replace('-', "") == spelling) else {
-            let kinds = KINDS.map(|it| it.1).join(", ");
-            return Err(format!("there are no ports of kind {kind:?}; use one of {kinds}"));
-        };
-        let mut spec = Self::new(kind, &PciAddress::as_name(name.trim()));
+        let mut spec = Self::new(kind.parse()?, &PciAddress::as_name(name.trim()));
+        let mut list = None;
         for option in parts.filter(|option| !option.is_empty()) {
+            // A list may go on after a comma.
             let (key, value) = option
                 .split_once('=')
+                .map(|(key, value)| (plain_key(key), value))
+                .or(list.map(|key| (key, option)))
                 .ok_or(format!("option {option:?} needs a value: write key=value"))?;
-            spec.set(&key.trim().to_ascii_lowercase(), value.trim())?;
+            spec.set(&key, value.trim())?;
+            list = matches!(key.as_str(), "trunk" | "allow").then_some(key);
         }
         spec.check()?;
         Ok(spec)
@@ -296,6 +321,20 @@ mod tests {
     fn a_nic_has_one_name_however_its_address_is_written() {
         let name = |text: &str| text.parse::<PortSpec>().unwrap().name;
         assert_eq!(["nic:3B:00.1", "NIC: 0000:3b:00.1"].map(name), ["0000:3b:00.1"; 2]);
+    }
+
+    #[test]
+    fn rules_print_in_one_way_however_they_are_written() {
+        let clean = "vlan=7,trunk=1+5-9,allow=02:00:00:00:00:01+02:00:00:00:00:0a,max-addresses=8,\
+                     rate=1500,bitrate=2000000";
+        let typed = "Bitrate=2 Mbit/s, RATE=1.5kpps, max_addresses=8, allow=0200.0000.000A, \
+                     02-00-00-00-00-01, trunk=5 - 9, 1, vlan=007";
+        for text in [clean, typed] {
+            assert_eq!(
+                format!("vm:a,{text}").parse::<PortSpec>().unwrap().tenant.to_string(),
+                clean
+            );
+        }
     }
 
     #[test]
@@ -324,6 +363,14 @@ mod tests {
             ("nic:00:03.0,zero-copy=on", "each other's frames"),
             ("vm:a,gate=on", "vmfunc"),
             ("app:a,colour=red", "no option"),
+            ("app:a,vlan=0", "1 to 4094"),
+            ("app:a,trunk=10-4095", "1 to 4094"),
+            ("app:a,trunk=20-10", "write 10-20"),
+            ("app:a,vlan=1,2", "needs a value"),
+            ("app:a,allow=ff:ff:ff:ff:ff:ff", "multicast"),
+            ("app:a,bitrate=999", "from 1000"),
+            ("app:a,rate=fast", "such as 500"),
+            ("app:a,direct=on,vlan=1", "direct program"),
         ] {
             let error = text.parse::<PortSpec>().unwrap_err();
             assert!(error.contains(says), "{text}: {error}");

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Mac, Mode};
+use crate::{Mac, Mode, PortSpec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -19,10 +19,11 @@ pub struct Status {
     pub ports: Vec<PortStatus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Link {
     Up,
+    #[default]
     Down,
 }
 
@@ -32,7 +33,7 @@ impl fmt::Display for Link {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PortStatus {
     pub name: String,
     pub id: u16,
@@ -54,8 +55,18 @@ pub struct PortStatus {
     /// Only for a `nic` port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nic: Option<BTreeMap<String, u64>>,
+    /// Its rules, as on the command line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub rules: String,
     #[serde(flatten)]
     pub counters: PortCounters,
+}
+
+impl PortStatus {
+    /// For a port that has not started, and so has no ID.
+    pub fn absent(spec: &PortSpec) -> Self {
+        Self { name: spec.name.clone(), kind: spec.kind.to_string(), ..Self::default() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,4 +105,33 @@ pub struct MacEntry {
     pub vlan: u16,
     pub port: String,
     pub age_seconds: u64,
+}
+
+/// Names of ports, but for the last.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reloaded {
+    pub added: Vec<String>,
+    /// With no break in their traffic.
+    pub changed: Vec<String>,
+    pub replaced: Vec<String>,
+    pub deleted: Vec<String>,
+    /// Settings of the switch that differ from those in use.
+    pub need_restart: Vec<String>,
+}
+
+impl fmt::Display for Reloaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            ("added", &self.added),
+            ("changed", &self.changed),
+            ("replaced", &self.replaced),
+            ("deleted", &self.deleted),
+            ("these take effect at the next start:", &self.need_restart),
+        ];
+        let parts = parts.iter().filter(|it| !it.1.is_empty());
+        let parts: Vec<_> =
+            parts.map(|(what, names)| format!("{what} {}", names.join(", "))).collect();
+        f.write_str(&if parts.is_empty() { "nothing has changed".into() } else { parts.join("; ") })
+    }
 }

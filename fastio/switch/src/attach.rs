@@ -19,7 +19,7 @@ use crate::fault::Fault;
 use crate::member::End;
 use crate::nic::NicEnd;
 use crate::poller::Bell;
-use crate::port::{ATTACH_EVERY, LifeRecord, Monitor, Port, Tenancy};
+use crate::port::{ATTACH_EVERY, LifeRecord, Monitor, Origin, Port, Tenancy};
 use crate::report::add_life;
 use crate::switch::{Switch, system_refusal};
 use crate::tap::TapEnd;
@@ -84,6 +84,7 @@ impl Switch {
                 None => End::Elsewhere,
             },
         };
+        self.enforce(id);
         self.pin_for_nic(id);
         match &tenancy.device {
             Some(device) => self.leaders.join_device(tenancy, device)?,
@@ -141,8 +142,8 @@ impl Switch {
     }
 
     fn add_temporary(&mut self, name: &str, monitor: Option<Monitor>) -> Result<PortId, Refusal> {
-        let mut port = Port::new(PortSpec::new(Kind::App, name));
-        (port.record.temporary, port.record.monitor) = (true, monitor);
+        let mut port = Port::new(PortSpec::new(Kind::App, name), Origin::Client);
+        port.record.monitor = monitor;
         self.add(port)
     }
 
@@ -239,6 +240,11 @@ impl Switch {
             }
         }
         let id = self.vacant_port(socket, attach)?;
+        if attach.mode == Mode::Direct && !self.port(id).record.spec.tenant.is_free() {
+            return Err(Code::Denied.because(
+                "this port has rules, which cannot hold in direct mode; use served mode",
+            ));
+        }
         if socket.is_some() && !self.port(id).may_attach() {
             let every = ATTACH_EVERY.as_millis();
             return Err(Code::Limit.because(format!(
@@ -356,7 +362,7 @@ impl Switch {
         }
         match &self.port(id).record {
             record if record.deleted => self.remove(id),
-            record if record.temporary => self.delete(id),
+            record if record.is_temporary() => self.delete(id),
             _ => self.keep(id),
         }
     }

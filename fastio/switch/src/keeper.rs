@@ -95,6 +95,7 @@ pub fn run() -> io::Result<()> {
     // Out of the daemon's process group, so that a signal to that group spares it.
     let _ = nix::unistd::setsid();
     let _ = nix::sys::prctl::set_name(c"pvio-keeper");
+    crate::privilege::keep_only(rustix::thread::CapabilitySet::empty())?;
     let mut keeper = Keeper { items: BTreeMap::new(), keep: PATIENCE };
     loop {
         let timeout = PollTimeout::try_from(keeper.keep).unwrap_or(PollTimeout::MAX);

@@ -2,12 +2,16 @@
 //! The daemon. One thread answers the sockets and changes the set of ports; others, the
 //! leaders, run the body for the ports that do not run it themselves.
 
+mod added;
 mod app;
 mod attach;
+mod configure;
 mod connection;
+mod daemon;
 mod device;
 mod directory;
 mod doorbell;
+mod exporter;
 mod fault;
 mod flow;
 mod gate;
@@ -19,27 +23,34 @@ mod leaders;
 mod links;
 mod listener;
 mod member;
+mod metrics;
 mod net_header;
 mod nic;
 mod poller;
 mod port;
+mod privilege;
 mod report;
 mod restart;
 mod server;
 mod store;
 mod switch;
 mod tap;
+mod tenants;
 mod tun;
 mod vhost;
 mod vm;
 mod xdp;
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use pvio_control::{Dir, FileMode, Owner, PortSpec};
+use pvio_control::{Dir, FileMode, Kind, Owner};
 
+pub use configure::{Reader, Reading, Wanted, check};
+pub use daemon::run;
 pub use gate::Trust;
-pub use server::run;
+pub use metrics::metrics;
 
 /// How to run a switch.
 #[derive(Clone, Debug)]
@@ -47,7 +58,15 @@ pub struct Config {
     /// Where its sockets go.
     pub dir: Dir,
     /// The ports that it starts with.
-    pub ports: Vec<PortSpec>,
+    pub ports: Vec<Wanted>,
+    /// If it has a configuration file.
+    pub reader: Option<Reader>,
+    /// The kinds of port that it may have, and keeps privileges for. None is for all.
+    pub kinds: Vec<Kind>,
+    /// Where added ports are saved, if not in its directory.
+    pub state: Option<PathBuf>,
+    /// Where to serve metrics.
+    pub metrics: Option<SocketAddr>,
     /// Each of these CPUs gets a leader. If there are none, one leader runs anywhere.
     pub cpus: Vec<usize>,
     /// Whether clients may run the body themselves.

@@ -27,11 +27,20 @@ pub struct Monitor {
     pub watch: Option<String>,
 }
 
+/// What asked for a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    CommandLine,
+    File,
+    Added,
+    /// It ends with its client.
+    Client,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PortRecord {
     pub spec: PortSpec,
-    /// It ends with its client.
-    pub temporary: bool,
+    pub origin: Origin,
     /// It only keeps its ID, until its direct client is known to have left the body.
     pub deleted: bool,
     pub monitor: Option<Monitor>,
@@ -39,6 +48,12 @@ pub struct PortRecord {
     pub tap_offloads: u32,
     /// Of the lives that have ended.
     pub totals: PortCounters,
+}
+
+impl PortRecord {
+    pub fn is_temporary(&self) -> bool {
+        self.origin == Origin::Client
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +113,8 @@ pub struct Port {
     /// As it was last logged.
     pub was_up: bool,
     pub gate_logged: String,
+    /// It was added before this start, and not since.
+    pub is_restored: bool,
     /// When the attaches so far will have been paid for.
     paid_until: Instant,
 }
@@ -111,17 +128,18 @@ impl From<PortRecord> for Port {
             tenancy: None,
             was_up: false,
             gate_logged: String::new(),
+            is_restored: false,
             paid_until: Instant::now(),
         }
     }
 }
 
 impl Port {
-    pub fn new(spec: PortSpec) -> Self {
+    pub fn new(spec: PortSpec, origin: Origin) -> Self {
         let totals = PortCounters::default();
         let record = PortRecord {
             spec,
-            temporary: false,
+            origin,
             deleted: false,
             monitor: None,
             socket: None,

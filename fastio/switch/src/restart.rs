@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use anyhow::{Context, Result};
-use pvio_control::{Kind, Mode, PortSpec, Refusal};
+use pvio_control::{Kind, Mode};
 use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
 use pvio_core::{Build, Claim, Life, LifeMemory, PortId, Slab, View};
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,9 @@ impl Switch {
             poller,
             store,
             last_generation,
+            closed: Vec::new(),
+            clock: None,
+            dormant: Vec::new(),
             nic: None,
             gates: Err(String::new()),
         };
@@ -160,6 +163,7 @@ impl Switch {
                 ));
             }
             let port = self.restore_port(id, item, same_state)?;
+            self.wind_clock(&port.record.spec.tenant)?;
             self.ports.insert(id, port);
         }
         // First, so that no guest is still in the body.
@@ -218,40 +222,6 @@ impl Switch {
         if !self.ports.is_empty() {
             info!("took over {} ports from the last switch", self.ports.len());
         }
-        Ok(())
-    }
-
-    /// Adds the command line's ports. A kept port that differs in more than its peer is replaced.
-    /// That comes last, and for TAP interfaces last of all, so that a mistake elsewhere stops
-    /// the start before anything is lost.
-    pub fn add_configured_ports(&mut self) -> Result<(), Refusal> {
-        let mut steps = Vec::new();
-        for spec in self.config.ports.clone() {
-            let kept = self.find(&spec.name).ok().map(|id| &mut self.port(id).record);
-            let replaced = kept.and_then(|kept| {
-                // So that an old wire is not in the way of a new one.
-                kept.spec.peer.take_if(|peer| spec.peer.as_ref() != Some(peer));
-                (kept.temporary
-                    || PortSpec { peer: spec.peer.clone(), ..kept.spec.clone() } != spec)
-                    .then_some(kept.spec.kind)
-            });
-            steps.push((replaced, spec));
-        }
-        steps.sort_by_key(|(replaced, _)| replaced.map(|kind| kind == Kind::Tap));
-        for (replaced, spec) in steps {
-            self.check_wire(&spec)?;
-            match self.find(&spec.name) {
-                Ok(id) if replaced.is_none() => {
-                    self.port(id).record.spec = spec;
-                    self.keep(id);
-                }
-                found => {
-                    found.into_iter().for_each(|id| self.delete(id));
-                    self.add(Port::new(spec))?;
-                }
-            }
-        }
-        self.rewire();
         Ok(())
     }
 

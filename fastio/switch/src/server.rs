@@ -1,30 +1,21 @@
 // SPDX-License-Identifier: MIT
-//! The control thread: start-up, the sockets' event loop, and stopping.
+//! The control thread: the sockets' event loop.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
 use nix::errno::Errno;
 use nix::sys::epoll::EpollEvent;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::sys::socket::{SockFlag, accept4};
+use nix::sys::socket::{MsgFlags, SockFlag, accept4, recv};
 use pvio_control::{Code, Kind, Request};
 use pvio_core::PortId;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
-use tracing::info;
 
 use crate::connection::{Closed, Connection};
-use crate::directory::Claim;
-use crate::poller::{Bell, Poller, Watch};
-use crate::port::Port;
+use crate::poller::Bell;
 use crate::switch::{Switch, system_refusal};
 use crate::vm::ARRIVAL_EVERY;
-use crate::{Config, hostile, listener};
 
 /// The ageing time is this many ticks of the address table's clock.
 pub const AGEING_TICKS: u32 = 60;
@@ -39,6 +30,7 @@ pub enum Token {
     Restart,
     Keeper,
     Trouble,
+    Reload,
     /// A port's own socket, or the control socket.
     Listener(Option<PortId>),
     Connection(RawFd),
@@ -51,6 +43,7 @@ impl From<Token> for u64 {
             Token::Restart => 1,
             Token::Keeper => 2,
             Token::Trouble => 3,
+            Token::Reload => 4,
             Token::Listener(id) => 1 << 32 | id.map_or(0, PortId::index) as u64,
             Token::Connection(fd) => 2 << 32 | fd as u64,
         }
@@ -63,7 +56,8 @@ impl From<u64> for Token {
             (0, 0) => Self::Stop,
             (0, 1) => Self::Restart,
             (0, 2) => Self::Keeper,
-            (0, _) => Self::Trouble,
+            (0, 3) => Self::Trouble,
+            (0, _) => Self::Reload,
             (1, id) => Self::Listener(PortId::new(id as usize)),
             (_, fd) => Self::Connection(fd as RawFd),
         }
@@ -77,8 +71,8 @@ struct Visitor {
     socket: Option<PortId>,
 }
 
-struct Server {
-    switch: Switch,
+pub struct Server {
+    pub switch: Switch,
     control: Arc<OwnedFd>,
     /// Oldest first.
     visitors: Vec<Visitor>,
@@ -93,6 +87,10 @@ pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
 }
 
 impl Server {
+    pub fn new(switch: Switch, control: Arc<OwnedFd>) -> Self {
+        Self { switch, control, visitors: Vec::new(), spare: File::open("/dev/null").ok() }
+    }
+
     fn admit(&mut self, socket: Option<PortId>) {
         let own = |id| Some(&self.switch.ports.get(&id)?.listener.as_ref()?.0);
         let Some(listener) = socket.map_or(Some(&self.control), own) else { return };
@@ -137,18 +135,9 @@ impl Server {
             Request::Monitor { watch } => offer = Some(switch.offer_monitor(watch)),
             Request::Status => connection.reply(Ok(switch.status()), &[])?,
             Request::Macs => connection.reply(Ok(switch.macs()), &[])?,
-            Request::Add { port } => connection
-                .reply(switch.add(Port::new(port)).map(|id| switch.port_status(id)), &[])?,
-            Request::Del { name } => {
-                let last = switch.find(&name).map(|id| {
-                    let last = switch.port_status(id);
-                    switch.delete(id);
-                    // Or they would get the next port that has this ID.
-                    self.visitors.retain(|visitor| visitor.socket != Some(id));
-                    last
-                });
-                connection.reply(last, &[])?;
-            }
+            Request::Add { port } => connection.reply(switch.add_by_request(port), &[])?,
+            Request::Del { name } => connection.reply(switch.delete_by_request(&name), &[])?,
+            Request::Reload => connection.reply(switch.reload(), &[])?,
             Request::Peers { .. } => connection
                 .refuse(Code::Denied.because("only a direct port may ask for its peers"))?,
         }
@@ -177,7 +166,7 @@ impl Server {
     }
 
     /// Returns whether the ports should be kept for another daemon.
-    fn serve(&mut self, trouble: &Bell) -> bool {
+    pub fn serve(&mut self, trouble: &Bell, reload: &OwnedFd) -> bool {
         let tick = self.switch.config.ageing / AGEING_TICKS;
         let (mut next_tick, mut next_look) = (Instant::now() + tick, Instant::now());
         loop {
@@ -199,9 +188,17 @@ impl Server {
                     trouble.silence();
                     self.switch.review_links();
                 }
+                Some(Token::Reload) => {
+                    while recv(reload.as_raw_fd(), &mut [0; 64], MsgFlags::MSG_DONTWAIT).is_ok() {}
+                    let _ = self.switch.reload();
+                }
                 Some(Token::Listener(socket)) => self.admit(socket),
                 Some(Token::Connection(fd)) => self.converse(fd),
                 None => {}
+            }
+            // Or they would get the next port that has that ID.
+            for id in self.switch.closed.drain(..) {
+                self.visitors.retain(|visitor| visitor.socket != Some(id));
             }
             if Instant::now() >= next_tick {
                 self.switch.view.tick(AGEING_TICKS);
@@ -209,76 +206,4 @@ impl Server {
             }
         }
     }
-}
-
-/// Not SIGHUP under `nohup`, which has set it to be ignored.
-fn stop_signals() -> nix::Result<Vec<i32>> {
-    // SAFETY: no handler is installed.
-    let before = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?;
-    Ok([SIGINT, SIGTERM]
-        .into_iter()
-        .chain((!matches!(before, SigHandler::SigIgn)).then_some(SIGHUP))
-        .collect())
-}
-
-fn watch_signals(poller: &Poller, signals: &[i32], token: Token) -> Result<Watch> {
-    let (read, write) = UnixStream::pair()?;
-    for &signal in signals {
-        signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
-    }
-    Ok(poller.watch(&Arc::new(read.into()), token.into())?)
-}
-
-/// Runs a switch until a signal ends it. SIGUSR2 leaves the ports for the next daemon.
-pub fn run(mut config: Config) -> Result<()> {
-    for (i, spec) in config.ports.iter().enumerate() {
-        if config.ports[..i].iter().any(|earlier| earlier.name == spec.name) {
-            bail!("the name {} is taken by an earlier --port; give each port its own", spec.name);
-        }
-    }
-    // A port takes up to seven descriptors, and more for each queue.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    config.dir.0 = std::path::absolute(&config.dir.0)?;
-
-    let (poller, trouble) = (Poller::new()?, Bell::new()?);
-    let _watches = [
-        watch_signals(&poller, &stop_signals()?, Token::Stop)?,
-        watch_signals(&poller, &[SIGUSR2], Token::Restart)?,
-        poller.watch(&trouble.0, Token::Trouble.into())?,
-    ];
-    let _claim = Claim::take(&config.dir)?;
-    let (mut switch, taken_over) = Switch::open(config.clone(), poller.clone(), trouble.clone())?;
-    switch.start_keeping();
-    // The control socket comes last, so that whoever can reach it finds every port ready.
-    let started = switch.add_configured_ports().map_err(anyhow::Error::from).and_then(|()| {
-        let (fd, file) =
-            listener::create(&config.dir.control(), config.control_owner, config.control_mode)?;
-        hostile::refuse_descriptors(&fd);
-        let fd = Arc::new(fd);
-        Ok((poller.watch(&fd, Token::Listener(None).into())?, fd, file))
-    });
-    let (_watch, control, file) = match started {
-        Ok(control) => control,
-        Err(error) => {
-            // A mistake in the new command line must not cost the ports of the last.
-            if !taken_over {
-                switch.shut_down();
-            }
-            return Err(error);
-        }
-    };
-    info!("the switch is ready in {:?}", config.dir.0);
-
-    let mut server =
-        Server { switch, control, visitors: Vec::new(), spare: File::open("/dev/null").ok() };
-    let keep = server.serve(&trouble);
-    file.remove();
-    if keep {
-        info!("leaving the ports with the keeper for {} s", config.keep.as_secs());
-    } else {
-        server.switch.shut_down();
-        info!("stopped");
-    }
-    Ok(())
 }

@@ -7,16 +7,18 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pvio_control::{Code, Kind, Mode, PciAddress, PortSpec, Refusal};
+use pvio_control::{Code, Kind, Lineup, Mode, PciAddress, PortSpec, Refusal};
 use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
 use pvio_core::{GateHost, PortId, Route, View};
 use tracing::info;
 
+use crate::configure::check_kind;
 use crate::leaders::Leaders;
 use crate::poller::Poller;
 use crate::port::Port;
 use crate::server::Token;
 use crate::store::Store;
+use crate::tenants::Clock;
 use crate::tun::Tun;
 use crate::{Config, doorbell, hostile, listener};
 
@@ -33,6 +35,12 @@ pub struct Switch {
     pub poller: Poller,
     pub store: Option<Store>,
     pub last_generation: u32,
+    /// Ports whose sockets have closed since the last event.
+    pub closed: Vec<PortId>,
+    /// While some port has a rate limit.
+    pub clock: Option<Clock>,
+    /// Added ports that could not be made at the start.
+    pub dormant: Vec<PortSpec>,
     /// The port that has the NIC, while it has.
     pub nic: Option<PortId>,
     /// KVM's side, or why there is none.
@@ -101,23 +109,8 @@ impl Switch {
         }
     }
 
-    pub fn check_wire(&self, spec: &PortSpec) -> Result<(), Refusal> {
-        let name = spec.name.as_str();
-        if let Some(peer) = spec.peer.as_deref() {
-            let wires = self.wires();
-            for (one, other) in [(name, peer), (peer, name)] {
-                if let Some(third) = wires.get(one).filter(|&&third| third != other) {
-                    return Err(Code::Taken.because(format!(
-                        "port {one} is already wired to {third}; a port has one peer"
-                    )));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn check_new(&self, spec: &PortSpec) -> Result<PortId, Refusal> {
-        let name = spec.name.as_str();
+    fn check_new(&self, port: &Port) -> Result<(), Refusal> {
+        let spec @ PortSpec { name, .. } = &port.record.spec;
         spec.check().map_err(|why| Code::Invalid.because(why))?;
         if self.find(name).is_ok() {
             let message = format!(
@@ -125,7 +118,14 @@ impl Switch {
             );
             return Err(Code::Taken.because(message));
         }
-        self.check_wire(spec)?;
+        if !port.record.is_temporary() {
+            check_kind(spec, &self.config.kinds)?;
+        }
+        let mut lineup = Lineup::default();
+        self.named().map(|it| &it.1.record.spec).chain([spec]).try_for_each(|it| lineup.add(it))
+    }
+
+    fn free_id(&self) -> Result<PortId, Refusal> {
         let leaders = self.leaders.own_ids();
         let free = PortId::all().find(|id| !self.ports.contains_key(id) && !leaders.contains(id));
         free.ok_or_else(|| {
@@ -156,11 +156,19 @@ impl Switch {
         Ok(())
     }
 
-    pub fn add(&mut self, mut port: Port) -> Result<PortId, Refusal> {
-        let id = self.check_new(&port.record.spec)?;
+    pub fn add(&mut self, port: Port) -> Result<PortId, Refusal> {
+        self.check_new(&port)?;
+        self.make(port)
+    }
+
+    /// For a port that is known to fit the others.
+    pub fn make(&mut self, mut port: Port) -> Result<PortId, Refusal> {
+        let id = self.free_id()?;
+        self.wind_clock(&port.record.spec.tenant).map_err(system_refusal)?;
+        self.view.forgive(id);
         let PortSpec { kind, name, peer, .. } = port.record.spec.clone();
         match kind {
-            Kind::App if port.record.temporary => {}
+            Kind::App if port.record.is_temporary() => {}
             Kind::VhostUser if port.record.spec.listen == Some(false) => {}
             Kind::App | Kind::Vm | Kind::VhostUser => self.listen(id, &mut port)?,
             Kind::Xdp | Kind::Nic => {}
@@ -202,6 +210,7 @@ impl Switch {
             self.named().filter(|(_, port)| watches_it(port)).map(|(id, _)| id).collect();
         monitors.into_iter().for_each(|monitor| self.delete(monitor));
 
+        self.closed.push(id);
         let port = self.port(id);
         port.close_socket();
         if let Some(tenancy) = &port.tenancy {

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MIT
+//! A configuration file's settings, which are read as the options of the same names.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use pvio_control::{ConfigFile, Setting, on_or_off};
+
+use crate::args::one_line;
+
+const NOT_SETTINGS: [&str; 5] = ["config", "check", "json", "port", "help"];
+
+fn options<Args: Parser>(Setting { key, values, .. }: &Setting) -> Result<Vec<String>, String> {
+    let command = Args::command();
+    let named = command.get_arguments().filter_map(|it| Some((it.get_long()?, it.get_action())));
+    let known: Vec<_> = named.filter(|it| !NOT_SETTINGS.contains(&it.0)).collect();
+    match known.iter().find(|it| it.0 == key).map(|it| it.1) {
+        Some(clap::ArgAction::SetTrue) => {
+            Ok(Vec::from_iter(on_or_off(key, &values.join(","))?.then(|| format!("--{key}"))))
+        }
+        Some(clap::ArgAction::Append) => {
+            Ok(values.iter().map(|it| format!("--{key}={it}")).collect())
+        }
+        Some(_) => Ok(vec![format!("--{key}={}", values.join(","))]),
+        None => {
+            let keys: Vec<_> = known.iter().map(|it| it.0).collect();
+            Err(format!("there is no setting {key:?}; there are {}", keys.join(", ")))
+        }
+    }
+}
+
+/// Reads a file, and checks each setting where it stands.
+pub fn read<Args: Parser>(path: &Path) -> Result<ConfigFile, String> {
+    let (file, mut all) = (ConfigFile::read(path)?, vec!["switch".to_owned()]);
+    let mut unfinished = None;
+    for setting in &file.settings {
+        let blame = |why| format!("{}: {why}", setting.place);
+        all.extend(options::<Args>(setting).map_err(blame)?);
+        unfinished = match Args::try_parse_from(&all) {
+            Ok(_) => None,
+            // What it needs may come later.
+            Err(error) if error.kind() == ErrorKind::MissingRequiredArgument => {
+                unfinished.or(Some(blame(one_line(&error))))
+            }
+            Err(error) => return Err(blame(one_line(&error))),
+        };
+    }
+    unfinished.map_or(Ok(file), Err)
+}
+
+/// For a file from [`read`], in a program that was run as `pvio switch`.
+pub fn under_command_line<Args: Parser>(file: &ConfigFile) -> Result<Args, clap::Error> {
+    let settings = file.settings.iter().flat_map(options::<Args>).flatten().map(OsString::from);
+    let mut given = std::env::args_os().skip(1);
+    Args::try_parse_from(given.next().into_iter().chain(settings).chain(given))
+}
+
+/// The keys whose values differ.
+pub fn changed(old: &ConfigFile, new: &ConfigFile) -> Vec<String> {
+    let [old, new] = [old, new]
+        .map(|file| BTreeSet::from_iter(file.settings.iter().map(|it| (&it.key, &it.values))));
+    let keys: BTreeSet<_> = old.symmetric_difference(&new).map(|it| it.0.clone()).collect();
+    keys.into_iter().collect()
+}
