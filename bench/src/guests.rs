@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: MIT
-//! Two guests under KVM that run `pvio gen`: served, and behind each gate.
+//! Guests under KVM that run `pvio gen`, with a port for each gate.
 
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use pvio_control::{Mac, Macs, Request};
 use pvio_core::GateHost;
-use serde_json::Value;
+use pvio_traffic::Received;
 
 use crate::Settings;
 use crate::rig::{Daemon, Process, await_some};
 
-/// Each guest has a port for each. A guest has one gate open at a time, since its interfaces are down.
-pub const GATES: [&str; 3] = ["off", "vmfunc", "cr3"];
-const RECEIVER: &str = "02:00:00:00:00:99";
+fn port_name(guest: usize, gate: &str) -> String {
+    format!("guest{guest}-{gate}")
+}
 
 struct Guest {
     qemu: Process,
@@ -23,7 +25,7 @@ struct Guest {
 }
 
 impl Guest {
-    fn start(files: &Path, daemon: &Daemon, name: &str) -> Result<Self> {
+    fn start(files: &Path, daemon: &Daemon, number: usize, gates: &[&str]) -> Result<Self> {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(
             "-accel kvm -cpu host,pmu=off -m 256 -nodefaults -display none -serial stdio"
@@ -31,8 +33,8 @@ impl Guest {
         );
         qemu.arg("-kernel").arg(files.join("vmlinuz")).arg("-initrd").arg(files.join("initramfs"));
         qemu.args(["-append", "console=ttyS0 quiet no5lvl panic=-1", "-no-reboot"]);
-        for gate in GATES {
-            let socket = daemon.dir().join(format!("{name}-{gate}.sock"));
+        for gate in gates {
+            let socket = daemon.dir().join(port_name(number, gate) + ".sock");
             qemu.arg("-chardev").arg(format!("socket,id={gate},path={}", socket.display()));
             qemu.arg("-device").arg(format!("ivshmem-doorbell,chardev={gate},vectors=1"));
         }
@@ -59,43 +61,67 @@ impl Guest {
 }
 
 pub struct Guests {
-    /// The sender and the receiver.
-    guests: [Guest; 2],
-    daemon: Daemon,
+    guests: Vec<Guest>,
+    pub daemon: Daemon,
+    addresses: u32,
 }
 
 impl Guests {
-    pub fn start(settings: &Settings, files: &Path) -> Result<Self> {
+    pub fn start(settings: &Settings, files: &Path, count: usize, gates: &[&str]) -> Result<Self> {
         let device = GateHost::DEVICE;
         ensure!(Path::new(device).exists(), "this host has no {device}; load pvio's KVM modules");
-        let ports = ["tx", "rx"]
-            .map(|name| GATES.map(|gate| format!("--port=vm:{name}-{gate},gate={gate}")));
-        let args: Vec<&str> =
-            ports.iter().flatten().map(String::as_str).chain(["--keep=0"]).collect();
+        let of_guest = |guest| {
+            gates
+                .iter()
+                .map(move |gate| format!("--port=vm:{},gate={gate}", port_name(guest, gate)))
+        };
+        let ports: Vec<_> = (0..count).flat_map(of_guest).collect();
+        let args: Vec<&str> = ports.iter().map(String::as_str).chain(["--keep=0"]).collect();
         let daemon = Daemon::start(&settings.program, &args, None)?;
-        let mut guests = [Guest::start(files, &daemon, "tx")?, Guest::start(files, &daemon, "rx")?];
+        let mut guests = (0..count)
+            .map(|it| Guest::start(files, &daemon, it, gates))
+            .collect::<Result<Vec<_>>>()?;
         guests.iter_mut().try_for_each(|guest| guest.hear("The guest is ready").map(drop))?;
-        Ok(Self { guests, daemon })
+        Ok(Self { guests, daemon, addresses: 0 })
     }
 
-    /// One run, in Mpps that the receiver has checked.
-    pub fn throughput(&mut self, settings: &Settings, gate: &str, size: usize) -> Result<f64> {
-        let ([sender, receiver], seconds) = (&mut self.guests, settings.time.as_secs_f64());
-        receiver.say(&format!(
-            "pvio gen rx --json --name rx-{gate} --mac {RECEIVER} --seconds {seconds}"
-        ))?;
-        self.daemon.await_address(&format!("rx-{gate}"))?;
-        let port =
-            self.daemon.status()?.ports.into_iter().find(|it| it.name == format!("rx-{gate}"));
+    pub fn fresh_address(&mut self) -> Mac {
+        self.addresses += 1;
+        Mac::of_name(&format!("bench{}", self.addresses))
+    }
+
+    /// Whether the switch has learned it.
+    pub fn knows(&self, mac: Mac) -> Result<bool> {
+        Ok(self.daemon.call::<Macs>(&Request::Macs)?.macs.iter().any(|it| it.mac == mac))
+    }
+
+    /// Runs `pvio gen` with a new address, and waits until that has come through the gate.
+    fn generate(&mut self, guest: usize, gate: &str, args: &str) -> Result<Mac> {
+        let (name, mac) = (port_name(guest, gate), self.fresh_address());
+        self.guests[guest].say(&format!("pvio gen --json --name {name} --mac {mac} {args}"))?;
+        await_some(&format!("a frame from {name}"), || Ok(self.knows(mac)?.then_some(())))?;
+        let port = self.daemon.status()?.ports.into_iter().find(|it| it.name == name);
         let why = port.and_then(|it| it.gate?.why);
         ensure!(why.is_none(), "the {gate} gate is not open: {}", why.unwrap_or_default());
-        sender
-            .say(&format!("pvio gen tx --json --name tx-{gate} --dst {RECEIVER} --size {size}"))?;
-        let report: Value = serde_json::from_str(&receiver.hear("{\"")?)?;
+        Ok(mac)
+    }
+
+    /// For that long from its first frame. Returns its address.
+    pub fn receive(&mut self, guest: usize, gate: &str, time: Duration) -> Result<Mac> {
+        self.generate(guest, gate, &format!("rx --seconds {} --timeout 60", time.as_secs_f64()))
+    }
+
+    pub fn received(&mut self, guest: usize) -> Result<Received> {
+        Ok(serde_json::from_str(&self.guests[guest].hear("{\"")?)?)
+    }
+
+    pub fn send(&mut self, guest: usize, gate: &str, to: Mac, size: usize) -> Result<()> {
+        self.generate(guest, gate, &format!("tx --dst {to} --size {size}")).map(drop)
+    }
+
+    pub fn stop_sending(&mut self, guest: usize) -> Result<()> {
         // Ctrl-C
-        sender.say("\x03")?;
-        sender.hear("{\"")?;
-        ensure!(report["corrupt"] == 0, "a guest received corrupt frames: {report}");
-        report["mpps"].as_f64().context("the receiver gave no rate")
+        self.guests[guest].say("\x03")?;
+        self.guests[guest].hear("{\"").map(drop)
     }
 }

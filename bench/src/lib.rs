@@ -6,11 +6,15 @@
 
 mod bare_ring;
 pub mod dpdk;
+mod gates;
 mod guests;
 mod ours;
 mod ovs;
+mod report;
 mod results;
 pub mod rig;
+mod rounds;
+mod scale;
 mod search;
 mod sections;
 mod tcp;
@@ -39,6 +43,8 @@ pub struct Settings {
     pub cpus: [usize; 2],
     /// What `pvio lab guest` has made. Without it, no guest is run.
     pub guest: Option<PathBuf>,
+    /// A NIC for those guests to share, and the words of a command that runs `pvio` at its far end.
+    pub nic: Option<(String, Vec<String>)>,
     /// End early when this is set.
     pub stop: Arc<AtomicBool>,
 }

@@ -20,7 +20,12 @@ pub const WINDOW: u32 = 512;
 
 pub struct Ours<'a> {
     settings: &'a Settings,
+    args: Vec<String>,
     pub daemon: Daemon,
+}
+
+fn strs(words: &[String]) -> Vec<&str> {
+    words.iter().map(String::as_str).collect()
 }
 
 /// How many programs send and receive.
@@ -54,9 +59,19 @@ fn ensure_sound(tally: &Tally) -> Result<()> {
 }
 
 impl<'a> Ours<'a> {
-    pub fn start(settings: &'a Settings) -> Result<Self> {
-        let args = ["--allow-direct", "--keep", "0", "--cpu", &settings.cpus[1].to_string()];
-        Ok(Self { settings, daemon: Daemon::start(&settings.program, &args, None)? })
+    /// With those arguments too.
+    pub fn start(settings: &'a Settings, more: &[String]) -> Result<Self> {
+        let ours =
+            ["--allow-direct".into(), "--keep=0".into(), format!("--cpu={}", settings.cpus[1])];
+        let args = [&ours, more].concat();
+        let daemon = Daemon::start(&settings.program, &strs(&args), None)?;
+        Ok(Self { settings, args, daemon })
+    }
+
+    /// Kills the daemon, and starts another.
+    pub fn restart(&mut self) -> Result<()> {
+        self.daemon.process.signal(Signal::SIGKILL)?;
+        self.daemon.start_again(&strs(&self.args), None)
     }
 
     fn generator(
@@ -111,7 +126,7 @@ impl<'a> Ours<'a> {
     }
 
     /// Runs `work` on the first CPU, with two served ports whose addresses are known.
-    fn with_pair<T: Send>(
+    pub fn with_pair<T: Send>(
         &self,
         work: impl FnOnce([(Port, Mac); 2]) -> Result<T> + Send,
     ) -> Result<T> {
@@ -181,15 +196,21 @@ impl<'a> Ours<'a> {
         Ok(blocks as f64 / 2.0)
     }
 
-    /// For sixteen open ports that have each broadcast once and are now silent: the percent of
-    /// one core that the daemon uses, and the KiB that each port takes.
-    pub fn idle(&self) -> Result<[f64; 2]> {
-        let open = |n| self.daemon.options().open(&format!("idle{n}"));
-        let mut ports = (0..16).map(open).collect::<Result<Vec<_>, _>>()?;
-        for port in &mut ports {
-            announce(port, Mac::of_name(port.name()))?;
+    /// Opens that many ports, which are named `idle` and a number.
+    pub fn open_idle(&self, count: usize) -> Result<Vec<Port>> {
+        (0..count).map(|n| Ok(self.daemon.options().open(&format!("idle{n}"))?)).collect()
+    }
+
+    /// Sixteen of the ports broadcast, and each other sends to the first. Once they are silent: the
+    /// percent of one core that the daemon uses, and the KiB that each port takes.
+    pub fn idle(&self, ports: &mut [Port]) -> Result<[f64; 2]> {
+        for (n, port) in ports.iter_mut().enumerate() {
+            let to = if n < 16 { Mac::BROADCAST } else { Mac::of_name("idle0") };
+            Source::new(Mac::of_name(port.name()), to, 60).fill(port.tx(), 1);
             port.wait(Events::SENT, None)?;
         }
+        // Until the leader has stopped polling them.
+        std::thread::sleep(self.settings.time / 4);
         let (start, before) = (Instant::now(), self.daemon.process.cpu_time()?);
         std::thread::sleep(2 * self.settings.time);
         let busy = (self.daemon.process.cpu_time()? - before).as_secs_f64();

@@ -45,12 +45,18 @@ impl fmt::Display for Spread {
 }
 
 /// Who was measured.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Who {
     pub name: &'static str,
     pub mode: &'static str,
     /// What keeps one port from another's memory.
     pub isolation: &'static str,
+}
+
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}, {}", self.name, self.mode))
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -63,6 +69,9 @@ pub struct Figure {
     #[serde(flatten)]
     pub spread: Spread,
     pub note: String,
+    /// Its target, if it has one.
+    pub below: Option<f64>,
+    pub met: Option<bool>,
 }
 
 #[derive(Debug, Serialize)]
@@ -74,6 +83,24 @@ pub struct Ratio {
     pub spread: Spread,
     pub target: Option<f64>,
     pub met: Option<bool>,
+}
+
+fn verdict(met: Option<bool>) -> &'static str {
+    if met == Some(true) { "met" } else { "MISSED" }
+}
+
+impl Figure {
+    pub fn remarks(&self) -> String {
+        let target = self.below.map(|it| format!("target under {it}: {}", verdict(self.met)));
+        let note = (!self.note.is_empty()).then(|| self.note.clone());
+        note.into_iter().chain(target).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Ratio {
+    pub fn remarks(&self) -> String {
+        self.target.map(|it| format!("target {it:.2}: {}", verdict(self.met))).unwrap_or_default()
+    }
 }
 
 /// All that a run of the benchmark found.
@@ -90,6 +117,24 @@ pub struct Results {
 }
 
 impl Results {
+    pub(crate) fn heading(&self) -> String {
+        format!(
+            "pvio {} on {}, Linux {}. Each figure is the median (lowest-highest) of its rounds.",
+            self.release, self.cpu, self.kernel
+        )
+    }
+
+    /// Each contender that has ports, once.
+    pub(crate) fn isolated(&self) -> Vec<Who> {
+        let mut all = Vec::new();
+        for who in self.figures.iter().map(|it| it.who).filter(|it| !it.isolation.is_empty()) {
+            if !all.contains(&who) {
+                all.push(who);
+            }
+        }
+        all
+    }
+
     pub(crate) fn new() -> Self {
         let read = |path| std::fs::read_to_string(path).unwrap_or_default();
         let model = |line: &str| {
@@ -109,37 +154,25 @@ impl Results {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "pvio {} on {}, Linux {}. Each figure is the median (lowest-highest) of its rounds.",
-            self.release, self.cpu, self.kernel
-        )?;
+        writeln!(f, "{}", self.heading())?;
         for section in self.figures.chunk_by(|a, b| a.section == b.section) {
             writeln!(f, "\n{}", section[0].section.to_uppercase())?;
-            for Figure { work, who, unit, spread, note, .. } in section {
-                let line = format!(
-                    "  {work:<33} {:<22} {spread:>24} {unit:<7} {note}",
-                    format!("{}, {}", who.name, who.mode)
-                );
+            for figure @ Figure { work, who, unit, spread, .. } in section {
+                let note = figure.remarks();
+                let line = format!("  {work:<33} {who:<22} {spread:>24} {unit:<7} {note}");
                 writeln!(f, "{}", line.trim_end())?;
             }
         }
         writeln!(f, "\nWHAT ISOLATES THE PORTS")?;
-        let mut named = Vec::new();
-        for Who { name, mode, isolation } in self.figures.iter().map(|figure| figure.who) {
-            if !isolation.is_empty() && !named.contains(&(name, mode)) {
-                named.push((name, mode));
-                writeln!(f, "  {:<22} {isolation}", format!("{name}, {mode}"))?;
-            }
+        for who in self.isolated() {
+            writeln!(f, "  {who:<22} {}", who.isolation)?;
         }
         if !self.ratios.is_empty() {
             writeln!(f, "\nRATIOS WITHIN EACH ROUND")?;
         }
-        for Ratio { work, mode, against, spread, target, met } in &self.ratios {
-            let verdict = if *met == Some(true) { "met" } else { "MISSED" };
-            let target =
-                target.map_or(String::new(), |target| format!("  target {target:.2}: {verdict}"));
-            writeln!(f, "  {work:<33} {:<25} {spread:>21}{target}", format!("{mode} / {against}"))?;
+        for ratio @ Ratio { work, mode, against, spread, .. } in &self.ratios {
+            let (who, target) = (format!("{mode} / {against}"), ratio.remarks());
+            writeln!(f, "{}", format!("  {work:<33} {who:<25} {spread:>21}  {target}").trim_end())?;
         }
         self.skipped.iter().try_for_each(|why| write!(f, "\nNOT MEASURED: {why}"))
     }

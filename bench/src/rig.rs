@@ -293,7 +293,9 @@ impl Namespace {
     /// Makes a veth with four queues, whose end `interface` is in `near`, for an `xdp` port.
     pub fn wire_for_xdp(&self, near: &Self, interface: &str, address: &str) -> Result<()> {
         let queues = "numrxqueues 4 numtxqueues 4";
-        near.run(&format!("ip link add {interface} up {queues} type veth peer name far {queues}"))?;
+        near.run(&format!(
+            "ip link add name {interface} up {queues} type veth peer name far {queues}"
+        ))?;
         // A real wire carries no frame whose checksum or tag is still to be filled in.
         near.run("ethtool -K far tx off txvlan off")?;
         self.adopt(near, "far", address)

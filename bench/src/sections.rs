@@ -1,31 +1,44 @@
 // SPDX-License-Identifier: MIT
 //! What is measured, against whom, and the targets.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pvio::Mode;
 
 use crate::dpdk::{BURSTS, Memif};
-use crate::guests::{GATES, Guests};
 use crate::ours::{Load, Ours, Shape};
 use crate::ovs::Ovs;
-use crate::results::{Figure, Ratio, Results, Spread, Who};
+use crate::results::{Results, Spread, Who};
+use crate::rounds::Bench;
 use crate::tcp::Network;
 use crate::virtio::{Switched, Wire};
-use crate::{Settings, bare_ring, search};
+use crate::{Settings, bare_ring, gates, scale, search};
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
 /// The sections' names, in the order in which they run.
-pub const SECTIONS: [&str; 10] =
-    ["direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scan", "gates"];
-const BODIES: [Section; SECTIONS.len()] =
-    [direct, served, vhost, tcp, shapes, batches, latency, idle, scan, gates];
+pub const SECTIONS: [&str; 13] = [
+    "direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scale", "tenants",
+    "scan", "gates", "nic",
+];
+const BODIES: [Section; SECTIONS.len()] = [
+    direct,
+    served,
+    vhost,
+    tcp,
+    shapes,
+    batches,
+    latency,
+    idle,
+    scale::ports,
+    scale::tenants,
+    scan,
+    gates::between_guests,
+    gates::through_nic,
+];
 
-const DIRECT: Who =
+pub const DIRECT: Who =
     Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
-const SERVED: Who = Who {
+pub const SERVED: Who = Who {
     name: "pvio",
     mode: "served",
     isolation: "the daemon: each program maps only its own slab",
@@ -53,64 +66,7 @@ const SCAN: Who = Who { name: "pvio", mode: "scan", isolation: "" };
 const MEMCHR: Who = Who { name: "memchr", mode: "memmem", isolation: "" };
 
 const ONE_TO_ONE: Shape = Shape { senders: 1, receivers: 1 };
-const SERVED_BATCH: u32 = 128;
-
-struct Bench<'a> {
-    settings: &'a Settings,
-    ours: &'a Ours<'a>,
-    section: &'static str,
-    results: Results,
-}
-
-impl Bench<'_> {
-    /// Runs the rounds. Each gives one value for each contender.
-    fn rounds(&self, mut round: impl FnMut() -> Result<Vec<f64>>) -> Result<Vec<Spread>> {
-        let mut rows = Vec::new();
-        for _ in 0..self.settings.rounds {
-            ensure!(!self.settings.stop.load(Relaxed), "interrupted");
-            rows.push(round()?);
-        }
-        Ok((0..rows[0].len())
-            .map(|i| Spread::of(rows.iter().map(|row| row[i]).collect()))
-            .collect())
-    }
-
-    fn figure(&mut self, work: &str, who: Who, unit: &'static str, spread: &Spread, note: &str) {
-        let (section, work, note) = (self.section, work.to_owned(), note.to_owned());
-        self.results.figures.push(Figure {
-            section,
-            work,
-            who,
-            unit,
-            spread: spread.clone(),
-            note,
-        });
-    }
-
-    fn ratio(
-        &mut self,
-        work: &str,
-        ours: (Who, &Spread),
-        theirs: (Who, &Spread),
-        target: Option<f64>,
-    ) {
-        let spread = ours.1.over(theirs.1);
-        let met = target.map(|target| spread.median >= target);
-        self.results.ratios.push(Ratio {
-            work: work.to_owned(),
-            mode: ours.0.mode,
-            against: theirs.0.name,
-            spread,
-            target,
-            met,
-        });
-    }
-
-    /// A peer that cannot start here is reported, and the rest goes on.
-    fn optional<T>(&mut self, name: &str, started: Result<T>) -> Option<T> {
-        started.map_err(|error| self.results.skipped.push(format!("{name}: {error:#}"))).ok()
-    }
-}
+pub const SERVED_BATCH: u32 = 128;
 
 /// Of a peer's figures for each of `BURSTS`, if it ran, those over which we lead least.
 fn best_burst<'a>(ours: &Spread, bursts: &'a [Spread]) -> Option<(&'a Spread, String)> {
@@ -329,35 +285,8 @@ fn scan(bench: &mut Bench<'_>) -> Result<()> {
     Ok(())
 }
 
-fn gates(bench: &mut Bench<'_>) -> Result<()> {
-    let settings = bench.settings;
-    let Some(files) = &settings.guest else { return Ok(()) };
-    let Some(mut guests) = bench.optional("gates", Guests::start(settings, files)) else {
-        return Ok(());
-    };
-    let gated =
-        |mode| Who { name: "pvio", mode, isolation: "KVM: each guest reaches only its own slab" };
-    for size in [60, 1500] {
-        let found = bench.rounds(|| {
-            GATES.iter().map(|gate| guests.throughput(settings, gate, size)).collect()
-        })?;
-        let work = format!("guest to guest, {size} B");
-        bench.figure(&work, SERVED, "Mpps", &found[0], "");
-        for (gate, spread) in GATES.into_iter().zip(&found).skip(1) {
-            bench.figure(&work, gated(gate), "Mpps", spread, "");
-            bench.ratio(
-                &work,
-                (gated(gate), spread),
-                (Who { name: "pvio served", ..SERVED }, &found[0]),
-                None,
-            );
-        }
-    }
-    Ok(())
-}
-
 fn idle(bench: &mut Bench<'_>) -> Result<()> {
-    let found = bench.rounds(|| Ok(bench.ours.idle()?.into()))?;
+    let found = bench.rounds(|| Ok(bench.ours.idle(&mut bench.ours.open_idle(16)?)?.into()))?;
     bench.figure("16 idle ports", SERVED, "% core", &found[0], "");
     bench.figure("16 idle ports", SERVED, "KiB", &found[1], "resident, for each port");
     Ok(())
@@ -365,7 +294,7 @@ fn idle(bench: &mut Bench<'_>) -> Result<()> {
 
 /// Runs the benchmark. `progress` is told of each section as it starts.
 pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
-    let ours = Ours::start(settings)?;
+    let ours = Ours::start(settings, &[])?;
     let mut bench = Bench { settings, ours: &ours, section: "", results: Results::new() };
     for (name, body) in SECTIONS.into_iter().zip(BODIES) {
         if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {

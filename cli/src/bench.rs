@@ -29,6 +29,16 @@ pub struct Args {
     /// Also run two guests from pvio lab guest, served and gated; needs VT-x and pvio's KVM modules
     #[arg(long, value_name = "DIR", required_if_eq("only", "gates"))]
     guest: Option<PathBuf>,
+    /// Also have up to four such guests share this NIC; needs pvio_nic.ko
+    #[arg(long, value_name = "PCI-ADDRESS", requires_all = ["guest", "far"], required_if_eq("only", "nic"))]
+    nic: Option<String>,
+    /// A command that runs pvio where a switch has the other end of that NIC's cable, such as 'ssh peer pvio'
+    #[arg(long, value_name = "COMMAND", requires = "nic")]
+    far: Option<String>,
+    /// Where to write the HTML report; or its first chart alone, to a name that ends in .svg. May be repeated
+    /// [default: bench.html, unless --only or --json is given]
+    #[arg(long, value_name = "FILE")]
+    report: Vec<PathBuf>,
     /// Fail if a peer cannot run here
     #[arg(long)]
     strict: bool,
@@ -36,7 +46,11 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
+    if args.report.is_empty() && args.only.is_empty() && !args.format.json {
+        args.report.push("bench.html".into());
+    }
+    args.report.iter().try_for_each(|path| pvio_lab::page::check_writable(path))?;
     let allowed = allowed_cpus()?;
     let cpus = match args.cpu.map_or(allowed.clone(), |cpus| cpus.0)[..] {
         [first, second, ..]
@@ -54,11 +68,16 @@ pub fn run(args: Args) -> Result<()> {
         time: args.seconds,
         cpus,
         guest: args.guest,
+        nic: args.nic.zip(args.far.map(|it| it.split_whitespace().map(str::to_owned).collect())),
         stop,
     };
     let results =
         pvio_bench::run(&settings, |section| remark(format_args!("measuring: {section}")))?;
     args.format.report(&results, ToString::to_string)?;
+    for path in &args.report {
+        results.write_report(path)?;
+        remark(format_args!("the report is {}", path.display()));
+    }
     ensure!(
         !args.strict || results.skipped.is_empty(),
         "not measured: {}",

@@ -34,6 +34,10 @@ static ALLOCATOR: Counting = Counting;
 fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
     let dir = tempfile::tempdir().unwrap();
     let config = pvio_switch::Config {
+        reader: None,
+        kinds: Vec::new(),
+        state: None,
+        metrics: None,
         dir: Dir(dir.path().to_owned()),
         ports: Vec::new(),
         cpus: Vec::new(),

@@ -25,8 +25,8 @@ pub struct Machine<'a> {
     pub cpus: usize,
     /// Its clock counts instructions. With more, timers disturb counts less, and sleeping takes longer.
     pub instructions_a_second: f64,
-    /// The socket of a VDE switch, if it is to have an e1000.
-    pub wire: Option<&'a Path>,
+    /// For each e1000, the socket of a VDE switch.
+    pub wires: &'a [&'a Path],
     pub kernel: &'a Path,
     pub options: String,
     pub root: &'a Initramfs,
@@ -70,17 +70,21 @@ impl Machine<'_> {
     pub fn start(&self, dir: &Path, serial: &str) -> Result<Running> {
         files::fresh_dir(dir)?;
         self.make_disk(dir)?;
-        // Bochs crashes on a longer path.
-        self.wire.map(|it| std::os::unix::fs::symlink(it, dir.join("wire"))).transpose()?;
-        let nic =
-            self.wire.map(|_| "e1000: enabled=1, mac=52:54:00:12:34:56, ethmod=vde, ethdev=wire\n");
+        let mut nics = String::new();
+        for (n, wire) in self.wires.iter().enumerate() {
+            // Bochs crashes on a longer path.
+            std::os::unix::fs::symlink(wire, dir.join(format!("wire{n}")))?;
+            nics += &format!(
+                "e1000: card={n}, enabled=1, mac=52:54:00:12:34:5{n}, ethmod=vde, ethdev=wire{n}\n"
+            );
+        }
         let settings = format!(
             "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={}, \
              reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n{}",
             include_str!("../bochsrc"),
             self.cpus,
             self.instructions_a_second,
-            nic.unwrap_or_default()
+            nics
         );
         files::write(&dir.join("bochsrc"), settings.as_bytes())?;
         // Debian's build stops in its debugger at the start, and at the end.

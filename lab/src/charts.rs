@@ -25,6 +25,7 @@ pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> 
     let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, (540, 340)).into_drawing_area();
+        area.fill(&WHITE)?;
         let top = all.iter().flat_map(|it| &it.2).fold(1.0, |a: f64, &b| a.max(b));
         let count = all.iter().map(|it| it.2.len()).max().unwrap_or(1) as f64;
         let across = if categories.is_empty() { 0.0..count } else { -0.5..count - 0.5 };
@@ -40,7 +41,7 @@ pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> 
         };
         (chart.configure_mesh().disable_x_mesh().max_light_lines(0).label_style(FONT))
             .x_label_formatter(&label)
-            .y_label_formatter(&|y| format!("{y:.0}"))
+            .y_label_formatter(&|y| format!("{y:.*}", usize::from(top < 8.0)))
             .x_desc(if categories.is_empty() { "second of guest time" } else { "" })
             .y_desc(unit)
             .draw()?;

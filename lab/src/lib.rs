@@ -14,7 +14,7 @@ pub mod iosup;
 mod kvm;
 mod lint;
 mod linux;
-mod page;
+pub mod page;
 mod profile;
 mod qemu;
 mod step;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::charts::{Series, chart};
+pub use crate::charts::{Series, chart};
 
 /// Rows of text under a title.
 pub struct Table {
@@ -17,11 +17,8 @@ pub struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(
-        title: &str,
-        columns: &[&str],
-        rows: impl IntoIterator<Item = Vec<String>>,
-    ) -> Self {
+    /// With a row for the columns' names.
+    pub fn new(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         let columns = columns.iter().map(|&it| it.to_owned()).collect();
         Self { title: title.to_owned(), rows: [columns].into_iter().chain(rows).collect() }
     }
@@ -34,6 +31,7 @@ pub fn whole(number: f64) -> String {
     format!("{}{}", if number <= -0.5 { "-" } else { "" }, groups.join(","))
 }
 
+/// A table, for a page.
 pub fn table(it: &Table) -> Markup {
     html! {
         figure { table {
@@ -44,6 +42,7 @@ pub fn table(it: &Table) -> Markup {
     }
 }
 
+/// A [`chart`], for a page.
 pub fn figure(caption: &str, unit: &str, categories: &[&str], series: &[Series]) -> Result<Markup> {
     Ok(html! { figure { figcaption { (caption) } (PreEscaped(chart(unit, categories, series)?)) } })
 }
@@ -59,6 +58,7 @@ pub fn check_writable(report: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Writes the page.
 pub fn write(path: &Path, title: &str, body: Markup) -> Result<()> {
     let page = html! {
         (DOCTYPE)

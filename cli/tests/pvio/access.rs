@@ -12,8 +12,6 @@ use pvio_control::{Attach, Attached, Client, Request};
 
 use crate::rig::*;
 
-const NOBODY: u32 = 65534;
-
 /// A copy of the program that another user can reach, and a way to run it as that user.
 fn stranger() -> impl Fn(&str) -> Command {
     let home = tempfile::tempdir().unwrap();

@@ -17,8 +17,12 @@ fn frames() -> Vec<Vec<u8>> {
 }
 
 fn pcap(header: PcapHeader) -> Vec<u8> {
+    pcap_of(header, frames())
+}
+
+pub fn pcap_of(header: PcapHeader, frames: Vec<Vec<u8>>) -> Vec<u8> {
     let mut writer = PcapWriter::with_header(Vec::new(), header).unwrap();
-    for frame in frames() {
+    for frame in frames {
         writer
             .write_packet(&PcapPacket::new(Duration::ZERO, frame.len() as u32, frame).unwrap())
             .unwrap();

@@ -3,14 +3,18 @@
 
 mod access;
 mod capture;
+mod config;
+mod fault_run;
 mod faults;
 mod front_end;
 mod generate;
+mod operating;
 mod ports;
 mod restart;
 mod rig;
 mod scan;
 mod signing;
 mod tap;
+mod tenants;
 mod vhost;
 mod xdp;

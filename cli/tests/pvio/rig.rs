@@ -12,6 +12,7 @@ pub use pvio_control::{Link, Mac, PortStatus};
 use serde_json::Value;
 
 pub const PVIO: &str = env!("CARGO_BIN_EXE_pvio");
+pub const NOBODY: u32 = 65534;
 pub const MODES: [Mode; 2] = [Mode::Served, Mode::Direct];
 
 /// Whether this is root. If not, the test is skipped aloud; in CI it fails.

@@ -3,6 +3,8 @@
 
 use serde_json::json;
 
+use std::os::unix::fs::PermissionsExt;
+
 use crate::guest::*;
 use crate::rig::*;
 
@@ -133,4 +135,32 @@ fn idle_guests_do_not_wake_the_switch_and_a_flood_of_doorbells_disables_only_its
         daemon.process.errors().contains("port bad: it is disabled, because its guest floods")
     });
     ping(&guests[1], 1);
+}
+
+#[test]
+fn an_unprivileged_qemu_reaches_its_own_port_and_its_own_vlan_alone() {
+    let switch = host("--port vm:private");
+    let daemon = &switch.0;
+    std::fs::set_permissions(daemon.dir(), std::fs::Permissions::from_mode(0o755)).unwrap();
+    let start = |host: usize, args: &[String]| {
+        Guest::start_as(NOBODY, args, &format!("address=198.18.0.{host}/24"), true)
+    };
+    let ports = ["vhost-user:a", "vm:b"]
+        .map(|port| add_port(daemon, &format!("{port},owner={NOBODY},vlan=10"), ""));
+    let guests = [start(1, &ports[0]), start(2, &ports[1])].map(Guest::ready);
+    let (_same, _other) = (tap(&switch, "t3,vlan=10", 3), tap(&switch, "t4,vlan=20", 4));
+    for guest in &guests {
+        [1, 2, 3].into_iter().for_each(|host| ping(guest, host));
+        guest.sh("! ping -c 1 -W 1 198.18.0.4");
+    }
+    assert_eq!(daemon.port("t4").counters.rx_frames, 0);
+    // The only slab that it has is its own.
+    assert_eq!(guests.each_ref().map(|it| holdings(it.process.pid()).1), [0, 1]);
+
+    for socket in ["private.sock", "switch.ctl", "keeper.ctl"] {
+        let args: Vec<_> = ports[1].iter().map(|it| it.replace("b.sock", socket)).collect();
+        let mut intruder = start(5, &args);
+        assert!(!intruder.process.wait().unwrap().success());
+        assert_says(&intruder.said(), "Permission denied");
+    }
 }

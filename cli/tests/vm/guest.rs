@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -64,8 +65,19 @@ pub fn add_port(daemon: &Daemon, spec: &str, device: &str) -> Vec<String> {
 
 impl Guest {
     pub fn start(args: &[String], kernel: &str, shared: bool) -> Self {
+        Self::start_as(0, args, kernel, shared)
+    }
+
+    pub fn start_as(user: u32, args: &[String], kernel: &str, shared: bool) -> Self {
         let dir = tempfile::tempdir().unwrap();
+        std::os::unix::fs::chown(dir.path(), Some(user), None).unwrap();
+        // That user may have no way to the originals.
+        for name in ["vmlinuz", "initramfs"] {
+            std::fs::write(dir.path().join(name), std::fs::read(IMAGE.join(name)).unwrap())
+                .unwrap();
+        }
         let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.uid(user).gid(user);
         qemu.args(words("-accel tcg -nodefaults -display none -serial stdio -m 256 -machine pc,memory-backend=ram"));
         qemu.args([
             "-object",
@@ -75,7 +87,7 @@ impl Guest {
             ),
         ]);
         qemu.args(["-qmp", &format!("unix:{}/qmp,server=on,wait=off", dir.path().display())]);
-        qemu.args(words("-kernel vmlinuz -initrd initramfs -append")).current_dir(&*IMAGE);
+        qemu.args(words("-kernel vmlinuz -initrd initramfs -append")).current_dir(&dir);
         qemu.arg(format!(
             "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests no_timer_check {kernel}"
         ));

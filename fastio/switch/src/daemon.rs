@@ -53,10 +53,10 @@ fn open_doors(switch: &mut Switch) -> Result<(Watch, Arc<OwnedFd>, SocketFile)> 
     let (metrics, saved) = (config.metrics.map(bind).transpose()?, added::read(&config)?);
     switch.configure(&config.ports)?;
     switch.restore_added(saved);
+    metrics.map(|it| exporter::start(it, config.dir.control())).transpose()?;
     let (fd, file) =
         listener::create(&config.dir.control(), config.control_owner, config.control_mode)?;
     hostile::refuse_descriptors(&fd);
-    metrics.map(|it| exporter::start(it, config.dir.control())).transpose()?;
     let fd = Arc::new(fd);
     Ok((switch.poller.watch(&fd, Token::Listener(None).into())?, fd, file))
 }

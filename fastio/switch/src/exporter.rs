@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use pvio_control::{Client, PATIENCE, Request};
+use tracing::info;
 
 use crate::fault::lock;
 use crate::metrics;
@@ -82,6 +83,7 @@ impl Page {
 
 /// It runs until the process ends.
 pub fn start(listener: TcpListener, control: PathBuf) -> io::Result<()> {
+    info!("metrics are at http://{}/metrics", listener.local_addr()?);
     let page = Arc::new(Page { control, last: Mutex::default() });
     let mut clients = VecDeque::<Weak<TcpStream>>::new();
     let named = || thread::Builder::new().name("pvio-metrics".into());

@@ -12,6 +12,7 @@ use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket,
 };
 use nix::sys::stat::Mode;
+use nix::unistd::geteuid;
 use pvio_control::{Client, Code, Error, FileMode, Owner, Refusal, with_short_path};
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +43,13 @@ fn clear_stale(path: &Path) -> Result<(), Refusal> {
             "{path:?} exists and is not a socket; move it, or choose another path"
         )));
     }
-    if !matches!(Client::connect(path), Err(Error::NoSwitch(_))) {
+    // We cannot try one that an earlier switch gave away, but nobody else listens in our directory.
+    let is_ours = |dir: &Path| dir.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw());
+    let is_stale = match Client::connect(path) {
+        Err(Error::Permission(_)) => path.parent().is_some_and(is_ours),
+        tried => matches!(tried, Err(Error::NoSwitch(_))),
+    };
+    if !is_stale {
         return Err(
             Code::Taken.because(format!("the socket {path:?} is in use; choose another path"))
         );

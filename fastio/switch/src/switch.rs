@@ -144,6 +144,12 @@ impl Switch {
     pub fn listen(&self, id: PortId, port: &mut Port) -> Result<(), Refusal> {
         let spec = &port.record.spec;
         let path = self.socket_path(spec);
+        let has_it = |other: &&Port| other.record.socket.as_ref().is_some_and(|it| it.path == path);
+        if let Some(other) = self.ports.values().find(has_it).map(Port::name) {
+            let message =
+                format!("the socket {path:?} is in use by port {other}; choose another path");
+            return Err(Code::Taken.because(message));
+        }
         let (fd, file) =
             listener::create(&path, spec.owner.unwrap_or_default(), spec.mode.unwrap_or_default())?;
         let fd = Arc::new(fd);

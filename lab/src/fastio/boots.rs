@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::bodies;
-use super::peer::{Peer, Tally};
+use super::peer::{self, Tally};
+use super::vde::{self, Socket};
 use crate::bochs::Machine;
 use crate::console::Console;
 use crate::initramfs::Initramfs;
@@ -198,7 +199,7 @@ impl<'a> Rig<'a> {
         Machine {
             cpus: plan.cpus,
             instructions_a_second: plan.instructions_a_second,
-            wire: None,
+            wires: &[],
             kernel: &self.bzimage,
             options: format!(
                 "scenario=kvm-{name} workloads={workloads} gates={}",
@@ -226,10 +227,16 @@ impl<'a> Rig<'a> {
         let (console, wire) = match plan.boot {
             Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
             Boot::Nic | Boot::NicSmp => {
-                let peer = Peer::new()?;
-                let (console, tally) =
-                    peer.beside(|| Machine { wire: Some(&peer.socket), ..machine }.run(&dir))?;
+                let socket = Socket::new()?;
+                let run = || Machine { wires: &[&socket.path], ..machine }.run(&dir);
+                let (console, tally) = vde::beside(run, |ended| peer::talk(&socket, ended))?;
                 (console, Some(tally))
+            }
+            Boot::Bench => {
+                let ends = [Socket::new()?, Socket::new()?];
+                let run =
+                    || Machine { wires: &[&ends[0].path, &ends[1].path], ..machine }.run(&dir);
+                (vde::beside(run, |ended| vde::cable(&ends, ended))?.0, None)
             }
             _ => (machine.run(&dir)?, None),
         };

@@ -10,6 +10,7 @@ mod results;
 mod samples;
 mod shell;
 mod targets;
+mod vde;
 
 use std::path::PathBuf;
 

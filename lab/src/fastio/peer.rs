@@ -1,30 +1,22 @@
 // SPDX-License-Identifier: MIT
 //! The far end of the emulated NIC's wire: it checks what `guest/exercise/agent.c` sends, and
-//! sends what that asks for. Bochs takes it for a VDE switch, which needs no root and loses nothing.
+//! sends what that asks for.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{ErrorKind, Read, Write};
 use std::ops::RangeInclusive;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::socket::{MsgFlags, UnixAddr, sendto};
 use serde::Serialize;
-use tempfile::TempDir;
 
-const ADDRESS_SIZE: usize = size_of::<nix::libc::sockaddr_un>();
+use super::vde::Socket;
+
 const PEER: u8 = 0xff;
 const WANTS_ANSWER: u8 = 1;
 const WANTS_FRAMES: u8 = 2;
 const FOR_SHARES: u8 = 4;
 const MAY_BE_LOST: u8 = 8;
-const PAUSE: Duration = Duration::from_millis(1);
 /// After this long with no frame, an agent may be waiting for one that was lost.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -108,77 +100,24 @@ impl Talk {
     }
 }
 
-/// Answers VDE's greeting with our own address, and returns the other side's.
-fn greet(mut control: &UnixStream, ours: &Path) -> Result<UnixAddr> {
-    let mut request = [0; 12 + ADDRESS_SIZE];
-    control.read_exact(&mut request)?;
-    let mut answer = [&1u16.to_ne_bytes(), ours.as_os_str().as_bytes()].concat();
-    answer.resize(ADDRESS_SIZE, 0);
-    control.write_all(&answer)?;
-    let name = &request[14..];
-    Ok(match name.strip_prefix(&[0]) {
-        Some(name) => UnixAddr::new_abstract(name)?,
-        None => UnixAddr::new(name.split(|&it| it == 0).next().unwrap_or_default())?,
-    })
-}
-
-pub struct Peer {
-    dir: TempDir,
-    listener: UnixListener,
-    pub socket: PathBuf,
-}
-
-impl Peer {
-    pub fn new() -> Result<Self> {
-        let dir = tempfile::tempdir()?;
-        let socket = dir.path().join("control");
-        let listener = UnixListener::bind(&socket)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { dir, listener, socket })
-    }
-
-    fn talk(&self, ended: &AtomicBool) -> Result<Tally> {
-        let (path, mut talk) = (self.dir.path().join("frames"), Talk::default());
-        let wire = UnixDatagram::bind(&path)?;
-        wire.set_read_timeout(Some(PAUSE))?;
-        let control = loop {
-            match self.listener.accept() {
-                Err(it) if it.kind() == ErrorKind::WouldBlock && !ended.load(Relaxed) => {
-                    thread::sleep(PAUSE)
-                }
-                accepted => break accepted?.0,
+/// Until the machine has ended.
+pub fn talk(socket: &Socket, ended: &AtomicBool) -> Result<Tally> {
+    let (card, mut talk, mut bytes) = (socket.plug(ended)?, Talk::default(), [0; 2048]);
+    let mut heard = Instant::now();
+    loop {
+        match card.receive(&mut bytes) {
+            Some(frame) => {
+                talk.hear(frame);
+                heard = Instant::now();
             }
-        };
-        let (far_end, mut bytes) = (greet(&control, &path)?, [0; 2048]);
-        let send =
-            |it: &[u8]| sendto(wire.as_raw_fd(), it, &far_end, MsgFlags::MSG_DONTWAIT).is_ok();
-        let mut heard = Instant::now();
-        loop {
-            match wire.recv(&mut bytes) {
-                Ok(size) => {
-                    talk.hear(&bytes[..size]);
-                    heard = Instant::now();
-                }
-                Err(_) if ended.load(Relaxed) => return Ok(talk.finish()),
-                Err(_) if heard.elapsed() > SILENCE => {
-                    talk.last_said.values().for_each(|frame| _ = send(frame));
-                    heard = Instant::now();
-                }
-                Err(_) => {}
+            None if ended.load(Relaxed) => return Ok(talk.finish()),
+            None if heard.elapsed() > SILENCE => {
+                talk.last_said.values().for_each(|frame| _ = card.send(frame));
+                heard = Instant::now();
             }
-            talk.speak(send);
+            None => {}
         }
-    }
-
-    /// Is there for as long as `machine` runs.
-    pub fn beside<T>(&self, machine: impl FnOnce() -> Result<T>) -> Result<(T, Tally)> {
-        let ended = AtomicBool::new(false);
-        thread::scope(|scope| {
-            let talk = scope.spawn(|| self.talk(&ended));
-            let result = machine();
-            ended.store(true, Relaxed);
-            Ok((result?, talk.join().unwrap_or_else(|it| std::panic::resume_unwind(it))?))
-        })
+        talk.speak(|frame| card.send(frame));
     }
 }
 
