@@ -1,22 +1,25 @@
 # SPDX-License-Identifier: MIT
 
 PREFIX ?= /usr/local
+LIB ?= lib
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+DEBS := $(or $(CARGO_TARGET_DIR),target)/deb
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed \
+	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2816 -ffreestanding
 
 # The slowest boots are left to `make test-lab ALL=1`.
 ifndef ALL
-SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen
+SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen,built
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
-.PHONY: all run test test-vm lab test-lab lint bench install clean
+.PHONY: all run test test-vm lab test-lab lint bench install deb test-deb clean
 
 all:
 	@scripts/setup build
@@ -49,6 +52,7 @@ test-lab: all
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
 	$(RELEASE)/pvio lab lint
+	lab/tests/bad-input $(RELEASE)/pvio
 
 lint:
 	@scripts/setup lint
@@ -72,15 +76,24 @@ bench: all
 install:
 	@test -x $(RELEASE)/pvio || { echo "Run make first." >&2; exit 1; }
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio
+	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(RELEASE)/libpvio.a
-	install -m 644 $(RELEASE)/libpvio.so "$(DESTDIR)$(PREFIX)/lib/libpvio.so.1"
-	ln -sf libpvio.so.1 "$(DESTDIR)$(PREFIX)/lib/libpvio.so"
-	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
-	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' fastio/client/pvio.pc.in \
-		>"$(DESTDIR)$(PREFIX)/lib/pkgconfig/pvio.pc"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/$(LIB)" $(RELEASE)/libpvio.a
+	install -m 644 $(RELEASE)/libpvio.so "$(DESTDIR)$(PREFIX)/$(LIB)/libpvio.so.1"
+	ln -sf libpvio.so.1 "$(DESTDIR)$(PREFIX)/$(LIB)/libpvio.so"
+	install -d "$(DESTDIR)$(PREFIX)/$(LIB)/pkgconfig"
+	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|/lib$$|/$(LIB)|' fastio/client/pvio.pc.in \
+		>"$(DESTDIR)$(PREFIX)/$(LIB)/pkgconfig/pvio.pc"
 	@if [ -z "$(DESTDIR)" ] && [ "$(PREFIX)" = /usr/local ] && [ -w /etc ]; then ldconfig; fi
+
+deb: all
+	@scripts/setup deb
+	packaging/make-deb $(VERSION) $(DEBS)
+
+test-deb: deb
+	@scripts/setup test-deb
+	packaging/tests/run $(DEBS)
 
 clean:
 	cargo clean

@@ -17,9 +17,30 @@ use crate::output::{Format, columns};
 pub struct Args {
     #[command(subcommand)]
     experiment: Experiment,
+    #[command(flatten)]
+    workplace: Workplace,
+}
+
+/// What the lab and `pvio build` share.
+#[derive(clap::Args)]
+pub struct Workplace {
     /// Where to keep sources and builds [default: ~/.cache/pvio]
     #[arg(long, value_name = "DIR", env = "PVIO_CACHE", global = true)]
     cache: Option<PathBuf>,
+    /// A mirror of Debian, with security updates at URL-security [default: apt's, or Debian's own]
+    #[arg(long, value_name = "URL", env = "PVIO_MIRROR", global = true, value_parser = url)]
+    mirror: Option<String>,
+}
+
+impl Workplace {
+    pub fn run<T>(self, work: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
+        Cache::with(self.cache, self.mirror, work)
+    }
+}
+
+fn url(text: &str) -> Result<String, &'static str> {
+    let is_url = text.contains(":/") && !text.contains(char::is_whitespace);
+    is_url.then(|| text.to_owned()).ok_or("write a URL, such as http://deb.debian.org/debian")
 }
 
 #[derive(clap::Subcommand)]
@@ -115,15 +136,14 @@ struct Safety {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let cache = Cache::open(args.cache)?;
-    match args.experiment {
-        Experiment::Iosup(args) => run_iosup(&cache, args),
-        Experiment::Fastio(args) => run_fastio(&cache, args),
+    args.workplace.run(|cache| match args.experiment {
+        Experiment::Iosup(args) => run_iosup(cache, args),
+        Experiment::Fastio(args) => run_fastio(cache, args),
         Experiment::Guest { dir, program } => {
-            pvio_lab::make_guest(&cache, &std::env::current_exe()?, &program, &dir)
+            pvio_lab::make_guest(cache, &std::env::current_exe()?, &program, &dir)
         }
-        Experiment::Lint => pvio_lab::lint(&cache),
-    }
+        Experiment::Lint => pvio_lab::lint(cache),
+    })
 }
 
 fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {

@@ -4,10 +4,13 @@
 mod args;
 mod attaching;
 mod bench;
+mod build;
 mod demo;
+mod doctor;
 mod dump;
 mod generate;
 mod lab;
+mod manual;
 mod output;
 mod ports;
 mod ptcache;
@@ -18,7 +21,7 @@ mod switch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Fast, safe I/O for virtual machines and containers.
 #[derive(Parser)]
@@ -32,6 +35,8 @@ struct Cli {
 enum Command {
     /// Start a switch with two ports, and show frames crossing it
     Demo(demo::Args),
+    /// Show what this host can do, and the next command to run
+    Doctor(doctor::Args),
     /// Run a switch, in the foreground
     Switch(Box<switch::Args>),
     /// Show each port's link, counters and drops
@@ -61,11 +66,16 @@ enum Command {
     Verify(signing::Verify),
     /// Control and measure the page-table cache of this Xen PV guest
     Ptcache(ptcache::Args),
+    /// Build patched Xen, Linux or KVM for a real host; it installs nothing
+    Build(build::Args),
     /// Reproduce a paper in an emulator, or make a guest to try
     Lab(lab::Args),
     /// Hold a switch's ports while it restarts; the switch runs this itself
     #[command(hide = true)]
     Keeper,
+    /// Write the manual pages and shell completions; make install runs this
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -86,6 +96,9 @@ fn main() -> ExitCode {
         Command::Sign(args) => signing::sign(args),
         Command::Verify(args) => signing::verify(args),
         Command::Ptcache(args) => ptcache::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Build(args) => build::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Lab(args) => lab::run(args),
         Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),
     };

@@ -4,16 +4,19 @@
 use std::fs::{self, File, TryLockError};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::files;
-use crate::step::{Step, say};
+use crate::step::{Step, output, reports_full_disk, say};
+use crate::{files, interrupt};
 
 /// One lab has a cache at a time.
 pub struct Cache {
     dir: PathBuf,
+    /// Of Debian, if not the one that this host's apt has.
+    pub(crate) mirror: Option<String>,
     _lock: File,
 }
 
@@ -31,8 +34,38 @@ impl Hasher for Fingerprint {
 }
 
 impl Cache {
-    /// Opens `dir`, or `pvio` in the user's cache directory. Waits if another lab has it.
-    pub fn open(dir: Option<PathBuf>) -> Result<Self> {
+    /// Does a process's `work` with `dir`, or with `pvio` in the user's cache directory. Waits if
+    /// another lab has it.
+    pub fn with<T>(
+        dir: Option<PathBuf>,
+        mirror: Option<String>,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let cache = Self { mirror, ..Self::open(dir)? };
+        interrupt::watch()?;
+        let result = work(&cache);
+        interrupt::stop_if_interrupted();
+        result.map_err(|error| cache.after_failure(error))
+    }
+
+    fn after_failure(&self, error: anyhow::Error) -> anyhow::Error {
+        // A failed step has deleted its temporary files, so a full disk has some room again.
+        let room = nix::sys::statvfs::statvfs(&self.dir)
+            .map_or(u64::MAX, |it| it.blocks_available() * it.fragment_size());
+        let said = format!("{error:#}");
+        let is_ours = said.contains(&*self.dir.to_string_lossy()) && reports_full_disk(&said);
+        if !is_ours && room > 1 << 20 {
+            return error;
+        }
+        // Kbuild's records may be cut off, which would stop every later build. Without one, it
+        // makes that file again.
+        let recent = "-type f -mmin -2 ( -name .*.cmd -o -name .*.d ) -delete";
+        let _ = output(Command::new("find").arg(self.path("made")).args(recent.split(' ')));
+        let dir = self.dir.display();
+        error.context(format!("the disk of {dir} is full; make room, or give --cache another"))
+    }
+
+    fn open(dir: Option<PathBuf>) -> Result<Self> {
         let from = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let dir = dir
             .or_else(|| Some(from("XDG_CACHE_HOME")?.join("pvio")))
@@ -51,7 +84,7 @@ impl Cache {
             say(format_args!("waiting for the other lab that uses {}", dir.display()));
             lock.lock()?;
         }
-        Ok(Self { dir, _lock: lock })
+        Ok(Self { dir, mirror: None, _lock: lock })
     }
 
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {

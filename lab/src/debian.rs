@@ -1,81 +1,105 @@
 // SPDX-License-Identifier: MIT
-//! Debian's packages, fetched from this host's mirror with apt state of our own.
+//! Debian's packages, fetched from a mirror with apt state of our own.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use crate::Cache;
 use crate::files;
-use crate::step::{Step, output};
+use crate::step::{Step, output, reports_full_disk, say};
 
-/// Debian 12 has Xen 4.17 and Linux 6.12.
-const RELEASE: &str = "bookworm";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const ARCHIVE: &str = "http://deb.debian.org/debian";
+const FIX: &str = "check the network, or give --mirror another";
+const SUITES: [&str; 3] = ["", "-updates", "-security"];
 
-/// Programs and files that the lab needs, and their packages.
-pub const NEEDS: &str = include_str!("../packages");
-pub const KVM_NEEDS: &str = concat!(include_str!("../packages"), include_str!("../kvm-packages"));
-
-/// Fails, with the command that helps, unless all that the lab needs is installed.
-pub fn check_installed(needs: &str) -> Result<()> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing: Vec<&str> = needs
-        .lines()
-        .filter_map(|line| line.split_once(':'))
-        .filter(|(file, _)| !std::env::split_paths(&path).any(|dir| dir.join(file).exists()))
-        .map(|(_, package)| package)
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "the lab needs more packages: sudo apt-get install {}",
-        missing.join(" ")
-    );
-    Ok(())
+#[derive(Clone, Copy, Hash)]
+pub enum Release {
+    /// Debian 12 has Xen 4.17 and Linux 6.12.
+    Bookworm,
+    /// Debian 13 has its own Linux 6.12.
+    Trixie,
 }
 
-/// A sources.list with binaries and sources, from what `apt-get update --print-uris` printed.
-fn sources_list(uris: &str) -> String {
-    let entry = |line: &str| {
-        let (mirror, suite) = line.split('\'').nth(1)?.split_once("/dists/")?;
+const RELEASES: [&str; 2] = ["bookworm", "trixie"];
+
+/// Mirrors and the endings of their suites, from what `apt-get update --print-uris` printed.
+/// A mirror of one release of Debian has the other too.
+fn hosts_places(uris: &str) -> BTreeSet<(String, &str)> {
+    let place = |line| {
+        let (mirror, suite) = str::split(line, '\'').nth(1)?.split_once("/dists/")?;
         let suite = suite.strip_suffix("/InRelease")?;
-        let place = format!("[arch=amd64 signed-by={KEYRING}] {mirror} {suite} main");
-        let ours = matches!(suite.strip_prefix(RELEASE)?, "" | "-updates" | "-security");
-        ours.then(|| format!("deb {place}\ndeb-src {place}\n"))
+        let ending = RELEASES.iter().find_map(|it| suite.strip_prefix(it))?;
+        SUITES.contains(&ending).then(|| (mirror.to_owned(), ending))
     };
-    uris.lines().filter_map(entry).collect()
+    uris.lines().filter_map(place).collect()
+}
+
+/// A sources.list with binaries and sources: from `mirror`, the host's mirrors, or Debian's own.
+fn sources_list(release: Release, mirror: Option<&str>, uris: &str) -> String {
+    let mut places = hosts_places(uris);
+    if mirror.is_some() || places.is_empty() {
+        let mirror = mirror.unwrap_or(ARCHIVE).trim_end_matches('/');
+        let archive = |ending| if ending == "-security" { ending } else { "" };
+        places = SUITES.map(|ending| (format!("{mirror}{}", archive(ending)), ending)).into();
+    }
+    let entry = |(mirror, ending)| {
+        let suite = format!("{}{ending}", RELEASES[release as usize]);
+        let place = format!("[arch=amd64 signed-by={KEYRING}] {mirror} {suite} main");
+        format!("deb {place}\ndeb-src {place}\n")
+    };
+    places.into_iter().map(entry).collect()
 }
 
 pub struct Apt<'a> {
     state: PathBuf,
     step: &'a Step,
+    /// How the versions that may be taken start.
+    version: String,
 }
 
 impl<'a> Apt<'a> {
     pub fn update(cache: &Cache, step: &'a Step) -> Result<Self> {
-        let list = sources_list(&output(Command::new("apt-get").args(["update", "--print-uris"]))?);
-        ensure!(!list.is_empty(), "the lab needs Debian 12 ({RELEASE}) among apt's sources");
-        let apt = Self { state: cache.path("apt"), step };
+        Self::of(Release::Bookworm, cache, step)
+    }
+
+    pub fn of(release: Release, cache: &Cache, step: &'a Step) -> Result<Self> {
+        let uris = output(Command::new("apt-get").args(["update", "--print-uris"]));
+        let list = sources_list(release, cache.mirror.as_deref(), &uris.unwrap_or_default());
+        let apt = Self { state: cache.path("apt"), step, version: String::new() };
         files::write(&apt.state.join("sources.list"), list.as_bytes())?;
+        files::write(&apt.state.join("apt.conf"), include_bytes!("../apt.conf"))?;
         fs::create_dir_all(apt.state.join("lists/partial"))?;
         // Another vendor's repository for this release fails our keyring; the rest still serve.
-        let _ = step.run(apt.command("apt-get").arg("update"));
+        let updated = step.run(apt.command("apt-get").args(["update", "--error-on=any"]));
+        if let Err(error) = updated {
+            let listed = output(apt.command("apt-cache").args(["madison", "base-files"]));
+            if reports_full_disk(&error.to_string()) {
+                return Err(error);
+            } else if listed.unwrap_or_default().is_empty() {
+                return Err(error.context(format!("cannot reach Debian's archive; {FIX}")));
+            }
+        }
         Ok(apt)
+    }
+
+    /// Takes only Debian's revisions of that upstream version.
+    pub fn only_version(self, upstream: &str) -> Self {
+        Self { version: format!("{upstream}-"), ..self }
     }
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        for (option, name) in [
-            ("Dir::State", ""),
-            ("Dir::Cache", ""),
-            ("Dir::Etc::SourceList", "sources.list"),
-            ("Dir::Etc::SourceParts", "none"),
-        ] {
+        command.arg("-c").arg(self.state.join("apt.conf"));
+        for (option, name) in
+            [("Dir::State", ""), ("Dir::Cache", ""), ("Dir::Etc::SourceList", "sources.list")]
+        {
             command.arg(format!("-o{option}={}", self.state.join(name).display()));
         }
-        command.args(["-oDir::State::status=/dev/null", "-oAPT::Sandbox::User=root"]);
         command
     }
 
@@ -87,6 +111,7 @@ impl<'a> Apt<'a> {
             .map(|line| line.split('|').map(str::trim).collect::<Vec<_>>())
             .filter(|row| row.len() == 3 && row[0] == package && row[2].ends_with(index))
             .map(|row| row[1])
+            .filter(|it| it.starts_with(&self.version))
             .collect();
         versions.sort_by(|a, b| {
             let is = |relation| {
@@ -97,16 +122,24 @@ impl<'a> Apt<'a> {
             };
             is("lt").cmp(&is("gt"))
         });
-        let mut result = Err(anyhow!("apt does not list it"));
-        for version in versions {
+        let mut error = anyhow!("the mirror does not list it");
+        for version in &versions {
             let mut get = self.command("apt-get");
             get.args(verb).arg(format!("{package}={version}")).current_dir(to);
-            result = self.step.run(&mut get).map(|_| version.to_owned());
-            if result.is_ok() {
-                break;
+            match self.step.run(&mut get) {
+                Ok(_) if *version == versions[0] => {}
+                Ok(_) => {
+                    say(format_args!("took {package} {version}: the mirror lacks {}", versions[0]))
+                }
+                Err(full) if reports_full_disk(&full.to_string()) => return Err(full),
+                Err(failure) => {
+                    error = failure.context(FIX);
+                    continue;
+                }
             }
+            return Ok((*version).to_owned());
         }
-        result.with_context(|| format!("cannot get {package}; check the network and apt's sources"))
+        Err(error.context(format!("cannot get {package}")))
     }
 
     /// The first package that `package` needs whose name starts so.
@@ -152,6 +185,8 @@ mod tests {
     #[test]
     fn only_this_release_is_taken_from_the_hosts_sources() {
         let list = sources_list(
+            Release::Bookworm,
+            None,
             "'http://a.example/d/dists/bookworm-security/InRelease' a 0\n\
              'http://a.example/d/dists/bookworm-security/main/binary-amd64/Packages.xz' b 0\n\
              'http://a.example/d/dists/bookworm-backports/InRelease' c 0\n\
@@ -159,5 +194,18 @@ mod tests {
         );
         assert_eq!(list.lines().count(), 2);
         assert!(list.lines().all(|it| it.ends_with("http://a.example/d bookworm-security main")));
+    }
+
+    #[test]
+    fn another_systems_host_gets_debian_12_too() {
+        let list = |mirror, suite: &str| {
+            let uris = format!("'http://a.example/d/dists/{suite}/InRelease' a 0\n");
+            sources_list(Release::Bookworm, mirror, &uris)
+        };
+        assert!(list(None, "trixie").ends_with("] http://a.example/d bookworm main\n"));
+        assert!(list(None, "noble").contains(&format!("] {ARCHIVE} bookworm main\n")));
+        let given = list(Some("http://b.example/debian/"), "bookworm");
+        assert!(given.contains("] http://b.example/debian-security bookworm-security main\n"));
+        assert!(!given.contains("a.example"));
     }
 }

@@ -9,11 +9,13 @@ use anyhow::Result;
 
 use crate::files::Files;
 use crate::linux::{self, Kernel, kbuild};
-use crate::step::{Step, make};
+use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
 use crate::{Cache, files};
 
 pub const KVM: &str = "arch/x86/kvm";
+/// What KVM's modules are built from, beside a kernel's headers.
+pub const PARTS: [&str; 4] = [KVM, "virt/kvm", "arch/x86/lib", "arch/x86/tools"];
 pub const MODULES: [&str; 2] = ["kvm.ko", "kvm-intel.ko"];
 
 /// From tools/testing/selftests/kvm: those that touch what we hook, and are quick under Bochs.
@@ -43,7 +45,22 @@ fn strip(step: &Step, how: &str, from: &Path, to: &Path) -> Result<()> {
 
 /// KVM's part of Linux, apart from the rest, as a host's modules are built.
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    linux::tree(cache)?.part(cache, "KVM", &[KVM, "virt/kvm"], &files::KVM)
+    linux::tree(cache)?.part(cache, "KVM", &PARTS, &files::KVM)
+}
+
+/// Patches a tree of `PARTS`, and builds it with a kernel's `kbuild`. Returns the modules.
+pub fn compile(tree: &Tree, mut kbuild: Command, flags: &str, step: &Step) -> Result<Vec<PathBuf>> {
+    tree.switch_to(Variant::Ours, step)?;
+    // A kernel's headers have neither the instruction decoder nor its tables.
+    let (source, lib) = (tree.root().join(KVM), tree.root().join("arch/x86/lib"));
+    let mut awk = Command::new("awk");
+    awk.args(["-f", "../tools/gen-insn-attr-x86.awk", "x86-opcode-map.txt"]).current_dir(&lib);
+    files::write(&lib.join("inat-tables.c"), output(&mut awk)?.as_bytes())?;
+
+    kbuild.arg(format!("M={}", source.display()));
+    step.run(kbuild.arg(format!("KCFLAGS=-I{} {flags}", lib.display())).arg("modules"))?;
+    let order = files::read_text(&source.join("modules.order"))?;
+    Ok(order.lines().map(|it| source.join(it).with_extension("ko")).collect())
 }
 
 pub struct Builder<'a> {
@@ -86,12 +103,6 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn modules_in(&self, dir: &Path) -> Command {
-        let mut make = kbuild(&self.linux, &self.objects);
-        make.arg(format!("M={}", dir.display())).args(["KCFLAGS=-Werror", "modules"]);
-        make
-    }
-
     /// Has `MODULES` under `release`, and under `test` with guards that can be switched off.
     pub fn modules(&self) -> Result<PathBuf> {
         let tree = tree(self.cache)?;
@@ -100,14 +111,14 @@ impl<'a> Builder<'a> {
             "building patched KVM",
             tree.inputs(Variant::Ours),
             |step, dir| {
-                tree.switch_to(Variant::Ours, step)?;
-                let source = tree.root().join(KVM);
                 for (build, option) in
                     [("test", "FASTIO_TEST_BUILD=1"), ("release", "FASTIO_TEST_BUILD=")]
                 {
-                    step.run(self.modules_in(&source).arg(option))?;
-                    for name in MODULES {
-                        strip(step, "-g", &source.join(name), &dir.join(build).join(name))?;
+                    let mut make = kbuild(&self.linux, &self.objects);
+                    make.arg(option);
+                    for module in compile(&tree, make, "-Werror", step)? {
+                        let name = module.file_name().unwrap_or_default();
+                        strip(step, "-g", &module, &dir.join(build).join(name))?;
                     }
                 }
                 Ok(())
@@ -120,7 +131,9 @@ impl<'a> Builder<'a> {
         let (product, doing) = (format!("kvm-{name}"), format!("building {name}.ko"));
         let dir = self.product(&product, &doing, source, |step, dir| {
             files::write_all(dir, source)?;
-            step.run(&mut self.modules_in(dir)).map(drop)
+            let mut make = kbuild(&self.linux, &self.objects);
+            make.arg(format!("M={}", dir.display())).args(["KCFLAGS=-Werror", "modules"]);
+            step.run(&mut make).map(drop)
         })?;
         Ok(dir.join(format!("{name}.ko")))
     }

@@ -7,26 +7,16 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::debian::Apt;
 use crate::files::Files;
 use crate::kvm::{self, KVM};
-use crate::linux::{self, SERIES, kbuild};
-use crate::step::{Step, output};
+use crate::linux::{self, debians_config, kbuild};
+use crate::step::Step;
 use crate::tree::{Tree, Variant};
-use crate::{Cache, files};
+use crate::{Cache, files, needs};
 
 const OURS: &str = "arch/x86/xen/ptcache/";
 /// They use the hooks that are in headers.
 const USERS: [&str; 2] = ["mm/memory.c", "mm/mmu_gather.c"];
-
-fn debians_config(cache: &Cache) -> Result<String> {
-    let dir = cache.product("linux-config", (), |dir| {
-        let step = cache.step("linux-config", "getting Debian's kernel configuration")?;
-        Apt::update(cache, &step)?.unpack(&format!("linux-config-{SERIES}"), dir).map(drop)
-    })?;
-    let packed = dir.join(format!("usr/src/linux-config-{SERIES}/config.amd64_none_amd64.xz"));
-    output(Command::new("xzcat").arg(packed))
-}
 
 fn objects_of<'a>(sources: impl IntoIterator<Item = &'a str>) -> Vec<PathBuf> {
     let in_c = sources.into_iter().filter(|it| it.ends_with(".c"));
@@ -64,7 +54,7 @@ fn checkpatch(step: &Step, linux: &Tree, list: &Files, kind: &str) -> Result<()>
 
 /// Fails on a warning from gcc, sparse or checkpatch, or if a changed file does not build.
 pub fn lint(cache: &Cache) -> Result<()> {
-    crate::debian::check_installed(crate::debian::NEEDS)?;
+    needs::check(&[needs::BUILD])?;
     let (linux, kvm, config) = (linux::tree(cache)?, kvm::tree(cache)?, debians_config(cache)?);
     let step = cache.step("lint", "checking our Linux files with Debian's configuration")?;
     linux.switch_to(Variant::Ours, &step)?;

@@ -8,11 +8,13 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::step::{Step, make};
+use crate::debian::Apt;
+use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
 use crate::xen::Image;
 use crate::{Cache, files};
 
+/// The Linux that our patches are for.
 pub const SERIES: &str = "6.12";
 
 /// A kernel configuration.
@@ -51,17 +53,31 @@ impl Kernel {
     }
 }
 
+/// Makes `dir/tree` from Debian's source: those `parts`, or with none, all. Returns the version.
+pub fn unpack(apt: &Apt, step: &Step, parts: &[&str], dir: &Path) -> Result<String> {
+    let package = format!("linux-source-{SERIES}");
+    let version = apt.unpack(&package, dir)?;
+    fs::create_dir(dir.join("tree"))?;
+    let mut tar = Command::new("tar");
+    tar.args(["--strip-components=1", "--no-same-owner", "-xf"]);
+    tar.arg(dir.join(format!("usr/src/{package}.tar.xz")));
+    tar.args(parts.iter().map(|part| format!("{package}/{part}")));
+    step.run(tar.current_dir(dir.join("tree")))?;
+    fs::remove_dir_all(dir.join("usr"))?;
+    Ok(version)
+}
+
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    Tree::get(cache, "Linux", &files::LINUX, |apt, step, dir| {
-        let version = apt.unpack(&format!("linux-source-{SERIES}"), dir)?;
-        let archive = dir.join(format!("usr/src/linux-source-{SERIES}.tar.xz"));
-        fs::create_dir(dir.join("tree"))?;
-        let mut tar = Command::new("tar");
-        tar.args(["--strip-components=1", "--no-same-owner", "-xf"]).arg(archive);
-        step.run(tar.current_dir(dir.join("tree")))?;
-        fs::remove_dir_all(dir.join("usr"))?;
-        Ok(version)
-    })
+    Tree::get(cache, "Linux", &files::LINUX, |apt, step, dir| unpack(apt, step, &[], dir))
+}
+
+pub fn debians_config(cache: &Cache) -> Result<String> {
+    let dir = cache.product("linux-config", (), |dir| {
+        let step = cache.step("linux-config", "getting Debian's kernel configuration")?;
+        Apt::update(cache, &step)?.unpack(&format!("linux-config-{SERIES}"), dir).map(drop)
+    })?;
+    let packed = dir.join(format!("usr/src/linux-config-{SERIES}/config.amd64_none_amd64.xz"));
+    output(Command::new("xzcat").arg(packed))
 }
 
 pub fn kbuild(tree: &Tree, objects: &Path) -> Command {
@@ -73,24 +89,52 @@ pub fn kbuild(tree: &Tree, objects: &Path) -> Command {
     make
 }
 
-/// Brings this configuration's build directory up to date, and returns it.
-pub fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Result<PathBuf> {
+/// The build directory of one of the lab's kernels, and the configuration that it starts from.
+pub fn lab_config(
+    tree: &Tree,
+    variant: Variant,
+    kernel: Kernel,
+    step: &Step,
+) -> Result<(PathBuf, String)> {
     tree.switch_to(variant, step)?;
-    let (objects, wanted) = (tree.dir.join(kernel.name()), kernel.options());
-    let config = objects.join(".config");
+    let objects = tree.dir.join(kernel.name());
     step.run(kbuild(tree, &objects).arg("tinyconfig"))?;
-    // Of two values for an option, the later holds.
-    let ours = if variant == Variant::Ours { "CONFIG_XEN_PTCACHE=y\n" } else { "" };
-    files::write(&config, (files::read_text(&config)? + &wanted + ours).as_bytes())?;
-    step.run(kbuild(tree, &objects).arg("olddefconfig"))?;
-    let got = files::read_text(&config)?;
-    for option in wanted.lines().chain(ours.lines()).filter(|it| it.starts_with("CONFIG_")) {
+    let config = files::read_text(&objects.join(".config"))? + &kernel.options();
+    Ok((objects, config))
+}
+
+fn check_config(tree: &Tree, objects: &Path, wanted: &str) -> Result<()> {
+    let got = files::read_text(&objects.join(".config"))?;
+    for option in wanted.lines().filter(|it| it.starts_with("CONFIG_")) {
         ensure!(
             got.lines().any(|it| it == option),
-            "Linux {} does not take {option}",
+            "Linux {} does not take {option}; its Kconfig says what that depends on",
             tree.version
         );
     }
+    Ok(())
+}
+
+/// Makes the tree `variant`, and configures `objects`. Of two values for an option, the later holds.
+pub fn configure(
+    tree: &Tree,
+    variant: Variant,
+    objects: &Path,
+    config: &str,
+    step: &Step,
+) -> Result<()> {
+    tree.switch_to(variant, step)?;
+    let ours = if variant == Variant::Ours { "CONFIG_XEN_PTCACHE=y\n" } else { "" };
+    files::write(&objects.join(".config"), [config, ours].concat().as_bytes())?;
+    step.run(kbuild(tree, objects).arg("olddefconfig"))?;
+    check_config(tree, objects, ours)
+}
+
+/// Brings this configuration's build directory up to date, and returns it.
+pub fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Result<PathBuf> {
+    let (objects, config) = lab_config(tree, variant, kernel, step)?;
+    configure(tree, variant, &objects, &config, step)?;
+    check_config(tree, &objects, &kernel.options())?;
     step.run(kbuild(tree, &objects).args(["vmlinux", "modules"]))?;
     Ok(objects)
 }

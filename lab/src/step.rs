@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::signal::Signal;
 
-use crate::files;
+use crate::{files, interrupt};
 
 pub fn say(text: impl Display) {
     let _ = writeln!(io::stderr(), "pvio: {text}");
@@ -25,6 +25,7 @@ pub fn spawn(command: &mut Command) -> Result<Child> {
 }
 
 pub fn spawn_ending_by(signal: Signal, command: &mut Command) -> Result<Child> {
+    interrupt::stop_if_interrupted();
     // SAFETY: one system call, which is safe after a fork.
     unsafe { command.pre_exec(move || Ok(nix::sys::prctl::set_pdeathsig(signal)?)) };
     command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
@@ -37,6 +38,10 @@ pub fn output(command: &mut Command) -> Result<String> {
     let said = String::from_utf8_lossy(&done.stderr);
     ensure!(done.status.success(), "{} failed: {}", command.get_program().display(), said.trim());
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
+}
+
+pub fn reports_full_disk(said: &str) -> bool {
+    ["No space left", "Disk quota exceeded", "enough free space"].iter().any(|it| said.contains(it))
 }
 
 /// One piece of work, of one or more commands.
@@ -79,11 +84,10 @@ impl Step {
 
     pub fn failure(&self, said: &str) -> anyhow::Error {
         let is_cause = |line: &&str| {
-            ["error:", "ERROR:", "WARNING:", "E: ", "No space", "FAILED"]
-                .iter()
-                .any(|it| line.contains(it))
+            ["error:", "ERROR:", "WARNING:", "E: ", "FAILED"].iter().any(|it| line.contains(it))
         };
-        let cause = said.lines().find(is_cause).or(said.lines().last()).unwrap_or("no output");
+        let cause = said.lines().find(|it| reports_full_disk(it)).or(said.lines().find(is_cause));
+        let cause = cause.or(said.lines().last()).unwrap_or("no output");
         anyhow!("{} failed: {}; see {}", self.doing, cause.trim(), self.log_path.display())
     }
 }

@@ -66,7 +66,7 @@ impl Tree {
         Ok(Self::at(dir, name, version, ours))
     }
 
-    fn at(dir: PathBuf, name: &'static str, version: String, ours: &'static Dir) -> Self {
+    pub fn at(dir: PathBuf, name: &'static str, version: String, ours: &'static Dir) -> Self {
         let (own_files, patches) = (files::list(ours, "files"), files::list(ours, "patches"));
         Self { name, dir, version, own_files, patches }
     }
@@ -122,28 +122,38 @@ impl Tree {
         let mut names: Vec<&str> = known.lines().collect();
         for name in self.patched_files() {
             if !names.contains(&name) {
-                files::write(&pristine.join(name), &files::read(&root.join(name))?)?;
+                let text = files::read(&root.join(name)).with_context(|| self.misfit(name))?;
+                files::write(&pristine.join(name), &text)?;
                 names.push(name);
             }
         }
         files::write(&list, names.join("\n").as_bytes())?;
 
-        let staged = tempfile::tempdir_in(&self.dir)?;
+        let staged = self.dir.join("staged");
+        files::fresh_dir(&staged)?;
         let copy = |from: &Path, to: &Path| {
             names
                 .iter()
                 .try_for_each(|it| files::write(&to.join(it), &files::read(&from.join(it))?))
         };
-        copy(&pristine, staged.path())?;
+        copy(&pristine, &staged)?;
         if variant == Variant::Ours {
-            self.patch(staged.path(), step)?;
+            self.patch(&staged, step)?;
             files::write_all(&root, &self.own_files)?;
         } else {
             for (name, _) in &self.own_files {
                 let _ = fs::remove_file(root.join(name));
             }
         }
-        copy(staged.path(), &root)
+        copy(&staged, &root)
+    }
+
+    fn misfit(&self, file: &str) -> String {
+        format!(
+            "our patch does not fit {file} of {} {}; give `pvio build --source` an unpatched tree \
+             that it fits, or take a newer pvio",
+            self.name, self.version
+        )
     }
 
     fn patch(&self, dir: &Path, step: &Step) -> Result<()> {
@@ -157,7 +167,7 @@ impl Tree {
             step.run(&mut patch).with_context(|| {
                 let rejected = |file: &&str| dir.join(format!("{file}.rej")).exists();
                 let file = self.patched_files().into_iter().find(rejected).unwrap_or("a file");
-                format!("{} does not fit {file} of {} {}", name.display(), self.name, self.version)
+                self.misfit(file)
             })?;
         }
         Ok(())
@@ -228,6 +238,6 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (tree, step) = tree(dir.path(), "other\n");
         let error = tree.switch_to(Variant::Ours, &step).unwrap_err();
-        assert_eq!(error.to_string(), "1.patch does not fit f.c of It 1.2");
+        assert!(error.to_string().starts_with("our patch does not fit f.c of It 1.2;"), "{error}");
     }
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::debian::{self, Apt};
+use crate::debian::Apt;
 use crate::initramfs::Initramfs;
 use crate::step::make;
-use crate::{Cache, files, guest};
+use crate::{Cache, files, guest, needs};
 
 /// In the order in which they load. Any that the kernel has built in is left out.
 const MODULES: [&str; 11] = [
@@ -70,7 +70,7 @@ fn driver(cache: &Cache, kernel: &Path, release: &str) -> Result<PathBuf> {
 /// Writes `vmlinuz`, `initramfs`, `pvio.ko` and `busybox` into `to`. The guest gets `pvio`, and
 /// the `programs` too.
 pub fn make_guest(cache: &Cache, pvio: &Path, programs: &[PathBuf], to: &Path) -> Result<()> {
-    debian::check_installed(debian::NEEDS)?;
+    needs::check(&[needs::BUILD])?;
     fs::create_dir_all(to).with_context(|| format!("cannot make {}", to.display()))?;
     let (kernel, release) = debians_kernel(cache)?;
     let (driver, mut root) = (driver(cache, &kernel, &release)?, Initramfs::default());

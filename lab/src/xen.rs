@@ -7,9 +7,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::step::{make, output};
+use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
 use crate::{Cache, files};
+
+/// The Xen that our patch is for.
+pub const SERIES: &str = "4.17";
 
 /// A hypervisor or kernel that QEMU can boot.
 #[derive(Clone)]
@@ -23,21 +26,31 @@ pub fn tree(cache: &Cache) -> Result<Tree> {
     Tree::get(cache, "Xen", &files::XEN, |apt, _, dir| apt.unpack_source("xen", dir))
 }
 
+fn config_name(debug: bool) -> &'static str {
+    if debug { "debug" } else { "release" }
+}
+
+/// Brings this configuration's build directory up to date, and returns it.
+pub fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Result<PathBuf> {
+    tree.switch_to(variant, step)?;
+    let objects = tree.dir.join(config_name(debug));
+    files::write(&objects.join(".config"), if debug { b"CONFIG_DEBUG=y\n" } else { b"\n" })?;
+    for target in ["olddefconfig", "build"] {
+        let mut make = make();
+        make.arg("-C").arg(tree.root().join("xen")).arg(format!("O={}", objects.display()));
+        // The same source gives the same image, and so the same counts.
+        make.env("SOURCE_DATE_EPOCH", "0").args(["XEN_WHOAMI=pvio", "XEN_BUILD_HOST=lab"]);
+        step.run(make.args(["XEN_DOMAIN=", "XEN_BUILD_DATE=-", "XEN_BUILD_TIME=-", target]))?;
+    }
+    Ok(objects)
+}
+
 pub fn build(cache: &Cache, variant: Variant, debug: bool) -> Result<Image> {
-    let (tree, config) = (tree(cache)?, if debug { "debug" } else { "release" });
+    let (tree, config) = (tree(cache)?, config_name(debug));
     let name = format!("xen-{config}-{}", variant.name());
     let dir = cache.product(&name, tree.inputs(variant), |dir| {
         let step = cache.step(&name, &format!("building {} Xen ({config})", variant.name()))?;
-        tree.switch_to(variant, &step)?;
-        let objects = tree.dir.join(config);
-        files::write(&objects.join(".config"), if debug { b"CONFIG_DEBUG=y\n" } else { b"\n" })?;
-        for target in ["olddefconfig", "build"] {
-            let mut make = make();
-            make.arg("-C").arg(tree.root().join("xen")).arg(format!("O={}", objects.display()));
-            // The same source gives the same image, and so the same counts.
-            make.env("SOURCE_DATE_EPOCH", "0").args(["XEN_WHOAMI=pvio", "XEN_BUILD_HOST=lab"]);
-            step.run(make.args(["XEN_DOMAIN=", "XEN_BUILD_DATE=-", "XEN_BUILD_TIME=-", target]))?;
-        }
+        let objects = compile(&tree, variant, debug, &step)?;
         fs::copy(objects.join("xen"), dir.join("xen"))?;
         let symbols = output(Command::new("nm").arg("-n").arg(objects.join("xen-syms")))?;
         files::write(&dir.join("symbols"), symbols.as_bytes())

@@ -185,6 +185,8 @@ impl<'a> Rig<'a> {
             self.add_guests(boot, &mut root)?;
         }
         if boot == Boot::Selftests {
+            let msr = self.builder.module("msr", &files::list(&files::GUEST, "msr"))?;
+            root.copy("modules/msr.ko", &msr)?;
             for test in self.builder.selftests()? {
                 let name = test.file_name().unwrap_or_default().to_string_lossy();
                 root.copy_program(&format!("selftests/{name}"), &test, &test)?;

@@ -21,7 +21,7 @@ use self::boots::Rig;
 pub use self::results::Results;
 pub use self::shell::shell;
 use crate::qemu::{self, in_parallel};
-use crate::{Cache, bochs, debian, kvm, page};
+use crate::{Cache, bochs, kvm, needs, page};
 
 /// What to run.
 pub struct Settings {
@@ -39,7 +39,7 @@ pub struct Settings {
 
 /// Builds what is missing, and runs the boots.
 pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
-    debian::check_installed(debian::KVM_NEEDS)?;
+    needs::check(needs::BOCHS_LAB)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
     let rig = Rig::build(cache, &settings.pvio, settings.quick)?;
     let plans = settings.boots.iter().flat_map(|boot| boot.plans(&settings.gates));

@@ -13,7 +13,7 @@ use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use super::boots::{Boot, Rig};
 use crate::step::say;
-use crate::{Cache, debian};
+use crate::{Cache, needs};
 
 /// Shows the console. Keys go to it only once the shell is there, as the kernel would drop them.
 fn relay(mut line: File) -> io::Result<()> {
@@ -32,7 +32,7 @@ fn relay(mut line: File) -> io::Result<()> {
 
 /// Starts two gated guests, and gives this terminal a shell on their host.
 pub fn shell(cache: &Cache, pvio: &Path, gates: &[&'static str]) -> Result<()> {
-    debian::check_installed(debian::KVM_NEEDS)?;
+    needs::check(needs::BOCHS_LAB)?;
     let rig = Rig::build(cache, pvio, false)?;
     let plan = &Boot::Shell.plans(gates)[0];
     let (root, terminal) = (rig.root(Boot::Shell)?, openpty(None, None)?);

@@ -23,7 +23,7 @@ pub use self::safety::{Verdict, case_names, safety};
 use crate::qemu::{self, Iommu, Machine};
 use crate::step::spawn;
 use crate::tree::Variant;
-use crate::{Cache, Kernel, debian, files, guest, linux, page, xen};
+use crate::{Cache, Kernel, files, guest, linux, needs, page, xen};
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;
@@ -44,7 +44,7 @@ pub struct Settings {
 
 /// Runs the paper's groups.
 pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
-    debian::check_installed(debian::NEEDS)?;
+    needs::check(needs::QEMU_LAB)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
     let (rig, platform) = (Rig::build(cache, &settings.pvio, settings.kernel)?, settings.platform);
 
@@ -93,7 +93,7 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
 
 /// Boots our Xen and Linux with the cache on, and gives this terminal a shell in dom0.
 pub fn shell(cache: &Cache, settings: &Settings) -> Result<()> {
-    debian::check_installed(debian::NEEDS)?;
+    needs::check(needs::QEMU_LAB)?;
     let xen = xen::build(cache, Variant::Ours, false)?;
     let linux = linux::build(cache, Variant::Ours, settings.kernel)?;
     let dir = cache.path("runs/shell");

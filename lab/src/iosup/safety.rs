@@ -1,20 +1,23 @@
 // SPDX-License-Identifier: MIT
 //! Tests of the safe flag and the cache, on debug builds, with real DMA.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::qemu::{self, Iommu, Machine};
-use crate::step::say;
+use crate::step::{output, say};
 use crate::tree::Variant::{self, Ours, Stock};
 use crate::xen::Image;
-use crate::{Cache, Kernel, files, guest, linux, xen};
+use crate::{Cache, Kernel, files, guest, host, linux, needs, xen};
 
 const STRICT: &str = "dom0-iommu=strict";
 /// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too.
 const TWO_DOMAINS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu";
+/// The case that boots what `pvio build` makes.
+const BUILT: &str = "built";
 const SELF_TEST: &str = "a full type count does not carry into the flag";
 
 /// One boot. Its script is in guest/root/scenarios.
@@ -41,7 +44,7 @@ const fn case(name: &'static str, script: &'static str) -> Case {
 const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
-const CASES: [Case; 10] = [
+const CASES: [Case; 11] = [
     Case { cpus: 2, xen: Some((Ours, TWO_DOMAINS)), ..case("domu", "domu") },
     Case { cpus: 2, ..case("stress", "stress") },
     case("controls", "controls"),
@@ -60,6 +63,7 @@ const CASES: [Case; 10] = [
         ..case("xen-option-off", "no-safe-pages")
     },
     Case { xen: None, linux: ASKS_FOR_CACHE, ..case("no-xen", "no-xen") },
+    case(BUILT, BUILT),
 ];
 
 /// The names of the safety cases.
@@ -77,7 +81,20 @@ pub struct Verdict {
     /// Checks that failed, and warnings from Xen or Linux. It is empty only if all is well.
     pub faults: Vec<String>,
     /// The file that has all that the machine printed.
-    pub console: std::path::PathBuf,
+    pub console: PathBuf,
+}
+
+/// Runs `pvio build`'s steps, and takes the images out of the files that a host would install.
+fn build_as_for_a_host(cache: &Cache) -> Result<(Image, Image)> {
+    let dir = cache.path("runs/built-files");
+    files::fresh_dir(&dir)?;
+    let xen = &host::xen(cache, None, &dir)?.files[0];
+    let linux = host::linux(cache, None, &host::Config::Lab, &dir)?;
+    // GRUB takes Xen packed, and QEMU does not.
+    output(Command::new("gunzip").arg("--keep").arg(xen))?;
+    output(Command::new("dpkg-deb").arg("--extract").args([&linux.files[0], &dir]))?;
+    let image = |file: PathBuf| Image { symbols: file.clone(), file };
+    Ok((image(xen.with_extension("")), image(dir.join(format!("boot/vmlinuz-{}", linux.version)))))
 }
 
 /// Builds what the case boots, and puts its file system in `initramfs`.
@@ -87,6 +104,11 @@ fn prepare(
     case: &Case,
     initramfs: &Path,
 ) -> Result<(Option<Image>, Image)> {
+    if case.name == BUILT {
+        let (xen, linux) = build_as_for_a_host(cache)?;
+        files::write(initramfs, &guest::base(cache, pvio)?.archive()?)?;
+        return Ok((Some(xen), linux));
+    }
     // The stock builds are those that the groups use.
     let xen =
         case.xen.map(|(variant, _)| xen::build(cache, variant, variant == Ours)).transpose()?;
@@ -105,7 +127,7 @@ fn prepare(
 
 /// Runs the cases named in `only`, or all.
 pub fn safety(cache: &Cache, pvio: &Path, only: &[String]) -> Result<Vec<Verdict>> {
-    crate::debian::check_installed(crate::debian::NEEDS)?;
+    needs::check(needs::QEMU_LAB)?;
     let mut jobs = Vec::new();
     for case in CASES.iter().filter(|it| only.is_empty() || only.iter().any(|name| name == it.name))
     {

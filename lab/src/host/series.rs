@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+//! Our change to a tree as a series for `git am`: first our own files, then the hooks.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Built, deliver, out_dir, quoted};
+use crate::files::{self, Files};
+use crate::{linux, xen};
+
+/// What a series is for.
+#[derive(Clone, Copy)]
+pub enum Project {
+    /// Safe pages.
+    Xen,
+    /// The page-table cache.
+    Linux,
+    /// The gates.
+    Kvm,
+}
+
+fn patch_adding(subject: &str, own: &Files) -> Result<String> {
+    let mut patch = format!(
+        "From: pvio <pvio@pvio.invalid>\nSubject: [PATCH] {subject}\n\n\
+         Nothing builds them until the next patch adds the hooks.\n---\n"
+    );
+    for (path, text) in own {
+        let (path, text) = (path.display(), str::from_utf8(text)?);
+        writeln!(patch, "diff --git a/{path} b/{path}\nnew file mode 100644")?;
+        writeln!(patch, "--- /dev/null\n+++ b/{path}\n@@ -0,0 +1,{} @@", text.lines().count())?;
+        text.lines().try_for_each(|line| writeln!(patch, "+{line}"))?;
+    }
+    Ok(patch)
+}
+
+/// Writes the series into a directory of `out`. It needs no source.
+pub fn series(project: Project, out: &Path) -> Result<Built> {
+    let (name, version, ours, subject) = match project {
+        Project::Xen => ("xen", xen::SERIES, &files::XEN, "x86/pv: add the files for safe pages"),
+        Project::Linux => {
+            ("linux", linux::SERIES, &files::LINUX, "x86/xen: add the page-table cache's files")
+        }
+        Project::Kvm => ("kvm", linux::SERIES, &files::KVM, "KVM: x86: add fastio's files"),
+    };
+    let out = out_dir(&out.join(format!("{name}-patches")))?;
+    let first = patch_adding(subject, &files::list(ours, "files"))?;
+    let mut files = vec![deliver(first.as_bytes(), out.join("0000-new-files.patch"))?];
+    for (name, text) in files::list(ours, "patches") {
+        files.push(deliver(text, out.join(name))?);
+    }
+    let install = vec![format!("git am {}/*.patch", quoted(&[out]))];
+    Ok(Built { version: version.into(), files, install })
+}

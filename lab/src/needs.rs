@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: MIT
+//! What the host must have installed. Each line of a list is a program or file, and its package.
+
+use std::env::{split_paths, var_os};
+
+use anyhow::{Result, ensure};
+
+pub const BUILD: &str = include_str!("../packages/build");
+pub const KERNEL_DEB: &str = include_str!("../packages/kernel-deb");
+const QEMU: &str = include_str!("../packages/qemu");
+const BOCHS: &str = include_str!("../packages/bochs");
+
+pub const QEMU_LAB: &[&str] = &[BUILD, QEMU];
+pub const BOCHS_LAB: &[&str] = &[BUILD, QEMU, BOCHS];
+
+fn missing(lists: &[&'static str]) -> Vec<&'static str> {
+    let path = var_os("PATH").unwrap_or_default();
+    lists
+        .iter()
+        .flat_map(|list| list.lines().filter_map(|line| line.split_once(':')))
+        .filter(|(file, _)| !split_paths(&path).any(|dir| dir.join(file).exists()))
+        .map(|(_, package)| package)
+        .collect()
+}
+
+/// Debian's packages that the labs need, and this host lacks.
+pub fn missing_packages() -> Vec<&'static str> {
+    missing(&[BUILD, KERNEL_DEB, QEMU, BOCHS])
+}
+
+/// Fails, with the command that helps, unless all of it is installed.
+pub fn check(lists: &[&'static str]) -> Result<()> {
+    let missing = missing(lists).join(" ");
+    ensure!(missing.is_empty(), "this needs more packages: sudo apt-get install {missing}");
+    Ok(())
+}
