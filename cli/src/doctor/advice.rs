@@ -67,7 +67,9 @@ pub fn gates(host: &Host) -> Advice {
         let why = format!("pvio's KVM modules are loaded.{unknown}");
         ready(why, &format!("sudo pvio switch --port vm:guest{gate}"))
     } else if !is_in_series(&host.kernel, LINUX_SERIES) {
-        to_do(needed(&format!("Linux {LINUX_SERIES}: Debian's, or ours")), "pvio build linux")
+        let debians = format!("sudo apt-get install linux-{{image,headers}}-{LINUX_SERIES}-amd64");
+        let next = if host.is_debian_12 { &debians } else { "pvio build linux" };
+        to_do(needed(&format!("Linux {LINUX_SERIES}")), next)
     } else if !host.kernel_headers {
         let install = format!("sudo apt-get install linux-headers-{}", host.kernel);
         to_do(needed("pvio's KVM modules, and those need the kernel's headers"), install)

@@ -24,6 +24,8 @@ const XENFEAT_DOM0: u32 = 1 << 11;
 #[derive(Serialize)]
 pub struct Host {
     pub kernel: String,
+    #[serde(skip)]
+    pub is_debian_12: bool,
     pub secure_boot: Option<bool>,
     pub vtx: bool,
     /// With all the features that a gate needs.
@@ -169,6 +171,7 @@ impl Host {
         let kernel = text(root, "proc/sys/kernel/osrelease").unwrap_or_default();
         let protocols = text(root, "proc/net/protocols").unwrap_or_default();
         Self {
+            is_debian_12: text(root, "etc/debian_version").is_some_and(|it| it.starts_with("12.")),
             secure_boot: secure_boot(root),
             vtx,
             ept: vtx && GATE_FLAGS.iter().all(has),

@@ -9,6 +9,7 @@ mod tests;
 use std::path::Path;
 
 use anyhow::Result;
+use pvio_lab::host::{LINUX_SERIES, is_in_series};
 use serde::Serialize;
 
 use self::advice::Advice;
@@ -37,7 +38,9 @@ impl Report {
     fn of(host: Host) -> Self {
         let (switch, labs) = (advice::switch(&host), advice::labs(&host));
         let (gates, iosup) = (advice::gates(&host), advice::iosup(&host));
-        let fitting = [&iosup, &gates].into_iter().find(|it| it.applies != Some(false));
+        // Another kernel is too much to ask of someone who may want only the switch.
+        let near_gates = is_in_series(&host.kernel, LINUX_SERIES).then_some(&gates);
+        let fitting = [&iosup].into_iter().chain(near_gates).find(|it| it.applies != Some(false));
         let next = fitting.unwrap_or(&switch).next.clone();
         Self { host, switch, gates, iosup, labs, next }
     }

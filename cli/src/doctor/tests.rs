@@ -46,7 +46,11 @@ fn a_plain_host_is_sent_to_the_demo_and_told_what_it_lacks() {
 #[test]
 fn a_host_with_vtx_is_led_to_gates_step_by_step() {
     let next = |changes: Files| report(HASWELL, changes, None).next;
-    assert_eq!(next(&[("proc/sys/kernel/osrelease", "6.1.0-9-amd64")]), "pvio build linux");
+    let old = ("proc/sys/kernel/osrelease", "6.1.0-9-amd64");
+    assert_eq!(report(HASWELL, &[old], None).gates.next, "pvio build linux");
+    let on_debian = report(HASWELL, &[old, ("etc/debian_version", "12.5")], None);
+    assert!(on_debian.gates.next.starts_with("sudo apt-get install linux-"));
+    assert_eq!(on_debian.next, "pvio demo");
     assert_eq!(next(&[]), "sudo apt-get install linux-headers-6.12.9-amd64");
     assert_eq!(next(&[("lib/modules/6.12.9-amd64/build/Makefile", "")]), "pvio build kvm");
     assert_eq!(next(&[("dev/pvio-gate", "")]), "sudo pvio switch --port vm:guest");

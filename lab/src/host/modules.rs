@@ -54,7 +54,7 @@ impl Headers {
             "gates need Linux {SERIES}, and these headers are of {release}; install such a kernel, \
              from Debian or `pvio build linux`, and give --headers its directory"
         );
-        let config = files::read_text(&dir.join(".config"))?;
+        let config = files::read_text(&dir.join("include/config/auto.conf"))?;
         for any in OPTIONS {
             ensure!(
                 config.lines().any(|it| any.contains(&it)),
@@ -141,7 +141,7 @@ mod tests {
         for (name, text) in [
             ("include/generated/utsrelease.h", format!("#define UTS_RELEASE \"6.{minor}.0-3\"\n")),
             ("include/generated/uapi/linux/version.h", numbers),
-            (".config", format!("CONFIG_KVM={kvm}\n{rest}\n")),
+            ("include/config/auto.conf", format!("CONFIG_KVM={kvm}\n{rest}\n")),
         ] {
             files::write(&dir.path().join(name), text.as_bytes())?;
         }
