@@ -15,17 +15,20 @@ const GSO_TYPES: [(u8, u8); 4] =
 
 #[inline]
 pub fn slot_from(header: NetHeader) -> Slot {
-    let field = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+    // A field that the flags do not call for may hold anything (5.1.6.2.2).
+    let field = |at: usize, used: bool| {
+        if used { u16::from_le_bytes([header[at], header[at + 1]]) } else { 0 }
+    };
+    let needs_csum = header[0] & NEEDS_CSUM != 0;
     let kind = GSO_TYPES.iter().find(|(virtio, _)| *virtio == header[1] & !GSO_ECN);
-    let (Some(&(_, gso)), Ok(csum_offset)) = (kind, field(8).try_into()) else {
+    let (Some(&(_, gso)), Ok(csum_offset)) = (kind, field(8, needs_csum).try_into()) else {
         // What a slot cannot say, the body drops and counts as a bad offload.
         return Slot { flags: SLOT_GSO_ECN, ..Slot::default() };
     };
     let when = |holds: bool, flag: u8| if holds { flag } else { 0 };
-    let flags = gso
-        | when(header[0] & NEEDS_CSUM != 0, SLOT_CSUM)
-        | when(header[1] & GSO_ECN != 0, SLOT_GSO_ECN);
-    Slot { flags, csum_offset, csum_start: field(6), gso_size: field(4), ..Slot::default() }
+    let flags = gso | when(needs_csum, SLOT_CSUM) | when(header[1] & GSO_ECN != 0, SLOT_GSO_ECN);
+    let (csum_start, gso_size) = (field(6, needs_csum), field(4, gso != 0));
+    Slot { flags, csum_offset, csum_start, gso_size, ..Slot::default() }
 }
 
 #[inline]
@@ -46,4 +49,20 @@ pub fn header_from(slot: Slot) -> NetHeader {
     header[6..8].copy_from_slice(&slot.csum_start.to_le_bytes());
     header[8] = slot.csum_offset;
     header
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_that_the_flags_do_not_call_for_are_ignored() {
+        for flags in (0..=u8::MAX).filter(|it| it & NEEDS_CSUM == 0) {
+            let mut header = [0xff; 10];
+            header[..2].copy_from_slice(&[flags, 0]);
+            assert_eq!(slot_from(header), Slot::default());
+        }
+        let checksum = Slot { flags: SLOT_CSUM, csum_start: 34, csum_offset: 6, ..Slot::default() };
+        assert_eq!(slot_from([NEEDS_CSUM, 0, 0xff, 0xff, 0xff, 0xff, 34, 0, 6, 0]), checksum);
+    }
 }
