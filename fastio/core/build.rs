@@ -31,6 +31,14 @@ fn body() -> cc::Build {
     if env::var_os("CARGO_FEATURE_SANITIZE").is_some() {
         build.flags(["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]);
     }
+    // Only Clang has the counters that libFuzzer reads.
+    if env::var_os("CARGO_CFG_FUZZING").is_some() {
+        build
+            .compiler("clang")
+            .flags(["-fsanitize=fuzzer-no-link,address,undefined", "-fno-sanitize-recover=all"])
+            // It has another name for the streaming store.
+            .define("__builtin_ia32_movntdq256(to,value)", "__builtin_nontemporal_store(value,to)");
+    }
     build
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The daemon. One thread answers the sockets and changes the set of ports; others, the
 //! leaders, run the body for the ports that do not run it themselves.
+#![cfg_attr(feature = "fuzzing", allow(missing_docs, clippy::new_without_default))]
 
 mod added;
 mod app;
@@ -14,6 +15,8 @@ mod doorbell;
 mod exporter;
 mod fault;
 mod flow;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gate;
 mod hostile;
 mod interface;

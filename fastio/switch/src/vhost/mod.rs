@@ -22,6 +22,8 @@ use std::sync::{Arc, Mutex};
 use pvio_control::Mac;
 use pvio_core::{Life, Packet, Piece, Plain, Reason, Slot};
 
+#[cfg(feature = "fuzzing")]
+pub use self::backend::Backend;
 use self::memory::Offence;
 use self::queue::Queue;
 use self::session::Line;
@@ -65,8 +67,9 @@ fn announcement(Mac(mac): Mac) -> [u8; 128] {
 }
 
 impl Vhost {
-    pub fn start(meeting: Meeting, offloads: bool, wiring: Wiring) -> io::Result<Arc<Self>> {
-        let device = Arc::new(Self {
+    /// With no thread to meet a front end yet.
+    pub fn new(meeting: Meeting, wiring: Wiring) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             queues: [const { Mutex::new(None) }; _],
             running: Default::default(),
             offloads: 0.into(),
@@ -76,7 +79,11 @@ impl Vhost {
             hint: Fault::new(wiring.trouble.clone()),
             line: Line::new(meeting)?,
             wiring,
-        });
+        }))
+    }
+
+    pub fn start(meeting: Meeting, offloads: bool, wiring: Wiring) -> io::Result<Arc<Self>> {
+        let device = Self::new(meeting, wiring)?;
         session::start(device.clone(), offloads)?;
         Ok(device)
     }
