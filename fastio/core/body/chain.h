@@ -28,10 +28,13 @@ struct chain {
 		const u8 *at;
 		u32 len;
 	} part[PVIO_CHAIN_MAX];
-	u8 head[CHAIN_HEAD + VLAN_LEN];
 	/* Set by offload_check(). */
-	u32 ip_at, payload_at, segments;
+	u32 segments;
+	u16 payload_at;
+	u8 ip_at;
 	bool ipv6;
+	/* Room for a head twice over, so that no place in one plus a length of one lies outside. */
+	u8 head[2 * (CHAIN_HEAD + VLAN_AT + VLAN_LEN)] __attribute__((aligned(8)));
 };
 
 INLINE const u8 *slot_address(const u8 *slab, u32 index)
@@ -95,7 +98,7 @@ INLINE struct header header_read(const u8 *frame)
 /* Copies len bytes from position at of the frame as it lies in the slab. */
 OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 {
-	for (u32 i = 0; i < chain->parts && len; i++) {
+	for (u32 i = 0, done = 0; i < chain->parts && done < len; i++) {
 		struct part part = chain->part[i];
 		u32 now;
 
@@ -103,10 +106,9 @@ OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 			at -= part.len;
 			continue;
 		}
-		now = MIN(len, part.len - at);
-		copy_any(to, part.at + at, now);
-		to += now;
-		len -= now;
+		now = MIN(len - done, part.len - at);
+		copy_any(to + done, part.at + at, now);
+		done += now;
 		at = 0;
 	}
 }
@@ -114,11 +116,14 @@ OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 /* Copies part of the frame as it was checked: its head comes from our copy. */
 OUTLINE void chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 {
-	u32 ours = at < chain->head_len ? MIN(len, chain->head_len - at) : 0;
+	u32 head_len = chain->head_len, ours = 0;
 
-	if (ours)
+	if (at < head_len) {
+		ours = MIN(len, head_len - at);
 		copy_any(to, chain->head + at, ours);
-	parts_copy(chain, to + ours, at + ours - chain->tag_len, len - ours);
+	}
+	if (ours < len)
+		parts_copy(chain, to + ours, at + ours - chain->tag_len, len - ours);
 }
 
 INLINE void put_tag(u8 *head, u32 tci)
@@ -155,6 +160,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 	u64 len = 0;
 	u32 n = 0;
 
+	//@ dynamic_split why == NO_DROP;
 	do {
 		const u8 *at = 0;
 		bool inside = source_read(source, index + n, &slot, &at);
@@ -165,6 +171,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 			why = PVIO_DROP_BAD_CHAIN;
 		if (why != NO_DROP)
 			continue;
+		//@ split n;
 		if (slot.is.flags & ~SLOT_KNOWN_FLAGS)
 			why = PVIO_DROP_BAD_FLAGS;
 		else if (!slot.is.len || slot.is.len > PVIO_FRAME_MAX)
@@ -181,6 +188,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 	if (why != NO_DROP)
 		return why;
 	chain->tag_len = chain->first.is.flags & PVIO_SLOT_VLAN ? VLAN_LEN : 0;
+	//@ split chain->tag_len;
 	if (len < PVIO_FRAME_MIN || len + chain->tag_len > PVIO_FRAME_MAX)
 		return PVIO_DROP_BAD_LENGTH;
 	chain->parts = n;

@@ -8,10 +8,8 @@
 /* The most that one register holds. */
 #ifdef __AVX2__
 typedef long long block __attribute__((vector_size(32), may_alias));
-#define stream_block __builtin_ia32_movntdq256
 #else
 typedef long long block __attribute__((may_alias));
-#define stream_block(to, value) __asm__("movnti %1, %0" : "=m"(*(to)) : "r"(value))
 #endif
 typedef block loose_block __attribute__((aligned(1)));
 
@@ -32,13 +30,13 @@ INLINE struct line line_load(const u8 *from)
 	return line;
 }
 
-/* Ones in the first 1 to LINE bytes. */
-INLINE struct line line_mask(u64 bytes)
+/* Ones in the bytes of its last line that a frame of that length fills. */
+INLINE struct line line_mask(u64 len)
 {
 	static const u64 ones_then_zeros[16] APART = { ~0ull, ~0ull, ~0ull, ~0ull,
 						       ~0ull, ~0ull, ~0ull, ~0ull };
 
-	return line_load((const u8 *)ones_then_zeros + LINE - bytes);
+	return line_load((const u8 *)ones_then_zeros + -len % LINE);
 }
 
 INLINE struct line line_and(struct line line, struct line mask)
@@ -91,6 +89,15 @@ INLINE void prefetch_to_write(const u8 *line)
 	__asm__ volatile("prefetchw %0" : : "m"(*line));
 }
 
+INLINE void stream_block(block *to, block value)
+{
+#ifdef __AVX2__
+	__builtin_ia32_movntdq256(to, value);
+#else
+	__asm__("movnti %1, %0" : "=m"(*to) : "r"(value));
+#endif
+}
+
 #define WRITE_AHEAD 2048u
 
 /* Streaming goes round the caches to memory, and needs stream_fence() before it is published. */
@@ -121,11 +128,11 @@ INLINE void copy_frame(u8 *to, struct line line, const u8 *from, u64 len, bool s
 {
 	u64 at = 0;
 
-	for (; len - at > LINE; line = line_load(from + at)) {
+	for (; at + LINE < len; line = line_load(from + at)) {
 		line_store(to + at, line, streaming);
 		at += LINE;
 	}
-	line_store(to + at, line_and(line, line_mask(len - at)), streaming);
+	line_store(to + at, line_and(line, line_mask(len)), streaming);
 }
 
 /* Copies exactly len bytes, from and to anywhere. */

@@ -160,7 +160,10 @@ OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct r
 		count_drops(state_of(call->view, receiver), PVIO_DROP_SELFISH, bits_in(which));
 		return true;
 	}
-	if (may_bypass(call, receiver) && !(which = bypass(call, receiver, run, which)))
+	which &= all_of(run);
+	if (may_bypass(call, receiver))
+		which = bypass(call, receiver, run, which);
+	if (!which)
 		return true;
 	lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);
 	if (!deliver_begin(call, receiver, lines))

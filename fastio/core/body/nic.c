@@ -14,10 +14,13 @@ INLINE u32 send(const struct driving *d)
 		struct pvio_slot slot;
 		const struct loan *loan = queued_frame(d, at, &slot);
 		struct pieces pieces;
+		bool fits = true;
 
 		if (loan)
 			pieces = loan->pieces;
-		if (!loan && !find_pieces(d->port, slot.offset, slot.len, &pieces)) {
+		else
+			fits = find_pieces(d->port, slot.offset, slot.len, &pieces);
+		if (!fits) {
 			count_drops(d->port, PVIO_DROP_TOO_LONG, 1);
 		} else if (unlikely(!load_once(&nic->has_link))) {
 			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);

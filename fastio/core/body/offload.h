@@ -41,12 +41,12 @@ INLINE u32 sum_fold(u64 sum)
 }
 
 /* RFC 1071, which also shows that the byte order can be put right at the end. */
-OUTLINE u32 sum_bytes(const u8 *p, u32 len)
+OUTLINE u32 sum_bytes(const u8 *p, u16 len)
 {
 	const loose_u32 *words = (const loose_u32 *)p;
 	u64 sum = 0;
 
-	for (u32 i = 0; i < len / 4; i++)
+	for (u32 i = 0; i < len / 4u; i++)
 		sum += words[i];
 	for (u32 at = len & ~3u; at < len; at++)
 		sum += (u64)p[at] << at % 4 * 8;
@@ -56,7 +56,7 @@ OUTLINE u32 sum_bytes(const u8 *p, u32 len)
 /* frame is the receiver's copy: if it meddles meanwhile, it spoils only its own checksum. */
 INLINE void checksum_finish(u8 *frame, u32 len, const struct pvio_slot *slot)
 {
-	u32 sum = ~sum_bytes(frame + slot->csum_start, len - slot->csum_start) & 0xffff;
+	u32 sum = ~sum_bytes(frame + slot->csum_start, (u16)(len - slot->csum_start)) & 0xffff;
 
 	/* In UDP, 0 means that there is no checksum. */
 	put_16(frame + slot->csum_start + slot->csum_offset,
@@ -74,7 +74,7 @@ INLINE bool segments_check(struct chain *chain)
 	const u8 *head = chain->head;
 	u32 kind = slot->flags & PVIO_SLOT_GSO_MASK;
 	u32 l4 = slot->csum_start, least = is_udp(slot) ? UDP_LEN : TCP_LEN;
-	u32 ip = PVIO_FRAME_MIN, type = get_16(head + ip - 2);
+	u32 ip = PVIO_FRAME_MIN, type = get_16(head + ip - 2), payload;
 
 	if (l4 + least > chain->head_len || !slot->gso_size ||
 	    slot->csum_offset != (is_udp(slot) ? UDP_CSUM : TCP_CSUM))
@@ -91,12 +91,12 @@ INLINE bool segments_check(struct chain *chain)
 		   l4 != ip + (head[ip] & 15u) * 4) {
 		return false;
 	}
-	chain->ip_at = ip;
-	chain->payload_at = l4 + (is_udp(slot) ? UDP_LEN : (head[l4 + 12] >> 4) * 4u);
-	if (chain->payload_at < l4 + least || chain->payload_at > chain->head_len ||
-	    chain->payload_at == chain->len)
+	payload = l4 + (is_udp(slot) ? UDP_LEN : (head[l4 + 12] >> 4) * 4u);
+	if (payload < l4 + least || payload > chain->head_len || payload == chain->len)
 		return false;
-	chain->segments = (chain->len - chain->payload_at + slot->gso_size - 1) / slot->gso_size;
+	chain->ip_at = (u8)ip;
+	chain->payload_at = (u16)payload;
+	chain->segments = (chain->len - payload + slot->gso_size - 1) / slot->gso_size;
 	return chain->segments <= SEGMENTS_MAX;
 }
 
@@ -107,7 +107,7 @@ OUTLINE bool offload_check(struct chain *chain)
 	u32 start = slot->csum_start + chain->tag_len;
 
 	chain->segments = 1;
-	chain->ip_at = chain->payload_at = 0;
+	chain->payload_at = chain->ip_at = 0;
 	chain->ipv6 = false;
 	slot->flags &= (u8) ~(PVIO_SLOT_MORE | PVIO_SLOT_VLAN);
 	slot->vlan_tci = 0;
@@ -125,6 +125,12 @@ OUTLINE bool offload_check(struct chain *chain)
 	return !(slot->flags & PVIO_SLOT_GSO_ECN);
 }
 
+/* For a frame that stands for segments. All its headers lie in the head, so the cast loses nothing. */
+INLINE const u8 *l4_header(const struct chain *chain)
+{
+	return chain->head + (u8)chain->first.is.csum_start;
+}
+
 /* The sum of the pseudo-header, without its length. */
 INLINE u32 pseudo_sum(const struct chain *chain)
 {
@@ -137,15 +143,14 @@ INLINE u32 pseudo_sum(const struct chain *chain)
 	if (slot->csum_start == chain->ip_at + IPV6_LEN)
 		return sum_bytes(ip + 8, 32) + proto;
 	/* An extension header may hold the real destination: start from the sender's sum. */
-	return get_16(chain->head + slot->csum_start + slot->csum_offset) +
-	       (~(chain->len - slot->csum_start) & 0xffff);
+	return get_16(l4_header(chain) + slot->csum_offset) + (~(chain->len - slot->csum_start) & 0xffff);
 }
 
 /* Turns a copy of the frame's headers into those of segment n, which is len bytes long. */
 INLINE void segment_headers(const struct chain *chain, u8 *out, u32 n, u32 len, u32 pseudo)
 {
 	const struct pvio_slot *slot = &chain->first.is;
-	const u8 *old_ip = chain->head + chain->ip_at, *old_l4 = chain->head + slot->csum_start;
+	const u8 *old_ip = chain->head + chain->ip_at, *old_l4 = l4_header(chain);
 	u8 *ip = out + chain->ip_at, *l4 = out + slot->csum_start;
 
 	if (chain->ipv6) {
@@ -154,7 +159,7 @@ INLINE void segment_headers(const struct chain *chain, u8 *out, u32 n, u32 len, 
 		put_16(ip + 2, len - chain->ip_at);
 		put_16(ip + 4, get_16(old_ip + 4) + n);
 		put_16(ip + 10, 0);
-		put_16(ip + 10, ~sum_bytes(ip, slot->csum_start - chain->ip_at));
+		put_16(ip + 10, ~sum_bytes(ip, (u16)(slot->csum_start - chain->ip_at)));
 	}
 	if (is_udp(slot)) {
 		put_16(l4 + 4, len - slot->csum_start);
@@ -176,13 +181,13 @@ INLINE void write_segments(struct writer *w, const struct chain *chain)
 
 	for (u32 n = 0; n < chain->segments; n++) {
 		u32 at = headers + n * slot->gso_size;
-		u32 len = headers + MIN(slot->gso_size, chain->len - at);
+		u32 payload = MIN(slot->gso_size, chain->len - at), len = headers + payload;
 		u8 *out = writer_reserve(w, len, 0);
 
 		if (!out)
 			continue;
 		chain_copy(chain, out, 0, headers);
-		chain_copy(chain, out + headers, at, len - headers);
+		chain_copy(chain, out + headers, at, payload);
 		segment_headers(chain, out, n, len, pseudo);
 		checksum_finish(out, len, slot);
 	}

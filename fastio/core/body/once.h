@@ -17,7 +17,8 @@ typedef u32 __attribute__((aligned(1), may_alias)) loose_u32;
 #define OUTLINE static __attribute__((noinline, unused))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+/* Reads each side once, so the value that it compared is the one that it gives. */
+#define MIN(a, b) ({ __typeof__((a) + (b)) a_ = (a), b_ = (b); a_ < b_ ? a_ : b_; })
 
 #define load_once(p) __atomic_load_n(p, __ATOMIC_RELAXED)
 #define store_once(p, v) __atomic_store_n(p, v, __ATOMIC_RELAXED)

@@ -16,11 +16,12 @@ INLINE void gather_plain(struct call *call, struct source source, struct run *ru
 			 u32 ready, bool resumed)
 {
 	struct header last = { 0, 0 };
-	u32 verdict = 0, bytes = 0, n;
+	u32 verdict = 0, bytes = 0, n = 0;
 
 	run->mixed = false;
 	ready = MIN(ready, RUN_MAX);
-	for (n = 0; n < ready && bytes < RUN_BYTES; n++) {
+	//@ dynamic_split n;
+	for (; n < ready && bytes < RUN_BYTES; n++) {
 		struct header header;
 		union slot slot;
 		const u8 *at;
@@ -97,13 +98,13 @@ INLINE u64 select_verdict(const struct run *run, u32 verdict)
 INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
 {
 	union pvio_ruling ruling = ruling_of(call->from.sw, id);
-	u64 which = 0;
+	u64 which = all_of(run);
 
 	if (!(load_once(&call->from.sw->flood[id / 64]) & BIT(id)) || !is_reachable(call->view, id))
 		return 0;
 	for (u32 i = 0; i < run->frames; i++)
-		if (form_for(&call->from, header_of(run, i), ruling, state_of(call->view, id)) != FORM_NONE)
-			which |= BIT(i);
+		if (form_for(&call->from, header_of(run, i), ruling, state_of(call->view, id)) == FORM_NONE)
+			which &= ~BIT(i);
 	return which;
 }
 
@@ -168,8 +169,7 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->nic = nic_life(view);
 	call->wake = wake;
 	call->spent = 0;
-	call->writer.sender = lane % PVIO_PORTS;
-	call->writer.port = 0;
+	writer_init(&call->writer, slab_of(view, id), lane);
 }
 
 #endif

@@ -21,15 +21,15 @@ struct reader {
 	u32 limit;
 };
 
-INLINE void show_frames(struct reader *r, u32 chunk, u32 first, u32 frames)
+INLINE void show_frames(struct reader *r, u32 chunk, u16 first, u16 frames)
 {
 	u8 *slab = r->slab;
 	u64 base = chunk_offset(chunk);
-	const u32 *notes = (const u32 *)(slab + base) + first;
 
 	/* Twice at most: up to the ring's end, and on from its start. */
-	while (frames) {
-		u64 index = r->tail % PVIO_RING_SLOTS, now = MIN(frames, PVIO_RING_SLOTS - index);
+	for (u32 done = 0; done < frames;) {
+		u64 index = r->tail % PVIO_RING_SLOTS, now = MIN(frames - done, PVIO_RING_SLOTS - index);
+		const u32 *notes = (const u32 *)(slab + base) + first + done;
 		loose_u64 *slots = (loose_u64 *)(slab + SLAB_RX_SLOTS) + 2 * index;
 
 		for (u64 i = 0; i < now; i++) {
@@ -47,8 +47,7 @@ INLINE void show_frames(struct reader *r, u32 chunk, u32 first, u32 frames)
 					slots[2 * i + 1] = half;
 			}
 		}
-		notes += now;
-		frames -= (u32)now;
+		done += (u32)now;
 		r->tail += (u32)now;
 	}
 }
@@ -112,7 +111,7 @@ INLINE u32 read_lane(struct reader *r, u32 sender, u32 most, bool crowded)
 		}
 		now = MIN(frames - at.frames, most - shown);
 		if (now) {
-			show_frames(r, at.chunk, at.frames, now);
+			show_frames(r, at.chunk, at.frames, (u16)now);
 			shown += now;
 			at.frames = (u16)(at.frames + now);
 			take_step(r, sender, at);
@@ -152,7 +151,7 @@ INLINE void read_lanes(struct reader *r)
 
 		if (!quantum || !(waiting[sender / 64] & BIT(sender))) {
 			sender = next_bit(waiting, PVIO_PORTS, sender + 1);
-			if (sender == PVIO_PORTS)
+			if (sender >= PVIO_PORTS)
 				sender = next_bit(waiting, PVIO_PORTS, 0) % PVIO_PORTS;
 			quantum = QUANTUM;
 		}

@@ -284,12 +284,12 @@ INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 INLINE union pvio_life nic_life(const struct pvio_view *view)
 {
 	union pvio_life nic = { .word = load_once(&view->sw->nic.word) };
+	u32 id = nic.id % PVIO_PORTS;
 
-	nic.id %= PVIO_PORTS;
 	/* Pairs with the release in fastio_port_publish(). */
-	if (nic.word && load_acquire(&view->sw->generation[nic.id]) != nic.generation)
-		nic.word = 0;
-	return nic;
+	if (!nic.word || load_acquire(&view->sw->generation[id]) != nic.generation)
+		return (union pvio_life){ { 0, 0 } };
+	return (union pvio_life){ { id, nic.generation } };
 }
 
 INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)

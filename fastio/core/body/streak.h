@@ -27,12 +27,13 @@ INLINE bool streak_takes(const struct streak *s, struct line line)
 INLINE void write_equal_frames(struct streak *s, struct pen *pen, u32 len, bool streaming)
 {
 	struct line mask = line_mask(len);
-	u64 most = MIN((u64)(s->end - s->slot) / sizeof(union slot), (pen->end - pen->at) / LINE);
+	u64 room = MIN(pen->end - pen->at, PVIO_RING_SLOTS * LINE) / LINE;
+	u64 most = MIN((u64)(s->end - s->slot) / sizeof(union slot), room);
 	u32 note = pen_note(pen, len);
 	u8 *to = pen->chunk + pen->at;
 	u64 n;
 
-	for (n = 0; n < most; n++, to += LINE, note += 1u << NOTE_LINE_SHIFT) {
+	for (n = 0; n < most; n++, note += 1u << NOTE_LINE_SHIFT) {
 		union slot slot = slot_read(s->slot + n * sizeof(union slot));
 		struct line line;
 
@@ -42,7 +43,7 @@ INLINE void write_equal_frames(struct streak *s, struct pen *pen, u32 len, bool 
 		line = line_load_hostile(s->slab + slot.is.offset);
 		if (unlikely(!streak_takes(s, line)))
 			break;
-		line_store(to, line_and(line, mask), streaming);
+		line_store(to + n * LINE, line_and(line, mask), streaming);
 		pen->note[n] = note;
 	}
 	s->slot += n * sizeof(union slot);
@@ -59,12 +60,15 @@ INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool 
 
 	if (first_len <= LINE)
 		write_equal_frames(&s, &pen, first_len, streaming);
-	for (; s.slot != s.end; s.slot += sizeof(union slot)) {
+	for (; s.slot < s.end; s.slot += sizeof(union slot)) {
 		union slot slot = slot_read(s.slot);
 		struct line line;
 
-		unbroken = is_plain(slot);
-		if (unlikely(!unbroken) || unlikely(!pen_fits(&pen, slot.is.len)))
+		if (unlikely(!is_plain(slot))) {
+			unbroken = false;
+			break;
+		}
+		if (unlikely(!pen_fits(&pen, slot.is.len)))
 			break;
 		line = line_load_hostile(s.slab + slot.is.offset);
 		unbroken = streak_takes(&s, line);

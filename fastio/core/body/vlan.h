@@ -38,7 +38,7 @@ INLINE void chain_of_plain(struct chain *out, const struct plain *frame, u64 hea
 	out->first = (union slot){ .half = { 0, 0 } };
 	out->len = frame->len;
 	out->head_len = MIN(frame->len, PLAIN_HEAD);
-	out->tag_len = out->ip_at = out->payload_at = 0;
+	out->tag_len = out->payload_at = out->ip_at = 0;
 	out->parts = out->segments = 1;
 	out->part[0] = (struct part){ frame->at, frame->len };
 	out->ipv6 = false;
@@ -68,8 +68,8 @@ INLINE enum pvio_drop chain_retag(struct chain *chain, const u8 *head, u32 vlan)
 	if (chain->first.is.flags & PVIO_SLOT_CSUM)
 		chain->first.is.csum_start = (u16)(chain->first.is.csum_start + growth);
 	if (chain->first.is.flags & PVIO_SLOT_GSO_MASK) {
-		chain->ip_at += growth;
-		chain->payload_at += growth;
+		chain->ip_at = (u8)(chain->ip_at + growth);
+		chain->payload_at = (u16)(chain->payload_at + growth);
 	}
 	return NO_DROP;
 }

@@ -13,7 +13,7 @@ struct writer {
 	u8 *chunk;
 	u32 sender, receiver;
 	u16 turn, index;
-	u32 frames; /* in this chunk */
+	u16 frames; /* in this chunk */
 	u32 line, end; /* end is 0 if there is no chunk to append to */
 	u32 published; /* of this chunk's frames */
 	u32 dropped;
@@ -23,6 +23,12 @@ struct writer {
 	bool claimed; /* this chunk is not published yet */
 	bool wrote, refused, streaming;
 };
+
+/* With no lane busy and no room. It points into that slab only so that it never points nowhere. */
+INLINE void writer_init(struct writer *w, u8 *slab, u32 sender)
+{
+	*w = (struct writer){ .slab = slab, .chunk = slab + SLAB_POOL, .sender = sender % PVIO_PORTS };
+}
 
 /* About that many lines of plain frames are to come. */
 INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 receiver, u32 lines)
@@ -36,12 +42,12 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	if (unlikely(was == LANE_BUSY))
 		lane_repair(port, w->sender);
 	w->port = port;
-	w->receiver = receiver;
+	w->receiver = receiver % PVIO_PORTS;
 	w->slab = slab_of(view, receiver);
 	w->chunk = w->slab + chunk_offset(place.chunk);
 	w->turn = place.turn;
 	w->index = place.chunk;
-	w->frames = w->published = place.frames;
+	w->published = w->frames = place.frames;
 	w->line = place.line;
 	w->end = was == LANE_OPEN ? chunk_lines(place.chunk) : 0;
 	w->dropped = 0;
@@ -56,7 +62,7 @@ INLINE void writer_publish(struct writer *w)
 {
 	struct pvio_lane *lane = lane_of(w->port, w->sender);
 	union pvio_place place = {
-		.turn = w->turn, .chunk = w->index, .frames = (u16)w->frames, .line = (u16)w->line
+		.turn = w->turn, .chunk = w->index, .frames = w->frames, .line = (u16)w->line
 	};
 
 	/* Even an empty chunk: the frame that it was claimed for may have changed since. */
@@ -126,13 +132,13 @@ OUTLINE bool writer_advance(struct writer *w, u32 lines)
 		w->refused = true;
 		return false;
 	}
-	store_once(&w->port->frames_before[chunk], (u16)w->frames);
+	store_once(&w->port->frames_before[chunk], w->frames);
 	lane_activate(w->port, w->sender);
 	w->chunk = w->slab + chunk_offset(chunk);
 	w->claimed = true;
 	w->turn++;
 	w->index = (u16)chunk;
-	w->frames = w->published = 0;
+	w->published = w->frames = 0;
 	w->end = chunk_lines(chunk);
 	w->line = NOTE_LINES(w->end);
 	return true;
@@ -188,7 +194,7 @@ INLINE void pen_return(struct writer *w, struct pen pen)
 {
 	u32 line = (u32)(pen.at / LINE);
 
-	w->frames = (u32)(pen.note - (loose_u32 *)pen.chunk);
+	w->frames = (u16)(pen.note - (loose_u32 *)pen.chunk);
 	w->timed_lines += line - w->line;
 	w->line = line;
 	w->bytes += pen.bytes;

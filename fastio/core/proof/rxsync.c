@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+#include "lemma.h"
+
+#include "body/rxsync.c"
+
+void prove_rxsync(void)
+{
+	fastio_rxsync(&view, anything);
+}
