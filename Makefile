@@ -7,7 +7,7 @@ DEBS := $(or $(CARGO_TARGET_DIR),target)/deb
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-SCRIPTS := .ci/run scripts/setup fastio/core/model/check fastio/client/tests/installed \
+SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
 	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
@@ -19,7 +19,7 @@ SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
-.PHONY: all run test test-vm lab test-lab lint bench install deb test-deb clean
+.PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
 
 all:
 	@scripts/setup build
@@ -35,6 +35,18 @@ test:
 	cargo test --locked --package pvio-core --features sanitize --test body
 	fastio/client/tests/installed
 	fastio/core/model/check
+
+proof:
+	@scripts/setup proof
+	fastio/core/proof/check
+
+fuzz:
+	@scripts/setup fuzz
+	fuzz/run $(FUZZ_FLAGS)
+
+faults:
+	@scripts/setup test
+	PVIO_FAULTS=10000 cargo test --locked --workspace --test pvio -- --nocapture fault_run
 
 test-vm:
 	@scripts/setup vm
