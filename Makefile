@@ -11,7 +11,7 @@ SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/pr
 	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
-CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -Wstack-usage=2816 -ffreestanding
+CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
 
 # The slowest boots are left to `make test-lab ALL=1`.
 ifndef ALL

@@ -18,6 +18,7 @@ mod scale;
 mod search;
 mod sections;
 mod tcp;
+mod tenants;
 mod virtio;
 
 use std::path::PathBuf;

@@ -50,7 +50,7 @@ impl Load {
     }
 }
 
-fn ensure_sound(tally: &Tally) -> Result<()> {
+pub fn ensure_sound(tally: &Tally) -> Result<()> {
     ensure!(
         tally.corrupt + tally.reordered == 0 && tally.checked > 0,
         "the receiver's check failed: {tally:?}"

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What many ports, many addresses and tenants' rules cost.
+//! What many ports and many addresses cost.
 
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ use crate::sections::{SERVED, SERVED_BATCH};
 
 const PORTS: usize = 1000;
 const ADDRESSES: u64 = 10_000;
-const SMALL: Load = Load { size: 60, batch: SERVED_BATCH, stamp: false };
+pub const SMALL: Load = Load { size: 60, batch: SERVED_BATCH, stamp: false };
 
 /// A switch with a keeper and that many ports, each of which a program has opened.
 fn crowd(settings: &Settings, count: usize) -> Result<(Ours<'_>, Vec<Port>)> {
@@ -149,24 +149,5 @@ pub fn ports(bench: &mut Bench<'_>) -> Result<()> {
     bench.figure("1,000 ports", SERVED, "KiB", &found[4], "resident, for each port");
     let base = (Who { name: "1,000 ports", ..SERVED }, &found[4]);
     bench.ratio("memory a port, 100 ports", (SERVED, &found[3]), base, Some(0.9));
-    Ok(())
-}
-
-pub fn tenants(bench: &mut Bench<'_>) -> Result<()> {
-    let settings = bench.settings;
-    let allowed = |name| format!("vlan=5,max-addresses=8,allow={}", Mac::of_name(name));
-    let cases = [
-        ("no rules", [String::new(), String::new()]),
-        ("a VLAN, a list and a cap", ["a", "b"].map(allowed)),
-        ("those and a rate", ["a", "b"].map(|name| allowed(name) + ",rate=200M")),
-    ];
-    let start = |(_, [a, b]): &(_, [String; 2])| {
-        Ours::start(settings, &[format!("--port=app:a,{a}"), format!("--port=app:b,{b}")])
-    };
-    let switches = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let found = bench.rounds(|| switches.iter().map(|it| it.one_core(SMALL)).collect())?;
-    for ((what, _), spread) in cases.iter().zip(&found) {
-        bench.figure(&format!("{what}, 60 B"), SERVED, "Mpps", spread, "ends on one core");
-    }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::results::{Results, Spread, Who};
 use crate::rounds::Bench;
 use crate::tcp::Network;
 use crate::virtio::{Switched, Wire};
-use crate::{Settings, bare_ring, gates, scale, search};
+use crate::{Settings, bare_ring, gates, scale, search, tenants};
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
@@ -30,7 +30,7 @@ const BODIES: [Section; SECTIONS.len()] = [
     latency,
     idle,
     scale::ports,
-    scale::tenants,
+    tenants::rules,
     scan,
     gates::between_guests,
     gates::through_nic,

@@ -94,6 +94,7 @@ fn main() {
     gate_image(&out.join("gate.bin"));
     for (source, name) in [
         ("body/txsync.c", "pvio_body_avx2"),
+        ("body/unruled.c", "pvio_unruled_avx2"),
         ("body/leader.c", "pvio_leader_avx2"),
         ("search/search.c", "pvio_search_avx2"),
     ] {

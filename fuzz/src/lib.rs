@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What the fuzzers share. `README.md` lists them and their oracles.
+//! What the fuzzers share. `docs/assurance.md` lists them and their oracles.
 #![cfg(feature = "libfuzzer")]
 
 mod frames;

@@ -8,6 +8,7 @@ mod fault_run;
 mod faults;
 mod front_end;
 mod generate;
+mod manual;
 mod operating;
 mod ports;
 mod restart;

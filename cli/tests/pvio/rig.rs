@@ -12,6 +12,7 @@ pub use pvio_control::{Link, Mac, PortStatus};
 use serde_json::Value;
 
 pub const PVIO: &str = env!("CARGO_BIN_EXE_pvio");
+pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub const NOBODY: u32 = 65534;
 pub const MODES: [Mode; 2] = [Mode::Served, Mode::Direct];
 
@@ -165,4 +166,23 @@ pub fn is_running(pid: u32) -> bool {
 pub fn kill(pid: u32) {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
     until("a killed process to end", || !is_running(pid));
+}
+
+/// Runs the commands in one section of the manual, in an empty directory. Returns what they print.
+pub fn follow(page: &str, heading: &str) -> String {
+    let text = std::fs::read_to_string(format!("{REPOSITORY}/{page}")).unwrap();
+    let section = text.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
+    let script: String =
+        section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap()).collect();
+    let dir = tempfile::tempdir().unwrap();
+    let programs = Path::new(PVIO).parent().unwrap().display();
+    let mut shell = Command::new("timeout");
+    shell
+        .args(["200", "bash", "-e", "-c", &script])
+        .current_dir(&dir)
+        .env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()))
+        .env("PVIO_DIR", dir.path().join("switch"));
+    let done = shell.output().unwrap();
+    assert!(done.status.success(), "{done:?}");
+    String::from_utf8(done.stdout).unwrap()
 }

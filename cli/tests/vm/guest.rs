@@ -14,8 +14,6 @@ use tempfile::TempDir;
 
 use crate::rig::*;
 
-pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-
 /// The output of `pvio lab guest`, with ethtool and the C example too.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(nix::unistd::geteuid().is_root(), "these tests need root");

@@ -9,25 +9,7 @@ use crate::rig::*;
 #[test]
 fn the_guides_commands_end_with_two_guests_that_ping() {
     std::sync::LazyLock::force(&IMAGE);
-    let guide = std::fs::read_to_string(format!("{REPOSITORY}/docs/vms.md")).unwrap();
-    let section = guide.split("\n## ").find(|it| it.starts_with("Two guests")).unwrap();
-    let script: String =
-        section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap()).collect();
-    let dir = tempfile::tempdir().unwrap();
-    let path = format!(
-        "{}:{}",
-        std::path::Path::new(PVIO).parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
-    let mut shell = Command::new("timeout");
-    shell
-        .args(["200", "bash", "-e", "-c", &script])
-        .current_dir(&dir)
-        .env("PATH", path)
-        .env("PVIO_DIR", dir.path().join("switch"));
-    let done = shell.output().unwrap();
-    assert!(done.status.success(), "{done:?}");
-    assert_says(&String::from_utf8_lossy(&done.stdout), "3 packets received");
+    assert_says(&follow("docs/vms.md", "Two guests"), "3 packets received");
 }
 
 #[test]

@@ -105,18 +105,6 @@ impl Reader<'_> {
     }
 }
 
-/// Editors on Windows write a byte-order mark, and some write UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&it| unit(it)).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
-}
-
 impl ConfigFile {
     /// An error is one line, which starts with the file and the line.
     pub fn read(path: &Path) -> Result<Self, String> {
@@ -134,7 +122,8 @@ impl ConfigFile {
 
     /// As if the bytes were in that file. Other paths are taken from its directory.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, String> {
-        let text = &decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+        // A byte-order mark makes it UTF-16, as some editors on Windows write.
+        let text = &encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         let line_ends = text.match_indices('\n').map(|it| it.0).collect();
         let reader = Reader { path, text, line_ends };
         let table = DeTable::parse(text).map_err(|error| {

@@ -93,8 +93,12 @@ INLINE enum form form_for(const struct sender *sender, struct header header,
 
 INLINE union pvio_ruling ruling_of(const struct pvio_switch *sw, u32 id)
 {
+#ifdef PVIO_UNRULED
+	return (void)sw, (void)id, (union pvio_ruling){ .word = 0 };
+#else
 	/* Pairs with the release in fastio_port_rule(). */
 	return (union pvio_ruling){ .word = load_acquire(&sw->ruling[id % PVIO_PORTS].word) };
+#endif
 }
 
 /* Whether frames between the two must be looked at one by one. */

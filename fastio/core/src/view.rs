@@ -29,6 +29,7 @@ pub(crate) type TxSync = unsafe extern "C" fn(&RawView, u32, &mut [u64; PORTS / 
 unsafe extern "C" {
     fn fastio_txsync_plain(view: &RawView, id: u32, wake: &mut [u64; PORTS / 64]) -> u32;
     fn fastio_txsync_avx2(view: &RawView, id: u32, wake: &mut [u64; PORTS / 64]) -> u32;
+    fn fastio_txsync_unruled(view: &RawView, id: u32, wake: &mut [u64; PORTS / 64]) -> u32;
     fn fastio_topology(sw: *mut c_void) -> *const AtomicU32;
     fn fastio_generations(sw: *mut c_void) -> *const [AtomicU32; PORTS];
     fn fastio_switch_init(sw: *mut c_void, seed: u64);
@@ -90,15 +91,22 @@ pub enum Build {
     Plain,
     /// The fastest that this CPU can run.
     Best,
+    /// Only for measuring: `Best`, whose txsync ignores tenants' rules if the CPU has AVX2.
+    Unruled,
 }
 
 impl Build {
-    pub(crate) fn has_avx2(self) -> bool {
-        self == Self::Best && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2")
+    /// Whether it uses AVX2 on this CPU.
+    pub fn has_avx2(self) -> bool {
+        self != Self::Plain && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2")
     }
 
     pub(crate) fn txsync(self) -> TxSync {
-        if self.has_avx2() { fastio_txsync_avx2 } else { fastio_txsync_plain }
+        match self {
+            _ if !self.has_avx2() => fastio_txsync_plain,
+            Self::Unruled => fastio_txsync_unruled,
+            _ => fastio_txsync_avx2,
+        }
     }
 }
 

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT
+//! What tenants' rules cost, when they are off and when they are on.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use pvio_control::Mac;
+use pvio_core::{Build, Life, LifeMemory, PortId, RxRing, TxRing, View, Wakes};
+use pvio_traffic::{Checker, Source};
+
+use crate::ours::{Ours, ensure_sound};
+use crate::results::Who;
+use crate::rig::{aside, pin};
+use crate::rounds::Bench;
+use crate::scale::SMALL;
+use crate::sections::{DIRECT, SERVED};
+
+/// A port whose body this thread calls.
+struct End {
+    life: Arc<Life>,
+    tx: TxRing,
+    rx: RxRing,
+    source: Source,
+    checker: Checker,
+    wakes: Wakes,
+}
+
+impl End {
+    /// Port 1 or 2, which sends to the other.
+    fn new(view: &Arc<View>, number: usize) -> Result<Self> {
+        let id = PortId::new(number).context("no such port")?;
+        // SAFETY: one thread calls the body on this view, and drops its ports afterwards.
+        let life = unsafe { Life::map(view, id, 1, &LifeMemory::create()?) }?;
+        life.init(1, 0);
+        view.publish(id, 1);
+        // SAFETY: the only pair.
+        let (tx, rx) = unsafe { life.slab().rings() }?;
+        let [from, to] = [number, 3 - number].map(|it| Mac::of_name(&it.to_string()));
+        let source = Source::new(from, to, SMALL.size);
+        Ok(Self { life, tx, rx, source, checker: Checker::default(), wakes: Wakes::default() })
+    }
+
+    fn turn(&mut self) {
+        self.rx.ring_mut().publish_head();
+        self.life.rxsync();
+        self.rx.ring_mut().fetch_tail();
+        self.checker.check(&mut self.rx, SMALL.batch);
+        self.source.fill(&mut self.tx, SMALL.batch);
+        self.tx.ring_mut().publish_head();
+        self.life.txsync(&mut self.wakes);
+        self.tx.ring_mut().fetch_tail();
+    }
+}
+
+/// Mpps with the real body, and with one that has no rules in it. They take short turns.
+fn race(time: Duration) -> Result<Vec<f64>> {
+    let pair = |build| {
+        let (view, _) = View::create(build)?;
+        anyhow::Ok(([End::new(&view, 1)?, End::new(&view, 2)?], Duration::ZERO))
+    };
+    let mut pairs = [pair(Build::Best)?, pair(Build::Unruled)?];
+    while pairs[0].1 <= time {
+        for (ends, spent) in &mut pairs {
+            let start = Instant::now();
+            (0..2048).for_each(|turn| ends[turn % 2].turn());
+            *spent += start.elapsed();
+        }
+    }
+    let rate = |(ends, spent): &([End; 2], Duration)| {
+        ends.iter().try_for_each(|end| ensure_sound(&end.checker.tally))?;
+        let checked: u64 = ends.iter().map(|end| end.checker.tally.checked).sum();
+        Ok(checked as f64 / spent.as_secs_f64() / 1e6)
+    };
+    pairs.iter().map(rate).collect()
+}
+
+fn off(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let usable = || {
+        ensure!(Build::Unruled.has_avx2(), "this CPU has no AVX2");
+        Ok(())
+    };
+    let without = Who { name: "built with no rules", ..DIRECT };
+    if bench.optional(without.name, usable()).is_some() {
+        let found =
+            bench.rounds(|| aside(|| pin(settings.cpus[0]).and_then(|()| race(settings.time))))?;
+        let work = "rules off, 60 B";
+        bench.figure(work, DIRECT, "Mpps", &found[0], "one thread does all");
+        bench.figure(work, without, "Mpps", &found[1], "");
+        bench.ratio(work, (DIRECT, &found[0]), (without, &found[1]), Some(0.98));
+    }
+    Ok(())
+}
+
+fn on(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let allowed = |name| format!("vlan=5,max-addresses=8,allow={}", Mac::of_name(name));
+    let cases = [
+        ("no rules", [String::new(), String::new()]),
+        ("a VLAN, a list and a cap", ["a", "b"].map(allowed)),
+        ("those and a rate", ["a", "b"].map(|name| allowed(name) + ",rate=200M")),
+    ];
+    let start = |(_, [a, b]): &(_, [String; 2])| {
+        Ours::start(settings, &[format!("--port=app:a,{a}"), format!("--port=app:b,{b}")])
+    };
+    let switches = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let found = bench.rounds(|| switches.iter().map(|it| it.one_core(SMALL)).collect())?;
+    for ((what, _), spread) in cases.iter().zip(&found) {
+        bench.figure(&format!("{what}, 60 B"), SERVED, "Mpps", spread, "ends on one core");
+    }
+    Ok(())
+}
+
+pub fn rules(bench: &mut Bench<'_>) -> Result<()> {
+    off(bench)?;
+    on(bench)
+}
