@@ -27,7 +27,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use results::Results;
-pub use sections::{SECTIONS, run};
+pub use sections::{run, section_names};
 
 /// How to measure.
 #[derive(Clone, Debug)]

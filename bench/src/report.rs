@@ -90,7 +90,7 @@ impl Results {
         let isolation =
             self.isolated().into_iter().map(|it| vec![it.to_string(), it.isolation.into()]);
         tables.push(Table::new("What isolates the ports", &["Who", ""], isolation));
-        tables.retain(|it| it.rows.len() > 1);
+        tables.retain(Table::has_rows);
         tables
     }
 

@@ -15,26 +15,26 @@ use crate::{Settings, bare_ring, gates, scale, search, tenants};
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
+const SECTIONS: [(&str, Section); 13] = [
+    ("direct", direct),
+    ("served", served),
+    ("vhost", vhost),
+    ("tcp", tcp),
+    ("shapes", shapes),
+    ("batches", batches),
+    ("latency", latency),
+    ("idle", idle),
+    ("scale", scale::ports),
+    ("tenants", tenants::rules),
+    ("scan", scan),
+    ("gates", gates::between_guests),
+    ("nic", gates::through_nic),
+];
+
 /// The sections' names, in the order in which they run.
-pub const SECTIONS: [&str; 13] = [
-    "direct", "served", "vhost", "tcp", "shapes", "batches", "latency", "idle", "scale", "tenants",
-    "scan", "gates", "nic",
-];
-const BODIES: [Section; SECTIONS.len()] = [
-    direct,
-    served,
-    vhost,
-    tcp,
-    shapes,
-    batches,
-    latency,
-    idle,
-    scale::ports,
-    tenants::rules,
-    scan,
-    gates::between_guests,
-    gates::through_nic,
-];
+pub fn section_names() -> impl Iterator<Item = &'static str> {
+    SECTIONS.into_iter().map(|it| it.0)
+}
 
 pub const DIRECT: Who =
     Who { name: "pvio", mode: "direct", isolation: "nothing: each program maps the whole switch" };
@@ -296,7 +296,7 @@ fn idle(bench: &mut Bench<'_>) -> Result<()> {
 pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
     let ours = Ours::start(settings, &[])?;
     let mut bench = Bench { settings, ours: &ours, section: "", results: Results::new() };
-    for (name, body) in SECTIONS.into_iter().zip(BODIES) {
+    for (name, body) in SECTIONS {
         if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {
             progress(name);
             bench.section = name;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use pvio_control::{Client, Dir, Request};
 pub use pvio_control::{amount, count};
+use pvio_lab::Cache;
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -122,4 +123,26 @@ mod tests {
         assert_eq!("0, 2-4".parse::<Cpus>().unwrap().0, [0, 2, 3, 4]);
         assert!(["", "3-1", "a"].iter().all(|text| text.parse::<Cpus>().is_err()));
     }
+}
+
+/// What the lab and `pvio build` share.
+#[derive(clap::Args)]
+pub struct Workplace {
+    /// Where to keep sources and builds [default: ~/.cache/pvio]
+    #[arg(long, value_name = "DIR", env = "PVIO_CACHE", global = true)]
+    cache: Option<PathBuf>,
+    /// A mirror of Debian, with security updates at URL-security [default: apt's, or Debian's own]
+    #[arg(long, value_name = "URL", env = "PVIO_MIRROR", global = true, value_parser = url)]
+    mirror: Option<String>,
+}
+
+impl Workplace {
+    pub fn run<T>(self, work: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
+        Cache::with(self.cache, self.mirror, work)
+    }
+}
+
+fn url(text: &str) -> Result<String, &'static str> {
+    let is_url = text.contains(":/") && !text.contains(char::is_whitespace);
+    is_url.then(|| text.to_owned()).ok_or("write a URL, such as http://deb.debian.org/debian")
 }

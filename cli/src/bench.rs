@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 use pvio_bench::rig::allowed_cpus;
-use pvio_bench::{SECTIONS, Settings};
+use pvio_bench::{Settings, section_names};
 
 use crate::args::{self, Cpus};
 use crate::output::{Format, remark};
@@ -15,7 +15,7 @@ use crate::output::{Format, remark};
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only these sections
-    #[arg(long, value_name = "SECTION", value_delimiter = ',', value_parser = PossibleValuesParser::new(SECTIONS))]
+    #[arg(long, value_name = "SECTION", value_delimiter = ',', value_parser = PossibleValuesParser::new(section_names()))]
     only: Vec<String>,
     /// How many times each contender runs
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use pvio_lab::host::{self, Built, Config, Project};
 
-use crate::lab::Workplace;
+use crate::args::Workplace;
 use crate::output::Format;
 
 #[derive(clap::Args)]

@@ -46,13 +46,16 @@ pub struct Verify {
     format: Format,
 }
 
+// The one that an option needs may be in the configuration file.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("has_body").args(["gate_body", "config"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("has_key").args(["gate_key", "config"]).multiple(true))]
 pub struct Trust {
     /// A public key whose bodies guests may run; may be repeated [default: one made for this run]
-    #[arg(long, value_name = "FILE", requires = "gate_body")]
+    #[arg(long, value_name = "FILE", requires = "has_body")]
     gate_key: Vec<PathBuf>,
     /// The signed body to offer to guests
-    #[arg(long, value_name = "FILE", requires = "gate_key")]
+    #[arg(long, value_name = "FILE", requires = "has_key")]
     gate_body: Option<PathBuf>,
     /// Refuse bodies with a lower version
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -121,6 +124,8 @@ impl Trust {
     /// A body for another release is let through, so that an upgrade leaves guests served.
     pub fn load(&self) -> Result<pvio_switch::Trust> {
         ensure!(self.gate_key.len() <= HOST_KEYS, "give --gate-key at most {HOST_KEYS} times");
+        let is_whole = self.gate_key.is_empty() == self.gate_body.is_none();
+        ensure!(is_whole, "give both --gate-key and --gate-body, or neither");
         let lowest_version = self.gate_lowest_version;
         let (keys, image) = if let Some(path) = &self.gate_body {
             let (image, keys) = (Image::read(path)?, read_keys(&self.gate_key)?);

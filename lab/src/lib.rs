@@ -22,6 +22,7 @@ mod profile;
 mod qemu;
 mod step;
 mod tree;
+mod verdicts;
 mod vm;
 mod xen;
 

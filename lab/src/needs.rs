@@ -2,6 +2,7 @@
 //! What the host must have installed. Each line of a list is a program or file, and its package.
 
 use std::env::{split_paths, var_os};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
@@ -13,12 +14,18 @@ const BOCHS: &str = include_str!("../packages/bochs");
 pub const QEMU_LAB: &[&str] = &[BUILD, QEMU];
 pub const BOCHS_LAB: &[&str] = &[BUILD, QEMU, BOCHS];
 
+/// A program on the path, or a file by its whole name.
+pub fn find(file: &str) -> Option<PathBuf> {
+    split_paths(&var_os("PATH").unwrap_or_default())
+        .map(|dir| dir.join(file))
+        .find(|it| it.exists())
+}
+
 fn missing(lists: &[&'static str]) -> Vec<&'static str> {
-    let path = var_os("PATH").unwrap_or_default();
     lists
         .iter()
         .flat_map(|list| list.lines().filter_map(|line| line.split_once(':')))
-        .filter(|(file, _)| !split_paths(&path).any(|dir| dir.join(file).exists()))
+        .filter(|(file, _)| find(file).is_none())
         .map(|(_, package)| package)
         .collect()
 }

@@ -22,6 +22,11 @@ impl Table {
         let columns = columns.iter().map(|&it| it.to_owned()).collect();
         Self { title: title.to_owned(), rows: [columns].into_iter().chain(rows).collect() }
     }
+
+    /// Whether it has more than the columns' names.
+    pub fn has_rows(&self) -> bool {
+        self.rows.len() > 1
+    }
 }
 
 /// Such as 12,345.

@@ -16,7 +16,7 @@ use crate::files;
 use crate::step::{cores, output, say, spawn};
 use crate::xen::Image;
 
-const PROGRAM: &str = "qemu-system-x86_64";
+pub const PROGRAM: &str = "qemu-system-x86_64";
 const BOOT_LIMIT: Duration = Duration::from_secs(150);
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 

@@ -53,7 +53,13 @@ pub fn read<Args: Parser>(path: &Path) -> Result<ConfigFile, String> {
 
 /// For a file from [`read`], in a program that was run as `pvio switch`.
 pub fn under_command_line<Args: Parser>(file: &ConfigFile) -> Result<Args, clap::Error> {
-    let settings = file.settings.iter().flat_map(options::<Args>).flatten().map(OsString::from);
+    // Or a list would be added to, and keep keys or kinds that were meant to go.
+    let is_given = |key: &str| {
+        let option = format!("--{key}");
+        std::env::args_os().any(|it| it.to_string_lossy().split('=').next() == Some(&option))
+    };
+    let settings = file.settings.iter().filter(|it| !is_given(&it.key));
+    let settings = settings.flat_map(options::<Args>).flatten().map(OsString::from);
     let mut given = std::env::args_os().skip(1);
     Args::try_parse_from(given.next().into_iter().chain(settings).chain(given))
 }

@@ -183,3 +183,38 @@ fn a_port_that_cannot_be_saved_is_not_added() {
     daemon.refuses("port add app:a", "--state");
     assert!(names(&daemon).is_empty());
 }
+
+#[test]
+fn a_list_on_the_command_line_replaces_the_files() {
+    let file = File::new("kinds = ['app', 'tap']");
+    let check = |kinds| Process::run(file.check().args(["--port=app:a", kinds]));
+    assert_says(&check("--kinds=tap").unwrap_err().to_string(), "no app ports");
+    check("--kinds=app").unwrap();
+    let lone_key = Process::run(file.check().arg("--gate-key=k.pub"));
+    assert_says(&lone_key.unwrap_err().to_string(), "give both");
+}
+
+#[test]
+fn a_reload_may_replace_more_ports_than_there_is_room_for_twice() {
+    let ports = |prefix| (0..600).map(|n| app(&format!("{prefix}{n}"), "")).collect::<String>();
+    let file = File::new(ports("old"));
+    let daemon = switch(&file.option());
+    file.write(ports("new"));
+    daemon.run("reload");
+    assert_eq!(names(&daemon).iter().map(|it| &it[..3]).collect::<Vec<_>>(), ["new"; 600]);
+}
+
+#[test]
+fn a_saved_port_that_the_file_has_taken_over_does_not_come_back() {
+    let file = File::new("");
+    let saved = file.0.path().join("added.json");
+    let port = json!({ "kind": "app", "name": "x", "path": "/nonexistent/x" });
+    fs::write(&saved, json!({ "version": 1, "ports": [port] }).to_string()).unwrap();
+    let daemon = switch(&format!("{} --state {}", file.option(), saved.display()));
+    assert!(saved.exists());
+    for text in [app("x", ""), String::new()] {
+        file.write(text);
+        daemon.run("reload");
+    }
+    assert!(!saved.exists());
+}

@@ -85,9 +85,12 @@ fn the_daemon_keeps_only_what_its_kinds_of_port_need_and_the_keeper_nothing() {
     let [chown, dac_override, net_admin, net_raw, ipc_lock, raw_io, bpf] =
         [0, 1, 12, 13, 14, 17, 39].map(|bit| 1 << bit);
     let all = chown | dac_override | net_admin | net_raw | ipc_lock | raw_io | bpf;
-    for (args, most) in
-        [("", all), ("--kinds tap", net_admin), ("--kinds app,vm", chown | dac_override)]
-    {
+    for (args, most) in [
+        ("", all),
+        ("--kinds tap", net_admin),
+        ("--kinds app,vm", chown | dac_override),
+        ("--kinds tap --control-owner 1:1", net_admin | chown | dac_override),
+    ] {
         let daemon = switch(args);
         let status = daemon.status().unwrap();
         let [has] = capabilities(status.pid)[..] else { panic!("its threads differ") };

@@ -2,12 +2,14 @@
 //! The control protocol: what the daemon and its clients say to each other, and where.
 //! `docs/protocol.md` describes it for other languages.
 
+mod access;
 mod amount;
 mod channel;
 mod choices;
 mod client;
 #[cfg(feature = "config")]
 mod config;
+mod kind;
 mod lineup;
 mod mac;
 mod message;
@@ -17,17 +19,19 @@ mod spec;
 mod status;
 mod tenant;
 
+pub use access::{FileMode, Owner};
 pub use amount::{amount, count};
 pub use channel::{Channel, encode, send_with_fds};
 pub use choices::{Gate, ZeroCopy};
 pub use client::{Client, Error, PATIENCE};
 #[cfg(feature = "config")]
 pub use config::{ConfigFile, Setting};
+pub use kind::Kind;
 pub use lineup::Lineup;
 pub use mac::Mac;
 pub use message::*;
 pub use paths::{Dir, with_short_path};
 pub use pci::PciAddress;
-pub use spec::{FileMode, Kind, Owner, PortSpec, check_name, on_or_off};
+pub use spec::{PortSpec, check_name, on_or_off};
 pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortStatus, Reloaded, Status};
 pub use tenant::{ALLOW_MAX, Tenant};

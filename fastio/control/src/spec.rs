@@ -1,128 +1,16 @@
 // SPDX-License-Identifier: MIT
 //! A port's description: `KIND:NAME[,key=value]...`.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use nix::unistd::{Group, User};
 use serde::{Deserialize, Serialize};
 
-use crate::{Gate, Mac, PciAddress, Tenant, ZeroCopy, tenant};
+use crate::{FileMode, Gate, Kind, Mac, Owner, PciAddress, Tenant, ZeroCopy, tenant};
 
 const NAME_MAX: usize = 64;
 const INTERFACE_NAME_MAX: usize = 15;
 const MTUS: std::ops::RangeInclusive<u32> = 68..=65521;
-
-/// What is at a port's other end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    /// A program that uses libpvio.
-    App,
-    /// A network interface of the kernel.
-    Tap,
-    /// A guest's virtio-net device, or DPDK's virtio-user.
-    VhostUser,
-    /// A guest that has our driver.
-    Vm,
-    /// A NIC, through AF_XDP.
-    Xdp,
-    /// A NIC whose rings the body drives.
-    Nic,
-}
-
-/// Each kind, its name, and its options.
-const KINDS: [(Kind, &str, &[&str]); 6] = [
-    (Kind::App, "app", &["peer", "path", "owner", "mode", "direct"]),
-    (Kind::Tap, "tap", &["peer", "mtu", "mac", "offload"]),
-    (Kind::VhostUser, "vhost-user", &["peer", "path", "owner", "mode", "listen", "offload"]),
-    (Kind::Vm, "vm", &["peer", "path", "owner", "mode", "mac", "offload", "gate"]),
-    (Kind::Xdp, "xdp", &["peer"]),
-    (Kind::Nic, "nic", &["peer", "zero-copy"]),
-];
-
-impl Kind {
-    fn options(self) -> Vec<&'static str> {
-        [KINDS[self as usize].2, &tenant::OPTIONS].concat()
-    }
-}
-
-impl FromStr for Kind {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let spelling = text.trim().to_ascii_lowercase().replace(['-', '_'], "");
-        KINDS.iter().find(|it| it.1.replace('-', "") == spelling).map(|it| it.0).ok_or_else(|| {
-            let kinds = KINDS.map(|it| it.1).join(", ");
-            format!("there are no ports of kind {text:?}; use one of {kinds}")
-        })
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(KINDS[*self as usize].1)
-    }
-}
-
-/// A socket's owner: `USER`, `USER:GROUP` or `:GROUP`, by name or number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
-    /// `None` leaves the daemon's.
-    pub uid: Option<u32>,
-    /// `None` leaves the daemon's.
-    pub gid: Option<u32>,
-}
-
-impl FromStr for Owner {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (user, group) = text.split_once(':').unwrap_or((text, ""));
-        let id = |what: &str, name: &str, found: Option<u32>| match found.or(name.parse().ok()) {
-            None if !name.is_empty() => {
-                Err(format!("there is no {what} {name:?}; give one that exists, or a number"))
-            }
-            id => Ok(id),
-        };
-        Ok(Self {
-            uid: id(
-                "user",
-                user,
-                User::from_name(user).ok().flatten().map(|user| user.uid.as_raw()),
-            )?,
-            gid: id(
-                "group",
-                group,
-                Group::from_name(group).ok().flatten().map(|group| group.gid.as_raw()),
-            )?,
-        })
-    }
-}
-
-/// A socket's permissions, written in octal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileMode(pub u32);
-
-impl Default for FileMode {
-    fn default() -> Self {
-        Self(0o600)
-    }
-}
-
-impl FromStr for FileMode {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
-            Ok(mode @ ..=0o777) => Ok(Self(mode)),
-            _ => Err(format!(
-                "{text:?} is not a socket's permissions; write them in octal, such as 660"
-            )),
-        }
-    }
-}
 
 /// A port to be made. `docs/cli.md` explains each option.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -55,6 +55,32 @@ void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 
 	update_flood(sw, id % PVIO_PORTS);
 }
 
+/* A gap in a list of addresses. It matches none, and does not end the list as 0 would. */
+#define VACANT (~0ull)
+
+static bool is_listed(const u64 *list, u64 mac)
+{
+	for (u32 i = 0; i < PVIO_ALLOWED; i++)
+		if (list[i] == mac)
+			return true;
+	return false;
+}
+
+/* An address that is on both lists keeps its place, so that none of its frames is dropped. */
+static void change_allowed(u64 *now, const u64 *next)
+{
+	for (u32 i = 0; i < PVIO_ALLOWED; i++)
+		if (now[i] && !is_listed(next, now[i]))
+			store_once(&now[i], VACANT);
+	for (u32 i = 0, at = 0; i < PVIO_ALLOWED && next[i]; i++) {
+		if (is_listed(now, next[i]))
+			continue;
+		while (at < PVIO_ALLOWED - 1 && now[at] && now[at] != VACANT)
+			at++;
+		store_once(&now[at], next[i]);
+	}
+}
+
 /* Under traffic too: each word of the rules is then the old one or the new. */
 void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules)
 {
@@ -70,8 +96,9 @@ void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_ru
 		return;
 	for (u32 i = 0; i < PVIO_VLANS / 64; i++)
 		store_once(&now->trunk[i], rules->trunk[i]);
-	for (u32 i = 0; i < PVIO_ALLOWED; i++)
-		store_once(&now->allowed[i], rules->allowed[i]);
+	/* A call that is under way may still go by a list that has been lifted. */
+	if (next.has & RULE_ALLOWED)
+		change_allowed(now->allowed, rules->allowed);
 	store_once(&now->frame_cost, rules->frame_cost);
 	store_once(&now->byte_cost, rules->byte_cost);
 	store_once(&now->max_addresses, rules->max_addresses);

@@ -165,6 +165,7 @@ impl Slab {
         let raw = RawRing {
             slots: self.part(shared.slots_offset.load(Relaxed), count as usize)?,
             head: shared.head.load(Relaxed),
+            // Pairs with the release in show_tail().
             tail: shared.tail.load(Acquire),
             mask: count - 1,
             buffers,

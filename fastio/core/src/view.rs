@@ -184,6 +184,7 @@ impl View {
     pub fn generation(&self, id: PortId) -> u32 {
         // SAFETY: see create().
         let generations = unsafe { &*fastio_generations(self.raw.sw) };
+        // Pairs with the release in fastio_port_publish(), as does topology().
         generations[id.index()].load(Acquire)
     }
 

@@ -151,7 +151,11 @@ impl Switch {
         steps.sort_by_key(|it| it.0);
         for (_, port @ Wanted { spec, .. }) in steps {
             let is_new = self.find(&spec.name).is_err();
-            for id in self.in_the_way(spec, unwanted) {
+            let mut lost = self.in_the_way(spec, unwanted);
+            if lost.is_empty() && self.free_id().is_err() {
+                lost.extend(unwanted.last());
+            }
+            for id in lost {
                 let old = self.port(id).record.clone();
                 unwanted.retain(|&it| it != id);
                 self.delete(id);
@@ -205,6 +209,7 @@ impl Switch {
             done.deleted.push(self.port(id).name().to_owned());
             self.delete(id);
         }
+        self.dormant.retain(|saved| wanted.iter().all(|it| it.spec.name != saved.name));
         self.rewire();
         unwired.into_iter().for_each(|id| self.view.forget(id));
         self.stop_needless_clock();

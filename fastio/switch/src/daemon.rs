@@ -68,7 +68,7 @@ pub fn run(mut config: Config) -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     config.dir.0 = std::path::absolute(&config.dir.0)?;
-    privilege::keep_for(&config.kinds).context("cannot give up privileges")?;
+    privilege::keep_for(&config).context("cannot give up privileges")?;
 
     let (poller, trouble, [stop, reload]) = (Poller::new()?, Bell::new()?, signals(&config)?);
     let (reload, _reload_watch) = watch(&poller, reload, Token::Reload)?;

@@ -13,8 +13,9 @@ use crate::poller::{Bell, Poller};
 
 /// The most queues, or pairs of them, that a device may have.
 pub const QUEUES_MAX: usize = 64;
-/// The most frames that a device sends in one turn, and about the most bytes.
+/// The most frames that a device sends in one turn, so that other ports get theirs.
 pub const BURST: usize = 64;
+/// And about the most bytes, which then still are in the cache when they are copied.
 pub const BURST_BYTES: usize = 128 << 10;
 /// After a turn that cost more lines than this, as a flood does, the next is shorter.
 const BUDGET: usize = 16384;

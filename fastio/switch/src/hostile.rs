@@ -70,7 +70,7 @@ pub fn dismiss(socket: &Arc<OwnedFd>) {
 /// The same for a listener, whose waiting connections may hold descriptors.
 pub fn dismiss_listener(listener: &Arc<OwnedFd>) {
     let _ = shutdown(listener.as_raw_fd(), Shutdown::Both);
-    aside(listener, |listener| while crate::server::accept(listener).is_ok() {});
+    aside(listener, |listener| while crate::listener::accept(listener).is_ok() {});
 }
 
 fn aside(socket: &Arc<OwnedFd>, work: impl FnOnce(&OwnedFd) + Send + 'static) {

@@ -25,6 +25,7 @@ mod leader;
 mod leaders;
 mod links;
 mod listener;
+mod lives;
 mod member;
 mod metrics;
 mod net_header;

@@ -3,13 +3,13 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, open};
 use nix::sys::socket::{
-    AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket,
+    AddressFamily, Backlog, SockFlag, SockType, UnixAddr, accept4, bind, listen, socket,
 };
 use nix::sys::stat::Mode;
 use nix::unistd::geteuid;
@@ -100,4 +100,10 @@ pub fn create(path: &Path, owner: Owner, mode: FileMode) -> Result<(OwnedFd, Soc
         refuse(error, "only a switch that runs as root can give it to another user")
     })?;
     Ok((fd, SocketFile { path: path.to_owned(), inode }))
+}
+
+pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
+    // SAFETY: a new descriptor that nothing else owns.
+    accept4(listener.as_raw_fd(), SockFlag::SOCK_CLOEXEC)
+        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }

@@ -87,6 +87,7 @@ impl Tenancy {
 
     /// Leaves word in the slab of what became of the port.
     pub fn announce(&self, state: u32) {
+        // Its readers take nothing else from it, so it needs no acquire.
         self.life.slab().header().state.store(state, Release);
         self.signals.iter().filter(|signals| signals.for_vm).for_each(Signals::ring);
     }

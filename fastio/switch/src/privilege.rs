@@ -3,8 +3,10 @@
 
 use std::io;
 
-use pvio_control::Kind;
+use pvio_control::{Kind, Owner};
 use rustix::thread::{self, CapabilitySet as Set, CapabilitySets};
+
+use crate::Config;
 
 fn needed_for(kind: Kind) -> Set {
     match kind {
@@ -32,8 +34,12 @@ pub fn keep_only(needed: Set) -> io::Result<()> {
     Ok(thread::set_capabilities(None, sets)?)
 }
 
-/// For a switch that may have those kinds of port; none is for all.
-pub fn keep_for(kinds: &[Kind]) -> io::Result<()> {
-    let all = [Kind::App, Kind::Tap, Kind::VhostUser, Kind::Vm, Kind::Xdp, Kind::Nic];
-    keep_only(if kinds.is_empty() { &all } else { kinds }.iter().copied().map(needed_for).collect())
+/// What the daemon's kinds of port need, and its control socket.
+pub fn keep_for(config: &Config) -> io::Result<()> {
+    let kinds = if config.kinds.is_empty() { &Kind::all()[..] } else { &config.kinds };
+    let mut needed: Set = kinds.iter().copied().map(needed_for).collect();
+    if config.control_owner != Owner::default() {
+        needed |= needed_for(Kind::App);
+    }
+    keep_only(needed)
 }

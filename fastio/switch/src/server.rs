@@ -2,17 +2,18 @@
 //! The control thread: the sockets' event loop.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::epoll::EpollEvent;
-use nix::sys::socket::{MsgFlags, SockFlag, accept4, recv};
+use nix::sys::socket::{MsgFlags, recv};
 use pvio_control::{Code, Kind, Request};
 use pvio_core::PortId;
 
 use crate::connection::{Closed, Connection};
+use crate::listener::accept;
 use crate::poller::Bell;
 use crate::switch::{Switch, system_refusal};
 use crate::vm::ARRIVAL_EVERY;
@@ -78,12 +79,6 @@ pub struct Server {
     visitors: Vec<Visitor>,
     /// Given up to accept and refuse a client when there are no descriptors left.
     spare: Option<File>,
-}
-
-pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
-    // SAFETY: a new descriptor that nothing else owns.
-    accept4(listener.as_raw_fd(), SockFlag::SOCK_CLOEXEC)
-        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 impl Server {

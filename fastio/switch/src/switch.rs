@@ -125,7 +125,7 @@ impl Switch {
         self.named().map(|it| &it.1.record.spec).chain([spec]).try_for_each(|it| lineup.add(it))
     }
 
-    fn free_id(&self) -> Result<PortId, Refusal> {
+    pub fn free_id(&self) -> Result<PortId, Refusal> {
         let leaders = self.leaders.own_ids();
         let free = PortId::all().find(|id| !self.ports.contains_key(id) && !leaders.contains(id));
         free.ok_or_else(|| {

@@ -10,13 +10,11 @@ use nix::sys::uio::{readv, writev};
 use pvio_core::abi::FRAME_MAX;
 use pvio_core::{Leading, Life, Reason, RxRing, SlabError, Slot, TxRing};
 
+use crate::device::{self, BURST_BYTES};
 use crate::net_header::{NetHeader, header_from, slot_from};
 use crate::tun::Tun;
 
-/// A turn ends after this many frames each way, so that other ports get theirs.
-const BURST: u32 = 64;
-/// Or after this many bytes, which then still are in the cache when they are copied.
-const BURST_BYTES: usize = 128 << 10;
+const BURST: u32 = device::BURST as u32;
 /// One line more than any frame, so that a longer one shows as too long and not as cut.
 const READ_ROOM: usize = FRAME_MAX + 64;
 
@@ -40,7 +38,7 @@ impl TapEnd {
         let (mut frames, mut bytes) = (0, 0);
         for (written, frame) in (1..=BURST).zip(self.rx.frames()) {
             // Given back before it is written, so that a daemon killed here repeats nothing.
-            // Its memory stays ours until our next rxsync.
+            // Its memory stays ours until our next rxsync, whose checked_head() this pairs with.
             self.rx.shared().head.store(self.rx.head().wrapping_add(written), Release);
             (frames, bytes) = (written, bytes + frame.data.len());
             match writev(

@@ -12,11 +12,11 @@ use crate::bochs::Machine;
 use crate::console::Console;
 use crate::initramfs::Initramfs;
 use crate::kvm::{Builder, MODULES};
+use crate::qemu::PROGRAM as QEMU;
 use crate::step::say;
 use crate::xen::Image;
 use crate::{Cache, Iommu, files, guest, qemu};
 
-const QEMU: &str = "qemu-system-x86_64";
 const FIRMWARE: [&str; 3] =
     ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin"];
 /// As the body is built for guests.
@@ -159,9 +159,7 @@ impl<'a> Rig<'a> {
         self.program("exercise", &[], root)?;
         root.add("guest/initramfs", inner.archive()?);
         root.copy("guest/vmlinuz", &self.builder.kernel.join("vmlinux"))?;
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let qemu = std::env::split_paths(&path).map(|dir| dir.join(QEMU)).find(|it| it.exists());
-        let qemu = qemu.context("QEMU is not installed")?;
+        let qemu = crate::needs::find(QEMU).context("QEMU is not installed")?;
         root.copy_program(&format!("usr/bin/{QEMU}"), &qemu, &qemu)?;
         FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
     }

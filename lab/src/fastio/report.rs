@@ -8,6 +8,7 @@ use super::hostile::Case;
 use super::results::{Job, Results, Shape};
 use super::samples::Cost;
 use crate::page::{Table, figure, table, whole};
+use crate::verdicts::{Target, verdicts};
 
 /// Each counter of exits that a job can cause, and its column.
 const CAUSES: [(&str, &str); 7] = [
@@ -155,25 +156,16 @@ impl Results {
     }
 
     fn verdicts(&self) -> Table {
-        let rows = self.targets.iter().map(|it| {
-            [it.target.as_str(), &it.found, if it.met { "met" } else { "MISSED" }]
-                .map(Into::into)
-                .into()
-        });
         let (passed, faults) = (self.passed.len(), self.faults.len());
-        let checks = [
-            "every check holds, and no kernel warns",
-            &format!("{passed} hold, {faults} faults"),
-            if faults == 0 { "met" } else { "MISSED" },
-        ]
-        .map(Into::into);
-        Table::new("Targets", &["Target", "Found", ""], rows.chain([checks.into()]))
+        let found = format!("{passed} hold, {faults} faults");
+        let checks = Target::new("every check holds, and no kernel warns", found, faults == 0);
+        verdicts(self.targets.iter().chain([&checks]))
     }
 
     /// For the terminal.
     pub fn tables(&self) -> Vec<Table> {
         let all = [self.frames(), self.nic(), self.jobs(), self.cases(), self.verdicts()];
-        all.into_iter().filter(|it| it.rows.len() > 1).collect()
+        all.into_iter().filter(Table::has_rows).collect()
     }
 
     fn bars(&self, kind: &str) -> Result<Markup> {
@@ -192,7 +184,6 @@ impl Results {
     }
 
     pub(super) fn html(&self) -> Result<Markup> {
-        let has_rows = |it: &Table| it.rows.len() > 1;
         let size = &self.size;
         Ok(html! {
             p {
@@ -203,7 +194,7 @@ impl Results {
             (table(&self.verdicts()))
             @for fault in &self.faults { p { b { "Fault: " } (fault) } }
 
-            @if has_rows(&self.frames()) {
+            @if self.frames().has_rows() {
                 h2 { "Frames" }
                 p.paper { "The paper's Table 1: a gated guest reaches line rate, and virtio about a fortieth of it." }
                 p {
@@ -215,7 +206,7 @@ impl Results {
                 .row { (self.bars("rings")?) (self.bars("sockets")?) }
                 (table(&self.frames()))
             }
-            @if has_rows(&self.nic()) {
+            @if self.nic().has_rows() {
                 h2 { "A shared NIC" }
                 p.paper { "The paper's Tables 1 and 2: line rate for one to four senders, on one CPU or several; 13.3 down to 8.3 Mpps for receivers." }
                 p {
@@ -224,20 +215,20 @@ impl Results {
                 }
                 (table(&self.nic()))
             }
-            @if has_rows(&self.jobs()) {
+            @if self.jobs().has_rows() {
                 h2 { "Whole programs" }
                 p.paper { "The paper's Table 4: forkwait takes 18.74 times as long, with 273 exits a fork for page tables and 4 for CR3. SPECint takes 0.98 to 1.34 times as long." }
                 p { "The jobs named isolated run with page-table isolation, which loads CR3 at each entry to the kernel and each return." }
                 (table(&self.jobs()))
             }
-            @if has_rows(&self.pages()) { (table(&self.pages())) }
-            @if has_rows(&self.cases()) {
+            @if self.pages().has_rows() { (table(&self.pages())) }
+            @if self.cases().has_rows() {
                 h2 { "Safety" }
                 p { "Contained means that the gate was in use, a canary in another port's slab was neither read nor changed, and that port's traffic went on." }
                 (table(&self.cases()))
                 (table(&self.attempts()))
             }
-            @if has_rows(&self.selftests()) { (table(&self.selftests())) }
+            @if self.selftests().has_rows() { (table(&self.selftests())) }
             h2 { "Checks that held" }
             ul { @for check in &self.passed { li { (check) } } }
             h2 { "Size of the change" }

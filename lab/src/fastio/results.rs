@@ -11,9 +11,10 @@ use super::boots::Run;
 use super::hostile::{self, Case};
 use super::peer::Tally;
 use super::samples::{self, Cost};
-use super::targets::{self, Target};
+use super::targets;
 use super::{Boot, Settings};
 use crate::tree::Size;
+use crate::verdicts::Target;
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;

@@ -1,26 +1,18 @@
 // SPDX-License-Identifier: MIT
 //! What the results must show. Only what was run is judged.
 
-use serde::Serialize;
-
 use super::hostile::{Case, Outcome};
 use super::results::{Gate, Results};
+use crate::verdicts::Target;
 
 const PAPERS_EXITS_A_FORK: f64 = 273.0;
-
-#[derive(Serialize)]
-pub struct Target {
-    pub target: String,
-    pub found: String,
-    pub met: bool,
-}
 
 #[derive(Default)]
 struct Targets(Vec<Target>);
 
 impl Targets {
     fn add(&mut self, target: impl ToString, found: impl ToString, met: bool) {
-        self.0.push(Target { target: target.to_string(), found: found.to_string(), met });
+        self.0.push(Target::new(target, found, met));
     }
 
     /// For a ratio that must be at most that many percent above one.

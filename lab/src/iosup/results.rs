@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::costs::Costs;
 use super::measure::{Group, Phase, Platform, Run};
-use super::targets::Target;
 use super::trace::Flushes;
 use crate::Kernel;
 use crate::profile::Profile;
 use crate::tree::Size;
+use crate::verdicts::Target;
 
 pub const HEADLINE: &str = "fork+exit";
 /// Each with what one of its operations is.

@@ -4,6 +4,7 @@
 use super::measure::Group;
 use super::results::{Figures, Results, WORKLOADS, Workload, change};
 use crate::page::{Table, whole};
+use crate::verdicts::verdicts;
 
 impl Results {
     pub(super) fn headline(&self) -> Table {
@@ -127,14 +128,7 @@ impl Results {
     }
 
     pub(super) fn verdicts(&self) -> Table {
-        let rows = self.targets.iter().map(|it| {
-            vec![
-                it.target.clone(),
-                it.found.clone(),
-                if it.met { "met" } else { "MISSED" }.to_owned(),
-            ]
-        });
-        Table::new("Targets", &["Target", "Found", ""], rows)
+        verdicts(&self.targets)
     }
 
     /// What to print on a terminal. The report has more.

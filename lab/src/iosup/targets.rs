@@ -1,33 +1,19 @@
 // SPDX-License-Identifier: MIT
 //! What the figures must show.
 
-use serde::Serialize;
-
 use super::measure::Group::{self, Disabled, Dynamic, PreEnabled, Relaxed, Stock};
 use super::results::{Figures, Results, change};
-
-#[derive(Serialize)]
-pub struct Target {
-    pub target: String,
-    pub found: String,
-    pub met: bool,
-    pub from_paper: bool,
-}
+use crate::verdicts::Target;
 
 #[derive(Default)]
 struct Targets(Vec<Target>);
 
 impl Targets {
-    fn add(&mut self, target: impl Into<String>, found: impl ToString, met: bool) {
-        self.0.push(Target {
-            target: target.into(),
-            found: found.to_string(),
-            met,
-            from_paper: false,
-        });
+    fn add(&mut self, target: impl ToString, found: impl ToString, met: bool) {
+        self.0.push(Target::new(target, found, met));
     }
 
-    fn at_most(&mut self, target: impl Into<String>, percent: f64, limit: f64) {
+    fn at_most(&mut self, target: impl ToString, percent: f64, limit: f64) {
         self.add(target, format!("{percent:+.1}%"), percent <= limit);
     }
 

@@ -136,6 +136,32 @@ fn only_listed_addresses_send_or_are_learned() {
 }
 
 #[test]
+fn an_address_that_stays_allowed_loses_nothing_while_its_list_changes() {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.known_ports();
+    let (life, own) = (a.life.clone(), a.mac);
+    let others = |first| (first..first + ALLOWED - 1).map(mac);
+    let lists = [
+        Rules::NONE.allow(others(100).chain([own])),
+        Rules::NONE.allow([own].into_iter().chain(others(130))),
+        Rules::NONE,
+        Rules::NONE.allow([own]),
+    ];
+    std::thread::scope(|scope| {
+        let changing =
+            scope.spawn(|| lists.iter().cycle().take(100_000).for_each(|it| life.rule(it)));
+        while !changing.is_finished() {
+            // Headers that differ are each checked.
+            [b.mac, BROADCAST].repeat(32).iter().for_each(|&to| a.push(&frame(own, to, 0, 60)));
+            a.txsync();
+            assert_eq!(b.drain().len(), 64);
+        }
+    });
+    others(130).for_each(|from| a.send(&frame(from, b.mac, 0, 60)));
+    assert_eq!(a.dropped(Reason::NotAllowed), ALLOWED as u64 - 1);
+}
+
+#[test]
 fn a_port_teaches_no_more_than_its_cap_until_its_addresses_have_aged() {
     let switch = Switch::new();
     let [mut a] = switch.ports();

@@ -151,6 +151,7 @@ impl Memory {
         let start = span.address.wrapping_add(offset as u64);
         for page in start / LOG_PAGE..=start.saturating_add(len as u64 - 1) / LOG_PAGE {
             if page / 8 < log.size {
+                // Pairs with the exchange with which QEMU takes the bits.
                 // SAFETY: within the log, by the line above.
                 unsafe { AtomicU8::from_ptr(log.start.add(page as usize / 8)) }
                     .fetch_or(1 << (page % 8), Release);

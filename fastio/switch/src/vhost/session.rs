@@ -21,8 +21,8 @@ use vhost::vhost_user::{BackendReqHandler, Error, VhostUserBackendReqHandlerMut}
 use super::Vhost;
 use super::backend::Backend;
 use crate::fault::lock;
+use crate::listener::accept;
 use crate::poller::Bell;
-use crate::server::accept;
 
 /// Between tries to connect, and after a front end that failed.
 const PAUSE_MS: u16 = 200;
