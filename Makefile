@@ -69,7 +69,7 @@ test-lab: all
 lint:
 	@scripts/setup lint
 	cargo fmt --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --features pvio-fuzz/libfuzzer -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
 	shellcheck $(SCRIPTS)
 	for file in fastio/core/body/*.c fastio/core/search/*.c; do \

@@ -89,7 +89,7 @@ fn describe(layout: &str, load: Load) -> String {
 fn direct(bench: &mut Bench<'_>) -> Result<()> {
     let (settings, ours) = (bench.settings, bench.ours);
     let mut memif = bench.optional(MEMIF.name, Memif::start(settings));
-    for (size, over_memif, of_bare) in [(60, 3.0, 0.5), (1500, 1.5, 0.7)] {
+    for (size, over_memif, of_bare) in [(60, 5.0, 0.8), (1500, 1.5, 0.7)] {
         let loads = loads(size, u32::MAX);
         let found = bench.rounds(|| {
             let mut row = vec![bare_ring::measure(settings, size)?];
@@ -161,7 +161,7 @@ fn vhost(bench: &mut Bench<'_>) -> Result<()> {
     let Some((mut ours, mut ovs, mut wire)) = bench.optional("vhost-user", all()) else {
         return Ok(());
     };
-    for (size, over_ovs) in [(60, 1.5), (1500, 1.2)] {
+    for (size, over_ovs) in [(60, 2.0), (1500, 2.0)] {
         let found = bench.rounds(|| {
             let one = |burst| {
                 let mine = ours.ends.throughput(settings, size, burst)?;

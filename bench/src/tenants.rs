@@ -81,7 +81,7 @@ fn off(bench: &mut Bench<'_>) -> Result<()> {
         ensure!(Build::Unruled.has_avx2(), "this CPU has no AVX2");
         Ok(())
     };
-    let without = Who { name: "built with no rules", ..DIRECT };
+    let without = Who { name: "no rules built", ..DIRECT };
     if bench.optional(without.name, usable()).is_some() {
         let found =
             bench.rounds(|| aside(|| pin(settings.cpus[0]).and_then(|()| race(settings.time))))?;

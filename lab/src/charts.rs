@@ -29,11 +29,13 @@ pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> 
         let top = all.iter().flat_map(|it| &it.2).fold(1.0, |a: f64, &b| a.max(b));
         let count = all.iter().map(|it| it.2.len()).max().unwrap_or(1) as f64;
         let across = if categories.is_empty() { 0.0..count } else { -0.5..count - 0.5 };
+        // The share of the height that the legend takes.
+        let legend = 0.1 + 0.075 * all.len() as f64;
         let mut chart = ChartBuilder::on(&area)
             .margin(12)
             .x_label_area_size(44)
             .y_label_area_size(68)
-            .build_cartesian_2d(across, 0.0..top * 1.35)?;
+            .build_cartesian_2d(across, 0.0..top / (1.0 - legend))?;
         let label = |x: &f64| match categories.get(x.round() as usize) {
             None if categories.is_empty() => format!("{x:.0}"),
             Some(name) if x.fract() == 0.0 => (*name).to_owned(),

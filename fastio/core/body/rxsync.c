@@ -93,6 +93,12 @@ INLINE void close_lane(struct reader *r, u32 sender, union pvio_place seen)
 		set_shared(port->active, sender);
 }
 
+/* A lone short frame then crosses from the sender's core beside its note, and not after it. */
+INLINE void fetch_last_line(const struct reader *r, union pvio_place end)
+{
+	__builtin_prefetch(r->slab + (chunk_offset(end.chunk) + (end.line - 1u) * LINE) % PVIO_SLAB_SIZE);
+}
+
 /* Shows up to most of a sender's frames, and returns how many. */
 INLINE u32 read_lane(struct reader *r, u32 sender, u32 most, bool crowded)
 {
@@ -111,6 +117,8 @@ INLINE u32 read_lane(struct reader *r, u32 sender, u32 most, bool crowded)
 		}
 		now = MIN(frames - at.frames, most - shown);
 		if (now) {
+			if (now == 1)
+				fetch_last_line(r, end);
 			show_frames(r, at.chunk, at.frames, (u16)now);
 			shown += now;
 			at.frames = (u16)(at.frames + now);
@@ -140,6 +148,7 @@ INLINE void read_lanes(struct reader *r)
 	u64 waiting[PVIO_PORTS / 64];
 	bool crowded;
 
+#pragma GCC unroll 16
 	for (u32 i = 0; i < PVIO_PORTS / 64; i++) {
 		waiting[i] = load_ordered(&port->active[i]);
 		for (u64 bits = waiting[i]; bits; bits &= bits - 1)
@@ -172,8 +181,13 @@ INLINE void read_lanes(struct reader *r)
 INLINE bool free_chunks(struct pvio_port_state *port, u32 head)
 {
 	bool holds = false;
+	u64 any = 0;
 
-	for (u32 i = 0; i < CHUNKS / 64; i++) {
+	/* Most calls only poll, and find none. */
+#pragma GCC unroll 32
+	for (u32 i = 0; i < CHUNKS / 64; i++)
+		any |= port->retiring[i];
+	for (u32 i = 0; any && i < CHUNKS / 64; i++) {
 		for (u64 bits = port->retiring[i]; bits; bits &= bits - 1) {
 			u32 chunk = i * 64 + lowest_bit(bits);
 			union pvio_retired retired = port->retired[chunk];

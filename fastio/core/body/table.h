@@ -37,12 +37,35 @@ INLINE u32 table_bucket(const struct pvio_switch *sw, u64 mac, u32 vlan)
 	return ((u32)(hash >> 40) ^ vlan) % TABLE_BUCKETS;
 }
 
+/*
+ * A bit for each way whose entry has that value under the mask. With many addresses the CPU
+ * cannot guess where a search ends, so a build with vector registers looks at all ways at once.
+ */
+#ifdef __AVX2__
+INLINE u32 ways_with(const u64 *bucket, u64 mask, u64 value)
+{
+	typedef u64 four __attribute__((vector_size(32), aligned(8), may_alias));
+	typedef double signs __attribute__((vector_size(32)));
+	const volatile four *ways = (const volatile four *)bucket;
+	int low = __builtin_ia32_movmskpd256((signs)((ways[0] & mask) == value));
+	int high = __builtin_ia32_movmskpd256((signs)((ways[1] & mask) == value));
+
+	PVIO_ASSERT(TABLE_WAYS == 8);
+	return (u32)(low | high << 4);
+}
+#define first_way(bucket, mac) lowest_bit(ways_with(bucket, MAC_MASK, mac) | BIT(TABLE_WAYS))
+#define surely_has(bucket, entry) ways_with(bucket, ~0ull, entry)
+#else
+#define first_way(bucket, mac) 0
+#define surely_has(bucket, entry) false
+#endif
+
 /* The port that owns the address, or 0. */
 INLINE u32 table_find(const struct pvio_switch *sw, u64 mac, u32 vlan)
 {
 	const u64 *bucket = sw->table[table_bucket(sw, mac, vlan)];
 
-	for (u32 way = 0; way < TABLE_WAYS; way++) {
+	for (u32 way = first_way(bucket, mac); way < TABLE_WAYS; way++) {
 		u64 entry = load_once(&bucket[way]);
 
 		if ((entry & MAC_MASK) == mac)
@@ -68,6 +91,8 @@ INLINE bool table_learn(struct pvio_switch *sw, u64 mac, u32 vlan, u32 id, u32 m
 	u64 *bucket = sw->table[table_bucket(sw, mac, vlan)];
 	u64 fresh = entry_make(mac, id, load_once(&sw->tick));
 
+	if (likely(surely_has(bucket, fresh)))
+		return true;
 	for (u32 way = 0; way < TABLE_WAYS; way++) {
 		u64 entry = load_once(&bucket[way]);
 

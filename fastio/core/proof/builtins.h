@@ -33,6 +33,7 @@ void broken(void);
 #define __builtin_bswap16(value) any_16(value)
 #define __builtin_bswap32(value) any_32(value)
 #define __builtin_ctzll(word) any_bit_up_to_highest(word)
+#define __builtin_prefetch(p) READ(*(p))
 #define __builtin_ia32_rdtsc() anything
 #define __builtin_memcpy(to, from, len) copy_bytes((void *)(to), from, len)
 
