@@ -15,7 +15,7 @@ CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
 
 # The slowest boots are left to `make test-lab ALL=1`.
 ifndef ALL
-SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen,built
+SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
