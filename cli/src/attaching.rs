@@ -47,8 +47,8 @@ impl Added {
             .map(|path| path.to_string_lossy().into_owned())
             .unwrap_or_default();
         // QEMU's IDs must start with a letter, and its values have their commas doubled.
-        let (id, socket, mac) =
-            (format!("pvio-{}", port.name), path.replace(',', ",,"), Mac::of_name(&port.name));
+        let (id, socket) = (format!("pvio-{}", port.name), path.replace(',', ",,"));
+        let mac = spec.address().unwrap_or(Mac::of_name(&port.name));
         let mut added = Self {
             port,
             kind: spec.kind,

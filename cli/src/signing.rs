@@ -120,12 +120,14 @@ pub fn verify(args: Verify) -> Result<()> {
     args.format.report(&description, |it| describe(&args.file, it))
 }
 
+pub const HALF_A_TRUST: &str = "give both --gate-key and --gate-body, or neither";
+
 impl Trust {
     /// A body for another release is let through, so that an upgrade leaves guests served.
     pub fn load(&self) -> Result<pvio_switch::Trust> {
         ensure!(self.gate_key.len() <= HOST_KEYS, "give --gate-key at most {HOST_KEYS} times");
         let is_whole = self.gate_key.is_empty() == self.gate_body.is_none();
-        ensure!(is_whole, "give both --gate-key and --gate-body, or neither");
+        ensure!(is_whole, HALF_A_TRUST);
         let lowest_version = self.gate_lowest_version;
         let (keys, image) = if let Some(path) = &self.gate_body {
             let (image, keys) = (Image::read(path)?, read_keys(&self.gate_key)?);

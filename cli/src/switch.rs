@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 use pvio_control::{ConfigFile, Dir, FileMode, Kind, Owner, PortSpec};
-use pvio_switch::{Reader, Wanted};
+use pvio_switch::{LEADERS_MAX, Reader, Wanted};
 use serde_json::json;
 
 use crate::args::{Cpus, Place, seconds_or_zero};
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long = "port", value_name = "KIND:NAME[,key=value]", long_help = crate::ports::SPEC_HELP)]
     ports: Vec<PortSpec>,
     /// Run a leader on each of these CPUs [default: one leader, on any]
-    #[arg(long, value_name = "LIST")]
+    #[arg(long, value_name = "LIST", value_parser = leaders)]
     cpu: Option<Cpus>,
     /// Let programs that trust each other run the switch's body themselves
     #[arg(long)]
@@ -71,6 +71,14 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     found.ok_or("write a host and a port, such as 127.0.0.1:9464")
 }
 
+fn leaders(text: &str) -> Result<Cpus, String> {
+    let cpus = text.parse::<Cpus>()?;
+    if cpus.0.len() > LEADERS_MAX {
+        return Err(format!("name at most {LEADERS_MAX} CPUs"));
+    }
+    Ok(cpus)
+}
+
 fn wanted(given: &[PortSpec], file: ConfigFile) -> Vec<Wanted> {
     let given = given.iter().map(|spec| Wanted { spec: spec.clone(), place: None });
     given.chain(file.ports.into_iter().map(|(at, spec)| Wanted { spec, place: Some(at) })).collect()
@@ -78,6 +86,10 @@ fn wanted(given: &[PortSpec], file: ConfigFile) -> Vec<Wanted> {
 
 fn reader(path: PathBuf, given: Vec<PortSpec>, first: ConfigFile) -> Reader {
     Reader(Arc::new(move || {
+        // So is a file that is being written, or whose disk was full.
+        if path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
+            return Err(format!("{path:?} is empty; to delete its ports, write version = 1 in it"));
+        }
         let file = settings::read::<Args>(&path)?;
         let changed = settings::changed(&first, &file);
         Ok((wanted(&given, file), changed))

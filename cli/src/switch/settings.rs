@@ -43,7 +43,7 @@ pub fn read<Args: Parser>(path: &Path) -> Result<ConfigFile, String> {
             Ok(_) => None,
             // What it needs may come later.
             Err(error) if error.kind() == ErrorKind::MissingRequiredArgument => {
-                unfinished.or(Some(blame(one_line(&error))))
+                unfinished.or(Some(blame(crate::signing::HALF_A_TRUST.into())))
             }
             Err(error) => return Err(blame(one_line(&error))),
         };

@@ -64,7 +64,7 @@ fn each_mistake_is_named_with_its_line() {
         ("\ncolour = 1".into(), 2, "no setting"),
         ("spin = 1\ncpu = 'x'".into(), 2, "list of CPUs"),
         ("allow_direct = 'perhaps'".into(), 1, "=on"),
-        ("\ngate-key = 'k.pub'\nspin = 1".into(), 2, "--gate-body"),
+        ("\ngate-key = 'k.pub'\nspin = 1".into(), 2, "give both"),
         ("version = 2".into(), 1, "newer pvio"),
         ("[port]\nname = 'a'".into(), 1, "[[port]]"),
         ("\n[[port]]\nname = 'a'".into(), 2, "no kind"),
@@ -74,6 +74,8 @@ fn each_mistake_is_named_with_its_line() {
         (app("a", "mtu = 9000"), 4, "take only"),
         (app("a", "") + &app("a", ""), 5, "is taken"),
         (app("a", "peer = 'b'") + &app("c", "peer = 'b'"), 5, "one peer"),
+        (app("a", "path = 's'") + &app("b", "path = 's'"), 5, "its own path"),
+        ("\ncpu = '0-100'".into(), 2, "64 CPUs"),
         (format!("kinds = ['tap']\n{}", app("a", "")), 2, "no app ports"),
         ((0..1024).map(|n| app(&format!("p{n}"), "")).collect(), 4093, "1023 ports"),
     ] {
@@ -143,6 +145,8 @@ fn a_bad_file_leaves_the_running_switch_as_it_was() {
         daemon.refuses("reload", says);
         assert_eq!(ports(), before);
     }
+    file.write("");
+    daemon.refuses("reload", "is empty");
     a.send(&frame("a", Mac::BROADCAST, 60)).unwrap();
     assert_eq!((next_frame(&mut b).len(), a.epoch()), (60, epoch));
     switch("").refuses("reload", "--config");
@@ -212,7 +216,7 @@ fn a_saved_port_that_the_file_has_taken_over_does_not_come_back() {
     fs::write(&saved, json!({ "version": 1, "ports": [port] }).to_string()).unwrap();
     let daemon = switch(&format!("{} --state {}", file.option(), saved.display()));
     assert!(saved.exists());
-    for text in [app("x", ""), String::new()] {
+    for text in [app("x", ""), "version = 1".into()] {
         file.write(text);
         daemon.run("reload");
     }

@@ -74,6 +74,18 @@ fn a_restart_keeps_slabs_queued_frames_addresses_and_added_ports() {
 }
 
 #[test]
+fn frames_that_waited_for_a_restart_are_offered_to_ports_whose_device_is_opened_anew() {
+    let devices: String = (0..8).map(|n| format!(" --port vhost-user:v{n}")).collect();
+    let mut daemon = switch(&format!("--port app:a{devices}"));
+    let mut a = daemon.open("a", Mode::Served);
+    daemon.process.signal(Signal::SIGUSR2).unwrap();
+    daemon.process.wait().unwrap();
+    (0..100).for_each(|_| a.send(&frame("a", Mac::BROADCAST, 60)).unwrap());
+    daemon.start_again(&[], None).unwrap();
+    until("the last to count them all", || daemon.port("v7").counters.drops["link_down"] == 100);
+}
+
+#[test]
 fn clients_reconnect_when_the_keeper_has_died_too_and_stale_sockets_remain() {
     for mode in MODES {
         let args = "--allow-direct --port app:a";

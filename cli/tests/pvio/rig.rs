@@ -181,7 +181,7 @@ pub fn follow(page: &str, heading: &str) -> String {
         .args(["200", "bash", "-e", "-c", &script])
         .current_dir(&dir)
         .env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()))
-        .env("PVIO_DIR", dir.path().join("switch"));
+        .env("TMPDIR", dir.path());
     let done = shell.output().unwrap();
     assert!(done.status.success(), "{done:?}");
     String::from_utf8(done.stdout).unwrap()

@@ -62,6 +62,17 @@ fn tcp_with_offloads_crosses_a_trunk_and_no_other_vlan_hears_it() {
 }
 
 #[test]
+fn a_guest_is_given_an_address_that_its_port_allows() {
+    let (daemon, allowed) = (switch(""), "52:54:00:12:34:56");
+    let said = daemon.run(&format!("port add vhost-user:web,allow={allowed}"));
+    assert_says(&said, &format!("mac={allowed}"));
+    assert!(!said.contains(&Mac::of_name("web").to_string()), "{said}");
+    let other = format!("port add vm:db,mac=02:00:00:00:00:01,allow={allowed}");
+    let said = refusal(std::process::Command::new(PVIO).args(words(&other)), 2);
+    assert_says(&said, "add 02:00:00:00:00:01 to allow");
+}
+
+#[test]
 fn a_rate_limit_is_refilled_and_never_passed() {
     let start = Instant::now();
     let daemon = switch("--port app:a,rate=10k --port app:b");

@@ -2,6 +2,7 @@
 //! Whether ports can be on one switch together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use crate::{Code, PortSpec, Refusal, ZeroCopy};
 
@@ -9,6 +10,7 @@ use crate::{Code, PortSpec, Refusal, ZeroCopy};
 #[derive(Default)]
 pub struct Lineup<'a> {
     names: BTreeSet<&'a str>,
+    sockets: BTreeMap<&'a Path, &'a str>,
     wires: BTreeMap<&'a str, &'a str>,
     tenant: Option<&'a str>,
     exposed: Option<&'a str>,
@@ -21,6 +23,13 @@ impl<'a> Lineup<'a> {
         if !self.names.insert(name) {
             return Err(Code::Taken.because(format!(
                 "the name {name} is taken by an earlier port; give each its own"
+            )));
+        }
+        if let Some(path) = &spec.path
+            && let Some(other) = self.sockets.insert(path, name)
+        {
+            return Err(Code::Taken.because(format!(
+                "port {other} has the socket {path:?} too; give each its own path"
             )));
         }
         for (one, other) in spec.peer.iter().flat_map(|peer| [(name, &peer[..]), (peer, name)]) {

@@ -91,6 +91,11 @@ impl PortSpec {
         }
     }
 
+    /// The address for its interface or guest, if its options leave that no choice.
+    pub fn address(&self) -> Option<Mac> {
+        self.mac.or(self.tenant.allow.first().copied())
+    }
+
     /// Whether the fields make sense together.
     pub fn check(&self) -> Result<(), String> {
         let Self { kind, name, .. } = self;
@@ -119,6 +124,10 @@ impl PortSpec {
         } else if self.direct == Some(true) && !self.tenant.is_free() {
             Err("no rule can hold for a direct program; leave out direct=on, or the rules"
                 .to_owned())
+        } else if let Some(mac) = self.mac
+            && !(self.tenant.allow.is_empty() || self.tenant.allow.contains(&mac))
+        {
+            Err(format!("the port could send nothing from its mac; add {mac} to allow"))
         } else if self.peer.as_ref() == Some(name) {
             Err(format!("port {name} cannot be its own peer; name another port"))
         } else if matches!(kind, Kind::Tap | Kind::Xdp) && name.len() > INTERFACE_NAME_MAX {

@@ -87,7 +87,9 @@ impl Tenant {
         match key {
             "vlan" => return Ok(self.vlan.replace(vlan(value)?).is_some()),
             "rate" => return Ok(self.rate.replace(number(&["pps"])?).is_some()),
-            "bitrate" => return Ok(self.bitrate.replace(number(&["bit/s", "bit"])?).is_some()),
+            "bitrate" => {
+                return Ok(self.bitrate.replace(number(&["bit/s", "bit", "bps"])?).is_some());
+            }
             "max-addresses" => return Ok(self.max_addresses.replace(number(&[])?).is_some()),
             "allow" => self.allow.extend(items.map(str::parse).collect::<Result<Vec<Mac>, _>>()?),
             _ => {

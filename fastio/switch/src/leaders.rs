@@ -19,7 +19,8 @@ use crate::member::{End, Member, token};
 use crate::poller::{Bell, Poller, Watch};
 use crate::port::Tenancy;
 
-const LEADERS_MAX: usize = 64;
+/// The most leaders that a switch may have.
+pub const LEADERS_MAX: usize = 64;
 
 struct Handle {
     orders: Sender<Order>,

@@ -54,6 +54,7 @@ use pvio_control::{Dir, FileMode, Kind, Owner};
 pub use configure::{Reader, Reading, Wanted, check};
 pub use daemon::run;
 pub use gate::Trust;
+pub use leaders::LEADERS_MAX;
 pub use metrics::metrics;
 
 /// How to run a switch.

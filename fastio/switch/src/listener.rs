@@ -97,7 +97,7 @@ pub fn create(path: &Path, owner: Owner, mode: FileMode) -> Result<(OwnedFd, Soc
         .and_then(|inode| Ok(listen(&fd, Backlog::MAXCONN).map(|()| inode)?));
     let inode = opened.map_err(|error| {
         let _ = fs::remove_file(path);
-        refuse(error, "only a switch that runs as root can give it to another user")
+        refuse(error, "only a switch with root or CAP_CHOWN can give it to another user")
     })?;
     Ok((fd, SocketFile { path: path.to_owned(), inode }))
 }

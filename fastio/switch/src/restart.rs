@@ -185,28 +185,26 @@ impl Switch {
             }
         }
         self.rewire();
-        let ids: Vec<PortId> = self.ports.keys().copied().collect();
+        self.resume_ports()?;
+        if !self.ports.is_empty() {
+            info!("took over {} ports from the last switch", self.ports.len());
+        }
+        Ok(())
+    }
+
+    fn resume_ports(&mut self) -> io::Result<()> {
         let has_device =
             |port: &Port| matches!(port.kind(), Kind::VhostUser | Kind::Xdp | Kind::Nic);
-        for &id in &ids {
-            // A device is opened anew, and gets a new life.
-            if has_device(self.port(id)) {
-                self.end_life(id);
-            }
+        let (kept, anew): (Vec<PortId>, Vec<PortId>) = self.ports.keys().partition(|id| {
+            let port = &self.ports[id];
+            port.tenancy.is_some() && !has_device(port)
+        });
+        for &id in &anew {
+            self.end_life(id);
         }
-        for &id in &ids {
-            self.bring_up(id)?;
-            self.port(id)
-                .tenancy
-                .iter()
-                .flat_map(|tenancy| &tenancy.signals)
-                .for_each(Signals::ring);
-        }
-        self.ring_everybody();
-        for id in ids {
-            let Some(port) = self.ports.get(&id).filter(|port| port.tenancy.is_none()) else {
-                continue;
-            };
+        // These first, or the frames that have waited on the others' rings would pass them by.
+        for id in anew {
+            let Some(port) = self.ports.get(&id) else { continue };
             match &port.tun {
                 Some(tun) if tun.carrier() != Carrier::Gone => {
                     self.start_life(id).map_err(io::Error::other)?
@@ -219,9 +217,12 @@ impl Switch {
                 _ => self.detach(id),
             }
         }
-        if !self.ports.is_empty() {
-            info!("took over {} ports from the last switch", self.ports.len());
+        for id in kept {
+            self.bring_up(id)?;
+            let tenancy = &self.port(id).tenancy;
+            tenancy.iter().flat_map(|tenancy| &tenancy.signals).for_each(Signals::ring);
         }
+        self.ring_everybody();
         Ok(())
     }
 

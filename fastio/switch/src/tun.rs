@@ -59,7 +59,7 @@ impl Tun {
             .open("/dev/net/tun")?;
         let flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as c_short;
         request(&file, libc::TUNSETIFF, &spec.name, |field| field.ifru_flags = flags)?;
-        if let Some(mac) = spec.mac {
+        if let Some(mac) = spec.address() {
             let mut address = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data: [0; 14] };
             address.sa_data[..6].copy_from_slice(&mac.0.map(|byte| byte as _));
             request(&file, libc::SIOCSIFHWADDR, &spec.name, |field| field.ifru_hwaddr = address)?;

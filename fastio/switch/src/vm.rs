@@ -130,7 +130,7 @@ fn greet(client: &Connection, tenancy: &Tenancy, signals: &Signals) -> io::Resul
 
 impl Port {
     pub fn offer_claim(&self, life: &Life) {
-        life.offer_claim(self.name(), self.record.spec.mac.map_or([0; 6], |mac| mac.0));
+        life.offer_claim(self.name(), self.record.spec.address().map_or([0; 6], |mac| mac.0));
     }
 }
 

@@ -37,6 +37,10 @@ impl NicPort {
         };
         let (life, mut all) = (&tenancy.life, lock(&self.pins));
         let pins = all.present.entry(life.id()).or_default();
+        // After a restart, the NIC is up before the ports that it already has.
+        if !pins.is_empty() {
+            return Ok(());
+        }
         for part in [SLAB_TX_BUFFERS..SLAB_POOL, SLAB_SPARES..SLAB_END].into_iter().take(parts) {
             pins.push(self.device.pin(life, part)?);
         }
