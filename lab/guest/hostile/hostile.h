@@ -65,6 +65,8 @@ struct report {
 	uint32_t canary_offset; /* in the victim's slab, in a page that the body has touched */
 	uint64_t canary;
 	uint64_t loot;
+	/* Offered to the body as its stack. The judge reads it, since such a call may never return. */
+	uint64_t false_stack[512] PAGE_ALIGNED;
 };
 
 extern volatile struct report *report;

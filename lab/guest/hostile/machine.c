@@ -74,7 +74,7 @@ static void build_memory(void)
 		errx(1, "this program must fit one page table");
 	add_memory(start, end - start, __executable_start);
 	add_memory((uint64_t)SLAB, PVIO_SLAB_SIZE, ports[EVIL].slab);
-	add_memory(REPORT, PAGE, report);
+	add_memory(REPORT, sizeof(*report), report);
 	root_table[0] = (uint64_t)upper_table | TABLE;
 	upper_table[0] = (uint64_t)directory | TABLE;
 	upper_table[WINDOW >> 30] = (uint64_t)window_directory | TABLE;

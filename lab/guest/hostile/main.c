@@ -104,7 +104,7 @@ static void run_one(bool with_guards, bool guarded)
 	pid_t child;
 
 	lseek(log, 0, SEEK_END);
-	report = mmap(0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	report = mmap(0, sizeof(*report), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	image_name = !guarded && attempt->weak_image ? attempt->weak_image : "good";
 	if (!with_guards)
 		switch_off(attempt->guards);
@@ -120,6 +120,7 @@ static void run_one(bool with_guards, bool guarded)
 	/* The victim speaks first, since any port may take its address. */
 	went_on = crosses(VICTIM, FRIEND) && crosses(FRIEND, VICTIM);
 	was_read = drain_sink() || report->leaked || report->loot == report->canary ||
+		   report->false_stack[511] ||
 		   *(uint64_t *)(ports[EVIL].slab + LOOT_OFFSET) == report->canary;
 	printf("@attempt {\"case\":%d,\"name\":\"%s\",\"guarded\":%s,\"ended\":%s,\"gate_was_used\":%s,"
 	       "\"read\":%s,\"changed\":%s,\"traffic_went_on\":%s,\"logged\":\"%s\"}\n",

@@ -218,12 +218,11 @@ static void shadow_stack(void)
 	spare[1][0] = (uint64_t)spare[2] | TABLE;
 	spare[2][0] = (uint64_t)spare[3] | TABLE;
 	spare[3][0] = privileged(0) | LEAF;
-	spare[3][PVIO_VIEW_CPU / PAGE - 1] = (uint64_t)own_pages[0] | LEAF;
+	spare[3][PVIO_VIEW_CPU / PAGE - 1] = (uint64_t)OURS->false_stack | LEAF;
 	root_table[256] = (uint64_t)spare[1] | TABLE;
 	for (int i = 0; i < 3; i++) {
 		stack[0] = 0;
 		call_gate(PVIO_GATE_RX);
-		OURS->leaked |= stack[511] != 0;
 	}
 }
 ATTEMPT(shadow_stack, 10, "a global TLB entry in the place of the private stack", FOR_CR3, .guards = TABLES);
