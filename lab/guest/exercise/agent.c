@@ -47,7 +47,8 @@ static void expect(uint32_t last)
 static void send(uint8_t kind, uint32_t count)
 {
 	for (uint32_t number = 1; number <= count; number++) {
-		bool asks = kind != MAY_BE_LOST && (number % WINDOW == 0 || number == count);
+		/* A sender that waited for answers would get the share that their timing gave it. */
+		bool asks = kind != MAY_BE_LOST && (number == count || (kind != FOR_SHARES && number % WINDOW == 0));
 
 		push(kind | asks, number);
 		if (number % BATCH == 0 || number == count)
