@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -28,6 +29,16 @@ pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
         .args([&dir.join("send"), &dir]);
     assert!(make.status().unwrap().success());
     dir
+});
+
+/// An emulated guest reads the host's TSC. Left to time it while the host is busy, a guest can get
+/// a clock that runs 40 times too fast, and then reports stalls.
+static TSC_KHZ: LazyLock<u128> = LazyLock::new(|| {
+    // SAFETY: every x86-64 CPU has the instruction.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    let (start, first) = (Instant::now(), ticks());
+    std::thread::sleep(Duration::from_secs(1));
+    u128::from(ticks() - first) * 1000 / start.elapsed().as_micros()
 });
 
 pub trait Shell {
@@ -87,7 +98,9 @@ impl Guest {
         qemu.args(["-qmp", &format!("unix:{}/qmp,server=on,wait=off", dir.path().display())]);
         qemu.args(words("-kernel vmlinuz -initrd initramfs -append")).current_dir(&dir);
         qemu.arg(format!(
-            "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests no_timer_check {kernel}"
+            "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests no_timer_check \
+             tsc_early_khz={} {kernel}",
+            *TSC_KHZ
         ));
         Self { process: Process::start(qemu.args(args)).unwrap(), dir, commands: 0.into() }
     }
@@ -98,7 +111,7 @@ impl Guest {
     }
 
     pub fn await_boot(&self, nth: usize) {
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         while self.process.output().matches("built-in shell").count() < nth {
             assert!(
                 start.elapsed() < 4 * PATIENCE && is_running(self.process.pid()),
