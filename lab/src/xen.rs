@@ -14,6 +14,16 @@ use crate::{Cache, files};
 /// The Xen that our patch is for.
 pub const SERIES: &str = "4.17";
 
+/// The same source gives the same image, and so the same counts, whenever and wherever it is built.
+const REPRODUCIBLE: [&str; 6] = [
+    "XEN_WHOAMI=pvio",
+    "XEN_BUILD_HOST=lab",
+    "XEN_DOMAIN=",
+    "XEN_BUILD_DATE=-",
+    "XEN_BUILD_TIME=-",
+    "EXTRA_CFLAGS_XEN_CORE=-ffile-prefix-map=$(abs_srctree)/= -ffile-prefix-map=$(abs_objtree)=.",
+];
+
 /// A hypervisor or kernel that QEMU can boot.
 #[derive(Clone)]
 pub struct Image {
@@ -38,9 +48,7 @@ pub fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Resul
     for target in ["olddefconfig", "build"] {
         let mut make = make();
         make.arg("-C").arg(tree.root().join("xen")).arg(format!("O={}", objects.display()));
-        // The same source gives the same image, and so the same counts.
-        make.env("SOURCE_DATE_EPOCH", "0").args(["XEN_WHOAMI=pvio", "XEN_BUILD_HOST=lab"]);
-        step.run(make.args(["XEN_DOMAIN=", "XEN_BUILD_DATE=-", "XEN_BUILD_TIME=-", target]))?;
+        step.run(make.env("SOURCE_DATE_EPOCH", "0").args(REPRODUCIBLE).arg(target))?;
     }
     Ok(objects)
 }
@@ -48,7 +56,7 @@ pub fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Resul
 pub fn build(cache: &Cache, variant: Variant, debug: bool) -> Result<Image> {
     let (tree, config) = (tree(cache)?, config_name(debug));
     let name = format!("xen-{config}-{}", variant.name());
-    let dir = cache.product(&name, tree.inputs(variant), |dir| {
+    let dir = cache.product(&name, (tree.inputs(variant), REPRODUCIBLE), |dir| {
         let step = cache.step(&name, &format!("building {} Xen ({config})", variant.name()))?;
         let objects = compile(&tree, variant, debug, &step)?;
         fs::copy(objects.join("xen"), dir.join("xen"))?;
