@@ -21,7 +21,8 @@ const REPRODUCIBLE: [&str; 6] = [
     "XEN_DOMAIN=",
     "XEN_BUILD_DATE=-",
     "XEN_BUILD_TIME=-",
-    "EXTRA_CFLAGS_XEN_CORE=-ffile-prefix-map=$(abs_srctree)/= -ffile-prefix-map=$(abs_objtree)=.",
+    // Some files include `__FILE__`, which is then found from the include directory.
+    "EXTRA_CFLAGS_XEN_CORE=-ffile-prefix-map=$(abs_srctree)=.. -ffile-prefix-map=$(abs_objtree)=.",
 ];
 
 /// A hypervisor or kernel that QEMU can boot.
