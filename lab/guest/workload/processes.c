@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The ways in which the workloads create and end processes. */
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +14,11 @@ void await_child(pid_t child)
 {
 	int status;
 
-	must(waitpid(child, &status, 0) > 0 && status == 0);
+	must(waitpid(child, &status, 0) > 0);
+	if (status) {
+		fprintf(stderr, "@failed workload: a child ended with wait status %#x\n", status);
+		_exit(1);
+	}
 }
 
 static pid_t start(void (*run)(void))
