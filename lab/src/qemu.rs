@@ -3,21 +3,20 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use crate::console::Console;
 use crate::files;
-use crate::step::{cores, output, say, spawn};
+use crate::step::{cores, output, spawn};
 use crate::xen::Image;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
-const BOOT_LIMIT: Duration = Duration::from_secs(150);
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Which IOMMU the machine has.
@@ -76,21 +75,16 @@ impl Machine<'_> {
     }
 }
 
-/// Returns how QEMU ended, or `None` if the guest never got to its first process.
-fn attempt(qemu: &mut Command, console: &Path) -> Result<Option<ExitStatus>> {
-    let (mut child, start, mut started) = (spawn(qemu)?, Instant::now(), false);
-    loop {
+fn await_exit(mut child: Child, console: &Path) -> Result<ExitStatus> {
+    let start = Instant::now();
+    while start.elapsed() < TIME_LIMIT {
         if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
-        }
-        started = started || Console::read(console).is_ok_and(|it| it.has("@started"));
-        if start.elapsed() > if started { TIME_LIMIT } else { BOOT_LIMIT } {
-            let _ = (child.kill(), child.wait());
-            ensure!(!started, "the guest hung; see {}", console.display());
-            return Ok(None);
+            return Ok(status);
         }
         thread::sleep(Duration::from_millis(100));
     }
+    let _ = (child.kill(), child.wait());
+    bail!("the guest hung; see {}", console.display())
 }
 
 /// Runs a machine's command until the guest powers off. Its files stay in `dir`.
@@ -100,13 +94,7 @@ pub fn run(mut qemu: Command, dir: &Path) -> Result<Console> {
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
-    let mut status = attempt(&mut qemu, &console)?;
-    // With parallel CPUs, about one boot in twenty stops before dom0 has a console.
-    if status.is_none() {
-        say(format_args!("the boot in {} hung; trying once more", dir.display()));
-        status = attempt(&mut qemu, &console)?;
-    }
-    let status = status.with_context(|| format!("the boot hung; see {}", console.display()))?;
+    let status = await_exit(spawn(&mut qemu)?, &console)?;
     let said = files::read_text(&dir.join("qemu.log"))?;
     ensure!(status.success(), "QEMU failed ({status}): {}", said.trim());
     Console::read(&console)

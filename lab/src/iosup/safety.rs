@@ -14,8 +14,9 @@ use crate::xen::Image;
 use crate::{Cache, Kernel, files, guest, host, linux, needs, xen};
 
 const STRICT: &str = "dom0-iommu=strict";
-/// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too.
-const TWO_DOMAINS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu";
+/// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too. And on a
+/// busy host, credit2 can leave a vCPU that has used up its credit waiting while all CPUs idle.
+const TWO_CPUS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu sched=credit";
 /// The case that boots what `pvio build` makes.
 const BUILT: &str = "built";
 const SELF_TEST: &str = "a full type count does not carry into the flag";
@@ -45,8 +46,8 @@ const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
 const CASES: [Case; 11] = [
-    Case { cpus: 2, xen: Some((Ours, TWO_DOMAINS)), ..case("domu", "domu") },
-    Case { cpus: 2, ..case("stress", "stress") },
+    Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("domu", "domu") },
+    Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("stress", "stress") },
     case("controls", "controls"),
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
