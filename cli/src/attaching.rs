@@ -28,8 +28,7 @@ pub struct Added {
 }
 
 fn for_shell(word: &str) -> String {
-    let plain = word.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_./,=:".contains(&c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }
 
 fn for_xml(text: &str) -> String {
@@ -153,7 +152,10 @@ mod tests {
 
     #[test]
     fn a_path_stays_text_in_a_command_and_in_xml() {
-        assert_eq!(for_shell("path=/a b/it's$(x)"), r"'path=/a b/it'\''s$(x)'");
+        let path = "path=/a b/it's$(x)";
+        let line = format!("printf '[%s]' {}", for_shell(path));
+        let printed = std::process::Command::new("sh").args(["-c", &line]).output().unwrap();
+        assert_eq!(printed.stdout, format!("[{path}]").as_bytes());
         assert_eq!(for_xml("/a'/><b"), "/a&#39;/&#62;&#60;b");
     }
 }
