@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use pvio_core::abi::HOST_KEYS;
 use pvio_dbos::{Description, Image, PrivateKey, PublicKey};
 use serde::Serialize;
@@ -123,19 +123,30 @@ pub fn verify(args: Verify) -> Result<()> {
 pub const HALF_A_TRUST: &str = "give both --gate-key and --gate-body, or neither";
 
 impl Trust {
-    /// A body for another release is let through, so that an upgrade leaves guests served.
-    pub fn load(&self) -> Result<pvio_switch::Trust> {
+    fn keys(&self) -> Result<Vec<PublicKey>> {
         ensure!(self.gate_key.len() <= HOST_KEYS, "give --gate-key at most {HOST_KEYS} times");
+        read_keys(&self.gate_key)
+    }
+
+    /// A body for another release is let through, so that an upgrade leaves guests served.
+    fn body(&self, path: &Path, keys: &[PublicKey]) -> Result<Image> {
+        let (image, lowest) = (Image::read(path)?, self.gate_lowest_version);
+        let version = image.verify(keys).with_context(|| format!("{path:?}"))?.version;
+        ensure!(
+            version >= lowest,
+            "{path:?} has version {version}; sign it with --body-version {lowest}"
+        );
+        Ok(image)
+    }
+
+    /// An error goes through `blame`, with the name of the option at fault.
+    pub fn load(&self, blame: impl Fn(&str, Error) -> Error) -> Result<pvio_switch::Trust> {
         let is_whole = self.gate_key.is_empty() == self.gate_body.is_none();
         ensure!(is_whole, HALF_A_TRUST);
         let lowest_version = self.gate_lowest_version;
         let (keys, image) = if let Some(path) = &self.gate_body {
-            let (image, keys) = (Image::read(path)?, read_keys(&self.gate_key)?);
-            let version = image.verify(&keys).with_context(|| format!("{path:?}"))?.version;
-            ensure!(
-                version >= lowest_version,
-                "{path:?} has version {version}; sign it with --body-version {lowest_version}"
-            );
+            let keys = self.keys().map_err(|error| blame("gate-key", error))?;
+            let image = self.body(path, &keys).map_err(|error| blame("gate-body", error))?;
             (keys, image)
         } else {
             let key = PrivateKey::generate();

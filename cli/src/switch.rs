@@ -102,6 +102,7 @@ pub fn run(mut args: Args) -> Result<()> {
         file = settings::read::<Args>(path).map_err(Error::msg)?;
         args = settings::under_command_line(&file)?;
     }
+    let trust = args.trust.load(|key, error| settings::blame(&file, key, error))?;
     let config = pvio_switch::Config {
         dir: Dir::to_serve(args.place.dir),
         ports: wanted(&args.ports, file.clone()),
@@ -116,10 +117,10 @@ pub fn run(mut args: Args) -> Result<()> {
         keep: args.keep,
         control_owner: args.control_owner.unwrap_or_default(),
         control_mode: args.control_mode,
-        trust: args.trust.load()?,
+        trust,
     };
     if args.check {
-        pvio_switch::check(&config.ports, &config.kinds)?;
+        pvio_switch::check(&config)?;
         let ports: Vec<_> = config.ports.iter().map(|it| &it.spec).collect();
         let text = format!("The configuration is sound. Ports: {}.", ports.len());
         return args.format.report(&json!({ "ports": ports }), |_| text);

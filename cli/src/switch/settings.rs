@@ -51,15 +51,26 @@ pub fn read<Args: Parser>(path: &Path) -> Result<ConfigFile, String> {
     unfinished.map_or(Ok(file), Err)
 }
 
+/// The settings that the command line does not override.
+fn in_force(file: &ConfigFile) -> impl Iterator<Item = &Setting> {
+    file.settings.iter().filter(|setting| {
+        let option = format!("--{}", setting.key);
+        !std::env::args_os().any(|it| it.to_string_lossy().split('=').next() == Some(&option))
+    })
+}
+
+/// Puts the line before an error, if the option at fault came from the file.
+pub fn blame(file: &ConfigFile, key: &str, error: anyhow::Error) -> anyhow::Error {
+    match in_force(file).find(|it| it.key == key) {
+        Some(setting) => error.context(setting.place.clone()),
+        None => error,
+    }
+}
+
 /// For a file from [`read`], in a program that was run as `pvio switch`.
 pub fn under_command_line<Args: Parser>(file: &ConfigFile) -> Result<Args, clap::Error> {
     // Or a list would be added to, and keep keys or kinds that were meant to go.
-    let is_given = |key: &str| {
-        let option = format!("--{key}");
-        std::env::args_os().any(|it| it.to_string_lossy().split('=').next() == Some(&option))
-    };
-    let settings = file.settings.iter().filter(|it| !is_given(&it.key));
-    let settings = settings.flat_map(options::<Args>).flatten().map(OsString::from);
+    let settings = in_force(file).flat_map(options::<Args>).flatten().map(OsString::from);
     let mut given = std::env::args_os().skip(1);
     Args::try_parse_from(given.next().into_iter().chain(settings).chain(given))
 }

@@ -59,6 +59,7 @@ fn a_file_reads_the_same_however_it_was_saved_or_typed() {
 
 #[test]
 fn each_mistake_is_named_with_its_line() {
+    let many = |count| (0..count).map(|n| app(&format!("p{n}"), "")).collect::<String>();
     for (text, line, says) in [
         ("\n\nspin = \n".to_owned(), 3, "not TOML"),
         ("\ncolour = 1".into(), 2, "no setting"),
@@ -77,7 +78,10 @@ fn each_mistake_is_named_with_its_line() {
         (app("a", "path = 's'") + &app("b", "path = 's'"), 5, "its own path"),
         ("\ncpu = '0-100'".into(), 2, "64 CPUs"),
         (format!("kinds = ['tap']\n{}", app("a", "")), 2, "no app ports"),
-        ((0..1024).map(|n| app(&format!("p{n}"), "")).collect(), 4093, "1023 ports"),
+        (many(1024), 4093, "1023 ports"),
+        (format!("cpu = '0-1'\n{}", many(1022)), 4086, "1021 ports"),
+        (app("a", "trunk = [\n5,\n4095,\n]"), 6, "1 to 4094"),
+        ("gate-body = 'b'\ngate-key = 'none.pub'".into(), 2, "none.pub"),
     ] {
         let said = refusal(&mut File::new(&text).check(), 1);
         assert!(said.contains(&format!("pvio.toml:{line}: ")) && said.contains(says), "{said}");

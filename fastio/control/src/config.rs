@@ -65,16 +65,26 @@ impl Reader<'_> {
         })
     }
 
-    fn setting(&self, key: String, value: &Spanned<DeValue<'_>>) -> Result<Setting, String> {
-        let values = match value.get_ref() {
+    /// A list's items, or the one value, each with where it starts.
+    fn items(
+        &self,
+        key: &str,
+        value: &Spanned<DeValue<'_>>,
+    ) -> Result<Vec<(String, usize)>, String> {
+        let items = match value.get_ref() {
             // For a list of addresses, that would allow them all.
             DeValue::Array(items) if items.is_empty() => {
                 let why = format!("the list of {key} is empty; fill it, or leave it out");
                 return Err(self.mistake(value.span().start, why));
             }
-            DeValue::Array(items) => items.iter().map(|it| self.value(&key, it)).collect(),
-            _ => self.value(&key, value).map(|it| vec![it]),
-        }?;
+            DeValue::Array(items) => &items[..],
+            _ => std::slice::from_ref(value),
+        };
+        items.iter().map(|it| Ok((self.value(key, it)?, it.span().start))).collect()
+    }
+
+    fn setting(&self, key: String, value: &Spanned<DeValue<'_>>) -> Result<Setting, String> {
+        let values = self.items(&key, value)?.into_iter().map(|it| it.0).collect();
         Ok(Setting { key, values, place: self.place(value.span().start) })
     }
 
@@ -97,9 +107,13 @@ impl Reader<'_> {
         let mut spec = PortSpec::new(kind, &PciAddress::as_name(name.trim()));
         spec.check().map_err(|why| self.mistake(name_at, why))?;
         for (key, value) in entries {
-            let Setting { key, values, .. } = self.setting(key, value)?;
-            let set = values.iter().try_for_each(|it| spec.set(&key, it.trim()));
-            set.and_then(|()| spec.check()).map_err(|why| self.mistake(value.span().start, why))?;
+            for (item, at) in self.items(&key, value)? {
+                // Checking the whole list after each item would take quadratic time.
+                let mut alone = PortSpec::new(kind, &spec.name);
+                let set = spec.set(&key, item.trim()).and_then(|()| alone.set(&key, item.trim()));
+                set.and_then(|()| alone.tenant.check()).map_err(|why| self.mistake(at, why))?;
+            }
+            spec.check().map_err(|why| self.mistake(value.span().start, why))?;
         }
         Ok((self.place(at), spec))
     }

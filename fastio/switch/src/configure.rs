@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use pvio_control::{Code, Kind, Lineup, PortSpec, Refusal, Reloaded};
 use pvio_core::PortId;
-use pvio_core::abi::PORTS;
 use tracing::{info, warn};
 
-use crate::listener;
+use crate::leaders::port_limit;
 use crate::port::{Origin, Port};
 use crate::switch::{Switch, system_refusal};
+use crate::{Config, listener};
 
 /// A port that the switch is told to have.
 #[derive(Clone, Debug)]
@@ -60,21 +60,24 @@ pub fn check_kind(spec: &PortSpec, kinds: &[Kind]) -> Result<(), Refusal> {
 fn check_beside<'a>(
     mut lineup: Lineup<'a>,
     wanted: &'a [Wanted],
-    kinds: &[Kind],
+    config: &Config,
 ) -> Result<(), Refusal> {
+    let limit = port_limit(config);
     for (i, port) in wanted.iter().enumerate() {
-        let fits = check_kind(&port.spec, kinds).and_then(|()| lineup.add(&port.spec));
+        let fits = check_kind(&port.spec, &config.kinds).and_then(|()| lineup.add(&port.spec));
         fits.map_err(|refusal| port.blame(refusal))?;
-        if i + 1 == PORTS {
-            return Err(port.blame(Code::Limit.because(format!("a switch has {i} ports at most"))));
+        if i == limit {
+            return Err(
+                port.blame(Code::Limit.because(format!("this switch has {i} ports at most")))
+            );
         }
     }
     Ok(())
 }
 
-/// Whether the ports fit together, on a switch that may have those kinds.
-pub fn check(wanted: &[Wanted], kinds: &[Kind]) -> Result<(), Refusal> {
-    check_beside(Lineup::default(), wanted, kinds)
+/// Whether the ports fit together, and fit the other settings.
+pub fn check(config: &Config) -> Result<(), Refusal> {
+    check_beside(Lineup::default(), &config.ports, config)
 }
 
 /// Whether a port can go from one to the other with no break.
@@ -99,7 +102,7 @@ impl Switch {
                 _ => lineup.add(&port.record.spec)?,
             }
         }
-        check_beside(lineup, wanted, &self.config.kinds).map(|()| unwanted)
+        check_beside(lineup, wanted, &self.config).map(|()| unwanted)
     }
 
     /// A trial beside the real one, before a port is taken down for it.

@@ -63,7 +63,7 @@ fn open_doors(switch: &mut Switch) -> Result<(Watch, Arc<OwnedFd>, SocketFile)> 
 
 /// Runs a switch until a signal ends it. SIGUSR2 leaves the ports for the next daemon.
 pub fn run(mut config: Config) -> Result<()> {
-    check(&config.ports, &config.kinds)?;
+    check(&config)?;
     // A port takes up to seven descriptors, and more for each queue.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -79,13 +79,27 @@ pub struct Leaders {
     pub trouble: Bell,
 }
 
+/// One leader on each of the CPUs, or else one that may run anywhere.
+fn places(config: &Config) -> Vec<Option<usize>> {
+    let mut cpus: Vec<_> = config.cpus.iter().copied().map(Some).collect();
+    cpus.sort();
+    cpus.dedup();
+    cpus.resize(cpus.len().max(1), None);
+    cpus
+}
+
+/// A lane has one writer, so with several leaders each has an ID, which no port may have.
+fn ids_for_ports(leaders: usize) -> usize {
+    PortId::all().count() - if leaders > 1 { leaders } else { 0 }
+}
+
+pub fn port_limit(config: &Config) -> usize {
+    ids_for_ports(places(config).len())
+}
+
 impl Leaders {
-    /// One on each of the CPUs, or else one that may run anywhere.
     pub fn start(config: &Config, trouble: Bell) -> Result<Self> {
-        let mut cpus: Vec<_> = config.cpus.iter().copied().map(Some).collect();
-        cpus.sort();
-        cpus.dedup();
-        cpus.resize(cpus.len().max(1), None);
+        let cpus = places(config);
         ensure!(cpus.len() <= LEADERS_MAX, "--cpu may name at most {LEADERS_MAX} CPUs");
         let pollers: Arc<[Poller]> =
             cpus.iter().map(|_| Poller::new()).collect::<Result<_, _>>()?;
@@ -96,10 +110,8 @@ impl Leaders {
         Ok(Self { handles: handles.collect::<Result<_>>()?, pollers, trouble })
     }
 
-    /// A lane has one writer, so with several leaders each has an ID, which no port may have.
     pub fn own_ids(&self) -> Vec<PortId> {
-        let count = if self.pollers.len() > 1 { self.pollers.len() } else { 0 };
-        PortId::all().skip(PortId::all().count() - count).collect()
+        PortId::all().skip(ids_for_ports(self.pollers.len())).collect()
     }
 
     fn member(&self, leader: usize, tenancy: &Tenancy, end: End) -> nix::Result<Box<Member>> {

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pvio_control::{Code, Kind, Lineup, Mode, PciAddress, PortSpec, Refusal};
-use pvio_core::abi::{MONITORS, PORTS, SLAB_DELETED, SLAB_STOPPED};
+use pvio_core::abi::{MONITORS, SLAB_DELETED, SLAB_STOPPED};
 use pvio_core::{GateHost, PortId, Route, View};
 use tracing::info;
 
 use crate::configure::check_kind;
-use crate::leaders::Leaders;
+use crate::leaders::{Leaders, port_limit};
 use crate::poller::Poller;
 use crate::port::Port;
 use crate::server::Token;
@@ -131,7 +131,7 @@ impl Switch {
         free.ok_or_else(|| {
             Code::Limit.because(format!(
                 "the switch has {} ports, which is its limit; delete one first",
-                PORTS - 1 - leaders.len()
+                port_limit(&self.config)
             ))
         })
     }
