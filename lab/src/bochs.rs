@@ -92,6 +92,15 @@ impl Machine<'_> {
         let log = File::create(dir.join("bochs.log"))?;
         let mut bochs = Command::new("bochs");
         bochs.args("-q -f bochsrc -rc commands".split(' ')).env("TERM", "vt100").current_dir(dir);
+        if self.wires.len() > 1 {
+            files::write(&dir.join("bind.c"), include_bytes!("../bochs-bind.c"))?;
+            output(
+                Command::new("cc")
+                    .args("-shared -fPIC -o bind.so bind.c".split(' '))
+                    .current_dir(dir),
+            )?;
+            bochs.env("LD_PRELOAD", "./bind.so");
+        }
         bochs.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         spawn_ending_by(Signal::SIGKILL, &mut bochs).map(Running)
     }
