@@ -140,6 +140,7 @@ pub fn through_nic(bench: &mut Bench<'_>) -> Result<()> {
                 .find(|it| it.name == name && it.link == Link::Up))
         })?;
         for agents in 1..=AGENTS {
+            (bench.progress)(&format!("nic, {agents} of {AGENTS} guests, zero-copy={zero_copy}"));
             let found = bench.rounds(|| {
                 let sent = to_wire(&mut guests, settings, (nic, far), agents)?;
                 Ok(vec![sent, from_wire(&mut guests, settings, far, agents)?])

@@ -12,6 +12,7 @@ use crate::results::{Figure, Ratio, Results, Spread, Who};
 pub struct Bench<'a> {
     pub settings: &'a Settings,
     pub ours: &'a Ours<'a>,
+    pub progress: &'a dyn Fn(&str),
     pub section: &'static str,
     pub results: Results,
 }

@@ -292,10 +292,11 @@ fn idle(bench: &mut Bench<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Runs the benchmark. `progress` is told of each section as it starts.
+/// Runs the benchmark. `progress` is told of each section, and of each shape on a NIC, as it starts.
 pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
     let ours = Ours::start(settings, &[])?;
-    let mut bench = Bench { settings, ours: &ours, section: "", results: Results::new() };
+    let mut bench =
+        Bench { settings, ours: &ours, progress: &progress, section: "", results: Results::new() };
     for (name, body) in SECTIONS {
         if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {
             progress(name);

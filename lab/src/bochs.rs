@@ -19,7 +19,6 @@ use crate::step::{output, spawn_ending_by};
 /// of the entropy source takes ten seconds.
 const OPTIONS: &str = "console=ttyS0,115200 loglevel=5 mitigations=off clearcpuid=ht idle=halt \
                        initcall_blacklist=jent_mod_init rcupdate.rcu_expedited=1";
-const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Machine<'a> {
     pub cpus: usize,
@@ -30,6 +29,7 @@ pub struct Machine<'a> {
     pub kernel: &'a Path,
     pub options: String,
     pub root: &'a Initramfs,
+    pub time_limit: Duration,
 }
 
 /// Bochs ignores the signals that ask it to end.
@@ -111,7 +111,11 @@ impl Machine<'_> {
         let mut bochs = self.start(dir, "mode=file, dev=console")?;
         let has_panicked = || Console::read(&console).is_ok_and(|it| it.has("end Kernel panic"));
         while bochs.0.try_wait()?.is_none() && !has_panicked() {
-            ensure!(start.elapsed() < TIME_LIMIT, "the machine hung; see {}", console.display());
+            ensure!(
+                start.elapsed() < self.time_limit,
+                "the machine hung; see {}",
+                console.display()
+            );
             thread::sleep(Duration::from_millis(500));
         }
         fs::remove_file(dir.join("disk.iso"))?;

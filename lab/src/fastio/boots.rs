@@ -2,6 +2,7 @@
 //! The lab's boots, what each has in its file system, and running one.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -206,6 +207,7 @@ impl<'a> Rig<'a> {
                 plan.gates.join(",")
             ),
             root,
+            time_limit: Duration::from_secs(60 * if plan.boot == Boot::Bench { 45 } else { 15 }),
         }
     }
 
