@@ -134,10 +134,12 @@ fn programs_run_unchanged_in_a_guest_and_give_the_rings_back_to_its_interface() 
     ));
     assert_sound(&stop(&mut receiver));
 
-    guest.sh("(pvio gen rx --name a --count 5000 --json >/tmp/rx &)");
-    until("the program's address", || daemon.run("macs").contains(&Mac::of_name("a").to_string()));
+    // One that the switch has not learned from the sender above.
+    let mac = Mac::of_name("receiver").to_string();
+    guest.sh(&format!("(pvio gen rx --name a --mac {mac} --count 5000 --json >/tmp/rx &)"));
+    until("the program's address", || daemon.run("macs").contains(&mac));
     assert_says(&guest.sh("! pvio gen tx --name a --count 1"), "in use by another program");
-    daemon.run(&format!("gen tx --name b --dst {} --count 5000", Mac::of_name("a")));
+    daemon.run(&format!("gen tx --name b --dst {mac} --count 5000"));
     let report: serde_json::Value =
         serde_json::from_str(&guest.sh("until [ -s /tmp/rx ]; do sleep 0.1; done; cat /tmp/rx"))
             .unwrap();
