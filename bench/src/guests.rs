@@ -57,6 +57,7 @@ impl Guest {
             self.read = if line.is_some() { at + start.len() } else { at };
             Ok(line)
         })
+        .with_context(|| format!("the guest last said: {}", self.qemu.last_lines()))
     }
 }
 

@@ -75,14 +75,15 @@ impl Process {
         contents(&self.err)
     }
 
-    fn failure(&self, status: ExitStatus) -> anyhow::Error {
+    /// The end of what it has written, on one line.
+    pub fn last_lines(&self) -> String {
         let said = self.output() + &self.errors();
-        let last: Vec<&str> = said.lines().rev().take(3).collect();
-        anyhow!(
-            "{} ended ({status}): {}",
-            self.name,
-            last.into_iter().rev().collect::<Vec<_>>().join(" / ")
-        )
+        let lines: Vec<&str> = said.lines().collect();
+        lines[lines.len().saturating_sub(3)..].join(" / ")
+    }
+
+    fn failure(&self, status: ExitStatus) -> anyhow::Error {
+        anyhow!("{} ended ({status}): {}", self.name, self.last_lines())
     }
 
     /// Fails if it has ended.
