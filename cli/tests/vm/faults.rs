@@ -6,6 +6,7 @@ use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::guest::*;
+use crate::ivshmem::{Ivshmem, ring};
 use crate::rig::*;
 
 #[test]
@@ -113,25 +114,9 @@ fn idle_guests_do_not_wake_the_switch_and_a_flood_of_doorbells_disables_only_its
 
     // A guest in an emulator cannot ring fast enough, so we stand in for its QEMU.
     daemon.run("port add vm:bad");
-    let stream = std::os::unix::net::UnixStream::connect(daemon.dir().join("bad.sock")).unwrap();
-    let receive = |_| {
-        use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
-        let (mut bytes, mut control) = ([0; 8], nix::cmsg_space!(i32));
-        let mut parts = [std::io::IoSliceMut::new(&mut bytes)];
-        let fd = std::os::fd::AsRawFd::as_raw_fd(&stream);
-        let message =
-            recvmsg::<()>(fd, &mut parts, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC).unwrap();
-        match message.cmsgs().unwrap().next() {
-            // SAFETY: a descriptor that has just been received, and is never closed.
-            Some(ControlMessageOwned::ScmRights(fds)) => {
-                Some(unsafe { std::os::fd::BorrowedFd::borrow_raw(fds[0]) })
-            }
-            _ => None,
-        }
-    };
-    let doorbell = [0; 5].map(receive)[3].unwrap();
+    let bad = Ivshmem::connect(&daemon, "bad").unwrap();
     until("the flood to be noticed", || {
-        (0..20_000).for_each(|_| _ = nix::unistd::write(doorbell, &1u64.to_ne_bytes()));
+        (0..20_000).for_each(|_| ring(&bad.doorbell));
         daemon.process.errors().contains("port bad: it is disabled, because its guest floods")
     });
     ping(&guests[1], 1);

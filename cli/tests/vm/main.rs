@@ -4,6 +4,9 @@
 mod dpdk;
 mod faults;
 mod guest;
+#[allow(dead_code)]
+#[path = "../pvio/ivshmem.rs"]
+mod ivshmem;
 mod migration;
 mod newcomer;
 #[allow(dead_code)]

@@ -2,23 +2,21 @@
 //! The ports that misbehave. All are in the honest ports' VLAN, and flood it.
 
 use std::fs::File;
-use std::io::IoSliceMut;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use pvio_control::{Attach, Attached, Client, Request};
 use pvio_core::abi::{RING_SLOTS, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS};
 
 use super::Dice;
 use crate::capture::pcap_of;
 use crate::front_end::{EVENT_INDEX, FrontEnd, MERGEABLE, PACKED, connect};
+use crate::ivshmem::{Ivshmem, ring};
 use crate::rig::*;
 use crate::tenants::tagged;
 
 /// Places in a slab, by docs/protocol.md.
-const CLAIM: u64 = 512;
 const TX_HEAD: u64 = 1024 + 128;
 const TX_TAIL: u64 = 1024 + 256;
 const TX_SLOTS: u64 = 4096;
@@ -44,16 +42,6 @@ pub struct Rogue {
     party: Option<Party>,
 }
 
-/// The descriptor in the next message of QEMU's ivshmem protocol.
-fn next_descriptor(stream: &UnixStream) -> Option<OwnedFd> {
-    let (mut bytes, mut space) = ([0; 8], nix::cmsg_space!(i32));
-    let (mut parts, flags) = ([IoSliceMut::new(&mut bytes)], MsgFlags::MSG_CMSG_CLOEXEC);
-    let message = recvmsg::<()>(stream.as_raw_fd(), &mut parts, Some(&mut space), flags).unwrap();
-    let ControlMessageOwned::ScmRights(fds) = message.cmsgs().unwrap().next()? else { return None };
-    // SAFETY: it has just been received.
-    Some(unsafe { OwnedFd::from_raw_fd(fds[0]) })
-}
-
 impl Slab {
     /// `None` if the port has not yet been given up: another test's fork may have the last connection.
     fn of_app(daemon: &Daemon, name: &str) -> Option<Self> {
@@ -64,22 +52,17 @@ impl Slab {
     }
 
     fn of_vm(daemon: &Daemon, name: &str) -> Option<Self> {
-        let stream = connect(daemon, name);
-        let [_, _, file, doorbell, _] = [(); 5].map(|()| next_descriptor(&stream));
-        let slab =
-            Self { file: file?.into(), doorbell: doorbell?, _connection: (None, Some(stream)) };
-        slab.write(CLAIM + 4, &[1]);
-        slab.write(CLAIM, &[1]);
-        slab.ring();
-        Some(slab)
+        let qemu = Ivshmem::connect(daemon, name)?;
+        qemu.claim(0);
+        Some(Self {
+            file: qemu.slab,
+            doorbell: qemu.doorbell,
+            _connection: (None, Some(qemu.stream)),
+        })
     }
 
     fn write(&self, at: u64, bytes: &[u8]) {
         self.file.write_all_at(&bytes[..bytes.len().min(SLAB_SIZE - at as usize)], at).unwrap();
-    }
-
-    fn ring(&self) {
-        nix::unistd::write(&self.doorbell, &1u64.to_ne_bytes()).unwrap();
     }
 
     /// Slots that are nearly right, so that many frames get through, and then noise.
@@ -100,7 +83,7 @@ impl Slab {
         self.file.read_exact_at(&mut tail, TX_TAIL).unwrap();
         let head = u32::from_le_bytes(tail).wrapping_sub(dice.below(1100) as u32);
         self.write(TX_HEAD, &head.to_le_bytes());
-        self.ring();
+        ring(&self.doorbell);
         for (start, len) in
             [(0, 2048), (TX_SLOTS, 32_768), (SLAB_POOL as u64, 4096), (0, SLAB_SIZE as u64)]
         {
@@ -108,7 +91,7 @@ impl Slab {
                 self.write(start + dice.below(len), &dice.bytes(len.min(4096) / 4));
             }
         }
-        self.ring();
+        ring(&self.doorbell);
     }
 }
 
