@@ -114,7 +114,11 @@ impl Attachment {
                     direct.life.rxsync();
                 }
             }
-            Runner::Gated(device) => guest::sync(device, sent, rx.is_some()),
+            Runner::Gated(device) => {
+                // Also with nothing new to send: only a txsync gives back what a NIC had borrowed.
+                let has_slots_out = tx.as_ref().is_some_and(|ring| ring.space() < ring.slots());
+                guest::sync(device, has_slots_out, rx.is_some());
+            }
             Runner::Served { doorbell, rung_tx, rung_rx, .. } if sent || returned => {
                 // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
                 fence(SeqCst);

@@ -5,13 +5,16 @@
  * exercise loop NAME COUNT
  * exercise forkwait|compute COUNT
  * exercise hog THREAD
+ * exercise hang REGISTERS
  * exercise code
  */
 #include <err.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -72,6 +75,16 @@ static void hog(uint32_t thread)
 	set_priority((pid_t)thread, 0);
 }
 
+/* Stops an e1000's transmitter, by clearing TCTL. */
+static void hang(const char *path)
+{
+	volatile uint32_t *registers = mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+
+	if (registers == MAP_FAILED)
+		err(1, "%s", path);
+	registers[0x400 / sizeof(*registers)] = 0;
+}
+
 static void move_frames(const char *way, const char *name, uint32_t count, uint32_t window)
 {
 	polls = !strcmp(way, "polled");
@@ -101,6 +114,8 @@ int main(int argc, char **argv)
 		run_loop(argv[2], (uint32_t)atoi(argv[3]));
 	else if (argc == 3 && !strcmp(argv[1], "hog"))
 		hog((uint32_t)atoi(argv[2]));
+	else if (argc == 3 && !strcmp(argv[1], "hang"))
+		hang(argv[2]);
 	else if (argc == 3)
 		(strcmp(argv[1], "compute") ? forkwait : compute)((uint32_t)atoi(argv[2]));
 	else if (argc == 2)

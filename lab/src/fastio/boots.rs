@@ -228,11 +228,11 @@ impl<'a> Rig<'a> {
             (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
         let (console, wire) = match plan.boot {
             Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
-            Boot::Nic | Boot::NicSmp => {
+            Boot::Nic | Boot::NicSmp | Boot::Life => {
                 let socket = Socket::new()?;
                 let run = || Machine { wires: &[&socket.path], ..machine }.run(&dir);
                 let (console, tally) = vde::beside(run, |ended| peer::talk(&socket, ended))?;
-                (console, Some(tally))
+                (console, (plan.boot != Boot::Life).then_some(tally))
             }
             Boot::Bench => {
                 let ends = [Socket::new()?, Socket::new()?];

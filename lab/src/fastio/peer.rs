@@ -52,9 +52,8 @@ struct Talk {
 
 impl Talk {
     fn hear(&mut self, bytes: &[u8]) {
-        let Some(head) = bytes.first_chunk::<24>().filter(|it| it[12..14] == [0x88, 0xb5]) else {
-            return;
-        };
+        let is_agents = |it: &&[u8; 24]| it[6..11] == [2, 0, 0, 0, 1] && it[12..14] == [0x88, 0xb5];
+        let Some(head) = bytes.first_chunk().filter(is_agents) else { return };
         let (agent, kind) = (head[11], head[14]);
         let number = u32::from_le_bytes(std::array::from_fn(|i| head[20 + i]));
         if kind & WANTS_FRAMES != 0 {

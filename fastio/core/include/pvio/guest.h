@@ -22,6 +22,7 @@
 #define PVIO_IOCTL_DETACH _IO('v', 0xc1)
 /*
  * A gated port's rings move only in this, which takes PVIO_GATE_TX and PVIO_GATE_RX.
+ * A slot that a NIC has borrowed comes back in a later PVIO_GATE_TX, so ask while any is out.
  * Sleep on the receive ring only after a sync that followed the store of your ticket.
  */
 #define PVIO_IOCTL_SYNC _IO('v', 0xc2)
