@@ -12,10 +12,11 @@ SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/pr
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
+SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
 
-# The slowest boots are left to `make test-lab ALL=1`.
+# The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
 ifndef ALL
-SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen
+SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
@@ -32,7 +33,7 @@ test:
 	@scripts/setup test
 	$(MAKE) --no-print-directory all
 	cargo test --locked --workspace
-	cargo test --locked --package pvio-core --features sanitize --test body
+	$(SANITIZED) --skip stepping::
 	fastio/client/tests/installed
 	fastio/core/model/check
 
@@ -47,6 +48,7 @@ fuzz:
 faults:
 	@scripts/setup test
 	PVIO_FAULTS=10000 cargo test --locked --workspace --test pvio -- --nocapture fault_run
+	$(SANITIZED) stepping::
 
 test-vm:
 	@scripts/setup vm

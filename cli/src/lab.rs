@@ -53,9 +53,9 @@ struct IosupArgs {
     /// Give a shell in dom0, with the cache on
     #[arg(long, group = "instead", conflicts_with = "json")]
     shell: bool,
-    /// Run the safety tests on debug builds: all, or the cases named
+    /// Run the safety tests on a debug Xen: all, or the cases named
     #[arg(long, group = "instead", value_name = "CASE", num_args = 0.., value_delimiter = ',',
-        conflicts_with_all = ["iommu", "superpages", "kernel"],
+        conflicts_with_all = ["iommu", "superpages"],
         value_parser = PossibleValuesParser::new(iosup::case_names()))]
     safety: Option<Vec<String>>,
     /// The IOMMU to emulate
@@ -64,9 +64,9 @@ struct IosupArgs {
     /// Let Xen use superpages in the IOMMU for all groups, which makes stock slower and less even
     #[arg(long)]
     superpages: bool,
-    /// The kernel's configuration; full adds page-table isolation, memcg and huge pages
-    #[arg(long, default_value = "small", value_parser = choice(&[("small", Kernel::Small), ("full", Kernel::Full)]))]
-    kernel: Kernel,
+    /// The kernel's configuration; full adds page-table isolation, memcg and huge pages [default: small; for --safety, full with lockdep]
+    #[arg(long, value_parser = choice(&[("small", Kernel::Small), ("full", Kernel::Full)]))]
+    kernel: Option<Kernel>,
     /// Where to write the HTML report [default: iosup.html]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -126,9 +126,10 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
+    let usual = if args.safety.is_some() { Kernel::Debug } else { Kernel::Small };
     let settings = Settings {
         pvio: std::env::current_exe()?,
-        kernel: args.kernel,
+        kernel: args.kernel.unwrap_or(usual),
         platform: Platform { iommu: args.iommu, superpages: args.superpages },
         quick: args.quick,
         report: args.report.or((!args.quick).then(|| "iosup.html".into())),
@@ -136,7 +137,8 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     if args.shell {
         iosup::shell(cache, &settings)
     } else if let Some(only) = args.safety {
-        let safety = Safety { cases: iosup::safety(cache, &settings.pvio, &only)? };
+        let safety =
+            Safety { cases: iosup::safety(cache, &settings.pvio, settings.kernel, &only)? };
         args.format.report(&safety, |it| it.cases.iter().map(describe_case).collect())?;
         let failed: Vec<_> =
             safety.cases.iter().filter(|it| !it.faults.is_empty()).map(|it| it.case).collect();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Tests of the safe flag and the cache, on debug builds, with real DMA.
+//! Tests of the safe flag and the cache, on a debug Xen, with real DMA.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,6 +19,7 @@ const STRICT: &str = "dom0-iommu=strict";
 const TWO_CPUS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu sched=credit";
 /// The case that boots what `pvio build` makes.
 const BUILT: &str = "built";
+const MEMCG: &str = "memcg";
 const SELF_TEST: &str = "a full type count does not carry into the flag";
 
 /// One boot. Its script is in guest/root/scenarios.
@@ -45,10 +46,11 @@ const fn case(name: &'static str, script: &'static str) -> Case {
 const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
-const CASES: [Case; 11] = [
+const CASES: [Case; 12] = [
     Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("domu", "domu") },
     Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("stress", "stress") },
     case("controls", "controls"),
+    case(MEMCG, MEMCG),
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
     Case { xen: Some((Ours, "")), ..case("dma-relaxed", "relaxed") },
@@ -103,6 +105,7 @@ fn prepare(
     cache: &Cache,
     pvio: &Path,
     case: &Case,
+    kernel: Kernel,
     initramfs: &Path,
 ) -> Result<(Option<Image>, Image)> {
     if case.name == BUILT {
@@ -113,7 +116,11 @@ fn prepare(
     // The stock builds are those that the groups use.
     let xen =
         case.xen.map(|(variant, _)| xen::build(cache, variant, variant == Ours)).transpose()?;
-    let kernel = if case.linux.0 == Ours { Kernel::Debug } else { Kernel::Small };
+    let kernel = match (case.linux.0, case.name, kernel) {
+        (Stock, ..) => Kernel::Small,
+        (Ours, MEMCG, Kernel::Small) => Kernel::Full,
+        _ => kernel,
+    };
     let linux = linux::build(cache, case.linux.0, kernel)?;
     let mut root = guest::base(cache, pvio)?;
     root.copy("probe.ko", &linux::module(cache, "probe", kernel)?)?;
@@ -126,14 +133,14 @@ fn prepare(
     Ok((xen, linux))
 }
 
-/// Runs the cases named in `only`, or all.
-pub fn safety(cache: &Cache, pvio: &Path, only: &[String]) -> Result<Vec<Verdict>> {
+/// Runs the cases named in `only`, or all. `kernel` is for our Linux.
+pub fn safety(cache: &Cache, pvio: &Path, kernel: Kernel, only: &[String]) -> Result<Vec<Verdict>> {
     needs::check(needs::QEMU_LAB)?;
     let mut jobs = Vec::new();
     for case in CASES.iter().filter(|it| only.is_empty() || only.iter().any(|name| name == it.name))
     {
         let initramfs = cache.path("runs").join(format!("{}.initramfs", case.name));
-        jobs.push((case, prepare(cache, pvio, case, &initramfs)?, initramfs));
+        jobs.push((case, prepare(cache, pvio, case, kernel, &initramfs)?, initramfs));
     }
     let verdicts = qemu::in_parallel(&jobs, |(case, (xen, linux), initramfs)| {
         say(format_args!("testing {}", case.name));
