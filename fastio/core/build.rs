@@ -108,6 +108,8 @@ fn main() {
         .files([
             "body/claim.c",
             "body/device.c",
+            // Only tests call it outside its image.
+            "body/gate.c",
             "body/leader.c",
             "body/nic_upkeep.c",
             "body/upkeep.c",

@@ -9,7 +9,7 @@
 
 #include "body/state.h"
 
-#define VALUE(type, name) printf("pub const %s: %s = %u;\n", #name, #type, (unsigned)PVIO_##name)
+#define VALUE(type, name) printf("pub const %s: %s = %zu;\n", #name, #type, (size_t)PVIO_##name)
 #define SIZE(c, rust) printf("const _: () = assert!(size_of::<%s>() == %zu);\n", #rust, sizeof(struct c))
 #define FIELD(c, rust, field) \
 	printf("const _: () = assert!(std::mem::offset_of!(%s, %s) == %zu);\n", #rust, #field, \
@@ -43,7 +43,10 @@ static void values(void)
 	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
 	VALUE(u32, CLAIM_GATED), VALUE(u32, CLAIM_GIVEN_UP);
 	VALUE(u32, IOCTL_ATTACH), VALUE(u32, IOCTL_DETACH), VALUE(u32, IOCTL_SYNC);
-	VALUE(u32, ATTACH_GATE), VALUE(u32, GATE_TX), VALUE(u32, GATE_RX);
+	VALUE(u32, ATTACH_GATE), VALUE(u32, GATE_TX), VALUE(u32, GATE_RX), VALUE(u32, GATE_RING);
+	VALUE(usize, VIEW_PORTS), VALUE(usize, VIEW_SWITCH), VALUE(usize, VIEW_NIC);
+	VALUE(usize, VIEW_CPU), VALUE(usize, VIEW_STATES), VALUE(usize, VIEW_SLABS);
+	VALUE(usize, VIEW_SIZE), VALUE(u32, GATE_CUT_SHORT);
 }
 
 static void gates(void)

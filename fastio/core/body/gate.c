@@ -16,6 +16,20 @@ PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
 
 long fastio_gate(u8 *base, u64 handle, u64 wanted);
 
+/* Changes whenever a sleeper may need another report. */
+INLINE u32 sleep_of(const struct pvio_view *view, u32 id)
+{
+	const struct pvio_slab_ring *tx = &queue_of(slab_of(view, id))->tx;
+	const struct pvio_port_state *port = state_of(view, id);
+
+	return load_once(&port->sleeps) ^ load_once(&tx->port_sleeps) * 0x85ebca6bu ^
+	       load_once(&tx->switch_sleeps) * 0xc2b2ae35u ^
+	       /* A lender sleeps on with the same ticket while too few slots have come back. */
+	       load_once(&port->returned) * 0x27d4eb2fu ^
+	       /* Another life of that port may use the same tickets. */
+	       load_once(&view->sw->generation[id]) * 0x9e3779b9u;
+}
+
 /* A body cannot ring, so it leaves the sleepers that it has not yet reported for the leader. */
 OUTLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, const u64 *wake)
 {
@@ -23,15 +37,12 @@ OUTLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, co
 
 	for (u32 id = next_bit(wake, PVIO_PORTS, 0); id < PVIO_PORTS;
 	     id = next_bit(wake, PVIO_PORTS, id + 1)) {
-		/* Another life of that port may use the same tickets. */
-		u32 ticket = load_once(&state_of(view, id)->sleeps) ^
-			     load_once(&queue_of(slab_of(view, id))->tx.port_sleeps) * 0x85ebca6bu ^
-			     load_once(&view->sw->generation[id]) * 0x9e3779b9u;
+		u32 sleep = sleep_of(view, id);
 
-		if (port->relayed[id] != ticket) {
+		if (port->relayed[id] != sleep) {
 			/* Pairs with the leader's fence: it sees the bit, or the guest sees it sleep. */
 			set_shared(port->relay, id);
-			port->relayed[id] = ticket;
+			port->relayed[id] = sleep;
 			result = PVIO_GATE_RING;
 		}
 	}
@@ -64,20 +75,15 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 	u64 wake[PVIO_PORTS / 64] = { 0 };
 	u32 nic = nic_life(view).id, result;
 
-	if (unlikely(taking_over)) {
+	if (unlikely(taking_over))
 		recover_lanes(view, id);
-		/* It may have been cut short between publishing frames and reporting their sleepers. */
-		for (u32 i = 0; i < PVIO_PORTS / 64; i++)
-			(void)exchange(&port->relay[i], ~0ull);
-	}
 	result = fastio_txsync_plain(view, id, wake);
 	if (nic) {
 		result |= drive(view, id, nic, wake);
 		show_tail(&queue_of(slab_of(view, id))->tx,
 			  first_lent(view, port, port->progress.slot) + PVIO_RING_SLOTS, &port->tx_shown);
 	}
-	return (result & PVIO_SYNC_AGAIN) | (taking_over ? PVIO_GATE_RING : 0) |
-	       (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0);
+	return (result & PVIO_SYNC_AGAIN) | (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0);
 }
 
 INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)
@@ -115,6 +121,12 @@ INLINE long sync_alone(const struct pvio_view *view, u32 id, u32 *caller, u32 me
 		return -EBUSY;
 	add_own(&state_of(view, id)->calls, 1);
 	result = tx ? transmit(view, id, taking_over) : receive(view, id, taking_over);
+	/* Either sync may have been cut short between moving frames and reporting their sleepers. */
+	if (unlikely(taking_over)) {
+		for (u32 i = 0; i < PVIO_PORTS / 64; i++)
+			(void)exchange(&state_of(view, id)->relay[i], ~0ull);
+		result |= PVIO_GATE_RING;
+	}
 	/* Pairs with the next caller's replace(). */
 	store_release(caller, 0);
 	return result;

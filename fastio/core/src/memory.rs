@@ -37,7 +37,8 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub(crate) fn reserve(size: usize) -> io::Result<Self> {
+    /// A range with nothing in it yet.
+    pub fn reserve(size: usize) -> io::Result<Self> {
         let whole = NonZeroUsize::MIN.saturating_add(size + HUGE_PAGE - 1);
         // SAFETY: the kernel picks addresses that are not in use.
         let start =
@@ -64,7 +65,7 @@ impl Mapping {
     ///
     /// # Safety
     /// Nothing may be using that part of the range.
-    pub(crate) unsafe fn place(
+    pub unsafe fn place(
         &self,
         offset: usize,
         size: usize,

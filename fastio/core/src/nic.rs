@@ -41,11 +41,14 @@ impl Life {
         unsafe { &*fastio_port_dma(&self.view.raw, self.id().raw()) }
     }
 
-    /// Lets that NIC use the pages in [`Self::dma`]; or no NIC.
-    pub fn set_pinned_for(&self, nic: Option<&Nic>) {
-        let generation = nic.map_or(0, |it| it.life.generation());
+    /// Lets that NIC use the pages that `pin` puts in [`Self::dma`], if it succeeds.
+    pub fn pin_for<E>(&self, nic: &Nic, pin: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        // An earlier NIC may have had more pages, which are no longer pinned.
+        self.dma().iter().for_each(|address| address.store(0, Relaxed));
+        pin()?;
         // SAFETY: see dma().
-        unsafe { fastio_port_pinned(&self.view.raw, self.id().raw(), generation) }
+        unsafe { fastio_port_pinned(&self.view.raw, self.id().raw(), nic.life.generation()) };
+        Ok(())
     }
 
     /// Whether the NIC has given back slots that no txsync has shown yet.

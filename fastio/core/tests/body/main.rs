@@ -2,6 +2,8 @@
 //! The body on real shared memory, with each sync called by the test: no daemon, no scheduler.
 
 mod bad_slots;
+mod card;
+mod gate;
 mod nic;
 mod object;
 mod offloads;

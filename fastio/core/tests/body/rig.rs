@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -26,7 +27,7 @@ pub fn number(frame: &[u8]) -> u32 {
     u32::from_le_bytes(frame[16..20].try_into().unwrap())
 }
 
-pub struct Switch(pub Arc<View>);
+pub struct Switch(pub Arc<View>, pub OwnedFd);
 
 pub struct Port {
     pub life: Arc<Life>,
@@ -43,7 +44,8 @@ impl Switch {
     }
 
     pub fn of(build: Build) -> Self {
-        Self(View::create(build).unwrap().0)
+        let (view, file) = View::create(build).unwrap();
+        Self(view, file)
     }
 
     pub fn port_with(&self, id: usize, offloads: u32) -> Port {

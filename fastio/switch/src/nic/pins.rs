@@ -41,11 +41,13 @@ impl NicPort {
         if !pins.is_empty() {
             return Ok(());
         }
-        for part in [SLAB_TX_BUFFERS..SLAB_POOL, SLAB_SPARES..SLAB_END].into_iter().take(parts) {
-            pins.push(self.device.pin(life, part)?);
-        }
-        life.set_pinned_for(Some(&self.nic));
-        Ok(())
+        life.pin_for(&self.nic, || {
+            for part in [SLAB_TX_BUFFERS..SLAB_POOL, SLAB_SPARES..SLAB_END].into_iter().take(parts)
+            {
+                pins.push(self.device.pin(life, part)?);
+            }
+            Ok(())
+        })
     }
 
     /// Returns whether it has been the driver.

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! What the gate calls, on memory that lies as KVM lays it out: whom it has the leader wake.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use pvio_core::abi::*;
+use pvio_core::{Claim, LifeMemory, Mapping, PortId, Wakes};
+
+use crate::card::*;
+use crate::rig::*;
+
+unsafe extern "C" {
+    fn fastio_gate(base: *mut u8, handle: u64, wanted: u64) -> i64;
+}
+
+/// Fields of `struct pvio_gate_cpu` and `struct pvio_gate_port`.
+const CPU_NUMBER: usize = VIEW_CPU + 16;
+const CALLERS: [(u32, usize); 2] = [(GATE_TX, VIEW_PORTS + 64), (GATE_RX, VIEW_PORTS + 128)];
+
+struct Guest<'a> {
+    view: Mapping,
+    port: &'a Port,
+}
+
+impl<'a> Guest<'a> {
+    fn new(switch: &Switch, card: &Card, port: &'a Port, other: &Port) -> Self {
+        let view = Mapping::reserve(VIEW_SIZE).unwrap();
+        // SAFETY: nothing uses the view yet.
+        let place =
+            |at, size, file: &OwnedFd| unsafe { view.place(at, size, Some(file.as_fd())) }.unwrap();
+        place(0, VIEW_SWITCH, &LifeMemory::create().unwrap().slab);
+        place(VIEW_SWITCH, SWITCH_SIZE, &switch.1);
+        place(VIEW_NIC, VIEW_NIC_SIZE, &card.file);
+        for it in [&card.port, port, other] {
+            let id = it.id().index();
+            place(VIEW_STATES + id * PORT_STATE_SIZE, PORT_STATE_SIZE, &it.memory.state);
+            place(VIEW_SLABS + id * SLAB_SIZE, SLAB_SIZE, &it.memory.slab);
+        }
+        let guest = Self { view, port };
+        guest.write(CPU_NUMBER, 1);
+        guest.write(VIEW_PORTS, port.id().index() as u32);
+        guest
+    }
+
+    fn write(&self, at: usize, word: u32) {
+        // SAFETY: it is mapped, and one thread uses it.
+        unsafe { self.view.at(at).cast().write(word) }
+    }
+
+    /// Whether one call has the leader wake that port.
+    fn wakes(&self, wanted: u32, sleeper: PortId) -> bool {
+        // SAFETY: new() has mapped all that is published.
+        let result = unsafe { fastio_gate(self.view.at(0).as_ptr(), 0, wanted.into()) };
+        let mut wakes = Wakes::default();
+        self.port.life.relay(&mut wakes);
+        u32::try_from(result).unwrap() & GATE_RING != 0 && wakes.any(|it| it == sleeper)
+    }
+}
+
+#[test]
+fn a_lender_that_sleeps_on_is_woken_for_each_return_of_its_buffers() {
+    for claim in [Claim::Gated, Claim::Running] {
+        let (switch, mut card, [mut lender, poller]) = rig(false);
+        let poller = Guest::new(&switch, &card, &poller, &lender);
+        lender.life.set_claim(claim);
+        lender.send_numbers(FAR, 0..10, 60);
+        card.drive();
+        let ring = &lender.life.queue().tx;
+        if claim == Claim::Gated { &ring.port_sleeps } else { &ring.switch_sleeps }
+            .store(7, Relaxed);
+        for _ in 0..10 {
+            assert!(!poller.wakes(GATE_RX, lender.id()));
+            card.send_one().unwrap();
+            assert!(poller.wakes(GATE_RX, lender.id()));
+            lender.txsync();
+        }
+        assert_eq!(lender.tx.pending(), 0);
+    }
+}
+
+#[test]
+fn the_call_after_one_that_was_cut_short_wakes_everybody() {
+    let (switch, card, [guest, other]) = rig(false);
+    let guest = Guest::new(&switch, &card, &guest, &other);
+    for (wanted, caller) in CALLERS {
+        guest.write(caller, GATE_CUT_SHORT);
+        assert_eq!([(); 2].map(|()| guest.wakes(wanted, other.id())), [true, false]);
+    }
+}
