@@ -38,11 +38,9 @@ impl Network {
         Some(Self { daemon, ends, middle })
     }
 
+    /// With a deadline, ping fails unless it gets at least that many answers.
     fn ping(&self, options: &str) {
-        assert_says(
-            &self.ends[0].run(&format!("ping -c 3 -i 0.01 -w 30 {options}")).unwrap(),
-            " 3 received",
-        );
+        self.ends[0].run(&format!("ping -c 3 -i 0.01 -w 30 {options}")).unwrap();
     }
 
     /// Sends that many megabytes over TCP, calling `meanwhile` with each, and compares hashes.

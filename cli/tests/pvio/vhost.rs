@@ -144,7 +144,11 @@ fn each_offence_disables_its_port_with_a_reason_and_no_other() {
         app.send(&frame("app", ALL, 60)).unwrap();
         assert_eq!(good.receive(0), frame("app", ALL, 60));
     }
-    until("all to be given back", || holdings(daemon.process.pid()) == before);
+    // `before` may have a descriptor that the daemon was about to close.
+    until("all to be given back", || {
+        let (descriptors, slabs) = holdings(daemon.process.pid());
+        descriptors <= before.0 && slabs == before.1
+    });
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", daemon.process.pid())).unwrap();
     assert_eq!(maps.matches("memfd:guest").count(), 2, "only the good guest has its two regions");
 }

@@ -32,13 +32,14 @@ pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// An emulated guest reads the host's TSC. Left to time it while the host is busy, a guest can get
-/// a clock that runs 40 times too fast, and then reports stalls.
-static TSC_KHZ: LazyLock<u128> = LazyLock::new(|| {
+/// a clock that runs 40 times too fast, and then reports stalls. These are its kernel's options.
+pub static STEADY_CLOCK: LazyLock<String> = LazyLock::new(|| {
     // SAFETY: every x86-64 CPU has the instruction.
     let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
     let (start, first) = (Instant::now(), ticks());
     std::thread::sleep(Duration::from_secs(1));
-    u128::from(ticks() - first) * 1000 / start.elapsed().as_micros()
+    let khz = u128::from(ticks() - first) * 1000 / start.elapsed().as_micros();
+    format!("no_timer_check tsc_early_khz={khz}")
 });
 
 pub trait Shell {
@@ -98,9 +99,8 @@ impl Guest {
         qemu.args(["-qmp", &format!("unix:{}/qmp,server=on,wait=off", dir.path().display())]);
         qemu.args(words("-kernel vmlinuz -initrd initramfs -append")).current_dir(&dir);
         qemu.arg(format!(
-            "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests no_timer_check \
-             tsc_early_khz={} {kernel}",
-            *TSC_KHZ
+            "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests {} {kernel}",
+            *STEADY_CLOCK
         ));
         Self { process: Process::start(qemu.args(args)).unwrap(), dir, commands: 0.into() }
     }

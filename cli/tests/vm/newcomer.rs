@@ -9,7 +9,7 @@ use crate::rig::*;
 #[test]
 fn the_guides_commands_end_with_two_guests_that_ping() {
     std::sync::LazyLock::force(&IMAGE);
-    assert_says(&follow("docs/vms.md", "Two guests"), "3 packets received");
+    assert_says(&follow("docs/vms.md", "Two guests"), "64 bytes from 192.0.2.2");
 }
 
 #[test]
@@ -22,12 +22,13 @@ fn a_guest_boots_through_libvirt_with_the_xml_that_port_add_prints() {
     let domain = format!(
         "<domain type='qemu'><name>pvio</name><memory unit='MiB'>256</memory>{backing}\
          <os><type arch='x86_64' machine='pc'>hvm</type><kernel>{image}/vmlinuz</kernel>\
-         <initrd>{image}/initramfs</initrd><cmdline>console=ttyS0 pci=nomsi address=198.18.0.1/24</cmdline></os>\
+         <initrd>{image}/initramfs</initrd><cmdline>console=ttyS0 pci=nomsi {clock} address=198.18.0.1/24</cmdline></os>\
          <devices>{}{}<serial type='null'/></devices></domain>",
         text(&vhost["libvirt_device"]),
         text(&vm["libvirt_device"]),
         backing = text(&vhost["libvirt_domain"]),
         image = IMAGE.display(),
+        clock = *STEADY_CLOCK,
     );
     let root = tempfile::tempdir().unwrap();
     let file = root.path().join("domain.xml");

@@ -127,7 +127,7 @@ fn programs_run_unchanged_in_a_guest_and_give_the_rings_back_to_its_interface() 
     let guest = Guest::at(1, &add_port(daemon, "vm:a,mac=02:00:00:00:00:77", "")).ready();
     assert_says(&guest.sh("ip link show eth0"), "02:00:00:00:00:77");
 
-    let mut receiver = daemon.receiver("b", "--count 20000");
+    let mut receiver = daemon.receiver("b", "--count 20000 --timeout 60");
     guest.sh(&format!(
         "pvio gen tx --name a --dst {} --count 20000 --size 1500 --rate 20k",
         Mac::of_name("b")
@@ -136,7 +136,9 @@ fn programs_run_unchanged_in_a_guest_and_give_the_rings_back_to_its_interface() 
 
     // One that the switch has not learned from the sender above.
     let mac = Mac::of_name("receiver").to_string();
-    guest.sh(&format!("(pvio gen rx --name a --mac {mac} --count 5000 --json >/tmp/rx &)"));
+    guest.sh(&format!(
+        "(pvio gen rx --name a --mac {mac} --count 5000 --timeout 60 --json >/tmp/rx &)"
+    ));
     until("the program's address", || daemon.run("macs").contains(&mac));
     assert_says(&guest.sh("! pvio gen tx --name a --count 1"), "in use by another program");
     daemon.run(&format!("gen tx --name b --dst {mac} --count 5000"));
