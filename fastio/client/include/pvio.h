@@ -41,7 +41,7 @@ struct pvio_options {
  */
 int pvio_open(const char *name, const struct pvio_options *options, struct pvio_port **port);
 
-/* Slots that were pushed are still sent. port may be null. */
+/* Slots that were pushed are still sent; in a guest, it waits up to a second for that. port may be null. */
 void pvio_close(struct pvio_port *port);
 
 /* This thread's last failure, as one line. Valid until its next. */

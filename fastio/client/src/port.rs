@@ -8,13 +8,15 @@ use pvio_control::{Attached, Mode};
 use pvio_core::abi::{SLAB_ATTACHED, SLAB_DELETED, SLAB_STALE};
 use pvio_core::{Frame, RxRing, SendError, Slab, Slot, TxRing};
 
-use crate::Error;
 use crate::attachment::Attachment;
 use crate::options::Target;
 use crate::wait::Waiter;
+use crate::{Error, Events};
 
 /// How often a port that never sleeps checks its connection, and one that has lost it retries.
 pub(crate) const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// How long a port in a guest waits for its last frames when it is closed.
+const LINGER: Duration = Duration::from_secs(1);
 /// Syncs between looks at the clock.
 const CLOCK_EVERY: u32 = 64;
 
@@ -241,6 +243,10 @@ impl Drop for Port {
         self.rx.ring_mut().publish_head();
         if self.state() == SLAB_ATTACHED && self.tx.pending() > 0 {
             self.run_sync(true, false);
+            // The rings' next owner may overwrite buffers that the switch or a NIC has not yet read.
+            if self.target.device.is_some() {
+                let _ = self.wait(Events::SENT, Some(LINGER));
+            }
         }
     }
 }
