@@ -204,12 +204,16 @@ impl Leader {
                 self.offer_cpu(now);
             }
             let timeout = (!self.active.is_empty()).then_some(Duration::ZERO);
+            let mut has_orders = false;
             for token in self.poller.wait(&mut events, timeout) {
-                if token != ORDERS {
-                    self.handle(token);
-                } else if !self.obey() {
-                    return;
+                match token {
+                    ORDERS => has_orders = true,
+                    _ => self.handle(token),
                 }
+            }
+            // Last, or an event of a port that has left could silence the bell of its ID's next owner.
+            if has_orders && !self.obey() {
+                return;
             }
             looked = Instant::now();
         }
