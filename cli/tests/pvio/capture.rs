@@ -121,7 +121,7 @@ fn tcpdump_reads_a_dump_of_one_port_through_a_pipe() {
         let [mut a, mut b, mut c] = ["a", "b", "c"].map(|name| daemon.open(name, mode));
         for port in [&mut b, &mut c] {
             port.send(&frame(port.name(), Mac::of_name(port.name()), 60)).unwrap();
-            port.wait(Events::SENT, Some(PATIENCE)).unwrap();
+            await_event(port, Events::SENT);
         }
         let script = r#""$0" dump b --dir "$1" --count 2 | tcpdump -e -n -q -r -"#;
         let mut tcpdump =

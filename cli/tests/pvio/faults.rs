@@ -38,9 +38,9 @@ fn a_receiver_that_is_stopped_during_a_broadcast_flood_costs_the_others_nothing(
                 stopped.signal(Signal::SIGSTOP).unwrap();
             }
             assert_eq!(source.fill(a.tx(), 500), 500);
-            a.wait(Events::SENT, Some(PATIENCE)).unwrap();
+            await_event(&mut a, Events::SENT);
             while checker.tally.checked < source.made() {
-                assert_eq!(b.wait(Events::READ, Some(PATIENCE)).unwrap(), Events::READ);
+                await_event(&mut b, Events::READ);
                 checker.check(b.rx(), u32::MAX);
             }
         }

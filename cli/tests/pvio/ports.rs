@@ -53,14 +53,16 @@ fn no_wake_up_is_lost_however_sleeps_and_frames_fall_together() {
     for (from, to) in MODES.into_iter().flat_map(|from| MODES.map(|to| (from, to))) {
         let ends = [(daemon.open("a", from), "a"), (daemon.open("b", to), "b")];
         std::thread::scope(|scope| {
-            for (mut port, name) in ends {
+            let threads = ends.map(|(mut port, name)| {
                 scope.spawn(move || {
                     for _ in 0..5000 {
                         port.send(&frame(name, Mac::BROADCAST, 60)).unwrap();
                         next_frame(&mut port);
                     }
-                });
-            }
+                })
+            });
+            let ended = threads.map(|thread| thread.join().is_ok());
+            assert_eq!(ended, [true; 2], "{from} and {to}: {}", daemon.run("status --json"));
         });
     }
 }
@@ -117,7 +119,7 @@ fn ports_come_and_go_under_traffic_that_loses_nothing() {
                 source.fill(a.tx(), 100);
                 a.txsync().unwrap();
                 while checker.tally.checked < source.made() {
-                    assert_eq!(b.wait(Events::READ, Some(PATIENCE)).unwrap(), Events::READ);
+                    await_event(&mut b, Events::READ);
                     checker.check(b.rx(), u32::MAX);
                 }
             }
@@ -168,7 +170,7 @@ fn status_and_macs_show_why_nothing_arrives() {
     a.send(&frame("a", Mac::BROADCAST, 60)).unwrap();
     a.send(&frame("a", Mac::of_name("a"), 60)).unwrap();
     a.tx().push_slot(pvio::Slot { offset: u32::MAX, len: 60, ..Default::default() });
-    a.wait(Events::SENT, Some(PATIENCE)).unwrap();
+    await_event(&mut a, Events::SENT);
 
     let text = daemon.run("status");
     for part in [

@@ -53,7 +53,7 @@ fn a_restart_keeps_slabs_queued_frames_addresses_and_added_ports() {
         let (mut a, mut b) = (daemon.open("a", Mode::Served), daemon.open("added", Mode::Served));
         let frames = [60, 61, 62].map(|len| frame("a", Mac::BROADCAST, len));
         frames[..2].iter().for_each(|frame| a.send(frame).unwrap());
-        a.wait(Events::SENT, Some(PATIENCE)).unwrap();
+        await_event(&mut a, Events::SENT);
         assert_eq!(next_frame(&mut b), frames[0]);
         until("the second frame to be shown", || b.rxsync().is_ok() && b.rx().space() == 1);
         let (epoch, keeper_before, macs) =

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 pub use nix::sys::signal::Signal;
 pub use pvio::{Events, Mode, Port};
@@ -137,8 +138,23 @@ pub fn frame(from: &str, to: Mac, len: usize) -> Vec<u8> {
     frame
 }
 
+/// Waits on through signals. An event that only the timeout brings to light is a lost wake-up.
+pub fn await_event(port: &mut Port, event: Events) {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE && port.wait(event, Some(PATIENCE)).unwrap() != event {}
+    assert!(
+        start.elapsed() < PATIENCE,
+        "{} port {} was not woken for {event:?} in {:?}: {} slots to read, {} not sent",
+        port.mode(),
+        port.name().to_owned(),
+        start.elapsed(),
+        port.rx().space(),
+        port.tx().pending()
+    );
+}
+
 pub fn next_frame(port: &mut Port) -> Vec<u8> {
-    assert_eq!(port.wait(Events::READ, Some(PATIENCE)).unwrap(), Events::READ);
+    await_event(port, Events::READ);
     port.recv().unwrap().unwrap().data.to_vec()
 }
 

@@ -93,7 +93,7 @@ fn a_cap_on_addresses_is_shown_and_outlasts_a_crash() {
     let mut a = daemon.open("a", Mode::Served);
     for round in 0..2 {
         (0..10).for_each(|n| a.send(&frame(&format!("{round}{n}"), Mac::BROADCAST, 60)).unwrap());
-        a.wait(Events::SENT, Some(PATIENCE)).unwrap();
+        await_event(&mut a, Events::SENT);
         assert_eq!(daemon.json("macs")["macs"].as_array().unwrap().len(), 3);
         assert_says(&daemon.run("status"), "its cap");
         daemon.process.signal(Signal::SIGKILL).unwrap();

@@ -77,7 +77,7 @@ fn frames_that_wait_for_buffers_are_not_overtaken() {
         let (mut a, mut b) = (daemon.open("a", mode), guest(&daemon, "b", layout));
         for number in 0..3000 {
             a.send(&numbered("a", ALL, number)).unwrap();
-            a.wait(Events::SENT, Some(PATIENCE)).unwrap();
+            await_event(&mut a, Events::SENT);
             if let Some(old) = number.checked_sub(100) {
                 assert_eq!(b.receive(0), numbered("a", ALL, old));
             }
@@ -225,7 +225,7 @@ fn a_guest_is_interrupted_only_when_it_asks() {
                 &word.to_le_bytes()[..if layout == PACKED { 4 } else { 2 }],
             );
             app.send(&frame("app", ALL, 60)).unwrap();
-            app.wait(Events::SENT, Some(PATIENCE)).unwrap();
+            await_event(&mut app, Events::SENT);
             b.receive(0);
             assert_eq!(b.rings[0].call.read().is_ok(), wanted, "{layout:x}");
         }
@@ -246,7 +246,7 @@ fn every_page_that_the_switch_writes_is_in_the_dirty_log() {
         for len in [9000; 6].into_iter().chain([2000, 2000, 8000]) {
             app.send(&frame("app", ALL, len)).unwrap();
         }
-        app.wait(Events::SENT, Some(PATIENCE)).unwrap();
+        await_event(&mut app, Events::SENT);
         let (after, mut bits) = (b.read(0, before.len()), vec![0; 2048]);
         log.read_exact_at(&mut bits, 0).unwrap();
         let changed: Vec<usize> = (0..before.len() / 4096)

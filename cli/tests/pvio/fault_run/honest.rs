@@ -76,7 +76,7 @@ impl Honest {
         // Each teaches its address with a frame that goes nowhere, which is a drop but no loss.
         for (port, name) in ports.iter_mut().zip(&NAMES[..2]) {
             port.send(&frame(name, Mac::of_name(name), 60)).unwrap();
-            port.wait(Events::SENT, Some(PATIENCE)).unwrap();
+            await_event(port, Events::SENT);
         }
         let progress = Arc::new(Progress::default());
         let shared = progress.clone();
