@@ -187,6 +187,20 @@ impl Leader {
         }
     }
 
+    /// Takes a batch of events, and sleeps for one if no port is active. Returns false when told to stop.
+    fn look(&mut self, events: &mut [EpollEvent]) -> bool {
+        let timeout = (!self.active.is_empty()).then_some(Duration::ZERO);
+        let mut has_orders = false;
+        for token in self.poller.wait(events, timeout) {
+            match token {
+                ORDERS => has_orders = true,
+                _ => self.handle(token),
+            }
+        }
+        // Last, or an event of a port that has left could silence the bell of its ID's next owner.
+        !has_orders || self.obey()
+    }
+
     pub fn run(mut self) {
         let mut events = [EpollEvent::empty(); 64];
         let mut looked = Instant::now();
@@ -203,19 +217,58 @@ impl Leader {
             if (turns.filled || !turns.moved) && !self.active.is_empty() {
                 self.offer_cpu(now);
             }
-            let timeout = (!self.active.is_empty()).then_some(Duration::ZERO);
-            let mut has_orders = false;
-            for token in self.poller.wait(&mut events, timeout) {
-                match token {
-                    ORDERS => has_orders = true,
-                    _ => self.handle(token),
-                }
-            }
-            // Last, or an event of a port that has left could silence the bell of its ID's next owner.
-            if has_orders && !self.obey() {
+            if !self.look(&mut events) {
                 return;
             }
             looked = Instant::now();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::mpsc::{channel, sync_channel};
+
+    use pvio_core::{Build, Life, LifeMemory, View};
+
+    use super::*;
+    use crate::member::token;
+
+    #[test]
+    fn an_event_of_a_port_that_has_left_does_not_silence_its_ids_next_owner() {
+        let (id, view) = (PortId::new(1).unwrap(), View::create(Build::Plain).unwrap().0);
+        // SAFETY: nothing runs the body.
+        let life = unsafe { Life::map(&view, id, 1, &LifeMemory::create().unwrap()) }.unwrap();
+        life.init(1, 0);
+        let [orders_bell, old, new, trouble] = [(); 4].map(|()| Bell::new().unwrap());
+        let join = |bell: &Bell| {
+            let member = Member {
+                life: Arc::clone(&life),
+                bell: bell.clone(),
+                end: End::Elsewhere,
+                bell_watch: None,
+                end_watch: None,
+                rung: Ticket::default(),
+                active: false,
+                moved: false,
+                last_moved: Instant::now(),
+            };
+            Order::Join(id, Box::new(member))
+        };
+        let (poller, (orders, received)) = (Poller::new().unwrap(), channel());
+        let _watches = [(&orders_bell, ORDERS), (&old, token(id, None))]
+            .map(|(bell, token)| poller.watch(&bell.0, token).unwrap());
+        let mut leader =
+            Leader::new(Duration::ZERO, poller, (received, orders_bell.clone()), trouble);
+        orders.send(join(&old)).unwrap();
+        leader.obey();
+
+        orders.send(Order::Leave(id, sync_channel(1).0)).unwrap();
+        orders.send(join(&new)).unwrap();
+        // Epoll reports in the order of ringing.
+        [&orders_bell, &old, &new].into_iter().for_each(Bell::ring);
+        assert!(leader.look(&mut [EpollEvent::empty(); 2]));
+        assert_eq!(nix::unistd::read(&new.0, &mut [0; 8]), Ok(8));
     }
 }
