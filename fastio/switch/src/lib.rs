@@ -29,6 +29,8 @@ mod lives;
 mod member;
 mod metrics;
 mod net_header;
+#[allow(dead_code)]
+mod netlink;
 mod nic;
 mod poller;
 mod port;

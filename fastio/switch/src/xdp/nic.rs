@@ -12,8 +12,7 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockType, bind, recv, socket,
 };
 
-use super::socket::set_option;
-use crate::interface::{Field, request};
+use crate::interface::{Field, request, set_option};
 
 /// From `linux/ethtool.h`.
 const GET_FLAGS: u32 = 0x25;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! One AF_XDP socket, with its buffers and four rings. Only the kernel shares them.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
@@ -15,14 +15,9 @@ use nix::sys::socket::{MsgFlags, recv, send};
 use pvio_core::{Packet, Piece, Slot};
 
 use crate::device::{BURST, Sending};
+use crate::interface::set_option;
 
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
-
-pub fn set_option<T>(fd: &OwnedFd, level: c_int, name: c_int, value: &T) -> nix::Result<()> {
-    let (at, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as u32);
-    // SAFETY: the pointer and the size describe `value`.
-    Errno::result(unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, at, size) }).map(drop)
-}
 
 struct Area(NonNull<c_void>, usize);
 
