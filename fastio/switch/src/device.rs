@@ -27,6 +27,8 @@ const DRAIN_BURSTS: usize = 4;
 pub struct Condition {
     /// Why its link is down.
     pub down: Option<String>,
+    /// What its operator should change, although its link is up.
+    pub advice: Option<String>,
     pub queues: u16,
     pub pid: Option<u32>,
 }
@@ -53,6 +55,12 @@ pub trait Device: Send + Sync {
     fn condition(&self) -> Condition;
     /// For the control thread, whenever some port reports: what there is to log.
     fn review(&self) -> Vec<String>;
+    /// For the control thread: how many frames the far side has sent since the last call that were
+    /// lost before the switch could take them.
+    #[allow(dead_code)]
+    fn take_overruns(&self) -> u64 {
+        0
+    }
     /// The port is going.
     fn close(&self) {}
 }
@@ -89,6 +97,11 @@ pub struct Sending<'a, 'b> {
 }
 
 impl Sending<'_, '_> {
+    /// The device's own port.
+    pub fn life(&self) -> &Life {
+        self.life
+    }
+
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]

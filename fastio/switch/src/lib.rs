@@ -42,6 +42,7 @@ mod store;
 mod switch;
 mod tap;
 mod tenants;
+mod transport;
 mod tun;
 mod vhost;
 mod vm;

@@ -44,6 +44,7 @@ impl Port {
         };
         Condition {
             down: tenancy.and_then(|tenancy| tenancy.fault.reason()).or(down.map(str::to_owned)),
+            advice: None,
             queues: tenancy.is_some().into(),
             pid: tenancy.and_then(|tenancy| tenancy.record.pid),
         }

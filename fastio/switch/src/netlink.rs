@@ -11,8 +11,8 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use netlink_packet_core::{
-    DefaultNla, Emitable, ErrorBuffer, NLM_F_ACK, NLM_F_REQUEST, NetlinkBuffer, NetlinkHeader,
-    NlasIterator, parse_i32, parse_string, parse_u32, parse_u64,
+    DefaultNla, Emitable, ErrorBuffer, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer,
+    NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u32, parse_u64,
 };
 use nix::errno::Errno;
 use nix::libc;
@@ -64,6 +64,10 @@ pub struct Link {
     pub flags: u32,
     /// What `ip link add` calls its type, such as "veth". A physical NIC has none.
     pub kind: Option<String>,
+    /// How many receive queues it has room for. It may use fewer.
+    pub rx_queues: u32,
+    /// Whether it is a member of a bridge, a bond or the like.
+    pub has_master: bool,
     pub stats: LinkStats,
     /// A veth's other end, or the interface below a VLAN or the like.
     pub peer: Option<LinkId>,
@@ -86,28 +90,46 @@ fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
     NlasIterator::new(attributes).ok()?.find(|it| it.kind_bare() == kind).map(|it| it.value())
 }
 
-/// Sends one request, and returns the answer's payload. It never waits, because the kernel has
-/// queued its answer by the time that `send` returns.
-fn ask(kind: u16, header: &[u8], attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
+/// Sends one request, and returns the payload of each message in the first datagram of the answer.
+/// It never waits, because the kernel has queued that by the time that `send` returns.
+fn exchange(
+    kind: u16,
+    flags: u16,
+    header: &[u8],
+    attributes: &[DefaultNla],
+) -> io::Result<Vec<Vec<u8>>> {
     let mut request = [&[0; NetlinkHeader::LEN], header].concat();
     attributes.emit(&mut request).map_err(io::Error::other)?;
     let len = request.len() as u32;
     request[..4].copy_from_slice(&len.to_ne_bytes());
     let mut message = NetlinkBuffer::new(&mut request).map_err(io::Error::other)?;
     message.set_message_type(kind);
-    message.set_flags(NLM_F_REQUEST | NLM_F_ACK);
+    message.set_flags(NLM_F_REQUEST | flags);
 
     let (socket, mut answer) = (open_socket()?, vec![0; MESSAGE_MAX]);
     send(socket.as_raw_fd(), &request, MsgFlags::empty())?;
     let len = recv(socket.as_raw_fd(), &mut answer, MsgFlags::empty())?;
-    let answer = NetlinkBuffer::new(&answer[..len]).map_err(io::Error::other)?;
-    if i32::from(answer.message_type()) == libc::NLMSG_ERROR {
-        let error = ErrorBuffer::new(answer.payload(), answer.flags()).map_err(io::Error::other)?;
-        if error.code() != 0 {
-            return Err(io::Error::from_raw_os_error(-error.code()));
+    let (mut rest, mut payloads) = (&answer[..len], Vec::new());
+    while !rest.is_empty() {
+        let message = NetlinkBuffer::new(rest).map_err(io::Error::other)?;
+        if i32::from(message.message_type()) == libc::NLMSG_ERROR {
+            let error = ErrorBuffer::new(message.payload(), message.flags());
+            if let code @ ..0 = error.map_err(io::Error::other)?.code() {
+                return Err(io::Error::from_raw_os_error(-code));
+            }
         }
+        payloads.push(message.payload().to_vec());
+        rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
     }
-    Ok(answer.payload().to_vec())
+    Ok(payloads)
+}
+
+fn ask(kind: u16, header: &[u8], attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
+    Ok(exchange(kind, NLM_F_ACK, header, attributes)?.pop().ok_or(Errno::EBADMSG)?)
+}
+
+fn target(nsid: Nsid) -> Option<DefaultNla> {
+    nsid.map(|nsid| number(libc::IFLA_TARGET_NETNSID, nsid as u32))
 }
 
 fn assigned_nsid(namespace: BorrowedFd) -> io::Result<Option<i32>> {
@@ -155,10 +177,22 @@ impl Link {
     fn get(nsid: Nsid, index: u32, name: Option<DefaultNla>) -> io::Result<Self> {
         let mut header = [0; LINK_HEADER];
         header[4..8].copy_from_slice(&index.to_ne_bytes());
-        let mut attributes = Vec::from_iter(name);
-        attributes.extend(nsid.map(|nsid| number(libc::IFLA_TARGET_NETNSID, nsid as u32)));
+        let attributes = Vec::from_iter(name.into_iter().chain(target(nsid)));
         let answer = ask(libc::RTM_GETLINK, &header, &attributes)?;
         Self::parse(nsid, &answer).ok_or_else(|| Errno::EBADMSG.into())
+    }
+
+    /// Whether its namespace has a VLAN interface, on top of this one or of any other.
+    pub fn is_beside_vlans(&self) -> io::Result<bool> {
+        let mut kind = Vec::new();
+        let vlan = [DefaultNla::new(libc::IFLA_INFO_KIND, b"vlan\0".into())];
+        vlan.emit(&mut kind).map_err(io::Error::other)?;
+        let mut filter = vec![DefaultNla::new(libc::IFLA_LINKINFO, kind)];
+        filter.extend(target(self.id.nsid));
+        // A kernel without that kind ignores the filter.
+        let links = exchange(libc::RTM_GETLINK, NLM_F_DUMP, &[0; LINK_HEADER], &filter)?;
+        let mut kinds = links.iter().filter_map(|link| Self::parse(self.id.nsid, link)?.kind);
+        Ok(kinds.any(|kind| kind == "vlan"))
     }
 
     fn parse(nsid: Nsid, payload: &[u8]) -> Option<Self> {
@@ -180,6 +214,10 @@ impl Link {
             flags: parse_u32(&header[8..12]).ok()?,
             kind: find(libc::IFLA_LINKINFO)
                 .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
+            rx_queues: find(libc::IFLA_NUM_RX_QUEUES)
+                .and_then(|it| parse_u32(it).ok())
+                .unwrap_or(1),
+            has_master: find(libc::IFLA_MASTER).is_some(),
             stats: LinkStats {
                 rx_packets: counter(0)?,
                 tx_packets: counter(1)?,

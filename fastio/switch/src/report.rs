@@ -38,7 +38,7 @@ impl Switch {
             false,
         );
         let peer = wires.get(port.name());
-        let Condition { down, queues, pid } = port.condition();
+        let Condition { down, advice, queues, pid } = port.condition();
         let no_peer = peer
             .filter(|peer| self.find(peer).is_err())
             .map(|peer| format!("its peer {peer} does not exist yet"));
@@ -69,7 +69,11 @@ impl Switch {
             queues,
             temporary: port.record.is_temporary(),
             rules: port.record.spec.tenant.to_string(),
-            note: no_peer.or(down).or(no_gate).or_else(|| tenancy?.record.fallback.clone()),
+            note: no_peer
+                .or(down)
+                .or(no_gate)
+                .or(advice)
+                .or_else(|| tenancy?.record.fallback.clone()),
             gate,
             nic: tenancy.and_then(|tenancy| Some(tenancy.nic.as_ref()?.counters())),
             counters,

@@ -219,7 +219,7 @@ impl Device for Vhost {
             .reason()
             .or(self.hint.reason())
             .or((queues == 0).then(|| waiting.to_owned()));
-        Condition { down, queues, pid: pid.filter(|&pid| pid != 0) }
+        Condition { down, advice: None, queues, pid: pid.filter(|&pid| pid != 0) }
     }
 
     fn review(&self) -> Vec<String> {

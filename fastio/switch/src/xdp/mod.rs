@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! `xdp` ports: a NIC as the uplink, with an AF_XDP socket on each of its queues.
 
+mod advice;
 mod nic;
+mod overruns;
 mod program;
 mod socket;
+mod unfinished;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -15,18 +18,24 @@ use nix::errno::Errno;
 use pvio_control::{Code, Refusal};
 use pvio_core::{Life, Packet, Plain, Reason};
 
+use self::advice::Symptoms;
 use self::nic::Nic;
-use self::socket::{Incoming, Outgoing};
+use self::overruns::Overruns;
+use self::socket::{Buffers, Incoming, Outgoing};
 use crate::device::{Condition, Device, QUEUES_MAX, Sending, Wiring};
 use crate::fault::lock;
 use crate::flow::{bits, queue_for, spread};
 use crate::member::token;
+use crate::netlink::Link;
 use crate::poller::{Bell, Poller, Watch};
 use crate::server::Token;
 
-/// For all queues' buffers together. With a full slab, that stays within a port's 16 MiB.
+/// For all queues' buffers together, unless that leaves a queue with too few.
 const MEMORY: usize = 4 << 20;
-const BUFFERS_MIN: usize = 64;
+/// A flow's whole burst comes to one queue, and what finds no buffer there is lost.
+const INCOMING_MIN: usize = 512;
+/// What finds no buffer toward the NIC waits in the slab.
+const OUTGOING_MIN: usize = 64;
 /// An Ethernet header and two tags.
 const HEADERS: usize = 22;
 /// The kernel keeps 256 bytes of each buffer, and one cannot be larger than a page.
@@ -47,7 +56,11 @@ pub struct Xdp {
     room: usize,
     longest: AtomicUsize,
     up: AtomicBool,
-    warned: AtomicBool,
+    /// While the NIC strips tags, its frames would join the wrong VLAN, so none is taken.
+    strips_vlans: AtomicBool,
+    /// Only a software interface has this, since only there can a checksum be unfinished.
+    unfinished_sctp: Option<AtomicBool>,
+    overruns: Overruns,
     nic: Nic,
     bell: Bell,
 }
@@ -79,8 +92,11 @@ impl Xdp {
     pub fn open(name: &str, wiring: &Wiring, control: &Poller) -> Result<Self, Refusal> {
         let nic = Nic::find(name).map_err(|error| refusal(name, error))?;
         let (mtu, (queues, _)) = (nic.mtu().map_err(|errno| refusal(name, errno))?, nic.queues());
+        let link = nic.describe().map_err(|error| refusal(name, error))?;
         let mistake = if !nic.is_ethernet() {
             format!("{name} is no Ethernet interface; choose one that is")
+        } else if let Some(why) = advice::why_unfit(&link, nic.channels().is_some()) {
+            why
         } else if mtu > MTU_MAX {
             format!(
                 "{name} has an MTU of {mtu}, and an xdp port carries at most {MTU_MAX}; lower it with `ip link set {name} mtu 1500`"
@@ -90,18 +106,31 @@ impl Xdp {
                 "{name} has {queues} queues, and an xdp port takes at most {QUEUES_MAX}; lower that with `ethtool -L {name}`"
             )
         } else {
-            return Self::bind(nic, mtu, wiring, control).map_err(|errno| refusal(name, errno));
+            return Self::bind(nic, &link, mtu, wiring, control);
         };
         Err(Code::Invalid.because(mistake))
     }
 
-    fn bind(mut nic: Nic, mtu: usize, wiring: &Wiring, control: &Poller) -> nix::Result<Self> {
+    fn bind(
+        mut nic: Nic,
+        link: &Link,
+        mtu: usize,
+        wiring: &Wiring,
+        control: &Poller,
+    ) -> Result<Self, Refusal> {
+        let name = &link.name;
+        let failed = |errno| refusal(name, errno);
         let (queues, sending_queues) = nic.queues();
         let size = (mtu + HEADERS + HEADROOM).next_power_of_two().max(2048);
-        let count = (MEMORY / 2 / size / queues.next_power_of_two()).max(BUFFERS_MIN);
+        let share = MEMORY / 2 / size / queues.next_power_of_two();
+        let buffers = Buffers {
+            incoming: share.max(INCOMING_MIN) as u32,
+            outgoing: share.max(OUTGOING_MIN) as u32,
+            size: size as u32,
+        };
         let start = Instant::now();
         let open = |queue| loop {
-            match socket::open(nic.index, queue as u32, count as u32, size as u32) {
+            match socket::open(nic.index, queue as u32, buffers) {
                 Err(Errno::EBUSY) if start.elapsed() < BIND_PATIENCE => {
                     std::thread::sleep(BIND_PATIENCE / 100)
                 }
@@ -109,15 +138,26 @@ impl Xdp {
             }
         };
         let (incoming, outgoing): (Vec<_>, Vec<_>) =
-            (0..queues).map(open).collect::<Result<_, _>>()?;
-        let program = program::attach(nic.index, incoming.iter().map(|it| &*it.fd))?;
-        nic.open_wide()?;
+            (0..queues).map(open).collect::<Result<_, _>>().map_err(failed)?;
+        // Only now, since whoever had the queues before has put its settings back.
+        nic.open_wide().map_err(failed)?;
+        if nic.strips_vlans() {
+            return Err(Code::Invalid.because(format!("{name} cannot be kept from stripping VLAN tags, so tagged frames would join the wrong VLAN; put it and a tap port in a Linux bridge instead")));
+        }
+        let overruns = Overruns::new(incoming.iter().map(|it| it.fd.clone()).collect(), &nic);
+        let program =
+            program::attach(nic.index, incoming.iter().map(|it| &*it.fd)).map_err(failed)?;
 
         let watch = |(queue, it): (usize, &Incoming)| {
             wiring.poller(queue).watch(&it.fd, token(wiring.id, Some(queue)))
         };
-        let mut watches = incoming.iter().enumerate().map(watch).collect::<Result<Vec<_>, _>>()?;
-        watches.push(control.watch(&nic.changes, Token::Trouble.into())?);
+        let mut watches = incoming
+            .iter()
+            .enumerate()
+            .map(watch)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(failed)?;
+        watches.push(control.watch(&nic.changes.fd, Token::Trouble.into()).map_err(failed)?);
         let xdp = Self {
             _program: program,
             _watches: watches,
@@ -127,7 +167,9 @@ impl Xdp {
             room: size - HEADROOM,
             longest: 0.into(),
             up: false.into(),
-            warned: false.into(),
+            strips_vlans: false.into(),
+            unfinished_sctp: link.kind.is_some().then(AtomicBool::default),
+            overruns,
             nic,
             bell: wiring.bell.clone(),
         };
@@ -139,6 +181,9 @@ impl Xdp {
     fn why_down(&self) -> Option<&'static str> {
         match self.nic.link() {
             Err(_) => Some("its interface has been deleted; delete the port and add it again"),
+            _ if self.strips_vlans.load(Relaxed) => Some(
+                "its interface now strips VLAN tags, so tagged frames would join the wrong VLAN; turn that off with `ethtool -K INTERFACE rxvlan off rx-vlan-stag-hw-parse off`",
+            ),
             Ok((false, _)) => Some("its interface is down; bring it up with `ip link set`"),
             Ok((_, false)) => {
                 Some("its interface has no carrier; check the cable and its other end")
@@ -155,7 +200,8 @@ impl Xdp {
     }
 
     fn follow_link(&self) {
-        self.nic.forget_changes();
+        self.nic.changes.drain();
+        self.strips_vlans.store(self.nic.strips_vlans(), Relaxed);
         self.longest.store(self.room.min(self.nic.mtu().unwrap_or(0) + HEADERS), Relaxed);
         let up = self.why_down().is_none();
         if self.up.swap(up, Relaxed) != up {
@@ -163,8 +209,8 @@ impl Xdp {
         }
     }
 
-    fn flush(&self, queue: usize, outgoing: &mut Outgoing) {
-        let sent = outgoing.flush();
+    fn flush(&self, life: &Life, queue: usize, outgoing: &mut Outgoing) {
+        let sent = outgoing.flush(life);
         if sent == (self.unsent.load(Relaxed) & 1 << queue != 0) {
             self.unsent.fetch_xor(1 << queue, Relaxed);
             // Another leader may have left them.
@@ -194,7 +240,7 @@ impl Xdp {
             }
             left &= !(1 << i);
         }
-        self.flush(queue, &mut outgoing);
+        self.flush(life, queue, &mut outgoing);
         left
     }
 
@@ -207,11 +253,16 @@ impl Device for Xdp {
     fn transmit(&self, queues: u64, to: &mut Sending) -> bool {
         if queues & 1 != 0 && self.up.load(Relaxed) {
             bits(self.unsent.load(Relaxed))
-                .for_each(|queue| self.flush(queue, &mut lock(&self.outgoing[queue])));
+                .for_each(|queue| self.flush(to.life(), queue, &mut lock(&self.outgoing[queue])));
         }
-        bits(queues)
-            .map_while(|queue| self.incoming.get(queue))
-            .fold(false, |moved, it| lock(it).transmit(to) | moved)
+        let incoming = bits(queues).map_while(|queue| self.incoming.get(queue));
+        if self.strips_vlans.load(Relaxed) {
+            let discarded = incoming.map(|it| lock(it).discard()).sum();
+            self.overruns.add(discarded);
+            return discarded > 0;
+        }
+        incoming
+            .fold(false, |moved, it| lock(it).transmit(to, self.unfinished_sctp.as_ref()) | moved)
     }
 
     fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
@@ -238,8 +289,16 @@ impl Device for Xdp {
     fn rung(&self, _: usize) {}
 
     fn condition(&self) -> Condition {
+        let advise = |unfinished_sctp: &AtomicBool| {
+            let seen = Symptoms {
+                too_long: self.overruns.any_too_long(),
+                unfinished_sctp: unfinished_sctp.load(Relaxed),
+            };
+            advice::advice(&self.nic.describe().ok()?, seen)
+        };
         Condition {
             down: self.why_down().map(str::to_owned),
+            advice: self.unfinished_sctp.as_ref().and_then(advise),
             queues: self.incoming.len() as u16,
             pid: None,
         }
@@ -247,7 +306,10 @@ impl Device for Xdp {
 
     fn review(&self) -> Vec<String> {
         self.follow_link();
-        let warn = !self.warned.swap(true, Relaxed) && self.nic.strips_vlans();
-        Vec::from_iter(warn.then(|| "its NIC cannot be kept from stripping VLAN tags, so use it for untagged frames only".to_owned()))
+        Vec::new()
+    }
+
+    fn take_overruns(&self) -> u64 {
+        self.overruns.take(&self.nic)
     }
 }

@@ -1,48 +1,57 @@
 // SPDX-License-Identifier: MIT
 //! A NIC's settings. What we change goes back when this is dropped.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::sync::Arc;
 
-use nix::errno::Errno;
 use nix::libc;
-use nix::net::if_::{if_indextoname, if_nametoindex};
-use nix::sys::socket::{
-    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockType, bind, recv, socket,
-};
+use nix::net::if_::if_indextoname;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
 use crate::interface::{Field, request, set_option};
+use crate::netlink::{Link, LinkEvents, LinkId};
 
 /// From `linux/ethtool.h`.
-const GET_FLAGS: u32 = 0x25;
-const SET_FLAGS: u32 = 0x26;
+const GET_STRINGS: u32 = 0x1b;
+const GET_STRING_COUNT: u32 = 0x37;
+const GET_FEATURES: u32 = 0x3a;
+const SET_FEATURES: u32 = 0x3b;
 const GET_CHANNELS: u32 = 0x3c;
-const STRIPS_VLAN: u32 = 1 << 8;
+const FEATURE_NAMES: u32 = 4;
+const NAME_WORDS: usize = 8;
+/// The features that take an 802.1Q and an 802.1ad tag out of a frame before XDP sees it.
+const STRIPPING: [&[u8]; 2] = [b"rx-vlan-hw-parse\0", b"rx-vlan-stag-hw-parse\0"];
 
 pub struct Nic {
     pub index: u32,
     /// Readable when any link has changed.
-    pub changes: Arc<OwnedFd>,
+    pub changes: LinkEvents,
     control: UnixDatagram,
     /// The NIC is promiscuous while this is open.
     membership: Option<OwnedFd>,
-    stripped_vlans: bool,
+    /// The kernel's features, in words of 32, with the bits of [`STRIPPING`] set.
+    stripping: Vec<u32>,
+    /// Those of them that we turned off.
+    turned_off: Vec<u32>,
 }
 
 impl Nic {
-    pub fn find(name: &str) -> std::io::Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let changes = socket(AddressFamily::Netlink, SockType::Raw, flags, None)?;
-        bind(changes.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_LINK as u32))?;
-        let (index, control) = (if_nametoindex(name)?, UnixDatagram::unbound()?);
-        Ok(Self {
-            index,
-            changes: Arc::new(changes),
-            control,
+    pub fn find(name: &str) -> io::Result<Self> {
+        let mut nic = Self {
+            changes: LinkEvents::in_own_namespace()?,
+            index: nix::net::if_::if_nametoindex(name)?,
+            control: UnixDatagram::unbound()?,
             membership: None,
-            stripped_vlans: false,
-        })
+            stripping: Vec::new(),
+            turned_off: Vec::new(),
+        };
+        nic.stripping = nic.features_named(&STRIPPING)?;
+        Ok(nic)
+    }
+
+    pub fn describe(&self) -> io::Result<Link> {
+        Link::by_id(LinkId { nsid: None, index: self.index })
     }
 
     /// By its index, since it may be renamed.
@@ -51,8 +60,8 @@ impl Nic {
     }
 
     /// Each of these requests is a list of words, of which the first is the command.
-    fn ethtool<const N: usize>(&self, mut words: [u32; N]) -> nix::Result<[u32; N]> {
-        self.ask(libc::SIOCETHTOOL, |field| field.ifru_data = words.as_mut_ptr().cast())?;
+    fn ethtool<T: AsMut<[u32]>>(&self, mut words: T) -> nix::Result<T> {
+        self.ask(libc::SIOCETHTOOL, |field| field.ifru_data = words.as_mut().as_mut_ptr().cast())?;
         Ok(words)
     }
 
@@ -74,23 +83,50 @@ impl Nic {
         Ok((flags & libc::IFF_UP != 0, flags & libc::IFF_RUNNING != 0))
     }
 
-    /// How many queues receive, and how many transmit.
+    /// How many queues receive, and how many transmit, if its driver says.
+    pub fn channels(&self) -> Option<(usize, usize)> {
+        let [.., rx, tx, _, both] = self.ethtool([GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0]).ok()?;
+        Some(((rx + both).max(1) as usize, (tx + both).max(1) as usize))
+    }
+
     pub fn queues(&self) -> (usize, usize) {
-        let [.., rx, tx, _, both] =
-            self.ethtool([GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0]).unwrap_or_default();
-        ((rx + both).max(1) as usize, (tx + both).max(1) as usize)
+        self.channels().unwrap_or((1, 1))
     }
 
-    /// Returns whether it stripped them before.
-    fn strip_vlans(&self, on: bool) -> nix::Result<bool> {
-        let [_, flags] = self.ethtool([GET_FLAGS, 0])?;
-        if (flags & STRIPS_VLAN != 0) != on {
-            self.ethtool([SET_FLAGS, flags ^ STRIPS_VLAN])?;
+    /// The features' numbers differ between kernels, and only their names are fixed.
+    fn features_named(&self, wanted: &[&[u8]]) -> nix::Result<Vec<u32>> {
+        let [.., count] = self.ethtool([GET_STRING_COUNT, 0, 1 << FEATURE_NAMES, 0, 0])?;
+        let mut names = vec![GET_STRINGS, FEATURE_NAMES, count];
+        names.resize(3 + count as usize * NAME_WORDS, 0);
+        let mut features = vec![0; count.div_ceil(32) as usize];
+        for (bit, name) in self.ethtool(names)?[3..].chunks(NAME_WORDS).enumerate() {
+            let name: Vec<u8> = name.iter().flat_map(|word| word.to_ne_bytes()).collect();
+            features[bit / 32] |=
+                u32::from(wanted.iter().any(|it| name.starts_with(it))) << (bit % 32);
         }
-        Ok(flags & STRIPS_VLAN != 0)
+        Ok(features)
     }
 
-    /// Makes it pass every frame, with its tag, which XDP would otherwise not see.
+    fn active_stripping(&self) -> nix::Result<Vec<u32>> {
+        let mut blocks = vec![GET_FEATURES, self.stripping.len() as u32];
+        blocks.resize(2 + 4 * self.stripping.len(), 0);
+        // Each block is `available`, `requested`, `active` and `never_changed`.
+        let blocks = self.ethtool(blocks)?;
+        Ok(blocks[2..]
+            .chunks(4)
+            .zip(&self.stripping)
+            .map(|(block, bits)| block[2] & bits)
+            .collect())
+    }
+
+    /// A driver may ignore this and still report success.
+    fn set_features(&self, features: &[u32], on: bool) {
+        let blocks = features.iter().flat_map(|&bits| [bits, if on { bits } else { 0 }]);
+        let words = [SET_FEATURES, features.len() as u32].into_iter().chain(blocks);
+        let _ = self.ethtool(Vec::from_iter(words));
+    }
+
+    /// Makes it pass every frame and, if it can, leave their tags in. See [`Nic::strips_vlans`].
     pub fn open_wide(&mut self) -> nix::Result<()> {
         let membership =
             socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
@@ -102,27 +138,20 @@ impl Nic {
         };
         set_option(&membership, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &all)?;
         self.membership = Some(membership);
-        // Some always strip. They still serve untagged networks.
-        self.stripped_vlans = self.strip_vlans(false).unwrap_or(false);
+        self.turned_off = self.active_stripping()?;
+        self.set_features(&self.turned_off, false);
         Ok(())
     }
 
     pub fn strips_vlans(&self) -> bool {
-        self.ethtool([GET_FLAGS, 0]).is_ok_and(|[_, flags]| flags & STRIPS_VLAN != 0)
-    }
-
-    pub fn forget_changes(&self) {
-        while matches!(
-            recv(self.changes.as_raw_fd(), &mut [0], MsgFlags::empty()),
-            Ok(_) | Err(Errno::ENOBUFS)
-        ) {}
+        self.active_stripping().is_ok_and(|active| active.iter().any(|&bits| bits != 0))
     }
 }
 
 impl Drop for Nic {
     fn drop(&mut self) {
-        if self.stripped_vlans {
-            let _ = self.strip_vlans(true);
+        if self.turned_off.iter().any(|&bits| bits != 0) {
+            self.set_features(&self.turned_off, true);
         }
     }
 }

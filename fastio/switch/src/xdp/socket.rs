@@ -6,18 +6,21 @@ use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 
 use nix::errno::Errno;
 use nix::libc::{self, SOL_XDP, xdp_desc, xdp_mmap_offsets, xdp_ring_offset};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use nix::sys::socket::{MsgFlags, recv, send};
-use pvio_core::{Packet, Piece, Slot};
+use pvio_core::{Life, Packet, Piece, Reason, Slot};
 
+use super::unfinished::{self, Unfinished};
 use crate::device::{BURST, Sending};
 use crate::interface::set_option;
 
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+/// Without the FCS (IEEE 802.3, 3.2.8). Not every NIC pads a shorter frame, or pads it with zeros.
+const WIRE_MIN: u32 = 60;
 
 struct Area(NonNull<c_void>, usize);
 
@@ -122,12 +125,49 @@ pub struct Outgoing {
     free: Vec<u64>,
 }
 
-/// Binds a queue, with `count` buffers each way. The kernel uses zero-copy if the driver can.
+/// A queue's buffers. Each number is a power of two.
+#[derive(Clone, Copy)]
+pub struct Buffers {
+    pub incoming: u32,
+    pub outgoing: u32,
+    pub size: u32,
+}
+
+/// The frames that the kernel could not give to a socket, since it was opened.
+#[derive(Default)]
+pub struct Losses {
+    pub all: u64,
+    /// Those among them that were longer than a buffer.
+    pub too_long: u64,
+}
+
+/// # Safety
+/// Any bytes must be a valid `T`.
+unsafe fn option<T>(fd: &OwnedFd, name: libc::c_int) -> nix::Result<T> {
+    // SAFETY: the caller's promise, and the pointer and the size describe `value`.
+    unsafe {
+        let (mut value, mut len) = (std::mem::zeroed::<T>(), size_of::<T>() as u32);
+        let at = (&raw mut value).cast();
+        Errno::result(libc::getsockopt(fd.as_raw_fd(), SOL_XDP, name, at, &mut len))?;
+        Ok(value)
+    }
+}
+
+pub fn losses(socket: &OwnedFd) -> nix::Result<Losses> {
+    // SAFETY: the struct holds only numbers.
+    let counts: libc::xdp_statistics = unsafe { option(socket, libc::XDP_STATISTICS) }?;
+    // `rx_dropped` has the frames that were too long, and those that found the fill ring empty.
+    Ok(Losses {
+        all: counts.rx_dropped + counts.rx_ring_full,
+        too_long: counts.rx_dropped.saturating_sub(counts.rx_fill_ring_empty_descs),
+    })
+}
+
+/// Binds a queue. The kernel uses zero-copy if the driver can.
 pub fn open(
     interface: u32,
     queue: u32,
-    count: u32,
-    buffer_size: u32,
+    Buffers { incoming: rx_count, outgoing: tx_count, size: buffer_size }: Buffers,
 ) -> nix::Result<(Incoming, Outgoing)> {
     // SAFETY: a new descriptor that nothing else owns.
     let fd = Arc::new(unsafe {
@@ -137,7 +177,7 @@ pub fn open(
             0,
         ))?)
     });
-    let size = 2 * count as usize * buffer_size as usize;
+    let size = (rx_count + tx_count) as usize * buffer_size as usize;
     // One more page, since the body reads to the end of a frame's last line.
     let whole = NonZeroUsize::MIN.saturating_add(size + 4095);
     // SAFETY: the kernel picks addresses that are not in use.
@@ -152,41 +192,30 @@ pub fn open(
         libc::XDP_UMEM_REG,
         &[buffers.0.addr().get() as u64, size as u64, buffer_size.into()],
     )?;
-    for ring in [
-        libc::XDP_UMEM_FILL_RING,
-        libc::XDP_UMEM_COMPLETION_RING,
-        libc::XDP_RX_RING,
-        libc::XDP_TX_RING,
+    for (ring, count) in [
+        (libc::XDP_UMEM_FILL_RING, rx_count),
+        (libc::XDP_RX_RING, rx_count),
+        (libc::XDP_UMEM_COMPLETION_RING, tx_count),
+        (libc::XDP_TX_RING, tx_count),
     ] {
         set_option(&fd, SOL_XDP, ring, &count)?;
     }
-    // SAFETY: all zeros will do for the struct, and the pointer and the size describe it.
-    let offsets = unsafe {
-        let (mut offsets, mut len) =
-            (std::mem::zeroed::<xdp_mmap_offsets>(), size_of::<xdp_mmap_offsets>() as u32);
-        Errno::result(libc::getsockopt(
-            fd.as_raw_fd(),
-            SOL_XDP,
-            libc::XDP_MMAP_OFFSETS,
-            (&raw mut offsets).cast(),
-            &mut len,
-        ))?;
-        offsets
-    };
+    // SAFETY: the struct holds only numbers.
+    let offsets: xdp_mmap_offsets = unsafe { option(&fd, libc::XDP_MMAP_OFFSETS) }?;
 
-    let mut places = (0..2 * u64::from(count)).map(|i| i * u64::from(buffer_size));
+    let mut places = (0..u64::from(rx_count + tx_count)).map(|i| i * u64::from(buffer_size));
     let mut incoming = Incoming {
         fd: fd.clone(),
-        frames: Ring::map(&fd, offsets.rx, count, libc::XDP_PGOFF_RX_RING as u64)?,
-        fill: Ring::map(&fd, offsets.fr, count, libc::XDP_UMEM_PGOFF_FILL_RING)?,
+        frames: Ring::map(&fd, offsets.rx, rx_count, libc::XDP_PGOFF_RX_RING as u64)?,
+        fill: Ring::map(&fd, offsets.fr, rx_count, libc::XDP_UMEM_PGOFF_FILL_RING)?,
         buffers: buffers.clone(),
         buffer_size: buffer_size.into(),
     };
-    places.by_ref().take(count as usize).for_each(|place| incoming.fill.push(place));
+    places.by_ref().take(rx_count as usize).for_each(|place| incoming.fill.push(place));
     incoming.fill.submit();
     let outgoing = Outgoing {
-        frames: Ring::map(&fd, offsets.tx, count, libc::XDP_PGOFF_TX_RING as u64)?,
-        done: Ring::map(&fd, offsets.cr, count, libc::XDP_UMEM_PGOFF_COMPLETION_RING)?,
+        frames: Ring::map(&fd, offsets.tx, tx_count, libc::XDP_PGOFF_TX_RING as u64)?,
+        done: Ring::map(&fd, offsets.cr, tx_count, libc::XDP_UMEM_PGOFF_COMPLETION_RING)?,
         buffers,
         free: places.collect(),
         fd,
@@ -210,9 +239,46 @@ pub fn open(
     Ok((incoming, outgoing))
 }
 
+/// Gives the slots the offload fields of their unfinished checksums. Returns whether one was SCTP's.
+///
+/// # Safety
+/// Each piece must be readable, and not change meanwhile.
+unsafe fn mark_unfinished(pieces: &mut [Piece]) -> bool {
+    let mut sctp = false;
+    for Piece { at, slot } in pieces {
+        // SAFETY: the caller's promise.
+        match unfinished::find(unsafe { std::slice::from_raw_parts(*at, slot.len as usize) }) {
+            Some(Unfinished::TcpOrUdp(checksum)) => {
+                *slot = Slot { len: slot.len, ..checksum.slot() }
+            }
+            Some(Unfinished::Sctp) => sctp = true,
+            None => {}
+        }
+    }
+    sctp
+}
+
 impl Incoming {
-    /// Sends one burst into the switch, and returns whether there was any.
-    pub fn transmit(&mut self, to: &mut Sending) -> bool {
+    fn give_back(&mut self) {
+        self.fill.submit();
+        if self.fill.needs_call() {
+            let _ = recv(self.fd.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
+        }
+    }
+
+    /// Throws away the frames that wait, and returns how many there were.
+    #[cold]
+    pub fn discard(&mut self) -> usize {
+        let count = self
+            .frames
+            .take(usize::MAX, |frame| self.fill.push(frame.addr & !(self.buffer_size - 1)));
+        self.give_back();
+        count
+    }
+
+    /// Sends one burst into the switch, and returns whether there was any. A software interface
+    /// has `unfinished_sctp`, which is set if such a packet is seen.
+    pub fn transmit(&mut self, to: &mut Sending, unfinished_sctp: Option<&AtomicBool>) -> bool {
         let mut pieces = [Piece { at: std::ptr::null(), slot: Slot::default() }; BURST];
         let mut slots = pieces.iter_mut();
         let count = self.frames.take(BURST.min(*to.burst), |frame| {
@@ -225,12 +291,15 @@ impl Incoming {
                 .for_each(|piece| *piece = Piece { at: self.buffers.at::<u8>(frame.addr), slot });
         });
         if count > 0 {
-            // SAFETY: the kernel keeps each frame within its buffer, and a page follows the last.
-            unsafe { to.send(&pieces[..count]) };
-            self.fill.submit();
-            if self.fill.needs_call() {
-                let _ = recv(self.fd.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
+            if let Some(seen) = unfinished_sctp
+                // SAFETY: the kernel keeps each frame within its buffer, which is ours for now.
+                && unsafe { mark_unfinished(&mut pieces[..count]) }
+            {
+                seen.store(true, Relaxed);
             }
+            // SAFETY: as above, and a page follows the last buffer.
+            unsafe { to.send(&pieces[..count]) };
+            self.give_back();
         }
         count > 0
     }
@@ -244,10 +313,15 @@ impl Outgoing {
     pub unsafe fn push(&mut self, frame: &(impl Packet + ?Sized)) -> bool {
         self.done.take(usize::MAX, |place| self.free.push(place));
         let Some(addr) = self.free.pop() else { return false };
-        let len = frame.slot().len;
-        // SAFETY: the caller's promise.
-        unsafe { frame.copy_to(self.buffers.at(addr), 0, len as usize) };
-        self.frames.push(xdp_desc { addr, len, options: 0 });
+        let (len, buffer) = (frame.slot().len, self.buffers.at::<u8>(addr));
+        // SAFETY: the caller's promise, and a buffer is longer than the padding.
+        unsafe {
+            if len < WIRE_MIN {
+                buffer.write_bytes(0, WIRE_MIN as usize);
+            }
+            frame.copy_to(buffer, 0, len as usize);
+        }
+        self.frames.push(xdp_desc { addr, len: len.max(WIRE_MIN), options: 0 });
         true
     }
 
@@ -255,14 +329,17 @@ impl Outgoing {
         self.frames.next.wrapping_sub(self.frames.word(self.frames.offsets.consumer).load(Relaxed))
     }
 
-    /// Has the kernel send what was pushed. Returns false if it must be asked again.
-    pub fn flush(&mut self) -> bool {
+    /// Has the kernel send what was pushed, and counts what it drops. Returns false if it must be
+    /// asked again.
+    pub fn flush(&mut self, life: &Life) -> bool {
         self.frames.submit();
         let mut before = u32::MAX;
-        // Without zero-copy, each call sends a few, or drops one.
+        // Without zero-copy, each call sends a few, and ends with EBUSY at one that it drops.
         while (1..before).contains(&self.unsent()) && self.frames.needs_call() {
             before = self.unsent();
-            let _ = send(self.fd.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT);
+            if send(self.fd.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT) == Err(Errno::EBUSY) {
+                life.count_drops(Reason::Refused, 1);
+            }
         }
         self.unsent() == 0
     }
