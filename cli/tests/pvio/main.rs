@@ -4,6 +4,7 @@
 mod access;
 mod capture;
 mod config;
+mod directory;
 mod fault_run;
 mod faults;
 mod front_end;

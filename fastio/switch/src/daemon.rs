@@ -77,7 +77,7 @@ pub fn run(mut config: Config) -> Result<()> {
         watch(&poller, &[SIGUSR2], Token::Restart)?,
         poller.watch(&trouble.0, Token::Trouble.into())?,
     );
-    let _claim = Claim::take(&config.dir)?;
+    let _claim = Claim::take(&config.dir, config.state.as_deref())?;
     let (mut switch, taken_over) = Switch::open(config.clone(), poller, trouble.clone())?;
     switch.start_keeping();
     let (_watch, control, file) = match open_doors(&mut switch) {

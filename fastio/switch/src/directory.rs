@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: MIT
 //! Claiming a directory for one daemon.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use nix::fcntl::OFlag;
 use pvio_control::Dir;
+
+use crate::trusted_path;
 
 /// A daemon that was just killed may not have let go yet.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
@@ -19,16 +22,46 @@ pub struct Claim {
     _lock: File,
 }
 
+/// Others may enter what this makes, whatever the umask, to reach a socket that was given to them.
+fn make_missing(dir: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = dir.ancestors().take_while(|step| !step.exists()).collect();
+    for step in missing.into_iter().rev() {
+        match DirBuilder::new().mode(0o755).create(step) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
+            made => made?,
+        }
+        // It may have inherited the set-group-ID bit.
+        fs::set_permissions(step, Permissions::from_mode(step.metadata()?.mode() | 0o755))?;
+    }
+    Ok(())
+}
+
 impl Claim {
-    pub fn take(dir: &Dir) -> Result<Self> {
+    /// `dir` is absolute. `state` is the file for added ports, if that is elsewhere.
+    pub fn take(dir: &Dir, state: Option<&Path>) -> Result<Self> {
         let unusable = |error| {
             anyhow!(
                 "cannot use the directory {:?}: {error}; name one that you may write with --dir",
                 dir.0
             )
         };
-        // Others may enter it, to reach a port's socket that was given to them.
-        DirBuilder::new().recursive(true).mode(0o755).create(&dir.0).map_err(unusable)?;
+        if let Some(state) = state {
+            let file = std::path::absolute(state)?;
+            trusted_path::check(file.parent().unwrap_or(&file)).map_err(|why| {
+                anyhow!(
+                    "cannot keep the added ports in {state:?}: {why}, or give --state another file"
+                )
+            })?;
+        }
+        let check = || {
+            trusted_path::check(&dir.0).map_err(|why| {
+                anyhow!("cannot use the directory {:?}: {why}, or name another with --dir", dir.0)
+            })
+        };
+        check()?;
+        make_missing(&dir.0).map_err(unusable)?;
+        // In a place like /tmp, another user may have made a part of it meanwhile.
+        check()?;
         let path = dir.0.join("switch.lock");
         let deadline = Instant::now() + LOCK_WAIT;
         loop {

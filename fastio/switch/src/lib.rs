@@ -43,6 +43,7 @@ mod switch;
 mod tap;
 mod tenants;
 mod transport;
+mod trusted_path;
 mod tun;
 mod vhost;
 mod vm;
