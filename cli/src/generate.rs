@@ -114,6 +114,9 @@ fn read_capture(args: &Args) -> Result<Option<Capture>> {
     }
     let mut capture = Capture::read(path)?;
     capture.readdress(args.mac, args.dst.first().copied());
+    for (link, count) in &capture.not_ethernet {
+        remark(format_args!("leaving out {count} {link} packets, which are not Ethernet frames"));
+    }
     if capture.skipped > 0 {
         remark(format_args!(
             "leaving out {} frames that are not {} to {} bytes long",

@@ -70,6 +70,26 @@ fn every_form_of_capture_is_replayed_byte_for_byte() {
 }
 
 #[test]
+fn of_a_capture_with_several_link_types_the_ethernet_frames_play_and_the_rest_are_counted() {
+    let daemon = switch("");
+    let mut b = daemon.open("b", Mode::Served);
+    let mut writer = PcapNgWriter::new(Vec::new()).unwrap();
+    for link in [DataLink::LINUX_SLL, DataLink::ETHERNET, DataLink::NULL, DataLink::LINUX_SLL] {
+        writer.write_pcapng_block(InterfaceDescriptionBlock::new(link, 0)).unwrap();
+    }
+    for (frame, interface_id) in frames().iter().flat_map(|frame| (0..4).map(move |n| (frame, n))) {
+        let (original_len, data) = (frame.len() as u32, frame.into());
+        let packet = EnhancedPacketBlock { interface_id, original_len, data, ..Default::default() };
+        writer.write_pcapng_block(packet).unwrap();
+    }
+    let mut replay = daemon.start(&replay_line(&daemon, &writer.into_inner()));
+    assert_says(&replay.finish().unwrap(), "sent 4 frames");
+    assert_eq!((0..4).map(|_| next_frame(&mut b)).collect::<Vec<_>>(), frames());
+    assert_says(&replay.errors(), "leaving out 8 LINUX_SLL packets");
+    assert_says(&replay.errors(), "leaving out 4 NULL packets");
+}
+
+#[test]
 fn a_replay_loops_for_a_count_and_takes_new_addresses() {
     let daemon = switch("");
     let mut b = daemon.open("b", Mode::Served);

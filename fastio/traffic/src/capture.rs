@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Reading pcap and pcapng files. All of a file is checked before any of it is sent.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -23,6 +24,8 @@ pub struct Capture {
     pub truncated: usize,
     /// Frames that are too short or too long to send.
     pub skipped: usize,
+    /// How many packets of each other link type the file has. Those are not sent.
+    pub not_ethernet: BTreeMap<String, usize>,
 }
 
 impl Capture {
@@ -37,6 +40,13 @@ impl Capture {
             capture.parse_pcap(&file)
         };
         parsed.map_err(|error| anyhow!("{path:?} {error}"))?;
+        if let Some(link) = capture.not_ethernet.keys().next()
+            && capture.frames.len() + capture.skipped == 0
+        {
+            bail!(
+                "{path:?} holds {link} packets, not Ethernet frames; capture on an Ethernet interface, not on `any`"
+            );
+        }
         ensure!(
             !capture.frames.is_empty(),
             "{path:?} has no frame of {FRAME_MIN} to {FRAME_MAX} bytes; capture some traffic first"
@@ -45,7 +55,7 @@ impl Capture {
     }
 
     fn cut_off(&self) -> anyhow::Error {
-        let whole = self.frames.len() + self.skipped;
+        let whole = self.frames.len() + self.skipped + self.not_ethernet.values().sum::<usize>();
         anyhow!(
             "is cut off after {whole} whole frames; capture it again, or save those with `tcpdump -r FILE -w NEW`"
         )
@@ -54,9 +64,10 @@ impl Capture {
     fn add(&mut self, link: Option<DataLink>, frame: &[u8], original_len: u32) -> Result<()> {
         match link {
             Some(DataLink::ETHERNET) => {}
-            Some(link) => bail!(
-                "holds {link:?} packets, not Ethernet frames; capture on one Ethernet interface, not on `any`"
-            ),
+            Some(link) => {
+                *self.not_ethernet.entry(format!("{link:?}")).or_default() += 1;
+                return Ok(());
+            }
             None => bail!(
                 "is damaged: a frame names an interface that the file lacks; capture it again"
             ),
