@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Passes frames both ways between two ports, as a link in a service chain: forward PORT PORT. */
+#include <errno.h>
 #include <poll.h>
 #include <pvio.h>
 #include <stdio.h>
@@ -21,21 +22,28 @@ static int forward(struct pvio_ring *in, struct pvio_port *out)
 		const struct pvio_slot *slot = pvio_ring_slot(in, in->head);
 
 		/* Here is the place to look at the frame, change it or skip it. */
-		if (pvio_push(out, pvio_ring_data(in, slot), slot->len) < 0)
+		int pushed = pvio_push_like(out, pvio_ring_data(in, slot), slot->len, slot);
+
+		if (pushed == -EAGAIN)
 			return 1;
+		check(pushed);
 	}
 	return 0;
 }
 
 int main(int argc, char **argv)
 {
+	struct pvio_options options = PVIO_OPTIONS_INIT;
 	struct pvio_port *port[2];
 	struct pollfd fds[2];
 
 	if (argc != 3)
 		return fputs("usage: forward PORT PORT\n", stderr), 2;
+	options.flags = PVIO_EXISTING;
+	/* Large TCP frames pass through whole, since each keeps its slot's offload fields. */
+	options.offloads = PVIO_OFFLOAD_ALL;
 	for (int i = 0; i < 2; i++) {
-		check(pvio_open(argv[1 + i], NULL, &port[i]));
+		check(pvio_open(argv[1 + i], &options, &port[i]));
 		fds[i] = (struct pollfd){ .fd = pvio_fd(port[i]), .events = POLLIN };
 	}
 	for (;;) {

@@ -4,18 +4,19 @@
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use pvio::{Events, Options, Port};
+use pvio::{Events, Options, Port, SendError};
 
 /// Returns what to wait for next, on `from` and on `to`.
-fn forward(from: &mut Port, to: &mut Port) -> (Events, Events) {
+fn forward(from: &mut Port, to: &mut Port) -> Result<(Events, Events), SendError> {
     while let Some(frame) = from.rx().peek(0) {
         // Here is the place to look at the frame or skip it.
-        if to.tx().push_frame(frame.data, frame.slot).is_err() {
-            return (Events::NONE, Events::WRITE);
+        match to.tx().push_frame(frame.data, frame.slot) {
+            Err(SendError::Full) => return Ok((Events::NONE, Events::WRITE)),
+            pushed => pushed?,
         }
         from.rx().release(1);
     }
-    (Events::READ, Events::NONE)
+    Ok((Events::READ, Events::NONE))
 }
 
 fn main() -> anyhow::Result<()> {
@@ -23,10 +24,10 @@ fn main() -> anyhow::Result<()> {
         anyhow::bail!("usage: forward PORT PORT");
     };
     // Large TCP frames pass through whole, since each keeps its slot's offload fields.
-    let options = Options::new().offloads(pvio::OFFLOAD_ALL);
+    let options = Options::new().create(false).offloads(pvio::OFFLOAD_ALL);
     let (mut left, mut right) = (options.open(left)?, options.open(right)?);
     loop {
-        let (there, back) = (forward(&mut left, &mut right), forward(&mut right, &mut left));
+        let (there, back) = (forward(&mut left, &mut right)?, forward(&mut right, &mut left)?);
         let ready = left.prepare_wait(there.0 | back.1)? | right.prepare_wait(back.0 | there.1)?;
         if ready == Events::NONE {
             let mut fds = [&left, &right].map(|port| PollFd::new(port.as_fd(), PollFlags::POLLIN));

@@ -18,11 +18,13 @@ int main(int argc, char **argv)
 	static const uint8_t blank[60] = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, /* to everybody */
 					   2, 0, 0, 0, 0, 1, /* from */
 					   0x88, 0xb5 }; /* a type for experiments */
+	struct pvio_options options = PVIO_OPTIONS_INIT;
 	struct pvio_port *port;
 
-	if (argc != 3)
+	if (argc != 3 || argv[2][strspn(argv[2], "0123456789")])
 		return fputs("usage: send PORT COUNT\n", stderr), 2;
-	check(pvio_open(argv[1], NULL, &port));
+	options.flags = PVIO_EXISTING;
+	check(pvio_open(argv[1], &options, &port));
 
 	struct pvio_ring *ring = pvio_tx_ring(port, 0);
 

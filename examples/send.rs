@@ -10,7 +10,7 @@ fn main() -> anyhow::Result<()> {
     let [_, name, count] = &std::env::args().collect::<Vec<_>>()[..] else {
         anyhow::bail!("usage: send PORT COUNT");
     };
-    let mut port = Options::new().open(name)?;
+    let mut port = Options::new().create(false).open(name)?;
     for number in 0..count.parse::<u64>()? {
         let frame = loop {
             if let Some(frame) = port.tx().push(60) {

@@ -86,10 +86,21 @@ int pvio_send(struct pvio_port *port, const void *frame, size_t len);
 int pvio_push(struct pvio_port *port, const void *frame, size_t len);
 
 /*
+ * As pvio_push(), with the flags and offload fields of like, which may be null.
+ * To forward a frame, pass the slot that it came in.
+ */
+int pvio_push_like(struct pvio_port *port, const void *frame, size_t len,
+		   const struct pvio_slot *like);
+
+/*
  * Copies out one frame and returns its length, or fails with EAGAIN. With
- * EMSGSIZE the frame stays, for a larger buffer.
+ * EMSGSIZE the frame stays, for a larger buffer. On a port that was opened with
+ * offloads, an unfinished frame fails with EINVAL, and stays for pvio_recv_slot().
  */
 int pvio_recv(struct pvio_port *port, void *buffer, size_t size);
+
+/* As pvio_recv(), for any frame: it copies out the slot too, with the offload fields. */
+int pvio_recv_slot(struct pvio_port *port, void *buffer, size_t size, struct pvio_slot *slot);
 
 /* Changes when the port has reconnected to a new switch, and its rings start afresh. */
 uint32_t pvio_epoch(const struct pvio_port *port);

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::{fmt, slice};
 
 use nix::errno::Errno;
 
-use crate::{Error, Events, Mode, Options, Port, Ring, Slot};
+use crate::{Error, Events, Mode, Options, Port, Ring, SLOT_CSUM, Slot};
 
 const DIRECT: u32 = 1;
 const GATED: u32 = 4;
@@ -178,12 +179,35 @@ unsafe extern "C" fn pvio_send(port: &mut Port, start: *const u8, len: usize) ->
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvio_push(port: &mut Port, start: *const u8, len: usize) -> c_int {
     // SAFETY: as the header asks.
-    let pushed = port.tx.push_frame(unsafe { frame(start, len) }, Slot::default());
+    unsafe { pvio_push_like(port, start, len, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvio_push_like(
+    port: &mut Port,
+    start: *const u8,
+    len: usize,
+    like: Option<&Slot>,
+) -> c_int {
+    // SAFETY: as the header asks.
+    let pushed =
+        port.tx.push_frame(unsafe { frame(start, len) }, like.copied().unwrap_or_default());
     outcome(pushed.map(|()| len as c_int).map_err(Error::from))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvio_recv(port: &mut Port, buffer: *mut u8, size: usize) -> c_int {
+    // SAFETY: as the header asks.
+    unsafe { pvio_recv_slot(port, buffer, size, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvio_recv_slot(
+    port: &mut Port,
+    buffer: *mut u8,
+    size: usize,
+    slot: Option<&mut MaybeUninit<Slot>>,
+) -> c_int {
     if port.rx.space() == 0
         && let Err(error) = port.rxsync()
     {
@@ -198,6 +222,14 @@ unsafe extern "C" fn pvio_recv(port: &mut Port, buffer: *mut u8, size: usize) ->
             Errno::EMSGSIZE as i32,
             format_args!("the frame has {len} bytes; pass a buffer that large"),
         );
+    }
+    match slot {
+        Some(slot) => *slot = MaybeUninit::new(frame.slot),
+        None if frame.slot.flags & SLOT_CSUM != 0 => {
+            let why = "the frame is unfinished, and of no use without its offload fields; take it with pvio_recv_slot, or open the port without offloads";
+            return fail(Errno::EINVAL as i32, why);
+        }
+        None => {}
     }
     // SAFETY: the buffer has `size` bytes, as the header asks.
     unsafe { buffer.copy_from(frame.data.as_ptr(), len) };

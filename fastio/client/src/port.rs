@@ -140,19 +140,27 @@ impl Port {
         self.sync_rings(true, true)
     }
 
-    /// Sends a copy of one frame. It does not wait: a full ring is an error.
+    /// Sends a copy of one finished frame. It does not wait: a full ring is an error.
     pub fn send(&mut self, frame: &[u8]) -> Result<(), Error> {
-        if let Err(error) = self.tx.push_frame(frame, Slot::default()) {
+        self.send_like(frame, Slot::default())
+    }
+
+    /// As [`send`](Self::send), with the flags and offload fields of `like`. To forward a frame,
+    /// pass the slot that it came in.
+    #[inline]
+    pub fn send_like(&mut self, frame: &[u8], like: Slot) -> Result<(), Error> {
+        if let Err(error) = self.tx.push_frame(frame, like) {
             if error != SendError::Full {
                 return Err(error.into());
             }
             self.txsync()?;
-            self.tx.push_frame(frame, Slot::default())?;
+            self.tx.push_frame(frame, like)?;
         }
         self.txsync()
     }
 
-    /// The next frame, if there is one. It does not wait.
+    /// The next frame, if there is one. It does not wait. On a port that was opened with offloads,
+    /// its slot says what is unfinished in it.
     pub fn recv(&mut self) -> Result<Option<Frame<'_>>, Error> {
         if self.rx.space() == 0 {
             self.rxsync()?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The C API against a running switch, in the mode that the argument names. */
+/* The C API against a running switch, in the mode that the argument names, or through a forwarder. */
 #include <assert.h>
 #include <errno.h>
 #include <poll.h>
@@ -97,9 +97,34 @@ static void the_descriptor_is_readable_once_a_frame_has_come(void)
 	assert(pvio_sync(b) == 0 && poll(&fd, 1, 0) == 0 && pvio_epoch(b) == epoch);
 }
 
+/* From port "from" to port "to", with a forwarder between them. */
+static void an_unfinished_frame_is_forwarded_whole_and_received_only_with_its_fields(void)
+{
+	const struct pvio_slot like = { .flags = PVIO_SLOT_CSUM | PVIO_SLOT_GSO_TCP4,
+					.csum_start = 34, .csum_offset = 16, .gso_size = 1000 };
+	struct pvio_slot got;
+
+	options.offloads = PVIO_OFFLOAD_ALL;
+	assert(pvio_open("from", &options, &a) == 0 && pvio_open("to", &options, &b) == 0);
+	memcpy(out + 12, (uint8_t[]){ 8, 0, 0x45, 0, 9986 >> 8, 9986 & 255, 0, 0, 0, 0, 64, 6 }, 12);
+	out[34 + 12] = 5 << 4;
+	assert(pvio_push_like(a, out, 10000, &like) == 10000 && pvio_txsync(a) == 0);
+	assert(pvio_wait(b, PVIO_READ, 60000) == PVIO_READ);
+	assert(pvio_recv(b, in, sizeof(in)) == -EINVAL && strstr(pvio_error(), "pvio_recv_slot"));
+	assert(pvio_recv_slot(b, in, sizeof(in), &got) == 10000 && !memcmp(in, out, 10000));
+	assert(got.flags == like.flags && got.gso_size == like.gso_size);
+	assert(got.csum_start == like.csum_start && got.csum_offset == like.csum_offset);
+	pvio_close(a);
+	pvio_close(b);
+}
+
 int main(int argc, char **argv)
 {
 	assert(argc == 2);
+	if (!strcmp(argv[1], "forwarded")) {
+		an_unfinished_frame_is_forwarded_whole_and_received_only_with_its_fields();
+		return 0;
+	}
 	options.flags = strcmp(argv[1], "direct") ? 0 : PVIO_DIRECT;
 	assert(pvio_open("c-a", &options, &a) == 0 && pvio_open("c-b", &options, &b) == 0);
 	assert(pvio_flags(a) == options.flags);
