@@ -26,6 +26,32 @@ const MODULES: [&str; 11] = [
     "net/bridge/bridge",
 ];
 
+/// For VLANs, tunnels, bonds and a switch inside the guest. These load, in this order, only if the
+/// kernel's command line has `modules=all`.
+const MORE_MODULES: [&str; 21] = [
+    "drivers/net/tun",
+    "drivers/net/veth",
+    "net/802/mrp",
+    "net/802/garp",
+    "net/8021q/8021q",
+    "net/tls/tls",
+    "drivers/net/bonding/bonding",
+    "drivers/net/team/team",
+    "net/ipv4/udp_tunnel",
+    "net/ipv6/ip6_udp_tunnel",
+    "drivers/net/vxlan/vxlan",
+    "drivers/net/geneve",
+    "net/ipv4/ip_tunnel",
+    "net/ipv4/tunnel4",
+    "net/ipv4/ipip",
+    "net/ipv6/sit",
+    "net/ipv4/gre",
+    "net/ipv4/ip_gre",
+    "net/ipv6/tunnel6",
+    "net/ipv6/ip6_tunnel",
+    "net/ipv6/ip6_gre",
+];
+
 /// Unpacks Debian's kernel for cloud guests, with its headers. Returns the place and the release.
 fn debians_kernel(cache: &Cache) -> Result<(PathBuf, String)> {
     let dir = cache.product("debian-kernel", (), |dir| {
@@ -77,10 +103,12 @@ pub fn make_guest(cache: &Cache, pvio: &Path, programs: &[PathBuf], to: &Path) -
     let busybox = guest::add_basics(cache, pvio, &mut root)?;
     root.add("init", files::get(&files::GUEST, "vm/init").to_vec());
     root.copy("pvio.ko", &driver)?;
-    for (order, name) in MODULES.iter().enumerate() {
-        let module = kernel.join(format!("lib/modules/{release}/kernel/{name}.ko"));
-        if module.exists() {
-            root.copy(format!("modules/{order:02}.ko"), &module)?;
+    for (dir, names) in [("modules", &MODULES[..]), ("modules/more", &MORE_MODULES)] {
+        for (order, name) in names.iter().enumerate() {
+            let module = kernel.join(format!("lib/modules/{release}/kernel/{name}.ko"));
+            if module.exists() {
+                root.copy(format!("{dir}/{order:02}.ko"), &module)?;
+            }
         }
     }
     for program in programs {

@@ -4,6 +4,7 @@
 mod access;
 mod capture;
 mod config;
+mod differential;
 mod directory;
 mod fault_run;
 mod faults;

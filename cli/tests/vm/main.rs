@@ -7,6 +7,7 @@ mod guest;
 #[allow(dead_code)]
 #[path = "../pvio/ivshmem.rs"]
 mod ivshmem;
+mod kernel_features;
 mod migration;
 mod newcomer;
 #[allow(dead_code)]
