@@ -31,7 +31,7 @@ fn the_tests_that_need_debians_kernel_pass_in_a_guest() {
     let settings = ["PVIO_SEED", "PVIO_FLOWS"]
         .map(|name| std::env::var(name).map_or(String::new(), |value| format!("{name}={value}")));
     guest.sh(&format!(
-        "({} /bin/{tests} --ignored kernel_features:: >/tmp/said 2>&1; touch /tmp/done) & true",
+        "({} /bin/{tests} --ignored --nocapture kernel_features:: >/tmp/said 2>&1; touch /tmp/done) & true",
         settings.join(" ")
     ));
     assert!((0..10).any(|_| {
@@ -39,7 +39,9 @@ fn the_tests_that_need_debians_kernel_pass_in_a_guest() {
             .sh("for i in $(seq 30); do [ -e /tmp/done ] || sleep 1; done; ls /tmp")
             .contains("done")
     }));
-    assert_says(&guest.sh("cat /tmp/said"), "test result: ok. 3 passed");
+    let said = guest.sh("cat /tmp/said");
+    println!("{said}");
+    assert!(said.contains("test result: ok. 3 passed"), "the guest's tests failed");
 }
 
 #[test]

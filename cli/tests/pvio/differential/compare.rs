@@ -35,6 +35,7 @@ pub fn compare(layers: &[Layer], flows: u64) {
         crossed[flow.layer] += 1;
         for network in switched.iter().filter(|it| it.carries(&layers[flow.layer])) {
             let (outcome, faults) = (flow.run(&network.ends, PATIENCE / 3), network.faults());
+            let outcome = outcome.map_err(|why| format!("{why:#}"));
             assert!(
                 outcome.is_ok() && faults.is_empty(),
                 "{}, over {:?}: {outcome:?}, {faults:?}\n{flow:?}",

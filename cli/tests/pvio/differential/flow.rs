@@ -99,7 +99,8 @@ impl Flow {
             (extension(2, 4, 40), 0)
         };
         let headers = options + hop_by_hop + 8 + if ipv6 { 40 } else { 20 };
-        let largest = usize::from(u16::MAX) - headers + if ipv6 { 40 } else { 0 };
+        // IPv6's length leaves out its first header, and Linux counts destination options twice.
+        let largest = if ipv6 { 65535 + 40 - headers - options } else { 65535 - headers };
         let (segment, len) = match (tcp, random.one_in(4)) {
             (true, true) => (None, random.size(1, 400_000)),
             (true, false) => (Some(random.size(MSS.0, MSS.1.min(mtu))), random.size(1, 150_000)),
