@@ -153,6 +153,8 @@ fn a_nic_that_cannot_serve_is_refused_with_the_fix() {
     wire.daemon.refuses("port add xdp:br0", "hides VLAN tags from XDP; add a tap port");
     wire.near.run("ip link add mv0 link nic type macvlan").unwrap();
     wire.daemon.refuses("port add xdp:mv0", "use the interface below it");
+    wire.near.run("ip link add vx0 numrxqueues 4 type vxlan id 1 dstport 4789").unwrap();
+    wire.daemon.refuses("port add xdp:vx0", "does not say which of its queues receive");
     wire.near.run("ip link set nic mtu 9000").unwrap();
     wire.daemon.refuses("port add xdp:nic", "carries at most 3818");
     assert_eq!((wire.settings(), wire.daemon.status().unwrap().ports.len()), ([false; 4], 0));

@@ -55,11 +55,11 @@ fn random_tcp_and_udp_in_vlans_and_tunnels_that_cross_a_veth_cross_the_switch() 
         Layer::of(&["link BELOW type vlan id 6", "link BELOW type vlan id 7"]),
         Layer::of(&["link BELOW type vlan protocol 802.1ad id 8", "link BELOW type vlan id 9"]),
         Layer::of(&["type geneve id 1 remote OTHER4 udpcsum"]),
-        Layer::of(&["type gre remote OTHER4 key 1"]),
-        Layer::of(&["type gretap remote OTHER4 key 2 csum"]),
-        Layer::of(&["type ip6gretap remote OTHER6 key 3"]),
-        Layer { ipv6: false, ..Layer::of(&["type ipip remote OTHER4"]) },
-        Layer { ipv4: false, ..Layer::of(&["type sit remote OTHER4"]) },
+        Layer::of(&["type gre local OWN4 remote OTHER4 key 1"]),
+        Layer::of(&["type gretap local OWN4 remote OTHER4 key 2 csum"]),
+        Layer::of(&["type ip6gretap local OWN6 remote OTHER6 key 3"]),
+        Layer { ipv6: false, ..Layer::of(&["type ipip local OWN4 remote OTHER4"]) },
+        Layer { ipv4: false, ..Layer::of(&["type sit local OWN4 remote OTHER4"]) },
     ];
     compare::compare(&layers, 100);
 }

@@ -25,6 +25,7 @@ pub fn compare(layers: &[Layer], flows: u64) {
         Network::trunk(layers, "on", "off"),
         Network::trunk(layers, "off", "on"),
     ];
+    switched.iter().chain([&veth]).for_each(|network| network.await_neighbours(layers));
     let mut crossed = vec![0; layers.len()];
     for seed in first..first + flows {
         let flow = Flow::random(seed, layers);

@@ -86,7 +86,8 @@ impl Flow {
     pub fn random(seed: u64, layers: &[Layer]) -> Self {
         let mut random = Random(seed);
         // Half go straight over eth0, since only those reach a TAP unsegmented on every kernel.
-        let layer = if random.one_in(2) { 0 } else { 1 + seed as usize / 2 % (layers.len() - 1) };
+        let layer =
+            if seed.is_multiple_of(2) { 0 } else { 1 + seed as usize / 2 % (layers.len() - 1) };
         let ipv6 = !layers[layer].ipv4 || (layers[layer].ipv6 && random.one_in(2));
         let (path, tcp) = (random.below(PATH_MTUS.len()), random.one_in(2));
         let mtu = PATH_MTUS[path] as usize;

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
+use pvio_bench::rig::await_some;
+
 use crate::rig::*;
 
 /// The most that a TAP interface takes.
@@ -17,7 +19,7 @@ const HARMLESS: [&str; 4] = ["link_down", "no_receiver", "rx_full", "tx_full"];
 /// Interfaces on top of eth0.
 pub struct Layer {
     /// What `ip link add` takes for each, from the lowest up. BELOW stands for the one before,
-    /// and OTHER4 and OTHER6 for the addresses of the other end's eth0.
+    /// OWN4 and OWN6 for the addresses of eth0, and OTHER4 and OTHER6 for those at the other end.
     pub links: &'static [&'static str],
     pub ipv4: bool,
     pub ipv6: bool,
@@ -68,13 +70,15 @@ fn ip(namespace: &Namespace, lines: &[String]) {
 }
 
 /// The commands for the end that is host 1, which sends, or host 2.
-fn configuration(layers: &[Layer], host: usize) -> Vec<String> {
+fn configuration<'a>(layers: impl Iterator<Item = (usize, &'a Layer)>, host: usize) -> Vec<String> {
     let mut lines = vec![format!("link set eth0 up mtu {LINK_MTU} txqueuelen 10000")];
-    for (n, layer) in layers.iter().enumerate() {
+    for (n, layer) in layers {
         let mut top = "eth0".to_owned();
         for (level, link) in layer.links.iter().enumerate() {
             let link = link
                 .replace("BELOW", &top)
+                .replace("OWN4", &address(0, false, host).to_string())
+                .replace("OWN6", &address(0, true, host).to_string())
                 .replace("OTHER4", &address(0, false, 3 - host).to_string())
                 .replace("OTHER6", &address(0, true, 3 - host).to_string());
             top = format!("layer{n}-{level}");
@@ -143,9 +147,10 @@ impl Network {
     fn new(name: String, layers: &[Layer], middle: Namespace, switches: Vec<Daemon>) -> Self {
         let ends = [namespace(), namespace()];
         ip(&middle, &[0, 1].map(|n| format!("link set t{n} netns {} name eth0", ends[n].path())));
-        ends.iter().zip(1..).for_each(|(end, host)| ip(end, &configuration(layers, host)));
         let network = Self { name, ends, switches, _middle: middle };
-        network.await_neighbours(layers);
+        for (end, host) in network.ends.iter().zip(1..) {
+            ip(end, &configuration(network.carried(layers), host));
+        }
         network
     }
 
@@ -191,18 +196,22 @@ impl Network {
         self.switches.len() < 2 || !layer.is_tagged()
     }
 
+    fn carried<'a>(&self, layers: &'a [Layer]) -> impl Iterator<Item = (usize, &'a Layer)> {
+        layers.iter().enumerate().filter(|(_, layer)| self.carries(layer))
+    }
+
     /// Until a datagram has reached each address, so that no flow meets a link that is not yet up.
-    fn await_neighbours(&self, layers: &[Layer]) {
+    pub fn await_neighbours(&self, layers: &[Layer]) {
         let [from, to] =
             self.ends.each_ref().map(|end| end.enter(|| Ok(UdpSocket::bind("[::]:9")?)).unwrap());
         to.set_nonblocking(true).unwrap();
         let mut waiting = Vec::new();
-        for (n, layer) in layers.iter().enumerate().filter(|(_, layer)| self.carries(layer)) {
+        for (n, layer) in self.carried(layers) {
             for ipv6 in families(layer) {
                 waiting.extend((0..PATH_MTUS.len()).map(|path| destination(n, ipv6, path)));
             }
         }
-        until(&format!("every layer of {}", self.name), || {
+        let reached = await_some("an answer", || {
             let mut got = [0; 64];
             while let Ok(len) = to.recv(&mut got) {
                 waiting.retain(|address| address.to_string().as_bytes() != &got[..len]);
@@ -210,8 +219,9 @@ impl Network {
             for &address in &waiting {
                 let _ = from.send_to(address.to_string().as_bytes(), (address, 9));
             }
-            waiting.is_empty()
+            Ok(waiting.is_empty().then_some(()))
         });
+        assert!(reached.is_ok(), "{} carries nothing to {waiting:?}", self.name);
     }
 
     fn ports(&self) -> impl Iterator<Item = PortStatus> {
