@@ -41,7 +41,7 @@ pub struct PortSpec {
     pub gate: Option<Gate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zero_copy: Option<ZeroCopy>,
-    #[serde(default, skip_serializing_if = "Tenant::is_free")]
+    #[serde(default, skip_serializing_if = "Tenant::is_empty")]
     pub tenant: Tenant,
 }
 
@@ -224,14 +224,33 @@ mod tests {
     fn rules_print_in_one_way_however_they_are_written() {
         let clean = "vlan=7,trunk=1+5-9,allow=02:00:00:00:00:01+02:00:00:00:00:0a,max-addresses=8,\
                      rate=1500,bitrate=2000000";
-        let typed = "Bitrate=2 Mbit/s, RATE=1.5kpps, max_addresses=8, allow=0200.0000.000A, \
-                     02-00-00-00-00-01, trunk=5 - 9, 1, vlan=007";
+        let typed = "Bitrate=2 Mbit/s, RATE=1.5kpps, max_addresses=8, allow=0200.0000.0001, \
+                     02-00-00-00-00-0A, trunk=5 - 9, 1, vlan=007";
         for text in [clean, typed] {
             assert_eq!(
                 format!("vm:a,{text}").parse::<PortSpec>().unwrap().tenant.to_string(),
                 clean
             );
         }
+    }
+
+    #[test]
+    fn a_capital_b_in_a_bitrate_means_bytes() {
+        let bitrate =
+            |text| format!("app:a,bitrate={text}").parse::<PortSpec>().unwrap().tenant.bitrate;
+        assert_eq!(
+            ["100MBps", "100 MB/s", "100MB", "0.1GBps"].map(bitrate),
+            [Some(800_000_000); 4]
+        );
+        assert_eq!(["100Mbps", "100Mb/s", "100mbit", "100M"].map(bitrate), [Some(100_000_000); 4]);
+    }
+
+    #[test]
+    fn a_trunk_of_all_vlans_is_no_rule_and_is_saved() {
+        let spec: PortSpec = "app:a,direct=on,trunk=ALL".parse().unwrap();
+        let saved = serde_json::to_string(&spec).unwrap();
+        let read: PortSpec = serde_json::from_str(&saved).unwrap();
+        assert_eq!((read.check(), read.tenant.to_string()), (Ok(()), "trunk=all".to_owned()));
     }
 
     #[test]
@@ -262,6 +281,8 @@ mod tests {
             ("app:a,colour=red", "no option"),
             ("app:a,vlan=0", "1 to 4094"),
             ("app:a,trunk=10-4095", "1 to 4094"),
+            ("app:a,vlan=all", "trunk=all"),
+            ("app:a,trunk=0-4095", "trunk=all"),
             ("app:a,trunk=20-10", "write 10-20"),
             ("app:a,vlan=1,2", "needs a value"),
             ("app:a,allow=ff:ff:ff:ff:ff:ff", "multicast"),
