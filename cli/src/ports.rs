@@ -37,7 +37,9 @@ any kind:
   peer=NAME           wire it to that port, with no learning
   vlan=ID             its untagged frames are in that VLAN, and it gets no others
   trunk=10+20-29      it has these VLANs too, with their tags
-  allow=ADDRESS+...   it may send only from these addresses
+  trunk=all           it has every VLAN; a port with neither option has none
+  allow=ADDRESS+...   it may send only from these addresses, and no other port
+                      can take them; the first is its interface's
   max-addresses=N     the switch learns no more than that many on it
   rate=PPS            it may send that many frames a second, such as 100k
   bitrate=BPS         and that many bits, such as 1G";
@@ -84,7 +86,7 @@ pub fn macs(query: Query) -> Result<()> {
         let rows = macs.iter().map(|entry| {
             [
                 entry.mac.to_string(),
-                entry.vlan.to_string(),
+                if entry.apart { format!("({})", entry.vlan) } else { entry.vlan.to_string() },
                 entry.port.clone(),
                 format!("{} s", entry.age_seconds),
             ]

@@ -81,6 +81,12 @@ fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
             let meaning = known.map_or("dropped", Reason::meaning);
             let _ = write!(text, "\n{name}: {frames} {reason}: {meaning}");
         }
+        if counters.address_conflicts > 0 {
+            let _ = write!(
+                text,
+                "\n{name}: it has sent from addresses that another port's allow= reserves, and was not given them"
+            );
+        }
         if counters.not_learned > 0 {
             let _ = write!(
                 text,

@@ -111,7 +111,10 @@ fn main() {
             // Only tests call it outside its image.
             "body/gate.c",
             "body/leader.c",
+            "body/loop_upkeep.c",
             "body/nic_upkeep.c",
+            "body/rule_upkeep.c",
+            "body/table_upkeep.c",
             "body/upkeep.c",
             "search/search.c",
         ])

@@ -20,6 +20,7 @@ static void values(void)
 	VALUE(u32, SLAB_MAGIC), VALUE(u32, SLAB_VERSION), VALUE(usize, SLAB_SIZE);
 	VALUE(u32, SLAB_ATTACHED), VALUE(u32, SLAB_DELETED), VALUE(u32, SLAB_STOPPED);
 	VALUE(usize, FRAME_MIN), VALUE(usize, FRAME_MAX), VALUE(usize, CHAIN_MAX);
+	VALUE(usize, GSO_MAX), VALUE(u16, APART), VALUE(usize, DOMAINS), VALUE(usize, HEARD);
 	VALUE(u8, SLOT_MORE), VALUE(u8, SLOT_CSUM), VALUE(u8, SLOT_VLAN), VALUE(u8, SLOT_GSO_MASK);
 	VALUE(u8, SLOT_GSO_TCP4), VALUE(u8, SLOT_GSO_TCP6), VALUE(u8, SLOT_GSO_UDP);
 	VALUE(u8, SLOT_GSO_ECN);
@@ -38,6 +39,8 @@ static void values(void)
 	VALUE(u32, DROP_RX_FULL), VALUE(u32, DROP_UNREAD), VALUE(u32, DROP_LINK_DOWN);
 	VALUE(u32, DROP_REFUSED), VALUE(u32, DROP_TOO_LONG), VALUE(u32, DROP_SELFISH);
 	VALUE(u32, DROP_WRONG_VLAN), VALUE(u32, DROP_NOT_ALLOWED), VALUE(u32, DROP_OVER_RATE);
+	VALUE(u32, DROP_LINK_LOCAL), VALUE(u32, DROP_BLOCKED), VALUE(u32, DROP_PROBE);
+	VALUE(u32, DROP_TX_FULL);
 	VALUE(usize, DROPS), VALUE(usize, VLANS), VALUE(usize, ALLOWED);
 	VALUE(u64, CLOCK_SCALE), VALUE(u32, BYTE_COST_SHIFT);
 	VALUE(u32, CLAIM_NONE), VALUE(u32, CLAIM_RUNNING), VALUE(u32, SLAB_STALE);
@@ -108,6 +111,7 @@ static void structs(void)
 #define F(field) FIELD(pvio_slab_header, SlabHeader, field)
 	SIZE(pvio_slab_header, SlabHeader), F(magic), F(version), F(size), F(epoch), F(state);
 	F(offloads), F(queue_count), F(queues_offset), F(features), F(claim_offset);
+	F(no_carrier);
 #undef F
 #define F(field) FIELD(plain, Plain, field)
 	SIZE(plain, Plain), F(header), F(at), F(len);
@@ -128,13 +132,14 @@ static void structs(void)
 #define F(field) FIELD(pvio_counters, Counters, field)
 	SIZE(pvio_counters, Counters), F(tx_frames), F(tx_bytes), F(tx_syncs), F(tx_flooded);
 	F(not_learned), F(rx_frames), F(rx_bytes), F(rx_syncs), F(rx_queued), F(calls), F(drops);
+	F(address_conflicts), F(probes);
 #undef F
 #define F(field) FIELD(pvio_rules, Rules, field)
 	SIZE(pvio_rules, Rules), F(trunk), F(allowed), F(frame_cost), F(byte_cost), F(max_addresses);
-	F(vlan);
+	F(vlan), F(blocked), F(all_vlans);
 #undef F
 #define F(field) FIELD(pvio_address, Address, field)
-	SIZE(pvio_address, Address), F(mac), F(vlan), F(port), F(age);
+	SIZE(pvio_address, Address), F(mac), F(domain), F(port), F(age);
 }
 
 int main(void)

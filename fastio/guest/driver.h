@@ -87,6 +87,7 @@ extern const char pvio_gate_resume[], pvio_gate_stub[];
 
 /* netdev.c. The last two need the lock. */
 void pvio_netdev_setup(struct pvio_port *port);
+void pvio_follow_carrier(struct pvio_port *port);
 void pvio_netdev_start(struct pvio_port *port);
 void pvio_netdev_stop(struct pvio_port *port);
 

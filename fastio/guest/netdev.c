@@ -62,6 +62,19 @@ static void regate(struct work_struct *work)
 	mutex_unlock(&port->lock);
 }
 
+/* The switch interrupts when the peer that the port is wired to goes up or down. */
+void pvio_follow_carrier(struct pvio_port *port)
+{
+	bool carrier = !READ_ONCE(port->header->no_carrier);
+
+	if (likely(carrier == netif_carrier_ok(port->netdev)))
+		return;
+	if (carrier)
+		netif_carrier_on(port->netdev);
+	else
+		netif_carrier_off(port->netdev);
+}
+
 void pvio_netdev_start(struct pvio_port *port)
 {
 	u32 offloads = rx_offload ? PVIO_OFFLOAD_ALL & ~PVIO_OFFLOAD_UDP : 0;
@@ -76,7 +89,7 @@ void pvio_netdev_start(struct pvio_port *port)
 	plan_regate(port);
 	WRITE_ONCE(port->running, true);
 	napi_enable(&port->napi);
-	netif_carrier_on(port->netdev);
+	pvio_follow_carrier(port);
 	netif_wake_queue(port->netdev);
 	local_bh_disable();
 	napi_schedule(&port->napi);

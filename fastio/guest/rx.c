@@ -86,6 +86,7 @@ int pvio_poll(struct napi_struct *napi, int budget)
 			napi_complete(napi);
 		return 0;
 	}
+	pvio_follow_carrier(port);
 	pvio_tx_resume(port);
 	if (!budget)
 		return 0;

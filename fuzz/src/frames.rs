@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use pvio_core::Slot;
 use pvio_core::abi::{
-    FRAME_MAX, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6, SLOT_GSO_UDP,
+    FRAME_MAX, GSO_MAX, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6,
+    SLOT_GSO_UDP,
 };
 
 use crate::tenant::VLANS;
@@ -14,14 +15,14 @@ use crate::{Frame, Tape, mac};
 
 /// It has no zeros and no short period, so that a missing or misplaced byte shows.
 static FILLING: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    (0..FRAME_MAX as u32 + 512).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 24) as u8 | 1).collect()
+    (0..GSO_MAX as u32 + 512).map(|at| (at.wrapping_mul(0x9e37_79b9) >> 24) as u8 | 1).collect()
 });
 
 fn address(tape: &mut Tape, usual: usize) -> [u8; 6] {
     match tape.below(8) {
         0 => mac(usual),
         other @ 1..6 => mac(other - 1),
-        6 => [0xff; 6],
+        6 => tape.pick(&[[0xff; 6], [1, 0x80, 0xc2, 0, 0, 0], [1, 0x80, 0xc2, 0, 0, 1]]),
         _ => tape.array(),
     }
 }
@@ -35,7 +36,7 @@ fn add_headers(bytes: &mut Vec<u8>, tape: &mut Tape) -> Slot {
         bytes.extend([0x88, 0xb5]);
         return Slot::default();
     }
-    let words = if ipv6 { 10 + 2 * tape.below(32) } else { 5 + tape.below(11) };
+    let words = if ipv6 { 10 + 2 * tape.below(64) } else { 5 + tape.below(11) };
     bytes.extend(if ipv6 { [0x86, 0xdd, 0x60] } else { [0x08, 0x00, 0x40 | words as u8] });
     bytes.extend(&FILLING[..4 * words - 1]);
     let (l4, words) = (bytes.len(), if udp { 2 } else { 5 + tape.below(11) });
@@ -53,7 +54,7 @@ fn add_headers(bytes: &mut Vec<u8>, tape: &mut Tape) -> Slot {
         flags: SLOT_CSUM | gso | if ecn { SLOT_GSO_ECN } else { 0 },
         csum_offset: if udp { 6 } else { 16 },
         csum_start: l4 as u16,
-        gso_size: tape.near(&[1448, 32, 0]) as u16,
+        gso_size: tape.near(&[1448, 32, 0, 0xffff]) as u16,
         ..Slot::default()
     }
 }
@@ -69,7 +70,7 @@ pub fn frame(tape: &mut Tape, port: usize) -> Frame {
     let len = match tape.below(16) {
         0..10 => bytes.len() + usize::from(tape.u8()),
         10..14 => tape.near(&[128, 256, 1514, 3840]) as usize,
-        14 => tape.near(&[FRAME_MAX as u64]) as usize,
+        14 => tape.near(&[FRAME_MAX as u64, GSO_MAX as u64]) as usize,
         _ => tape.u16().into(),
     };
     bytes.extend(&FILLING[tape.u8().into()..][..len.saturating_sub(bytes.len())]);

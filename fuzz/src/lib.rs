@@ -16,4 +16,4 @@ pub use reference::Reference;
 pub use shared_file::SharedFile;
 pub use tape::Tape;
 pub use tenant::{Tenant, mac};
-pub use unfinished::{Frame, SLOT_FLAGS};
+pub use unfinished::{Frame, SLOT_FLAGS, longest};

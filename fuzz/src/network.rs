@@ -111,6 +111,7 @@ impl Network {
             port.slab.wipe();
             port.state.wipe();
             port.life.init(1, tenant.offloads);
+            tenant.is_linux.then(|| port.life.accept(tenant.offloads));
             port.life.rule(&tenant.rules());
             if tenant.monitor || peer.is_some() {
                 self.view.route(id, Route::Wired(peer));
@@ -199,8 +200,11 @@ impl Network {
         use Reason::*;
         let (counters, expected) = (self.ports[port].life.counters(), &self.reference.ports[port]);
         assert_eq!(counters.tx_frames, expected.sent);
-        let unreadable = [BadOffset, BadChain, BadFlags, BadOffload];
-        let refused = [BadLength, BadSource, SamePort, NoReceiver, WrongVlan, NotAllowed, OverRate];
+        let unreadable = [BadOffset, BadChain, BadFlags];
+        let refused = [
+            BadOffload, LinkLocal, BadLength, BadSource, SamePort, NoReceiver, WrongVlan,
+            NotAllowed, OverRate,
+        ];
         // Which frames a rate limit takes is the body's choice.
         for &why in
             unreadable.iter().chain(refused.iter().filter(|_| expected.tenant.rate == (0, 0)))

@@ -4,13 +4,25 @@
 use std::collections::BTreeMap;
 
 use pvio_core::Reason;
-use pvio_core::abi::DROPS;
+use pvio_core::abi::{DROPS, FRAME_MAX, GSO_MAX};
 
 use crate::unfinished::{CTAG, TAGS};
 use crate::{Frame, Tape, Tenant};
 
 /// Bytes for one input: enough to fill a receiver's slab, and to use up a call's budget.
 const WORK_MAX: usize = 6 << 20;
+
+const LINK_LOCAL: [u8; 5] = [1, 0x80, 0xc2, 0, 0];
+
+/// A VLAN, and whether it is only a tag among the ports with no VLAN setting.
+type Domain = (u16, bool);
+
+fn is_in(tenant: &Tenant, (vlan, is_apart): Domain) -> bool {
+    match tenant.has_vlan_setting() {
+        true => !is_apart && tenant.has(vlan),
+        false => is_apart || vlan == 0,
+    }
+}
 
 /// What has happened to one port.
 #[derive(Default)]
@@ -28,16 +40,14 @@ pub struct Expected {
 pub struct Reference {
     /// Each port's account.
     pub ports: Vec<Expected>,
-    table: BTreeMap<(u16, [u8; 6]), usize>,
-    taught: Vec<u32>,
+    table: BTreeMap<(Domain, [u8; 6]), usize>,
     work: usize,
 }
 
 impl Reference {
     pub(crate) fn new(tenants: Vec<Tenant>) -> Self {
-        let taught = vec![0; tenants.len()];
         let ports = tenants.into_iter().map(|tenant| Expected { tenant, ..Expected::default() });
-        Self { ports: ports.collect(), table: BTreeMap::new(), taught, work: 0 }
+        Self { ports: ports.collect(), table: BTreeMap::new(), work: 0 }
     }
 
     /// Whether the input has had its share of time.
@@ -72,9 +82,22 @@ impl Reference {
             Some(peer) => Some(peer),
             None if source[0] & 1 != 0 || source == [0; 6] => return Err(Reason::BadSource),
             None => {
-                self.learn(from, vlan, source);
+                let is_tagged = vlan != 0 || TAGS[1..].contains(&frame.get(12));
+                let domain = (vlan, is_tagged && !sender.has_vlan_setting());
+                let reserved_group = Some(to[5]).filter(|&last| to[..5] == LINK_LOCAL && last < 16);
+                if reserved_group != Some(1) {
+                    self.learn(from, domain, source);
+                }
+                if reserved_group.is_some_and(|last| last != 0) {
+                    return Err(Reason::LinkLocal);
+                }
+                let owner =
+                    if to == source { Some(from) } else { self.table.get(&(domain, to)).copied() };
+                if owner.is_none() && frame.is_too_costly_to_flood() && sender.rate == (0, 0) {
+                    return Err(Reason::BadOffload);
+                }
                 // A rate limit has frames classified twice, so any port of the VLAN may get them.
-                self.table.get(&(vlan, to)).copied().filter(|_| sender.rate == (0, 0))
+                owner.filter(|_| sender.rate == (0, 0))
             }
         };
         match owner {
@@ -95,28 +118,45 @@ impl Reference {
         }
     }
 
-    fn learn(&mut self, port: usize, vlan: u16, source: [u8; 6]) {
-        let most = self.ports[port].tenant.max_addresses;
-        if self.table.get(&(vlan, source)) != Some(&port) && (most == 0 || self.taught[port] < most)
-        {
-            self.table.insert((vlan, source), port);
-            self.taught[port] += 1;
+    fn learn(&mut self, port: usize, domain: Domain, source: [u8; 6]) {
+        let (key, sender) = ((domain, source), &self.ports[port].tenant);
+        let reserves =
+            |it: &Tenant| it.peer.is_none() && is_in(it, domain) && it.allowed.contains(&source);
+        let is_reserved = !reserves(sender) && self.ports.iter().any(|it| reserves(&it.tenant));
+        if is_reserved || self.table.get(&key) == Some(&port) {
+            return;
+        }
+        self.table.remove(&key);
+        let taught = self.table.values().filter(|&&owner| owner == port).count();
+        if sender.max_addresses == 0 || taught < sender.max_addresses as usize {
+            self.table.insert(key, port);
         }
     }
 
     /// Returns whether the receiver has the VLAN.
     fn deliver(&mut self, from: usize, to: usize, frame: &Frame, vlan: u16) -> bool {
-        let receiver = &self.ports[to].tenant;
-        if !receiver.has(vlan) {
+        let (sender, receiver) = (&self.ports[from].tenant, &self.ports[to].tenant);
+        let is_apart = sender.has_vlan_setting() != receiver.has_vlan_setting()
+            && sender.peer.or(receiver.peer).is_none()
+            && !receiver.monitor;
+        if !receiver.has(vlan) || is_apart && (vlan != 0 || TAGS[1..].contains(&frame.get(12))) {
             return false;
         }
         let untagged = receiver.has_vlan_rule() && vlan == receiver.vlan;
         let formed = match untagged {
-            true if frame.get(12) == CTAG => frame.retagged(0),
-            false if frame.vlan_or(0) != vlan => frame.retagged(vlan),
+            true if frame.get(12) == CTAG => frame.retagged(None),
+            false if frame.vlan_or(0) != vlan || is_apart && frame.get(12) == CTAG => {
+                frame.retagged(Some(vlan))
+            }
             _ => Ok(frame.clone()),
         };
-        match formed.map(|it| it.finished_for(receiver.offloads)) {
+        let longest = if receiver.is_linux { GSO_MAX } else { FRAME_MAX };
+        let fitting =
+            |it: Frame| (it.segment_len() <= longest).then_some(it).ok_or(Reason::BadLength);
+        match formed
+            .and_then(fitting)
+            .map(|it| it.finished_for(receiver.offloads, receiver.is_linux))
+        {
             Ok(frames) => {
                 self.work += 1024 * frames.len();
                 self.ports[to].frames.extend(frames);

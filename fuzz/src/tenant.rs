@@ -18,6 +18,10 @@ pub fn mac(port: usize) -> [u8; 6] {
 pub struct Tenant {
     /// The `OFFLOAD_` flags of what it takes.
     pub offloads: u32,
+    /// It takes only those that Linux would.
+    pub is_linux: bool,
+    /// It has every VLAN, in place of the next two.
+    pub all_vlans: bool,
     /// The VLAN that it has with no tag.
     pub vlan: u16,
     /// Those that it has with one.
@@ -37,7 +41,12 @@ pub struct Tenant {
 impl Tenant {
     /// With offloads and VLANs of the input's choice.
     pub fn receiver(tape: &mut Tape) -> Self {
-        let (offloads, vlans) = (tape.below(32) as u32, tape.below(32));
+        let (offloads, vlans) = (tape.below(32) as u32, tape.below(64));
+        match vlans {
+            32..48 => return Self { offloads, all_vlans: true, ..Self::default() },
+            48.. => return Self { offloads, ..Self::default() },
+            _ => {}
+        }
         let trunk = (1..4).filter(|i| vlans & 2 << i != 0).map(|i| VLANS[i]).collect();
         Self { offloads, vlan: VLANS[vlans % 4], trunk, ..Self::default() }
     }
@@ -62,7 +71,7 @@ impl Tenant {
     }
 
     pub(crate) fn rules(&self) -> Rules {
-        Rules::NONE
+        if self.all_vlans { Rules::NONE.all_vlans() } else { Rules::NONE }
             .vlans(self.vlan, self.trunk.iter().copied())
             .allow(self.allowed.iter().copied())
             .max_addresses(self.max_addresses)
@@ -73,7 +82,12 @@ impl Tenant {
         self.vlan != 0 || !self.trunk.is_empty()
     }
 
-    /// Whether it may send and receive in that VLAN.
+    /// Without one, its tags are not the other ports' VLANs.
+    pub fn has_vlan_setting(&self) -> bool {
+        self.all_vlans || self.has_vlan_rule()
+    }
+
+    /// Whether it may send and receive with that VLAN's tag.
     pub fn has(&self, vlan: u16) -> bool {
         !self.has_vlan_rule() || vlan != 0 && (vlan == self.vlan || self.trunk.contains(&vlan))
     }

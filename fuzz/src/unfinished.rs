@@ -4,8 +4,8 @@
 use std::fmt;
 
 use pvio_core::abi::{
-    FRAME_MAX, FRAME_MIN, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6,
-    SLOT_GSO_UDP, SLOT_MORE, SLOT_VLAN,
+    FRAME_MAX, FRAME_MIN, GSO_MAX, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4,
+    SLOT_GSO_TCP6, SLOT_GSO_UDP, SLOT_MORE, SLOT_VLAN,
 };
 use pvio_core::{Reason, Slot};
 
@@ -16,8 +16,8 @@ pub const SLOT_FLAGS: u8 = SLOT_MORE | SLOT_CSUM | SLOT_VLAN | SLOT_GSO_MASK | S
 pub const CTAG: u16 = 0x8100;
 pub const STAG: u16 = 0x88a8;
 pub const TAGS: [u16; 3] = [CTAG, STAG, 0x9100];
-const HEADERS_MAX: usize = 256;
-const SEGMENTS_MAX: usize = 2048;
+const HEADERS_MAX: usize = 0xffff - 4;
+const TAGS_MAX: usize = 8;
 
 /// A frame of our own.
 #[derive(Clone, PartialEq)]
@@ -54,11 +54,16 @@ fn sum(bytes: &[u8], start: usize) -> u16 {
     if total == 0 { 0 } else { ((total - 1) % 0xffff + 1) as u16 }
 }
 
+/// The most bytes that a frame may be sent with, by its first slot's flags.
+pub fn longest(flags: u8) -> usize {
+    if flags & SLOT_GSO_MASK != 0 { GSO_MAX } else { FRAME_MAX }
+}
+
 impl Frame {
     /// What the switch should make of those bytes, sent with that slot.
     pub fn checked(mut bytes: Vec<u8>, mut slot: Slot) -> Result<Self, Reason> {
         let tag = if slot.flags & SLOT_VLAN != 0 { 4 } else { 0 };
-        if bytes.len() < FRAME_MIN || bytes.len() + tag > FRAME_MAX {
+        if bytes.len() < FRAME_MIN || bytes.len() + tag > longest(slot.flags) {
             return Err(Reason::BadLength);
         }
         if tag != 0 {
@@ -69,14 +74,20 @@ impl Frame {
             return Ok(Self { bytes, slot: Slot::default() });
         }
         let start = usize::from(slot.csum_start) + tag;
-        let fits = start >= 34 && start + usize::from(slot.csum_offset) + 2 <= bytes.len();
+        let fits = (34..=HEADERS_MAX).contains(&start)
+            && bytes.len() <= start + 0xffff
+            && start + usize::from(slot.csum_offset) + 2 <= bytes.len();
         slot = Slot { offset: 0, len: 0, flags, csum_start: start as u16, vlan_tci: 0, ..slot };
         if flags == SLOT_CSUM {
             slot.gso_size = 0;
         }
-        let frame = Self { bytes, slot };
-        let good = fits && (flags == SLOT_CSUM || frame.headers().is_some());
-        if good { Ok(frame) } else { Err(Reason::BadOffload) }
+        let mut frame = Self { bytes, slot };
+        if !fits || flags != SLOT_CSUM && frame.headers().is_none() {
+            return Err(Reason::BadOffload);
+        } else if frame.segments() == 0 {
+            (frame.slot.flags, frame.slot.gso_size) = (SLOT_CSUM, 0);
+        }
+        Ok(frame)
     }
 
     /// The same for a `struct virtio_net_hdr` and what follows it.
@@ -84,24 +95,28 @@ impl Frame {
         let mut header = Tape(&header);
         let (needs_csum, kind, _) = (header.flag(), header.u8(), header.u16());
         let (gso_size, csum_start, csum_offset) = (header.u16(), header.u16(), header.u16());
-        let mut frame = Self::checked(bytes, Slot::default())?;
+        let is_sendable = (FRAME_MIN..=FRAME_MAX).contains(&bytes.len());
+        let refusal = if is_sendable { Reason::BadOffload } else { Reason::BadLength };
         let gso = match kind & 0x7f {
-            0 if !needs_csum && kind == 0 => return Ok(frame),
+            0 if !needs_csum && kind == 0 => return Self::checked(bytes, Slot::default()),
             0 => 0,
             1 => SLOT_GSO_TCP4,
             4 => SLOT_GSO_TCP6,
             5 => SLOT_GSO_UDP,
-            _ => return Err(Reason::BadOffload),
+            _ => return Err(refusal),
         };
-        let csum_offset = u8::try_from(csum_offset).ok().filter(|_| needs_csum);
-        frame.slot = Slot {
-            flags: SLOT_CSUM | gso | if kind & 0x80 != 0 { SLOT_GSO_ECN } else { 0 },
-            csum_offset: csum_offset.ok_or(Reason::BadOffload)?,
+        let csum_offset =
+            u8::try_from(if needs_csum { csum_offset } else { 0 }).map_err(|_| refusal)?;
+        let slot = Slot {
+            flags: if needs_csum { SLOT_CSUM } else { 0 }
+                | gso
+                | if kind & 0x80 != 0 { SLOT_GSO_ECN } else { 0 },
+            csum_offset,
             csum_start,
             gso_size,
             ..Slot::default()
         };
-        Self::checked(frame.bytes, frame.slot)
+        Self::checked(bytes, slot)
     }
 
     /// Zeros past the end.
@@ -125,10 +140,9 @@ impl Frame {
 
     fn headers(&self) -> Option<Headers> {
         let (slot, l4) = (self.slot, usize::from(self.slot.csum_start));
-        let tags = [12, 16].iter().take_while(|&&at| [CTAG, STAG].contains(&self.get(at))).count();
+        let tags = (0..TAGS_MAX).take_while(|n| TAGS.contains(&self.get(12 + 4 * n))).count();
         let ip = 14 + 4 * tags;
         self.headers_from(ip).filter(|it| {
-            let payload = self.bytes.len().saturating_sub(it.payload);
             let ip_fits = match (self.get(ip - 2), slot.flags & SLOT_GSO_MASK) {
                 (0x86dd, SLOT_GSO_TCP6 | SLOT_GSO_UDP) => l4 >= ip + 40,
                 (0x0800, SLOT_GSO_TCP4 | SLOT_GSO_UDP) => {
@@ -138,9 +152,27 @@ impl Frame {
             };
             ip_fits
                 && slot.flags & SLOT_CSUM != 0
-                && it.payload <= HEADERS_MAX
-                && (1..=SEGMENTS_MAX * usize::from(slot.gso_size)).contains(&payload)
+                && it.payload <= self.bytes.len().min(HEADERS_MAX)
+                && slot.gso_size > 0
         })
+    }
+
+    /// How many frames it stands for.
+    fn segments(&self) -> usize {
+        let size = self.slot.gso_size.into();
+        self.headers().map_or(1, |it| (self.bytes.len() - it.payload).div_ceil(size))
+    }
+
+    /// The length of the first of them.
+    pub(crate) fn segment_len(&self) -> usize {
+        let size = usize::from(self.slot.gso_size);
+        self.headers().map_or(usize::MAX, |it| it.payload + size).min(self.bytes.len())
+    }
+
+    /// Whether it has so many segments that the switch will not flood it.
+    pub(crate) fn is_too_costly_to_flood(&self) -> bool {
+        let headers = self.headers().map_or(0, |it| it.payload);
+        self.bytes.len() / 64 + self.segments() * (4 + headers / 64) > 65_536
     }
 
     fn headers_from(&self, ip: usize) -> Option<Headers> {
@@ -154,12 +186,13 @@ impl Frame {
         Some(Headers { ipv6: self.get(ip - 2) == 0x86dd, payload: l4 + len })
     }
 
-    /// With a tag for that VLAN in place of any that it has; 0 is for none.
-    pub(crate) fn retagged(&self, vlan: u16) -> Result<Self, Reason> {
-        let (old, new) = (4 * usize::from(self.get(12) == CTAG), 4 * usize::from(vlan != 0));
-        if self.bytes.len() < FRAME_MIN + old || self.bytes.len() + new - old > FRAME_MAX {
+    /// With a tag for that VLAN, or with none, in place of any that it has.
+    pub(crate) fn retagged(&self, vlan: Option<u16>) -> Result<Self, Reason> {
+        let (old, new) = (4 * usize::from(self.get(12) == CTAG), 4 * usize::from(vlan.is_some()));
+        let vlan = vlan.unwrap_or(0);
+        if self.bytes.len() < FRAME_MIN + old || self.bytes.len() + new - old > GSO_MAX {
             return Err(Reason::BadLength);
-        } else if new == 0 && TAGS.contains(&self.get(12 + old)) {
+        } else if vlan == 0 && TAGS.contains(&self.get(12 + old)) {
             return Err(Reason::WrongVlan);
         }
         let priority = if old != 0 { self.get(14) & 0xf000 } else { 0 };
@@ -183,8 +216,13 @@ impl Frame {
     }
 
     /// As a receiver that takes those offloads should get it.
-    pub(crate) fn finished_for(self, offloads: u32) -> Vec<Self> {
-        if self.slot.offloads() & !offloads == 0 {
+    pub(crate) fn finished_for(self, offloads: u32, is_linux: bool) -> Vec<Self> {
+        let has_ecn = self.slot.flags & SLOT_GSO_ECN != 0;
+        let linux_refuses =
+            self.slot.gso_size == u16::MAX || self.is_udp() && (has_ecn || self.segments() > 64);
+        let fits = (self.bytes.len() <= FRAME_MAX || self.slot.gso_size == 0)
+            && !(is_linux && linux_refuses);
+        if self.slot.offloads() & !offloads == 0 && fits {
             return vec![self];
         } else if self.slot.flags == SLOT_CSUM {
             return vec![self.with_checksum()];
@@ -195,10 +233,10 @@ impl Frame {
         let field = l4 + usize::from(self.slot.csum_offset);
         let protocol = if self.is_udp() { 17 } else { 6 };
         let pseudo = match ipv6 {
-            false => sum(&self.bytes[ip + 12..ip + 20], protocol),
+            false if l4 == ip + 20 => sum(&self.bytes[ip + 12..ip + 20], protocol),
             true if l4 == ip + 40 => sum(&self.bytes[ip + 8..l4], protocol),
-            // Only the sender knows what the extension headers mean: take the length out of its sum.
-            true => sum(&self.bytes[field..field + 2], 0xffff - (self.bytes.len() - l4)),
+            // Only the sender knows what the options mean: take the length out of its sum.
+            _ => sum(&self.bytes[field..field + 2], 0xffff - (self.bytes.len() - l4) % 0x10000),
         };
         let last = (self.bytes.len() - payload).div_ceil(size) - 1;
         let segment = |(n, data): (usize, &[u8])| {

@@ -64,7 +64,7 @@ impl Namespace {
 
     /// Takes an interface from another namespace, names it eth0, and brings it up at `address`.
     pub fn adopt(&self, from: &Self, interface: &str, address: &str) -> Result<()> {
-        from.run(&format!("ip link set {interface} netns {} name eth0", self.path()))?;
+        from.run(&format!("ip link set dev {interface} netns {} name eth0", self.path()))?;
         self.run(&format!("ip address add {address} dev eth0"))?;
         self.run("ip link set eth0 up").map(drop)
     }

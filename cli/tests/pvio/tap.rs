@@ -89,7 +89,7 @@ impl Network {
             let drops = self.daemon.port(name).counters.drops;
             assert!(
                 drops.iter().all(|(why, frames)| *frames == 0
-                    || ["link_down", "no_receiver", "rx_full"].contains(&why.as_str())),
+                    || ["link_down", "no_receiver", "rx_full", "tx_full"].contains(&why.as_str())),
                 "{drops:?}"
             );
         }

@@ -47,7 +47,7 @@ fn tcp_with_offloads_crosses_a_trunk_and_no_other_vlan_hears_it() {
     let start = |args, at| Daemon::start(Path::new(PVIO), &words(args), Some(at)).unwrap();
     let _switches = [
         start("--port xdp:nic,trunk=10-20 --port tap:t0,vlan=10", &near),
-        start("--port xdp:eth0 --port tap:t1,vlan=10 --port tap:t2,vlan=20", &far),
+        start("--port xdp:eth0,trunk=all --port tap:t1,vlan=10 --port tap:t2,vlan=20", &far),
     ];
     for (n, (end, from)) in ends.iter().zip([&near, &far, &far]).enumerate() {
         end.adopt(from, &format!("t{n}"), &format!("198.18.0.{}/24", n + 1)).unwrap();

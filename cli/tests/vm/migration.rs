@@ -40,7 +40,7 @@ fn two_hosts() -> [(Daemon, Namespace); 2] {
     hosts
 }
 
-fn migrate(from: Guest, args: &[String]) -> Guest {
+fn migrate(from: &Guest, args: &[String]) -> Guest {
     let dir = tempfile::tempdir().unwrap();
     let uri = format!("unix:{}/migration", dir.path().display());
     let to = Guest::at(1, &[args, &["-incoming".into(), uri.clone()]].concat());
@@ -71,19 +71,22 @@ fn there_and_back(spec: &str, device: &str) {
     let (inward, outward) =
         (Transfer::start(&other, &guest, 1, None), Transfer::start(&guest, &other, 3, None));
     hosts[0].0.await_frames("g", 200);
-    let guest = migrate(guest, &args[1]);
+    // The first QEMU stays, as it does until somebody ends it. It must not hold the address.
+    let (left, guest) = (&guest, migrate(&guest, &args[1]));
     hosts[1].0.await_frames("g", 200);
     [&guest, &other].iter().for_each(|it| drop(it.sh("rm /tmp/go")));
     inward.finish(&other, &guest);
     outward.finish(&guest, &other);
     drop(other);
+    left.qmp("quit", json!({}));
+    until("its port to be free", || hosts[0].0.port("g").pid.is_none());
 
     // Host 0 now has the guest's address on its uplink, and nothing here makes the guest speak.
     let mac = guest.sh("cat /sys/class/net/eth0/address");
     peer.run(&format!("ip neighbour replace 198.18.0.1 lladdr {} dev eth0", mac.trim())).unwrap();
     ping(&peer, 1);
     guest.sh("ip address flush dev eth0");
-    let guest = migrate(guest, &args[0]);
+    let guest = migrate(&guest, &args[0]);
     let owner = |daemon: &Daemon| {
         daemon
             .run("macs")
@@ -98,7 +101,7 @@ fn there_and_back(spec: &str, device: &str) {
 
 #[test]
 fn a_virtio_guest_migrates_with_tcp_running_and_is_found_when_silent() {
-    there_and_back("vhost-user:g", ",guest_announce=off");
+    there_and_back("vhost-user:g,allow=02:00:00:00:00:77", ",guest_announce=off");
 }
 
 #[test]
@@ -108,5 +111,5 @@ fn so_does_one_with_packed_rings() {
 
 #[test]
 fn so_does_one_with_our_driver() {
-    there_and_back("vm:g", "");
+    there_and_back("vm:g,allow=02:00:00:00:00:77", "");
 }

@@ -118,6 +118,15 @@ fn a_chain_runs_through_a_bridging_guest_on_wired_ports_of_both_kinds() {
         assert_no_bad_checksums(&ends[to]);
     }
     assert_eq!(switch.0.json("macs")["macs"], serde_json::json!([]));
+
+    // Our driver's carrier follows the far end of its wire, and the far end's follows the guest.
+    let ours = "/sys/bus/pci/drivers/pvio/*/net/*";
+    for (state, carrier) in [("down", 0), ("up", 1)] {
+        ends[1].run(&format!("ip link set eth0 {state}")).unwrap();
+        bridge.sh(&format!("until grep -q {carrier} {ours}/carrier; do sleep 0.1; done"));
+    }
+    bridge.sh(&format!("ip link set $(basename {ours}) down"));
+    until("no carrier", || ends[1].run("ip link show eth0").unwrap().contains("NO-CARRIER"));
 }
 
 #[test]

@@ -94,13 +94,15 @@ int pvio_push_like(struct pvio_port *port, const void *frame, size_t len,
 
 /*
  * Copies out one frame and returns its length, or fails with EAGAIN. With
- * EMSGSIZE the frame stays, for a larger buffer. On a port that was opened with
- * offloads, an unfinished frame fails with EINVAL, and stays for pvio_recv_slot().
+ * EMSGSIZE the frame stays, for a larger buffer.
  */
 int pvio_recv(struct pvio_port *port, void *buffer, size_t size);
 
-/* As pvio_recv(), for any frame: it copies out the slot too, with the offload fields. */
+/* As pvio_recv(), and copies out the slot too. A port with offloads needs its fields. */
 int pvio_recv_slot(struct pvio_port *port, void *buffer, size_t size, struct pvio_slot *slot);
+
+/* 0 while the port is wired to a peer whose link is down, and else 1. No wait ends when it changes. */
+int pvio_carrier(const struct pvio_port *port);
 
 /* Changes when the port has reconnected to a new switch, and its rings start afresh. */
 uint32_t pvio_epoch(const struct pvio_port *port);

@@ -12,7 +12,7 @@ use std::{fmt, slice};
 
 use nix::errno::Errno;
 
-use crate::{Error, Events, Mode, Options, Port, Ring, SLOT_CSUM, Slot};
+use crate::{Error, Events, Mode, Options, Port, Ring, Slot};
 
 const DIRECT: u32 = 1;
 const GATED: u32 = 4;
@@ -223,13 +223,8 @@ unsafe extern "C" fn pvio_recv_slot(
             format_args!("the frame has {len} bytes; pass a buffer that large"),
         );
     }
-    match slot {
-        Some(slot) => *slot = MaybeUninit::new(frame.slot),
-        None if frame.slot.flags & SLOT_CSUM != 0 => {
-            let why = "the frame is unfinished, and of no use without its offload fields; take it with pvio_recv_slot, or open the port without offloads";
-            return fail(Errno::EINVAL as i32, why);
-        }
-        None => {}
+    if let Some(slot) = slot {
+        slot.write(frame.slot);
     }
     // SAFETY: the buffer has `size` bytes, as the header asks.
     unsafe { buffer.copy_from(frame.data.as_ptr(), len) };
@@ -240,6 +235,11 @@ unsafe extern "C" fn pvio_recv_slot(
 #[unsafe(no_mangle)]
 extern "C" fn pvio_epoch(port: &Port) -> u32 {
     port.epoch()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pvio_carrier(port: &Port) -> c_int {
+    port.has_carrier().into()
 }
 
 #[unsafe(no_mangle)]

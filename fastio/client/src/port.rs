@@ -99,6 +99,11 @@ impl Port {
         self.slab.header().epoch.load(Relaxed)
     }
 
+    /// False while the port is wired to a peer whose link is down. No wait ends when it changes.
+    pub fn has_carrier(&self) -> bool {
+        self.slab.header().no_carrier.load(Relaxed) == 0
+    }
+
     /// False while the library is looking for the switch.
     pub fn is_connected(&self) -> bool {
         self.attachment.is_some()

@@ -47,7 +47,7 @@ pub struct PortStatus {
     #[serde(default)]
     pub queues: u16,
     pub temporary: bool,
-    /// Why the link is down, or the mode is not the one asked for.
+    /// Why the link is down, the mode is not the one asked for, or frames do not cross.
     pub note: Option<String>,
     /// Only for a port that offers one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,6 +58,9 @@ pub struct PortStatus {
     /// Its rules, as on the command line.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rules: String,
+    /// The VLANs in which it is blocked to break a loop; 0 is for untagged frames.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocked_vlans: Vec<u16>,
     #[serde(flatten)]
     pub counters: PortCounters,
 }
@@ -87,6 +90,8 @@ pub struct PortCounters {
     pub tx_syncs: u64,
     pub tx_flooded: u64,
     pub not_learned: u64,
+    pub address_conflicts: u64,
+    pub probes: u64,
     pub rx_frames: u64,
     pub rx_bytes: u64,
     pub rx_syncs: u64,
@@ -103,6 +108,9 @@ pub struct Macs {
 pub struct MacEntry {
     pub mac: Mac,
     pub vlan: u16,
+    /// It is a tag among the ports with no VLAN setting, and not the tenants' VLAN of that number.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub apart: bool,
     pub port: String,
     pub age_seconds: u64,
 }

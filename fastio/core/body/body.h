@@ -18,7 +18,18 @@
 #define PVIO_TABLE_ENTRIES 65536u
 #define PVIO_TICKS 64u /* stamps in the address table wrap here */
 #define PVIO_VLANS 4096u
+/*
+ * A domain is what a broadcast reaches, and has addresses of its own. Domain 0 is for untagged
+ * frames and domain n is VLAN n. Tagged frames of ports with no VLAN setting are kept apart
+ * from those, in their VLAN's number plus PVIO_APART.
+ */
+#define PVIO_APART PVIO_VLANS
+#define PVIO_DOMAINS (2 * PVIO_VLANS)
 #define PVIO_ALLOWED 64u
+/* The most probes that a port can hear between two looks of the daemon. */
+#define PVIO_HEARD 256u
+/* Beside the PVIO_OFFLOAD_ flags: the port leads to Linux, or may, and has its limits in place of ours. */
+#define PVIO_OFFLOAD_LINUX 0x100u
 /* The clock of the rate limits counts in these parts of a nanosecond, and so wraps after 36 years. */
 #define PVIO_CLOCK_SCALE 16u
 #define PVIO_BYTE_COST_SHIFT 16u
@@ -75,9 +86,11 @@ enum pvio_role {
 struct pvio_rules {
 	u64 trunk[PVIO_VLANS / 64]; /* the VLANs that it has with a tag */
 	u64 allowed[PVIO_ALLOWED]; /* its source addresses */
+	u64 blocked[PVIO_DOMAINS / 64]; /* the domains in which it would close a loop */
 	u64 frame_cost, byte_cost; /* in the clock's units; the second is shifted up */
 	u32 max_addresses;
 	u32 vlan; /* the one that it has with no tag */
+	u32 all_vlans; /* in place of trunk and vlan: it has every VLAN, and frames pass unchanged */
 };
 
 enum pvio_drop {
@@ -94,6 +107,10 @@ enum pvio_drop {
 	PVIO_DROP_WRONG_VLAN,
 	PVIO_DROP_NOT_ALLOWED,
 	PVIO_DROP_OVER_RATE,
+	PVIO_DROP_LINK_LOCAL,
+	PVIO_DROP_BLOCKED,
+	PVIO_DROP_PROBE,
+	PVIO_DROP_TX_FULL,
 	/* Counted on the receiver. */
 	PVIO_DROP_RX_FULL,
 	PVIO_DROP_UNREAD,
@@ -110,6 +127,8 @@ struct pvio_counters {
 	u64 tx_syncs;
 	u64 tx_flooded;
 	u64 not_learned;
+	u64 address_conflicts;
+	u64 probes;
 	u64 rx_frames;
 	u64 rx_bytes;
 	u64 rx_syncs;
@@ -120,7 +139,7 @@ struct pvio_counters {
 
 struct pvio_address {
 	u8 mac[6];
-	u16 vlan;
+	u16 domain;
 	u16 port;
 	u16 age; /* in ticks */
 };
@@ -201,6 +220,9 @@ struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id);
 void fastio_switch_init(struct pvio_switch *sw, u64 seed);
 void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads);
 void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer);
+void fastio_port_link(struct pvio_switch *sw, u32 id, bool up);
+bool fastio_port_is_link_up(const struct pvio_view *view, u32 id);
+void fastio_port_carrier(const struct pvio_view *view, u32 id, bool on);
 void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules);
 void fastio_port_forgive(struct pvio_switch *sw, u32 id);
 void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
@@ -208,10 +230,20 @@ void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
 void fastio_port_recover(const struct pvio_view *view, u32 id);
 void fastio_port_resume(const struct pvio_view *view, u32 id);
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
-void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u32 frames);
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
-void fastio_table_tick(struct pvio_switch *sw, u32 oldest);
-void fastio_table_forget(struct pvio_switch *sw, u32 id);
+void fastio_port_tags(const struct pvio_view *view, u32 id, u64 out[PVIO_VLANS / 64]);
+void fastio_table_tick(const struct pvio_view *view, u32 oldest);
+void fastio_table_forget(const struct pvio_view *view, u32 id, const u64 domains[PVIO_DOMAINS / 64]);
+void fastio_table_reserve(const struct pvio_view *view);
 bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
+
+/* The daemon's search for loops: see loop.h. */
+u32 *fastio_alert(struct pvio_switch *sw);
+void fastio_probe_source(struct pvio_switch *sw, u64 mac);
+void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60]);
+u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD]);
+u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64]);
+void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
 
 #endif

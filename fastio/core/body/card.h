@@ -23,6 +23,7 @@ struct card_ring {
 enum {
 	E1000_CTRL = 0x0000, E1000_STATUS = 0x0008, E1000_IMS = 0x00d0, E1000_RCTL = 0x0100,
 	E1000_TCTL = 0x0400, E1000_TIPG = 0x0410, E1000_RECEIVE = 0x2800, E1000_TRANSMIT = 0x3800,
+	E1000_MISSED = 0x4010,
 	/* From either of the last two. */
 	E1000_BASE_LOW = 0x00, E1000_BASE_HIGH = 0x04, E1000_LENGTH = 0x08, E1000_HEAD = 0x10,
 	E1000_TAIL = 0x18,
@@ -126,6 +127,12 @@ INLINE void card_start_receiving(u8 *registers, u64 ring)
 INLINE bool card_has_link(const u8 *registers)
 {
 	return e1000_read(registers, E1000_STATUS) & 1u << 1;
+}
+
+/* Frames that found no room on the card since the last call, for reading clears the count. */
+INLINE u32 card_take_missed(const u8 *registers)
+{
+	return e1000_read(registers, E1000_MISSED);
 }
 
 /* 13.4.20: one interrupt, when a frame has gone or come. */

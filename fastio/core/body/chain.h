@@ -5,7 +5,7 @@
 
 #include "copy.h"
 
-/* Offloads work on headers up to this long. */
+/* How much of a frame is copied before it is checked: enough for its tags and its IP header. */
 #define CHAIN_HEAD 256u
 #define VLAN_AT 12u
 #define VLAN_LEN 4u
@@ -75,6 +75,12 @@ struct source {
 	const struct pvio_piece *pieces;
 };
 
+/* Of a frame that stands for no segments. With Linux's largest MTU, a tag takes it over ours. */
+INLINE u32 longest_frame(const struct pvio_port_state *port)
+{
+	return load_once(&port->offloads) & PVIO_OFFLOAD_LINUX ? PVIO_GSO_MAX : PVIO_FRAME_MAX;
+}
+
 /* Reads a slot. Returns whether it is in bounds, and if so its bytes in *at. */
 INLINE bool source_read(struct source source, u32 index, union slot *slot, const u8 **at)
 {
@@ -111,6 +117,19 @@ OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 		done += now;
 		at = 0;
 	}
+}
+
+/* One byte of the frame as it lies in the slab, or 0 beyond its end. */
+OUTLINE u8 parts_byte(const struct chain *chain, u32 at)
+{
+	for (u32 i = 0; i < chain->parts; i++) {
+		struct part part = chain->part[i];
+
+		if (at < part.len)
+			return (u8)load_once(part.at + at);
+		at -= part.len;
+	}
+	return 0;
 }
 
 /* Copies part of the frame as it was checked: its head comes from our copy. */
@@ -153,7 +172,7 @@ INLINE void chain_read_head(struct chain *chain)
  * is dropped whole.
  */
 OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32 index, u32 ready,
-				  u32 *slots)
+				  u32 longest, u32 *slots)
 {
 	enum pvio_drop why = NO_DROP;
 	union slot slot;
@@ -165,8 +184,10 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 		const u8 *at = 0;
 		bool inside = source_read(source, index + n, &slot, &at);
 
-		if (!n)
+		if (!n) {
 			chain->first = slot;
+			longest = slot.is.flags & PVIO_SLOT_GSO_MASK ? PVIO_GSO_MAX : longest;
+		}
 		if (n == PVIO_CHAIN_MAX)
 			why = PVIO_DROP_BAD_CHAIN;
 		if (why != NO_DROP)
@@ -174,7 +195,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 		//@ split n;
 		if (slot.is.flags & ~SLOT_KNOWN_FLAGS)
 			why = PVIO_DROP_BAD_FLAGS;
-		else if (!slot.is.len || slot.is.len > PVIO_FRAME_MAX)
+		else if (!slot.is.len || slot.is.len > longest)
 			why = PVIO_DROP_BAD_LENGTH;
 		else if (!inside)
 			why = PVIO_DROP_BAD_OFFSET;
@@ -189,7 +210,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 		return why;
 	chain->tag_len = chain->first.is.flags & PVIO_SLOT_VLAN ? VLAN_LEN : 0;
 	//@ split chain->tag_len;
-	if (len < PVIO_FRAME_MIN || len + chain->tag_len > PVIO_FRAME_MAX)
+	if (len < PVIO_FRAME_MIN || len + chain->tag_len > longest)
 		return PVIO_DROP_BAD_LENGTH;
 	chain->parts = n;
 	chain->len = (u32)len + chain->tag_len;

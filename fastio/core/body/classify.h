@@ -4,51 +4,77 @@
 #define PVIO_CLASSIFY_H
 
 #include "copy.h"
-#include "rules.h"
+#include "learn.h"
 
 /* A verdict is a port's ID or one of these. */
 #define VERDICT_FLOOD PVIO_PORTS
 #define VERDICT_DROP(why) (VERDICT_FLOOD + 1 + (why))
-
-INLINE bool is_wired(const struct sender *sender)
-{
-	return sender->route.role == PVIO_ROLE_WIRED;
-}
 
 INLINE bool is_group(u64 mac)
 {
 	return mac & 1;
 }
 
+/*
+ * An entry can outlive its port's link, VLAN or place in the switch: the daemon's flush comes a
+ * moment later, and a call that began before the change may learn the address again.
+ */
+INLINE bool is_stale(const struct sender *sender, u32 owner, u32 domain)
+{
+	struct receiver to;
+
+	if (unlikely(!has_bit(sender->sw->live, owner)))
+		return true;
+	if (!is_filtered(sender, owner) && likely(!domain))
+		return false;
+	to = receiver_of(sender->view, owner);
+	return is_reachable(sender->view, owner) &&
+	       (!has_domain(to, domain) || is_blocked(to.ruling, to.port, domain));
+}
+
+/* As a Linux bridge with STP off: of the reserved groups only BPDUs cross, and pause frames teach nothing. */
+INLINE u32 classify_group(const struct sender *sender, u64 to, u64 from, u32 domain)
+{
+	if (likely(to != MAC_PAUSE))
+		learn(sender, from, domain);
+	if (unlikely((to & MAC_LINK_LOCAL_MASK) == MAC_BPDU) && to != MAC_BPDU)
+		return VERDICT_DROP(PVIO_DROP_LINK_LOCAL);
+	return VERDICT_FLOOD;
+}
+
 /* Learns the source, and gives the verdict for the destination. */
 INLINE u32 classify(const struct sender *sender, struct header header)
 {
-	struct pvio_switch *sw = sender->sw;
-	u64 to = header.low & MAC_MASK;
-	u64 from = (header.low >> 48 | header.high << 16) & MAC_MASK;
-	u32 vlan = header_vlan(header), most = 0, owner;
+	u64 to = header_to(header), from = (header.low >> 48 | header.high << 16) & MAC_MASK;
+	bool is_probe = unlikely(from == load_once(&sender->sw->probe_source)) && from && !is_wired(sender);
+	u32 domain = frame_domain(sender, header), owner;
 
 	if (unlikely(sender->ruling.has)) {
-		enum pvio_drop why = broken_rule(sender, header, from);
-
-		if (why != NO_DROP)
-			return VERDICT_DROP(why);
-		vlan = frame_vlan(sender, header);
-		most = load_once(&sender->port->rules.max_addresses);
+		if (breaks_vlan_rule(sender, header))
+			return VERDICT_DROP(PVIO_DROP_WRONG_VLAN);
+		/* The frames that circle in a loop may be from an address that the port allows. */
+		if ((sender->ruling.has & RULE_ALLOWED) && !is_probe && !is_allowed(sender->port, from))
+			return VERDICT_DROP(PVIO_DROP_NOT_ALLOWED);
 	}
 	if (is_wired(sender))
 		return sender->route.peer % PVIO_PORTS;
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
-	if (unlikely(!table_learn(sw, from, vlan, sender->id, most)))
-		add_shared(&sender->port->not_learned, 1);
-	owner = is_group(to) ? 0 : table_find(sw, to, vlan);
-	if (owner == sender->id)
+	if (unlikely(is_probe)) {
+		report_probe(sender, to, domain);
+		return VERDICT_DROP(PVIO_DROP_PROBE);
+	}
+	if (is_blocked(sender->ruling, sender->port, domain))
+		return passes_block(to, &sender->port->bpdus_in) ? VERDICT_FLOOD :
+								   VERDICT_DROP(PVIO_DROP_BLOCKED);
+	if (unlikely(is_group(to)))
+		return classify_group(sender, to, from, domain);
+	learn(sender, from, domain);
+	owner = table_find(sender->sw, to, domain);
+	/* Another switch takes a frame to its own source, if that comes back, for a sign of a loop. */
+	if (owner == sender->id || to == from)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
-	/* A call that began before its port was wired can leave an address behind. */
-	if (!owner || load_once(&sw->route[owner].role) == PVIO_ROLE_WIRED)
-		return VERDICT_FLOOD;
-	return owner;
+	return is_stale(sender, owner, domain) ? VERDICT_FLOOD : owner;
 }
 
 #endif

@@ -120,7 +120,7 @@ INLINE u64 bypass(struct call *call, u32 receiver, const struct run *run, u64 wh
 	const struct chain *chain = run->chained ? &run->chain : 0;
 	u64 left, gone, bytes = run->bytes;
 
-	if (chain && (offloads_needed(chain->first.is.flags) & ~load_once(&port->offloads)))
+	if (chain && !takes_whole(port, chain))
 		return which;
 	left = call->sink->take(call->sink->context, receiver, run->plain, chain, which);
 	gone = which & ~left;
@@ -158,6 +158,11 @@ OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct r
 
 	if (is_selfish(call, receiver)) {
 		count_drops(state_of(call->view, receiver), PVIO_DROP_SELFISH, bits_in(which));
+		return true;
+	}
+	if (run->chained && unlikely(run->chain.len > PVIO_FRAME_MAX) && is_reachable(call->view, receiver) &&
+	    longest_segment(&run->chain) > longest_frame(state_of(call->view, receiver))) {
+		count_drops(call->from.port, PVIO_DROP_BAD_LENGTH, 1);
 		return true;
 	}
 	which &= all_of(run);

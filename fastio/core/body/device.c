@@ -38,7 +38,8 @@ void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on)
 	(void)exchange(&state_of(view, id)->bypass, on);
 }
 
+/* For a port that leads to a kernel or to a virtio driver. */
 void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads)
 {
-	store_once(&state_of(view, id)->offloads, offloads & PVIO_OFFLOAD_ALL);
+	store_once(&state_of(view, id)->offloads, (offloads & PVIO_OFFLOAD_ALL) | PVIO_OFFLOAD_LINUX);
 }

@@ -54,8 +54,8 @@ INLINE bool may_lend(const struct call *call, u32 receiver)
 /* A sender can change a frame that it has lent, so one whose header had to pass a rule is copied. */
 INLINE bool will_lend(const struct call *call, u32 receiver)
 {
-	return may_lend(call, receiver) && !(call->from.ruling.has & ~RULE_RATE) &&
-	       !has_vlans(&call->from, receiver);
+	return may_lend(call, receiver) && !(call->from.ruling.has & ~(RULE_RATE | RULE_ALL_VLANS)) &&
+	       !is_filtered(&call->from, receiver);
 }
 
 INLINE bool write_loan(struct call *call, const struct pieces *pieces, u32 until)

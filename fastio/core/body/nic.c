@@ -22,9 +22,11 @@ INLINE u32 send(const struct driving *d)
 			fits = find_pieces(d->port, slot.offset, slot.len, &pieces);
 		if (!fits) {
 			count_drops(d->port, PVIO_DROP_TOO_LONG, 1);
+		} else if (unlikely(!pieces.len[0])) {
+			add_own(&d->port->empty_loans, 1);
 		} else if (unlikely(!load_once(&nic->has_link))) {
 			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);
-		} else if (likely(pieces.len[0])) {
+		} else {
 			card_describe_tx(&nic->tx_ring, index++, pieces.address[0], pieces.len[0],
 					 !pieces.len[1]);
 			if (unlikely(pieces.len[1]))
@@ -62,6 +64,13 @@ INLINE void push(const struct driving *d, u32 index, u32 len)
 	add_own(&d->nic->count.receive_copies, 1);
 }
 
+/* For a frame from the wire that no txsync will see. */
+INLINE void drop_received(const struct driving *d, enum pvio_drop why)
+{
+	add_own(&d->port->tx_frames, 1);
+	count_drops(d->port, why, 1);
+}
+
 INLINE void take_borrowed(const struct driving *d, struct call *call, u32 index, u32 len)
 {
 	struct nic_lender *lender = &d->nic->lender[index % CARD_RING];
@@ -69,7 +78,7 @@ INLINE void take_borrowed(const struct driving *d, struct call *call, u32 index,
 	const u8 *at = own;
 
 	if (lender->port.id && !is_present(d->view, lender->port)) {
-		count_drops(d->port, PVIO_DROP_NO_RECEIVER, 1);
+		drop_received(d, PVIO_DROP_NO_RECEIVER);
 		return;
 	}
 	if (lender->port.id)
@@ -101,7 +110,7 @@ OUTLINE u32 receive(const struct driving *d, u64 *wake)
 		in_order();
 		call.result |= PVIO_SYNC_MOVED;
 		if (unlikely(len < sizeof(struct header) || len > NIC_FRAME_MAX))
-			count_drops(d->port, PVIO_DROP_BAD_LENGTH, 1);
+			drop_received(d, PVIO_DROP_BAD_LENGTH);
 		else if (nic->borrows)
 			take_borrowed(d, &call, index, len);
 		else

@@ -11,8 +11,14 @@
 #include "rules.h"
 #include "writer.h"
 
-/* Enough for a whole frame at the smallest segment size that Linux's TCP uses. */
-#define SEGMENTS_MAX 2048u
+/* So that a place in them fits 16 bits, also once a tag has been put in. */
+#define HEADERS_MAX (0xffffu - VLAN_LEN)
+/* Before the IP header of a frame that stands for segments. */
+#define TAGS_MAX 8u
+/* Linux refuses a UDP frame of more segments: UDP_MAX_SEGMENTS, which later kernels have doubled. */
+#define LINUX_UDP_SEGMENTS 64u
+/* And this size, which it uses as a mark: GSO_BY_FRAGS. */
+#define LINUX_BY_FRAGS 0xffffu
 /* After the smallest IP header, so that no checksum lands on the bytes that were classified. */
 #define CSUM_START_MIN 34u
 
@@ -68,18 +74,36 @@ INLINE bool is_udp(const struct pvio_slot *slot)
 	return (slot->flags & PVIO_SLOT_GSO_MASK) == PVIO_SLOT_GSO_UDP;
 }
 
-INLINE bool segments_check(struct chain *chain)
+/* The longest frame that a receiver without offloads would get. */
+INLINE u32 longest_segment(const struct chain *chain)
 {
 	const struct pvio_slot *slot = &chain->first.is;
+
+	return slot->flags & PVIO_SLOT_GSO_MASK ? MIN(chain->len, (u32)chain->payload_at + slot->gso_size) :
+						  chain->len;
+}
+
+/* IPv6's extension headers can put the TCP header beyond our copy. */
+INLINE u32 tcp_header_len(const struct chain *chain)
+{
+	u32 at = chain->first.is.csum_start + 12u;
+	u32 byte = at < chain->head_len ? chain->head[at] : parts_byte(chain, at - chain->tag_len);
+
+	return byte / 16 * 4;
+}
+
+INLINE bool segments_check(struct chain *chain)
+{
+	struct pvio_slot *slot = &chain->first.is;
 	const u8 *head = chain->head;
 	u32 kind = slot->flags & PVIO_SLOT_GSO_MASK;
 	u32 l4 = slot->csum_start, least = is_udp(slot) ? UDP_LEN : TCP_LEN;
 	u32 ip = PVIO_FRAME_MIN, type = get_16(head + ip - 2), payload;
 
-	if (l4 + least > chain->head_len || !slot->gso_size ||
+	if (l4 + least > chain->len || !slot->gso_size ||
 	    slot->csum_offset != (is_udp(slot) ? UDP_CSUM : TCP_CSUM))
 		return false;
-	for (u32 tags = 0; tags < 2 && (type == ETH_CTAG || type == ETH_STAG); tags++) {
+	for (u32 tags = 0; tags < TAGS_MAX && is_tag(type); tags++) {
 		ip += VLAN_LEN;
 		type = get_16(head + ip - 2);
 	}
@@ -91,13 +115,19 @@ INLINE bool segments_check(struct chain *chain)
 		   l4 != ip + (head[ip] & 15u) * 4) {
 		return false;
 	}
-	payload = l4 + (is_udp(slot) ? UDP_LEN : (head[l4 + 12] >> 4) * 4u);
-	if (payload < l4 + least || payload > chain->head_len || payload == chain->len)
+	payload = l4 + (is_udp(slot) ? UDP_LEN : tcp_header_len(chain));
+	if (payload < l4 + least || payload > chain->len || payload > HEADERS_MAX)
 		return false;
 	chain->ip_at = (u8)ip;
 	chain->payload_at = (u16)payload;
 	chain->segments = (chain->len - payload + slot->gso_size - 1) / slot->gso_size;
-	return chain->segments <= SEGMENTS_MAX;
+	if (!chain->segments) {
+		/* Headers alone: only the checksum is left to do. */
+		slot->flags = PVIO_SLOT_CSUM;
+		slot->gso_size = 0;
+		chain->segments = 1;
+	}
+	return true;
 }
 
 /* Checks the first slot's claims, and leaves in it only what a receiver may see. */
@@ -115,8 +145,8 @@ OUTLINE bool offload_check(struct chain *chain)
 		chain->first.half[1] = 0;
 		return true;
 	}
-	if (!(slot->flags & PVIO_SLOT_CSUM) || start < CSUM_START_MIN ||
-	    start + slot->csum_offset + 2 > chain->len)
+	if (!(slot->flags & PVIO_SLOT_CSUM) || start < CSUM_START_MIN || start > HEADERS_MAX ||
+	    start + slot->csum_offset + 2 > chain->len || chain->len - start > 0xffff)
 		return false;
 	slot->csum_start = (u16)start;
 	if (slot->flags & PVIO_SLOT_GSO_MASK)
@@ -125,59 +155,53 @@ OUTLINE bool offload_check(struct chain *chain)
 	return !(slot->flags & PVIO_SLOT_GSO_ECN);
 }
 
-/* For a frame that stands for segments. All its headers lie in the head, so the cast loses nothing. */
-INLINE const u8 *l4_header(const struct chain *chain)
-{
-	return chain->head + (u8)chain->first.is.csum_start;
-}
-
-/* The sum of the pseudo-header, without its length. */
-INLINE u32 pseudo_sum(const struct chain *chain)
+/* The sum of the pseudo-header, without its length. l4 is a copy of the sender's TCP or UDP header. */
+INLINE u32 pseudo_sum(const struct chain *chain, const u8 *l4)
 {
 	const struct pvio_slot *slot = &chain->first.is;
 	const u8 *ip = chain->head + chain->ip_at;
 	u32 proto = is_udp(slot) ? PROTO_UDP : PROTO_TCP;
 
-	if (!chain->ipv6)
-		return sum_bytes(ip + 12, 8) + proto;
-	if (slot->csum_start == chain->ip_at + IPV6_LEN)
-		return sum_bytes(ip + 8, 32) + proto;
-	/* An extension header may hold the real destination: start from the sender's sum. */
-	return get_16(l4_header(chain) + slot->csum_offset) + (~(chain->len - slot->csum_start) & 0xffff);
+	if (slot->csum_start == chain->ip_at + (chain->ipv6 ? IPV6_LEN : IPV4_LEN))
+		return (chain->ipv6 ? sum_bytes(ip + 8, 32) : sum_bytes(ip + 12, 8)) + proto;
+	/* A source route or a routing header holds the real destination: start from the sender's sum. */
+	return get_16(l4 + slot->csum_offset) + (~(chain->len - slot->csum_start) & 0xffff);
 }
 
-/* Turns a copy of the frame's headers into those of segment n, which is len bytes long. */
-INLINE void segment_headers(const struct chain *chain, u8 *out, u32 n, u32 len, u32 pseudo)
+/*
+ * Turns the receiver's copy of the frame's headers into those of segment n, which is len bytes
+ * long. What it reads back from there goes only into that copy.
+ */
+INLINE void segment_headers(const struct chain *chain, u8 *out, u32 n, u32 len)
 {
 	const struct pvio_slot *slot = &chain->first.is;
-	const u8 *old_ip = chain->head + chain->ip_at, *old_l4 = l4_header(chain);
 	u8 *ip = out + chain->ip_at, *l4 = out + slot->csum_start;
 
 	if (chain->ipv6) {
 		put_16(ip + 4, len - chain->ip_at - IPV6_LEN);
 	} else {
 		put_16(ip + 2, len - chain->ip_at);
-		put_16(ip + 4, get_16(old_ip + 4) + n);
+		put_16(ip + 4, get_16(ip + 4) + n);
 		put_16(ip + 10, 0);
 		put_16(ip + 10, ~sum_bytes(ip, (u16)(slot->csum_start - chain->ip_at)));
 	}
 	if (is_udp(slot)) {
 		put_16(l4 + 4, len - slot->csum_start);
 	} else {
-		u32 sequence = (get_16(old_l4 + 4) << 16 | get_16(old_l4 + 6)) + n * slot->gso_size;
+		u32 sequence = (get_16(l4 + 4) << 16 | get_16(l4 + 6)) + n * slot->gso_size;
 		u32 cleared = (n ? TCP_CWR : 0) | (n + 1 < chain->segments ? TCP_FIN | TCP_PSH : 0);
 
 		put_16(l4 + 4, sequence >> 16);
 		put_16(l4 + 6, sequence);
-		l4[13] = (u8)(old_l4[13] & ~cleared);
+		l4[13] = (u8)(l4[13] & ~cleared);
 	}
-	put_16(l4 + slot->csum_offset, sum_fold((u64)pseudo + len - slot->csum_start));
+	put_16(l4 + slot->csum_offset, sum_fold((u64)pseudo_sum(chain, l4) + len - slot->csum_start));
 }
 
 INLINE void write_segments(struct writer *w, const struct chain *chain)
 {
 	const struct pvio_slot *slot = &chain->first.is;
-	u32 headers = chain->payload_at, pseudo = pseudo_sum(chain);
+	u32 headers = chain->payload_at;
 
 	for (u32 n = 0; n < chain->segments; n++) {
 		u32 at = headers + n * slot->gso_size;
@@ -188,7 +212,7 @@ INLINE void write_segments(struct writer *w, const struct chain *chain)
 			continue;
 		chain_copy(chain, out, 0, headers);
 		chain_copy(chain, out + headers, at, payload);
-		segment_headers(chain, out, n, len, pseudo);
+		segment_headers(chain, out, n, len);
 		checksum_finish(out, len, slot);
 	}
 }
@@ -204,11 +228,29 @@ INLINE u32 offloads_needed(u32 flags)
 	       (kind == PVIO_SLOT_GSO_UDP ? PVIO_OFFLOAD_UDP : 0);
 }
 
+INLINE bool linux_refuses(const struct chain *chain)
+{
+	const struct pvio_slot *slot = &chain->first.is;
+
+	return slot->gso_size == LINUX_BY_FRAGS ||
+	       (is_udp(slot) && (chain->segments > LINUX_UDP_SEGMENTS || (slot->flags & PVIO_SLOT_GSO_ECN)));
+}
+
+/* Whether the port can take the frame unfinished, as it is. */
+INLINE bool takes_whole(const struct pvio_port_state *port, const struct chain *chain)
+{
+	u32 offloads = load_once(&port->offloads);
+
+	return !(offloads_needed(chain->first.is.flags) & ~offloads) &&
+	       (chain->len <= PVIO_FRAME_MAX || !(chain->first.is.flags & PVIO_SLOT_GSO_MASK)) &&
+	       !((offloads & PVIO_OFFLOAD_LINUX) && linux_refuses(chain));
+}
+
 /* Writes a checked chain in a form that the receiver accepts. */
 OUTLINE void write_chain(struct writer *w, const struct chain *chain)
 {
 	const struct pvio_slot *slot = &chain->first.is;
-	bool finish = offloads_needed(slot->flags) & ~load_once(&w->port->offloads);
+	bool finish = !takes_whole(w->port, chain);
 	u8 *out;
 
 	if (finish && (slot->flags & PVIO_SLOT_GSO_MASK)) {

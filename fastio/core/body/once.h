@@ -29,6 +29,7 @@ typedef u32 __attribute__((aligned(1), may_alias)) loose_u32;
 #define exchange(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
 #define replace(p, old, v) __sync_bool_compare_and_swap(p, old, v)
 #define add_shared(p, n) ((void)__atomic_fetch_add(p, n, __ATOMIC_SEQ_CST))
+#define next_shared(p) __atomic_fetch_add(p, 1, __ATOMIC_SEQ_CST)
 #define set_shared(map, i) ((void)__atomic_fetch_or(&(map)[(i) / 64], BIT(i), __ATOMIC_SEQ_CST))
 #define clear_shared(map, i) ((void)__atomic_fetch_and(&(map)[(i) / 64], ~BIT(i), __ATOMIC_SEQ_CST))
 /* For a counter with one writer. */
@@ -55,6 +56,11 @@ INLINE u32 bits_in(u64 word)
 	word -= word >> 1 & 0x5555555555555555ull;
 	word = (word & 0x3333333333333333ull) + (word >> 2 & 0x3333333333333333ull);
 	return (u32)(((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0full) * 0x0101010101010101ull >> 56);
+}
+
+INLINE bool has_bit(const u64 *map, u32 i)
+{
+	return load_once(&map[i / 64]) & BIT(i);
 }
 
 /* The first set bit at or after from, or bits if there is none. */

@@ -45,7 +45,9 @@ OUTLINE void limit_rate(const struct sender *sender, struct run *run, bool resum
 		if (!resumed && (frame_debt + for_frames > BURST || byte_debt + for_bytes > BURST))
 			break;
 		for_frames += frame_cost * (1 + more);
-		for_bytes += byte_cost * (len + headers) >> PVIO_BYTE_COST_SHIFT;
+		/* The repeated headers can come to a GiB, so their product is made of smaller factors. */
+		for_bytes += (byte_cost * len >> PVIO_BYTE_COST_SHIFT) +
+			     ((byte_cost >> 10) * headers >> (PVIO_BYTE_COST_SHIFT - 10));
 		bytes += len;
 	}
 	if (!n) {

@@ -10,6 +10,8 @@
 #define RUN_BYTES (128u << 10)
 /* What visiting a receiver costs, besides the copying. */
 #define VISIT_LINES 16u
+/* For each receiver of one flooded frame. Linux's smallest segments cost two thirds of this. */
+#define FLOOD_LINES_MAX 65536u
 
 /* Stops at the first slot that is not a valid plain frame. */
 INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
@@ -54,7 +56,8 @@ OUTLINE void gather_chain(struct call *call, struct source source, struct run *r
 			  u32 ready)
 {
 	struct chain *chain = &run->chain;
-	enum pvio_drop why = chain_read(chain, source, index, ready, &run->slots);
+	enum pvio_drop why =
+		chain_read(chain, source, index, ready, longest_frame(call->from.port), &run->slots);
 	struct header header;
 
 	run->frames = 1;
@@ -70,7 +73,7 @@ OUTLINE void gather_chain(struct call *call, struct source source, struct run *r
 	__builtin_memcpy(&header, chain->head, sizeof(header));
 	run->verdict[0] = (u16)classify(&call->from, header);
 	run->bytes = chain->len;
-	run->cost = chain->len / LINE + chain->segments * (CHAIN_HEAD / LINE);
+	run->cost = chain->len / LINE + chain->segments * ((CHAIN_HEAD + chain->payload_at) / LINE);
 }
 
 /* Reads the next run, out of that many slots. */
@@ -78,8 +81,11 @@ INLINE void gather(struct call *call, struct source source, struct run *run, u32
 		   bool resumed)
 {
 	gather_plain(call, source, run, index, ready, resumed);
-	if (!run->frames)
+	if (!run->frames) {
 		gather_chain(call, source, run, index, ready);
+		if (unlikely(run->cost > FLOOD_LINES_MAX) && (resumed || run->verdict[0] == VERDICT_FLOOD))
+			run->verdict[0] = VERDICT_DROP(PVIO_DROP_BAD_OFFLOAD);
+	}
 	if (unlikely(call->from.ruling.has & RULE_RATE))
 		limit_rate(&call->from, run, resumed);
 }
@@ -97,14 +103,18 @@ INLINE u64 select_verdict(const struct run *run, u32 verdict)
 /* The frames of a flood that a port gets. */
 INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
 {
-	union pvio_ruling ruling = ruling_of(call->from.sw, id);
+	struct receiver to = receiver_of(call->view, id);
 	u64 which = all_of(run);
 
-	if (!(load_once(&call->from.sw->flood[id / 64]) & BIT(id)) || !is_reachable(call->view, id))
+	if (!has_bit(call->from.sw->flood, id) || !is_reachable(call->view, id))
 		return 0;
-	for (u32 i = 0; i < run->frames; i++)
-		if (form_for(&call->from, header_of(run, i), ruling, state_of(call->view, id)) == FORM_NONE)
+	for (u32 i = 0; i < run->frames; i++) {
+		struct header header = header_of(run, i);
+
+		if (form_for(&call->from, header, id, to) == FORM_NONE ||
+		    is_blocked(to.ruling, to.port, frame_domain(&call->from, header)))
 			which &= ~BIT(i);
+	}
 	return which;
 }
 
@@ -159,7 +169,7 @@ INLINE u64 flood_to(struct call *call, u32 id, const struct run *run)
 /* The call sends as port id, in the lanes of the ID lane. */
 INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, u32 lane, u64 *wake)
 {
-	call->view = view;
+	call->from.view = call->view = view;
 	call->from.sw = view->sw;
 	call->from.port = state_of(view, id);
 	call->from.id = id % PVIO_PORTS;

@@ -46,6 +46,7 @@
 
 #define TABLE_WAYS 8u
 #define TABLE_BUCKETS (PVIO_TABLE_ENTRIES / TABLE_WAYS)
+#define LISTED_BUCKETS 1024u
 
 union pvio_route {
 	struct {
@@ -70,12 +71,20 @@ union pvio_life {
 	u64 word;
 };
 
-enum { RULE_VLAN = 1, RULE_TRUNK = 2, RULE_ALLOWED = 4, RULE_ADDRESSES = 8, RULE_RATE = 16 };
+enum {
+	RULE_VLAN = 1, /* an access port, or a trunk with a list */
+	RULE_TRUNK = 2,
+	RULE_ALLOWED = 4,
+	RULE_ADDRESSES = 8,
+	RULE_RATE = 16,
+	RULE_ALL_VLANS = 32,
+	RULE_BLOCKED = 64,
+};
 
 /* Which of its rules a port has. The rest of them are in its state. */
 union pvio_ruling {
 	struct {
-		u16 has; /* RULE_VLAN is for a trunk too */
+		u16 has;
 		u16 vlan;
 	};
 	u32 word;
@@ -87,9 +96,10 @@ struct pvio_account {
 	u32 addresses; /* its entries in the table, which each sweep counts anew */
 } __attribute__((aligned(LINE)));
 
-/* The daemon writes all but the accounts and the table. */
+/* The daemon writes all but the alert, the accounts and the table. */
 struct pvio_switch {
 	u64 seed;
+	u64 probe_source; /* the address that the daemon's probes come from */
 	u32 tick;
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
@@ -97,10 +107,15 @@ struct pvio_switch {
 	u32 nic_takeovers; /* each may have lost loans */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
+	u64 live[PVIO_PORTS / 64]; /* those of them whose link is up */
+	u64 link_down[PVIO_PORTS / 64];
 	u32 generation[PVIO_PORTS]; /* 0 while a port is down */
 	union pvio_route route[PVIO_PORTS];
 	union pvio_ruling ruling[PVIO_PORTS];
 	APART u64 clock;
+	APART u32 alert; /* the body turns 0 into 1 when it has something for the daemon to look at */
+	/* For each hash of an address, the ports that have such an address on their list. */
+	APART u64 listed_by[LISTED_BUCKETS][PVIO_PORTS / 64];
 	APART struct pvio_account account[PVIO_PORTS];
 	APART u64 table[TABLE_BUCKETS][TABLE_WAYS];
 };
@@ -172,7 +187,7 @@ struct pvio_port_state {
 	u32 takeovers_settled;
 	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
-	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned;
+	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned, address_conflicts;
 	u32 relayed[PVIO_PORTS]; /* for a gated port: the last ticket of each that it reported */
 	APART u64 relay[PVIO_PORTS / 64]; /* the sleepers that the leader is to ring for it */
 
@@ -193,12 +208,23 @@ struct pvio_port_state {
 
 	/* Written by the daemon. */
 	APART struct pvio_rules rules;
+	u64 probes;
+	u32 no_carrier;
+
+	/* What the body reports to the daemon, which takes it away. */
+	APART u32 moves; /* addresses that it has taken from other ports, or has tried to */
+	u32 heard_count;
+	u32 bpdus_in, bpdus_out; /* how many may still cross while it is blocked */
+	u64 moved_in[PVIO_DOMAINS / 64];
+	u64 heard[PVIO_HEARD]; /* a probe's destination, and above that the domain that it came in */
+	u64 tags[PVIO_VLANS / 64]; /* those that it has sent while it had no VLAN setting */
 
 	/* For a NIC: written by the daemon, by whoever drives, and by the port's calls of a gate. */
 	APART u32 pinned_for; /* that NIC's generation */
 	u64 dma[PVIO_SLAB_SIZE / DMA_PAGE]; /* its address for each page of the slab, or 0 */
 	APART u32 returned; /* the slot after the last loan that it is done with */
 	u32 next_spare;
+	u64 empty_loans; /* on the NIC's own port: they look like frames in its lanes, and are none */
 	union pvio_spare spare[SPARES];
 	APART u64 calls;
 	u64 nic_frames_seen; /* in the NIC's lane, at the last call */
@@ -253,6 +279,7 @@ INLINE void slab_describe(u8 *slab, struct pvio_port_state *port)
 	header->epoch = port->epoch;
 	header->state = PVIO_SLAB_ATTACHED;
 	header->offloads = port->offloads;
+	header->no_carrier = load_once(&port->no_carrier);
 	header->queue_count = 1;
 	header->queues_offset = SLAB_QUEUES;
 

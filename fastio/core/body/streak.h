@@ -106,12 +106,11 @@ OUTLINE bool start_streak(struct call *call, const struct header *header, u32 fi
 INLINE bool streak_keeps_rules(const struct call *call, struct header header, u32 receiver)
 {
 	const struct sender *from = &call->from;
-	union pvio_ruling ruling = ruling_of(from->sw, receiver);
 
-	if (likely(!(from->ruling.has | (ruling.has & RULE_VLAN))))
+	if (likely(!(from->ruling.has & ~RULE_ALL_VLANS)) && !is_filtered(from, receiver))
 		return true;
 	return !(from->ruling.has & RULE_RATE) && !is_wired(from) && is_reachable(call->view, receiver) &&
-	       form_for(from, header, ruling, state_of(call->view, receiver)) == FORM_SAME;
+	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
 }
 
 /* Returns whether it is worth trying another. It drops nothing: that is left to a run. */
@@ -128,6 +127,8 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	if (at->flood_slots || load_once(&call->from.sw->monitored) || !is_plain(slot))
 		return false;
 	header = header_read(call->slab + slot.is.offset);
+	if (is_group(header.low) && !is_wired(&call->from))
+		return false;
 	verdict = classify(&call->from, header);
 	lines = lines_for(slot.is.len);
 	if (verdict >= VERDICT_FLOOD || !streak_keeps_rules(call, header, verdict) ||

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * The address table. An entry is one word: MAC, port and stamp. The VLAN needs
+ * The address table. An entry is one word: MAC, port and stamp. The domain needs
  * no bits of its own, since the bucket's number and the MAC give it back.
  */
 #ifndef PVIO_TABLE_H
@@ -11,7 +11,7 @@
 #define MAC_MASK 0xffffffffffffull
 #define VLAN_MASK 0xfffu
 
-PVIO_ASSERT(PVIO_PORTS == 1u << 10 && PVIO_TICKS == 1u << 6 && TABLE_BUCKETS > VLAN_MASK);
+PVIO_ASSERT(PVIO_PORTS == 1u << 10 && PVIO_TICKS == 1u << 6 && TABLE_BUCKETS >= PVIO_DOMAINS);
 
 INLINE u64 entry_make(u64 mac, u32 id, u32 tick)
 {
@@ -29,12 +29,12 @@ INLINE u32 entry_age(u64 entry, u32 tick)
 }
 
 /* The secret seed keeps a port from aiming at another's bucket. */
-INLINE u32 table_bucket(const struct pvio_switch *sw, u64 mac, u32 vlan)
+INLINE u32 table_bucket(const struct pvio_switch *sw, u64 mac, u32 domain)
 {
 	u64 hash = (mac ^ sw->seed) * 0x9e3779b97f4a7c15ull;
 
 	hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ull;
-	return ((u32)(hash >> 40) ^ vlan) % TABLE_BUCKETS;
+	return ((u32)(hash >> 40) ^ domain) % TABLE_BUCKETS;
 }
 
 /*
@@ -54,16 +54,23 @@ INLINE u32 ways_with(const u64 *bucket, u64 mask, u64 value)
 	return (u32)(low | high << 4);
 }
 #define first_way(bucket, mac) lowest_bit(ways_with(bucket, MAC_MASK, mac) | BIT(TABLE_WAYS))
-#define surely_has(bucket, entry) ways_with(bucket, ~0ull, entry)
+#define bucket_has(bucket, entry) ways_with(bucket, ~0ull, entry)
 #else
 #define first_way(bucket, mac) 0
-#define surely_has(bucket, entry) false
+
+INLINE bool bucket_has(const u64 *bucket, u64 entry)
+{
+	for (u32 way = 0; way < TABLE_WAYS; way++)
+		if (load_once(&bucket[way]) == entry)
+			return true;
+	return false;
+}
 #endif
 
 /* The port that owns the address, or 0. */
-INLINE u32 table_find(const struct pvio_switch *sw, u64 mac, u32 vlan)
+INLINE u32 table_find(const struct pvio_switch *sw, u64 mac, u32 domain)
 {
-	const u64 *bucket = sw->table[table_bucket(sw, mac, vlan)];
+	const u64 *bucket = sw->table[table_bucket(sw, mac, domain)];
 
 	for (u32 way = first_way(bucket, mac); way < TABLE_WAYS; way++) {
 		u64 entry = load_once(&bucket[way]);
@@ -74,42 +81,45 @@ INLINE u32 table_find(const struct pvio_switch *sw, u64 mac, u32 vlan)
 	return 0;
 }
 
-/* Counts one more address for a port that may have that many; 0 is for any number. */
-INLINE bool table_admits(struct pvio_switch *sw, u32 id, u32 most)
+/* A caller that was killed can leave the count off by one, so also below 0, until the next sweep. */
+INLINE u32 entries_of(const struct pvio_switch *sw, u32 id)
 {
-	u32 *addresses = &sw->account[id % PVIO_PORTS].addresses, has;
+	u32 entries = load_once(&sw->account[id % PVIO_PORTS].addresses);
 
-	if (!most)
-		return true;
-	has = load_once(addresses);
-	return has < most && replace(addresses, has, has + 1);
+	return entries >> 31 ? 0 : entries;
 }
 
-/* A full bucket evicts nobody: a flood of new addresses must not push out live ones. */
-INLINE bool table_learn(struct pvio_switch *sw, u64 mac, u32 vlan, u32 id, u32 most)
+/* Either entry may be 0, for none. Losing the race is harmless: the next frame tries again. */
+INLINE void table_replace(struct pvio_switch *sw, u64 *way, u64 old, u64 fresh)
 {
-	u64 *bucket = sw->table[table_bucket(sw, mac, vlan)];
-	u64 fresh = entry_make(mac, id, load_once(&sw->tick));
+	if (!replace(way, old, fresh) || entry_port(old) == entry_port(fresh))
+		return;
+	if (old)
+		add_shared(&sw->account[entry_port(old)].addresses, ~0u);
+	if (fresh)
+		add_shared(&sw->account[entry_port(fresh)].addresses, 1);
+}
 
-	if (likely(surely_has(bucket, fresh)))
-		return true;
+/*
+ * The way for a new address of that port, with its present entry in *old; or TABLE_WAYS. In a full
+ * bucket the port with the most entries gives one up, unless it would then have fewer than the
+ * newcomer. So the shares of a full table tend to be equal, and small ports are never refused.
+ */
+INLINE u32 table_make_room(const struct pvio_switch *sw, const u64 *bucket, u32 id, u64 *old)
+{
+	u32 most = entries_of(sw, id) + 1, found = TABLE_WAYS;
+
 	for (u32 way = 0; way < TABLE_WAYS; way++) {
 		u64 entry = load_once(&bucket[way]);
+		u32 entries = entry ? entries_of(sw, entry_port(entry)) : ~0u;
 
-		if ((entry & MAC_MASK) != mac)
-			continue;
-		if (likely(entry == fresh))
-			return true;
-		if (entry_port(entry) != id && !table_admits(sw, id, most))
-			return false;
-		/* Losing this race is harmless: the next frame learns again. */
-		(void)replace(&bucket[way], entry, fresh);
-		return true;
+		if (entries > most) {
+			most = entries;
+			found = way;
+			*old = entry;
+		}
 	}
-	for (u32 way = 0; way < TABLE_WAYS; way++)
-		if (!load_once(&bucket[way]))
-			return table_admits(sw, id, most) && replace(&bucket[way], 0, fresh);
-	return false;
+	return found;
 }
 
 #endif

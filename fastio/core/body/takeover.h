@@ -13,7 +13,8 @@ OUTLINE void recover_lanes(const struct pvio_view *view, u32 sender)
 		struct pvio_port_state *port = state_of(view, id);
 		u64 *claim = &lane_of(port, sender)->claim;
 
-		if (!is_reachable(view, id) || load_ordered(claim) == LANE_CLOSED)
+		/* A port's lane to itself is the daemon's, for probes. */
+		if (id == sender || !is_reachable(view, id) || load_ordered(claim) == LANE_CLOSED)
 			continue;
 		lane_repair(port, sender);
 		(void)exchange(claim, LANE_CLOSED);

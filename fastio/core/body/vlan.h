@@ -6,6 +6,8 @@
 #include "deliver.h"
 
 #define PRIORITY_MASK 0xf000u
+/* In place of a VLAN: a tag with a priority alone. */
+#define PRIORITY_TAG PVIO_VLANS
 /* Enough of a plain frame for the type that follows a tag. */
 #define PLAIN_HEAD 24u
 
@@ -53,13 +55,14 @@ INLINE enum pvio_drop chain_retag(struct chain *chain, const u8 *head, u32 vlan)
 	u32 before = get_16(head + VLAN_AT) == ETH_CTAG ? VLAN_LEN : 0, after = vlan ? VLAN_LEN : 0;
 	u32 growth = after - before;
 
-	if (chain->head_len < PVIO_FRAME_MIN + before || chain->len + growth > PVIO_FRAME_MAX)
+	if (chain->head_len < PVIO_FRAME_MIN + before || chain->len + growth > PVIO_GSO_MAX)
 		return PVIO_DROP_BAD_LENGTH;
 	/* A second tag would take the frame into another VLAN. */
-	if (!after && is_tag(get_16(head + VLAN_AT + before)))
+	if (!(vlan & VLAN_MASK) && is_tag(get_16(head + VLAN_AT + before)))
 		return PVIO_DROP_WRONG_VLAN;
 	copy_any(chain->head, head, VLAN_AT);
-	put_tag(chain->head, vlan | (before ? get_16(head + VLAN_AT + 2) & PRIORITY_MASK : 0));
+	put_tag(chain->head,
+		(vlan & VLAN_MASK) | (before ? get_16(head + VLAN_AT + 2) & PRIORITY_MASK : 0));
 	copy_any(chain->head + VLAN_AT + after, head + VLAN_AT + before,
 		 chain->head_len - VLAN_AT - before);
 	chain->len += growth;
@@ -98,15 +101,17 @@ OUTLINE void deliver_retagged(struct call *call, u32 receiver, const struct run 
 /* Returns the frames that are of none of the receiver's VLANs. It must be reachable. */
 OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
-	const struct pvio_port_state *port = state_of(call->view, receiver);
-	union pvio_ruling ruling = ruling_of(call->from.sw, receiver);
+	struct receiver to = receiver_of(call->view, receiver);
 	u64 same = 0, foreign = 0;
 
 	while (which) {
 		u32 i = lowest_bit(which);
 		struct header header = header_of(run, i);
-		enum form form = form_for(&call->from, header, ruling, port);
+		enum form form = form_for(&call->from, header, receiver, to);
 
+		if (form != FORM_NONE && is_blocked(to.ruling, to.port, frame_domain(&call->from, header)) &&
+		    !passes_block(header_to(header), &to.port->bpdus_out))
+			form = FORM_NONE;
 		which &= which - 1;
 		same |= form == FORM_SAME ? BIT(i) : 0;
 		foreign |= form == FORM_NONE ? BIT(i) : 0;
@@ -118,7 +123,8 @@ OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *r
 		}
 		if (form > FORM_SAME)
 			deliver_retagged(call, receiver, run, i,
-					 form == FORM_TAGGED ? frame_vlan(&call->from, header) : 0);
+					 form == FORM_TAGGED   ? frame_vlan(&call->from, header) :
+					 form == FORM_PRIORITY ? PRIORITY_TAG : 0);
 	}
 	return foreign;
 }
@@ -126,7 +132,7 @@ OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *r
 /* Returns the frames that are not for the receiver. If it is down, they are counted as dropped. */
 INLINE u64 deliver(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
-	if (!has_vlans(&call->from, receiver)) {
+	if (!is_filtered(&call->from, receiver)) {
 		if (deliver_as_they_are(call, receiver, run, which))
 			return 0;
 	} else if (is_reachable(call->view, receiver)) {

@@ -87,14 +87,21 @@ static void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 		to[anything % ROOM(CHAIN_HEAD)] = anything;
 	} else {
 		POINTS(to, slab_memory, SLAB_POOL, LAST_PAYLOAD, 1);
-		CHECK(len <= PVIO_FRAME_MAX);
+		CHECK(len <= PVIO_GSO_MAX);
 	}
+}
+
+static u8 parts_byte(const struct chain *chain, u32 at)
+{
+	parts_are(HOLDS, (struct chain *)chain);
+	READ(at);
+	return anything;
 }
 
 static void chain_copy_needs(enum mode mode, u8 **to, u32 *len)
 {
 	POINTS(*to, slab_memory, SLAB_POOL, LAST_FRAME + 0xffff, 1);
-	IN(*len, 0, PVIO_FRAME_MAX);
+	IN(*len, 0, PVIO_GSO_MAX);
 }
 
 static void chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
@@ -124,8 +131,9 @@ static bool source_read(struct source source, u32 index, union slot *slot, const
 }
 
 static enum pvio_drop chain_read(struct chain *chain, struct source source, u32 index, u32 ready,
-				 u32 *slots)
+				 u32 longest, u32 *slots)
 {
+	CHECK(longest <= PVIO_GSO_MAX);
 	source_is(HOLDS, &source);
 	*slots = anything;
 	if (kind == UNREADABLE)

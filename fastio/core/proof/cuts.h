@@ -54,12 +54,14 @@ CUT(deliver_begin)
 static bool deliver_begin(struct call *, u32, u32);
 CUT(parts_copy)
 static void parts_copy(const struct chain *, u8 *, u32, u32);
+CUT(parts_byte)
+static u8 parts_byte(const struct chain *, u32);
 CUT(chain_copy)
 static void chain_copy(const struct chain *, u8 *, u32, u32);
 CUT(source_read)
 static bool source_read(struct source, u32, union slot *, const u8 **);
 CUT(chain_read)
-static enum pvio_drop chain_read(struct chain *, struct source, u32, u32, u32 *);
+static enum pvio_drop chain_read(struct chain *, struct source, u32, u32, u32, u32 *);
 CUT(write_chain)
 static void write_chain(struct writer *, const struct chain *);
 CUT(write_plain)

@@ -69,6 +69,7 @@ static void writer_is(enum mode mode, struct writer *w, enum lane lane)
 
 static void sender_is(enum mode mode, struct sender *from)
 {
+	IS(from->view, &view);
 	STARTS(from->sw, switch_memory);
 	STARTS(from->port, state_memory);
 	IN(from->id, 0, PVIO_PORTS - 1);
@@ -136,7 +137,7 @@ static void parts_are(enum mode mode, struct chain *chain)
 	//@ loop unroll 64;
 	EACH(i, chain->parts) {
 		FRAME(chain->part[i].at);
-		IN(chain->part[i].len, 0, PVIO_FRAME_MAX);
+		IN(chain->part[i].len, 0, PVIO_GSO_MAX);
 	}
 }
 
@@ -150,7 +151,7 @@ static void chain_is(enum mode mode, struct chain *chain, enum stage stage)
 	ANY(chain->first.half[0]);
 	ANY(chain->first.half[1]);
 	ANY(chain->tag_len);
-	IN(chain->len, PVIO_FRAME_MIN - (stage == RETAGGED ? VLAN_LEN : 0), PVIO_FRAME_MAX);
+	IN(chain->len, PVIO_FRAME_MIN - (stage == RETAGGED ? VLAN_LEN : 0), PVIO_GSO_MAX);
 	IN(chain->head_len, 0, CHAIN_HEAD + (stage == RETAGGED ? VLAN_LEN : 0));
 	parts_are(mode, chain);
 	if (mode == MAKE)

@@ -133,7 +133,8 @@ static void parts_copy_case(void)
 	parts_are(MAKE, &chain);
 	real_parts_copy(&chain, head, anything, BETWEEN(0, CHAIN_HEAD));
 	POINTS(to, slab_memory, SLAB_POOL, LAST_PAYLOAD, 1);
-	real_parts_copy(&chain, to, anything, BETWEEN(0, PVIO_FRAME_MAX));
+	real_parts_copy(&chain, to, anything, BETWEEN(0, PVIO_GSO_MAX));
+	READ(real_parts_byte(&chain, anything));
 }
 
 void prove_parts_copy(void)
@@ -181,7 +182,7 @@ void prove_chain_read(void)
 	u32 slots;
 
 	source_is(MAKE, &source);
-	why = real_chain_read(&chain, source, anything, anything, &slots);
+	why = real_chain_read(&chain, source, anything, anything, BETWEEN(0, PVIO_GSO_MAX), &slots);
 	READ(slots);
 	if (why == NO_DROP)
 		chain_is(HOLDS, &chain, JUST_READ);

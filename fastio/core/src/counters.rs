@@ -42,6 +42,10 @@ reasons! {
     WrongVlan = DROP_WRONG_VLAN, "wrong_vlan", "it sent in a VLAN that it or its peer does not have, or with a second tag";
     NotAllowed = DROP_NOT_ALLOWED, "not_allowed", "it sent from an address that is not on its list";
     OverRate = DROP_OVER_RATE, "over_rate", "it sent faster than its rate limit";
+    LinkLocal = DROP_LINK_LOCAL, "link_local", "it sent pause, LACP, LLDP or other frames that no bridge forwards";
+    Blocked = DROP_BLOCKED, "blocked", "it sent while it was blocked, to keep frames from circling";
+    Probe = DROP_PROBE, "probe", "the switch's own probes came back through it";
+    TxFull = DROP_TX_FULL, "tx_full", "it sent faster than the switch took frames from its interface's queue";
     RxFull = DROP_RX_FULL, "rx_full", "it receives more slowly than others send to it, or not at all";
     Unread = DROP_UNREAD, "unread", "its program left with frames still queued";
     LinkDown = DROP_LINK_DOWN, "link_down", "frames came while its link was down";
@@ -64,6 +68,10 @@ pub struct Counters {
     pub tx_flooded: u64,
     /// Times that the address table had no room for a source.
     pub not_learned: u64,
+    /// Times that it sent from an address which another port's list reserves.
+    pub address_conflicts: u64,
+    /// Frames that the daemon sent to it, to find a loop.
+    pub probes: u64,
     /// Frames that the port has received and given back.
     pub rx_frames: u64,
     /// Bytes written into its slab, those of queued and unread frames too.

@@ -240,7 +240,8 @@ impl Life {
         unsafe { fastio_port_bypass(&self.view.raw, self.id().raw(), on) }
     }
 
-    /// Changes the offloads that the port takes, for frames that are sent from now on.
+    /// Changes the offloads that the port takes, for frames that are sent from now on. Frames that
+    /// Linux would refuse are segmented for it all the same.
     pub fn accept(&self, offloads: u32) {
         // SAFETY: see has_queued().
         unsafe { fastio_port_accept(&self.view.raw, self.id().raw(), offloads) }

@@ -5,12 +5,14 @@
 pub mod abi;
 mod claim;
 mod counters;
+mod domain;
 mod gate;
 mod leading;
 mod life;
 mod memory;
 mod nic;
 mod nic_device;
+mod probes;
 mod ring;
 mod rules;
 mod search;
@@ -20,6 +22,7 @@ mod view;
 
 pub use claim::Claim;
 pub use counters::{Counters, Reason};
+pub use domain::Domain;
 pub use gate::{GATE_CODE, GateHost, GateKey, HostStatus};
 pub use leading::{Leading, Packet, Piece, Plain, Sink};
 pub use life::{Life, LifeMemory, Synced, Wakes};

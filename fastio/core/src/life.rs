@@ -21,7 +21,9 @@ unsafe extern "C" {
     fn fastio_port_init(view: &RawView, id: u32, epoch: u32, offloads: u32);
     fn fastio_port_resume(view: &RawView, id: u32);
     fn fastio_port_count(view: &RawView, id: u32, out: &mut Counters);
-    fn fastio_port_drop(view: &RawView, id: u32, why: u32, frames: u32);
+    fn fastio_port_drop(view: &RawView, id: u32, why: u32, frames: u64);
+    fn fastio_port_is_link_up(view: &RawView, id: u32) -> bool;
+    fn fastio_port_carrier(view: &RawView, id: u32, on: bool);
 }
 
 /// The two files of a life.
@@ -224,7 +226,31 @@ impl Life {
     /// Counts frames that were taken for the port and could not be passed on.
     pub fn count_drops(&self, why: Reason, frames: u32) {
         // SAFETY: see init().
-        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames) }
+        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames.into()) }
+    }
+
+    /// Counts frames that the port sent, and that a queue lost before the switch could take them.
+    pub fn count_overruns(&self, frames: u64) {
+        // SAFETY: see init().
+        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), Reason::TxFull as u32, frames) }
+    }
+
+    /// What [`View::set_link`] last said.
+    #[inline]
+    pub fn is_link_up(&self) -> bool {
+        // SAFETY: see init().
+        unsafe { fastio_port_is_link_up(&self.view.raw, self.id.raw()) }
+    }
+
+    /// The switch that it is in.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Tells the port's program or guest whether the far side of its link is up.
+    pub fn set_carrier(&self, on: bool) {
+        // SAFETY: see init().
+        unsafe { fastio_port_carrier(&self.view.raw, self.id.raw(), on) }
     }
 }
 

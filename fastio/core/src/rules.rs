@@ -4,12 +4,13 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use crate::abi::{ALLOWED, BYTE_COST_SHIFT, CLOCK_SCALE, VLANS};
+use crate::abi::{ALLOWED, BYTE_COST_SHIFT, CLOCK_SCALE, DOMAINS, VLANS};
 use crate::view::RawView;
-use crate::{Life, PortId, View};
+use crate::{Domain, Life, PortId, View};
 
 unsafe extern "C" {
     fn fastio_port_rule(view: &RawView, id: u32, rules: &Rules);
+    fn fastio_port_tags(view: &RawView, id: u32, out: &mut [u64; VLANS / 64]);
     fn fastio_port_forgive(sw: *mut c_void, id: u32);
     fn fastio_clock_set(sw: *mut c_void, nanoseconds: u64);
 }
@@ -22,21 +23,25 @@ const SECOND: u64 = 1_000_000_000 * CLOCK_SCALE;
 pub struct Rules {
     pub(crate) trunk: [u64; VLANS / 64],
     pub(crate) allowed: [u64; ALLOWED],
+    pub(crate) blocked: [u64; DOMAINS / 64],
     pub(crate) frame_cost: u64,
     pub(crate) byte_cost: u64,
     pub(crate) max_addresses: u32,
     pub(crate) vlan: u32,
+    pub(crate) all_vlans: u32,
 }
 
 impl Rules {
-    /// The port may do anything.
+    /// The port is in no VLAN, and has no limits.
     pub const NONE: Self = Self {
         trunk: [0; VLANS / 64],
         allowed: [0; ALLOWED],
+        blocked: [0; DOMAINS / 64],
         frame_cost: 0,
         byte_cost: 0,
         max_addresses: 0,
         vlan: 0,
+        all_vlans: 0,
     };
 
     /// The VLAN that it has with no tag, and those that it has with one.
@@ -44,6 +49,16 @@ impl Rules {
         self.vlan = untagged.into();
         tagged.into_iter().for_each(|vlan| self.trunk[usize::from(vlan) / 64] |= 1 << (vlan % 64));
         self
+    }
+
+    /// In place of [`vlans`](Self::vlans): it has them all, and its frames pass unchanged.
+    pub fn all_vlans(self) -> Self {
+        Self { all_vlans: 1, ..self }
+    }
+
+    /// The domains in which it neither sends nor receives.
+    pub fn block(self, domains: impl IntoIterator<Item = Domain>) -> Self {
+        Self { blocked: Domain::bits(domains), ..self }
     }
 
     /// The only addresses that it may send from: at most [`ALLOWED`].
@@ -72,6 +87,14 @@ impl Life {
     pub fn rule(&self, rules: &Rules) {
         // SAFETY: the port's memory is mapped for as long as `self` lives.
         unsafe { fastio_port_rule(&self.view.raw, self.id().raw(), rules) }
+    }
+
+    /// The VLANs whose tags it has sent while it had no VLAN setting.
+    pub fn tags_sent(&self) -> impl Iterator<Item = u16> + use<> {
+        let mut tags = [0; VLANS / 64];
+        // SAFETY: as above.
+        unsafe { fastio_port_tags(&self.view.raw, self.id().raw(), &mut tags) };
+        crate::domain::set_bits(tags)
     }
 }
 

@@ -75,7 +75,8 @@ pub struct SlabHeader {
     pub features: AtomicU32,
     pub claim_offset: AtomicU32,
     for_guests: [AtomicU32; 20],
-    reserved: [AtomicU32; 34],
+    pub no_carrier: AtomicU32,
+    reserved: [AtomicU32; 33],
 }
 
 /// The last ticket on a sleep word, as either of its two sides remembers it.

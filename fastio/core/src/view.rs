@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use std::{fmt, io};
 
 use crate::abi::{self, PORT_STATE_SIZE, PORTS, SLAB_SIZE, SWITCH_SIZE};
+use crate::domain::{Domain, DomainBits};
 use crate::memory::{Mapping, sealed_file};
 
 pub(crate) const STATES: usize = PORTS * SLAB_SIZE;
@@ -37,8 +38,10 @@ unsafe extern "C" {
     fn fastio_port_publish(sw: *mut c_void, id: u32, generation: u32);
     fn fastio_port_recover(view: &RawView, id: u32);
     fn fastio_monitor_set(sw: *mut c_void, index: u32, id: u32, watched: u32);
-    fn fastio_table_tick(sw: *mut c_void, oldest: u32);
-    fn fastio_table_forget(sw: *mut c_void, id: u32);
+    fn fastio_port_link(sw: *mut c_void, id: u32, up: bool);
+    fn fastio_table_tick(view: &RawView, oldest: u32);
+    fn fastio_table_forget(view: &RawView, id: u32, domains: &DomainBits);
+    fn fastio_table_reserve(view: &RawView);
     fn fastio_table_read(sw: *const c_void, index: u32, out: &mut Address) -> bool;
 }
 
@@ -116,8 +119,8 @@ impl Build {
 pub struct Address {
     /// The address.
     pub mac: [u8; 6],
-    /// 0 for untagged frames.
-    pub vlan: u16,
+    /// Where it was learned.
+    pub domain: Domain,
     /// The ID of the port that last sent from it.
     pub port: u16,
     /// Ticks since then.
@@ -221,13 +224,31 @@ impl View {
     pub fn tick(&self, oldest: u32) {
         assert!(oldest + 1 < abi::TICKS, "stamps would wrap");
         // SAFETY: see create().
-        unsafe { fastio_table_tick(self.raw.sw, oldest) }
+        unsafe { fastio_table_tick(&self.raw, oldest) }
     }
 
     /// Forgets the addresses that were learned on a port.
     pub fn forget(&self, id: PortId) {
         // SAFETY: see create().
-        unsafe { fastio_table_forget(self.raw.sw, id.raw()) }
+        unsafe { fastio_table_forget(&self.raw, id.raw(), &[u64::MAX; _]) }
+    }
+
+    /// The same, but only in those domains.
+    pub fn forget_in(&self, id: PortId, domains: impl IntoIterator<Item = Domain>) {
+        // SAFETY: see create().
+        unsafe { fastio_table_forget(&self.raw, id.raw(), &Domain::bits(domains)) }
+    }
+
+    /// Removes the entries whose addresses the lists of other ports now reserve.
+    pub fn evict_reserved(&self) {
+        // SAFETY: it touches only the ports that this view has mapped.
+        unsafe { fastio_table_reserve(&self.raw) }
+    }
+
+    /// While a link is down, frames to the port's addresses are flooded, and its list reserves none.
+    pub fn set_link(&self, id: PortId, up: bool) {
+        // SAFETY: see create().
+        unsafe { fastio_port_link(self.raw.sw, id.raw(), up) }
     }
 
     /// The address table, in no order.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use pvio_control::{Code, PciAddress, PortSpec, PortStatus, Refusal};
+use pvio_core::PortId;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -77,6 +78,7 @@ impl Switch {
 
     /// One that cannot start now, such as a NIC that is missing, stays in the file.
     pub fn restore_added(&mut self, saved: Vec<PortSpec>) {
+        let mut failed = Vec::new();
         for spec in saved {
             let added =
                 self.find(&spec.name).or_else(|_| self.add(Port::new(spec.clone(), Origin::Added)));
@@ -84,10 +86,12 @@ impl Switch {
                 Ok(id) => self.port(id).is_restored = true,
                 Err(refusal) => {
                     warn!("port {} waits for the next start: {refusal}", spec.name);
-                    self.dormant.push(spec);
+                    failed.push(spec);
                 }
             }
         }
+        self.dormant = failed;
+        self.rewire();
         self.save_added().unwrap_or_else(|refusal| warn!("{refusal}"));
     }
 
@@ -99,17 +103,44 @@ impl Switch {
         {
             return Ok(self.port_status(id));
         }
-        let id = self.add(Port::new(spec.clone(), Origin::Added))?;
-        self.save_added().inspect_err(|_| self.delete(id))?;
+        // A port whose peer was deleted may be given another.
+        let heir = spec.peer.iter().flat_map(|peer| self.find(peer)).next();
+        let heir = heir.filter(|id| self.ports[id].has_inherited_peer);
+        let heir = heir
+            .filter(|id| self.ports[id].record.spec.peer.iter().all(|it| self.find(it).is_err()));
+        let inherited = heir.and_then(|id| self.port(id).record.spec.peer.take());
+        let added = self.add(Port::new(spec.clone(), Origin::Added));
+        let saved =
+            added.and_then(|id| self.save_added().inspect_err(|_| self.delete(id)).map(|()| id));
+        if let Some(heir) = heir {
+            self.set_inherited_peer(heir, inherited.filter(|_| saved.is_err()));
+        }
+        let id = saved?;
         self.dormant.retain(|it| it.name != spec.name);
+        self.rewire();
         Ok(self.port_status(id))
     }
 
+    fn set_inherited_peer(&mut self, id: PortId, peer: Option<String>) {
+        let port = self.port(id);
+        port.has_inherited_peer = peer.is_some();
+        port.record.spec.peer = peer;
+        self.rewire();
+        self.keep(id);
+    }
+
     pub fn delete_by_request(&mut self, name: &str) -> Result<PortStatus, Refusal> {
+        // Its peer stays wired to its name. In the learning switch, the outside of a service chain
+        // would reach the inside directly.
+        let peer = self.wires().get(&*PciAddress::as_name(name)).and_then(|it| self.find(it).ok());
+        if let Some(peer) = peer.filter(|id| self.ports[id].record.spec.peer.is_none()) {
+            self.set_inherited_peer(peer, Some(PciAddress::as_name(name)));
+        }
         let dormant = self.dormant.iter().position(|it| it.name == PciAddress::as_name(name));
         let last = match (self.find(name), dormant.map(|index| self.dormant.remove(index))) {
             (Err(_), Some(spec)) => PortStatus::absent(&spec),
             (found, _) => {
+                self.count_overruns(found.clone()?);
                 let last = self.port_status(found.clone()?);
                 self.delete(found?);
                 last

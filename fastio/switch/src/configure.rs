@@ -190,13 +190,19 @@ impl Switch {
     pub fn configure(&mut self, wanted: &[Wanted]) -> Result<Reloaded, Refusal> {
         let mut unwanted = self.unwanted(wanted)?;
         let (mut done, mut undo) = (Reloaded::default(), Vec::new());
-        if let Err(refusal) = self.make_ports(wanted, &mut unwanted, (&mut done, &mut undo)) {
+        let wire = |it: &Wanted| Some((it.spec.name.clone(), it.spec.peer.clone()?));
+        self.planned_wires = wanted.iter().filter_map(wire).collect();
+        let made = self.make_ports(wanted, &mut unwanted, (&mut done, &mut undo));
+        self.planned_wires.clear();
+        if let Err(refusal) = made {
             self.go_back(undo);
+            self.rewire();
             return Err(refusal);
         }
         let mut unwired = Vec::new();
         for port @ Wanted { spec, .. } in wanted {
             let id = self.find(&spec.name)?;
+            self.port(id).has_inherited_peer = false;
             let old = &mut self.port(id).record;
             let is_changed = old.spec != *spec;
             if std::mem::replace(&mut old.origin, port.origin()) != port.origin() || is_changed {
@@ -228,7 +234,10 @@ impl Switch {
                 Ok(Reloaded { need_restart, ..self.configure(&ports)? })
             });
         match &result {
-            Ok(done) => info!("reloaded: {done}"),
+            Ok(done) => {
+                info!("reloaded: {done}");
+                self.log_ports_outside_vlans();
+            }
             Err(refusal) => warn!("not reloaded: {refusal}"),
         }
         // The file may have taken over a port that was added.

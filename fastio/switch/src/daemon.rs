@@ -15,6 +15,7 @@ use tracing::info;
 
 use crate::directory::Claim;
 use crate::listener::SocketFile;
+use crate::netlink::LinkEvents;
 use crate::poller::{Bell, Poller, Watch};
 use crate::server::{Server, Token};
 use crate::switch::Switch;
@@ -51,8 +52,12 @@ fn open_doors(switch: &mut Switch) -> Result<(Watch, Arc<OwnedFd>, SocketFile)> 
             .with_context(|| format!("cannot serve metrics on {address}; choose another address"))
     };
     let (metrics, saved) = (config.metrics.map(bind).transpose()?, added::read(&config)?);
+    // So that their peers wait for them outside the learning switch.
+    switch.dormant = saved.clone();
     switch.configure(&config.ports)?;
     switch.restore_added(saved);
+    switch.log_ports_outside_vlans();
+    switch.follow_carriers();
     metrics.map(|it| exporter::start(it, config.dir.control())).transpose()?;
     let (fd, file) =
         listener::create(&config.dir.control(), config.control_owner, config.control_mode)?;
@@ -68,6 +73,8 @@ pub fn run(mut config: Config) -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     config.dir.0 = std::path::absolute(&config.dir.0)?;
+    // The socket goes on hearing other namespaces after we have given up CAP_NET_BROADCAST.
+    let link_events = LinkEvents::in_all_namespaces().context("cannot watch network interfaces")?;
     privilege::keep_for(&config).context("cannot give up privileges")?;
 
     let (poller, trouble, [stop, reload]) = (Poller::new()?, Bell::new()?, signals(&config)?);
@@ -78,7 +85,8 @@ pub fn run(mut config: Config) -> Result<()> {
         poller.watch(&trouble.0, Token::Trouble.into())?,
     );
     let _claim = Claim::take(&config.dir, config.state.as_deref())?;
-    let (mut switch, taken_over) = Switch::open(config.clone(), poller, trouble.clone())?;
+    let (mut switch, taken_over) =
+        Switch::open(config.clone(), poller, trouble.clone(), link_events)?;
     switch.start_keeping();
     let (_watch, control, file) = match open_doors(&mut switch) {
         Ok(control) => control,

@@ -41,7 +41,9 @@ impl Fault {
     pub fn clear(&self) {
         let mut reasons = lock(&self.reasons);
         reasons.0 = None;
-        self.raised.store(false, Relaxed);
+        if self.raised.swap(false, Relaxed) {
+            self.report();
+        }
     }
 
     /// Has the control thread look at the ports' links.

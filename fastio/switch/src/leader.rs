@@ -115,6 +115,14 @@ impl Leader {
         }
     }
 
+    /// The body cannot ring, so we wake the control thread when addresses have moved.
+    fn pass_on_alert(&self) {
+        let any = self.active.first().and_then(|id| self.members[id.index()].as_ref());
+        if any.is_some_and(|member| member.life.view().notice_alert()) {
+            self.trouble.ring();
+        }
+    }
+
     fn leave_idle_ports(&mut self, now: Instant) {
         self.active.retain(|id| {
             let Some(member) = &mut self.members[id.index()] else { return false };
@@ -213,6 +221,7 @@ impl Leader {
                     break now;
                 }
             };
+            self.pass_on_alert();
             self.leave_idle_ports(now);
             if (turns.filled || !turns.moved) && !self.active.is_empty() {
                 self.offer_cpu(now);

@@ -52,9 +52,11 @@ impl Switch {
         let (gate, port) = (self.show_to_gates(id)?, &self.ports[&id]);
         let Some(tenancy) = &port.tenancy else { return Ok(()) };
         let end = match (&port.tun, &tenancy.signals) {
-            (Some(tun), _) => End::Tap(Box::new(
-                TapEnd::new(tun.clone(), &tenancy.life).map_err(io::Error::other)?,
-            )),
+            (Some(tun), _) => {
+                tenancy.life.accept(port.record.tap_offloads);
+                let end = TapEnd::new(tun.clone(), &tenancy.life, self.leaders.trouble.clone());
+                End::Tap(Box::new(end.map_err(io::Error::other)?))
+            }
             (None, Some(signals)) if signals.for_vm => {
                 End::Vm(VmEnd::new(port, signals.clone(), tenancy.fault.clone(), gate))
             }
@@ -70,8 +72,11 @@ impl Switch {
             Some(device) => self.leaders.join_device(tenancy, device)?,
             None => self.leaders.join(tenancy, end)?,
         }
-        if !port.record.deleted {
+        self.start_link(id);
+        let port = &self.ports[&id];
+        if let Some(tenancy) = port.tenancy.as_ref().filter(|_| !port.record.deleted) {
             self.view.publish(id, tenancy.record.generation);
+            self.reserve_addresses(id);
         }
         Ok(())
     }
@@ -127,9 +132,10 @@ impl Switch {
 
     /// Takes a port down. A direct client must be known to have left the body.
     pub fn end_life(&mut self, id: PortId) -> Option<Tenancy> {
+        self.count_overruns(id);
         let mut tenancy = self.port(id).tenancy.take()?;
         tenancy.dismiss_client();
-        self.port(id).was_up = false;
+        self.end_link(id);
         tenancy.nic.iter().for_each(|nic| nic.stop());
         self.view.publish(id, 0);
         self.leaders.leave(id);

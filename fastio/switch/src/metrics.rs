@@ -6,7 +6,7 @@ use pvio_control::{Link, PortCounters, Status};
 
 type Count = fn(&PortCounters) -> u64;
 
-const COUNTERS: [(&str, &str, Count); 8] = [
+const COUNTERS: [(&str, &str, Count); 10] = [
     ("tx_frames", "Frames taken from the port, dropped ones too", |it| it.tx_frames),
     ("tx_bytes", "Bytes taken from the port", |it| it.tx_bytes),
     ("tx_flooded", "Frames that it sent to every port of their VLAN", |it| it.tx_flooded),
@@ -15,6 +15,10 @@ const COUNTERS: [(&str, &str, Count); 8] = [
     ("rx_bytes", "Bytes delivered to the port", |it| it.rx_bytes),
     ("rx_syncs", "Syncs that gave frames back", |it| it.rx_syncs),
     ("not_learned", "Times that one of its sources was not learned", |it| it.not_learned),
+    ("address_conflicts", "Times that it sent from another port's address", |it| {
+        it.address_conflicts
+    }),
+    ("probes", "Frames that the switch sent to it to find a loop", |it| it.probes),
 ];
 
 /// The text that a scrape gets.
@@ -42,12 +46,14 @@ pub fn metrics(status: &Status) -> Result<String> {
     }
     let info = gauge("port_info", "The port's kind and mode", &["port", "kind", "mode"])?;
     let up = gauge("port_up", "Whether its link is up", &["port"])?;
+    let blocked = gauge("port_blocked_vlans", "VLANs in which it is blocked", &["port"])?;
     let queued = gauge("port_rx_queued", "Frames that wait in its slab", &["port"])?;
     let drops = counter("drops", "Frames dropped, by reason", &["port", "reason"])?;
     for port in &status.ports {
         let (name, mode) = (&port.name, port.mode.map(|it| it.to_string()).unwrap_or_default());
         info.with_label_values(&[name, &port.kind, &mode]).set(1);
         up.with_label_values(&[name]).set((port.link == Link::Up).into());
+        blocked.with_label_values(&[name]).set(port.blocked_vlans.len() as i64);
         queued.with_label_values(&[name]).set(port.counters.rx_queued as i64);
         for (reason, &frames) in &port.counters.drops {
             drops.with_label_values(&[name, reason]).inc_by(frames);

@@ -60,8 +60,6 @@ pub struct LinkStats {
 pub struct Link {
     pub id: LinkId,
     pub name: String,
-    /// `IFF_UP` and the like.
-    pub flags: u32,
     /// What `ip link add` calls its type, such as "veth". A physical NIC has none.
     pub kind: Option<String>,
     /// How many receive queues it has room for. It may use fewer.
@@ -164,8 +162,8 @@ pub fn nsid_of(namespace: BorrowedFd) -> io::Result<Nsid> {
 
 impl Link {
     /// Fails with ENODEV if there is no such interface, and EINVAL if there is no such namespace.
-    pub fn by_name(nsid: Nsid, name: &str) -> io::Result<Self> {
-        let name = DefaultNla::new(libc::IFLA_IFNAME, [name.as_bytes(), &[0]].concat());
+    pub fn by_name(nsid: Nsid, name: impl AsRef<[u8]>) -> io::Result<Self> {
+        let name = DefaultNla::new(libc::IFLA_IFNAME, [name.as_ref(), &[0]].concat());
         Self::get(nsid, 0, Some(name))
     }
 
@@ -211,7 +209,6 @@ impl Link {
             id: LinkId { nsid, index: parse_u32(&header[4..8]).ok()? },
             // A name may hold any bytes.
             name: String::from_utf8_lossy(find(libc::IFLA_IFNAME)?).replace('\0', ""),
-            flags: parse_u32(&header[8..12]).ok()?,
             kind: find(libc::IFLA_LINKINFO)
                 .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
             rx_queues: find(libc::IFLA_NUM_RX_QUEUES)
@@ -243,22 +240,20 @@ pub enum Changes {
 pub struct LinkEvents {
     /// Readable while there is something to drain.
     pub fd: Arc<OwnedFd>,
-    /// Whether it also hears every namespace that has an nsid. That takes CAP_NET_BROADCAST.
-    pub hears_all_namespaces: bool,
 }
 
 impl LinkEvents {
-    /// Hears the daemon's own namespace, and the others if it may.
+    /// Hears the daemon's own namespace, and with CAP_NET_BROADCAST each other that has an nsid.
     pub fn in_all_namespaces() -> io::Result<Self> {
         let events = Self::in_own_namespace()?;
-        let all = set_option(&events.fd, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, &1);
-        Ok(Self { hears_all_namespaces: all.is_ok(), ..events })
+        let _ = set_option(&events.fd, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, &1);
+        Ok(events)
     }
 
     pub fn in_own_namespace() -> io::Result<Self> {
         let fd = open_socket()?;
         bind(fd.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_LINK as u32))?;
-        Ok(Self { fd: Arc::new(fd), hears_all_namespaces: false })
+        Ok(Self { fd: Arc::new(fd) })
     }
 
     /// Each event is a datagram of its own, of which only the headers are read.
@@ -356,7 +351,6 @@ mod tests {
         assert_eq!(nsid_of(own_namespace().unwrap().as_fd()).unwrap(), None);
         let new = nsid_of(unnumbered.as_fd()).unwrap();
         assert!(new.is_some() && new != nsid && Link::by_name(new, "lo").unwrap().kind.is_none());
-        assert!(!LinkEvents::in_all_namespaces().unwrap().hears_all_namespaces);
     }
 
     #[test]

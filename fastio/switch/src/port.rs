@@ -16,6 +16,7 @@ use crate::connection::Connection;
 use crate::device::Device;
 use crate::fault::Fault;
 use crate::hostile;
+use crate::links::LinkState;
 use crate::listener::SocketFile;
 use crate::nic::NicPort;
 use crate::poller::{Bell, Watch};
@@ -46,6 +47,9 @@ pub struct PortRecord {
     pub monitor: Option<Monitor>,
     pub socket: Option<SocketFile>,
     pub tap_offloads: u32,
+    /// How many of the frames that the kernel has dropped on its interface are in the totals.
+    #[serde(default)]
+    pub tap_drops: u64,
     /// Of the lives that have ended.
     pub totals: PortCounters,
 }
@@ -89,6 +93,11 @@ impl Tenancy {
     pub fn announce(&self, state: u32) {
         // Its readers take nothing else from it, so it needs no acquire.
         self.life.slab().header().state.store(state, Release);
+        self.interrupt_guest();
+    }
+
+    /// Has a `vm` port's guest look at its slab's header.
+    pub fn interrupt_guest(&self) {
         self.signals.iter().filter(|signals| signals.for_vm).for_each(Signals::ring);
     }
 
@@ -111,11 +120,12 @@ pub struct Port {
     pub listener: Option<(Arc<OwnedFd>, Option<Watch>)>,
     pub tun: Option<Tun>,
     pub tenancy: Option<Tenancy>,
-    /// As it was last logged.
-    pub was_up: bool,
+    pub link: LinkState,
     pub gate_logged: String,
     /// It was added before this start, and not since.
     pub is_restored: bool,
+    /// Its `peer=` is not its own, but stands in for that of a peer that was deleted.
+    pub has_inherited_peer: bool,
     /// When the attaches so far will have been paid for.
     paid_until: Instant,
 }
@@ -127,9 +137,10 @@ impl From<PortRecord> for Port {
             listener: None,
             tun: None,
             tenancy: None,
-            was_up: false,
+            link: LinkState::default(),
             gate_logged: String::new(),
             is_restored: false,
+            has_inherited_peer: false,
             paid_until: Instant::now(),
         }
     }
@@ -145,6 +156,7 @@ impl Port {
             monitor: None,
             socket: None,
             tap_offloads: 0,
+            tap_drops: 0,
             totals,
         };
         Self::from(record)

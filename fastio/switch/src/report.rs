@@ -17,6 +17,8 @@ pub fn add_life(totals: &mut PortCounters, life: &Counters, ended: bool) {
     totals.tx_syncs += life.tx_syncs;
     totals.tx_flooded += life.tx_flooded;
     totals.not_learned += life.not_learned;
+    totals.address_conflicts += life.address_conflicts;
+    totals.probes += life.probes;
     totals.rx_frames += life.rx_frames;
     totals.rx_bytes += life.rx_bytes;
     totals.rx_syncs += life.rx_syncs;
@@ -39,9 +41,13 @@ impl Switch {
         );
         let peer = wires.get(port.name());
         let Condition { down, advice, queues, pid } = port.condition();
-        let no_peer = peer
-            .filter(|peer| self.find(peer).is_err())
-            .map(|peer| format!("its peer {peer} does not exist yet"));
+        let down = match peer.map(|peer| (peer, self.find(peer))) {
+            Some((peer, Err(_))) => Some(format!("its peer {peer} does not exist yet")),
+            Some((peer, Ok(id))) if down.is_none() => {
+                self.ports[&id].condition().down.map(|_| format!("its peer {peer} is down"))
+            }
+            _ => down,
+        };
         let gate = self.gate_status(id);
         let gated = gate.as_ref().is_some_and(|gate| gate.open);
         // On a host with no gates, only a port that has asked for one needs a word.
@@ -50,6 +56,9 @@ impl Switch {
             .as_ref()
             .filter(|_| expected)
             .and_then(|gate| Some(format!("served, since {}", gate.why.as_ref()?)));
+        let link = if down.is_some() { Link::Down } else { Link::Up };
+        let state = down.or(no_gate).or_else(|| tenancy?.record.fallback.clone());
+        let notes = [self.loop_note(id), state, advice, self.stray_tag_note(id)];
         PortStatus {
             name: port.name().to_owned(),
             id: id.index() as u16,
@@ -58,7 +67,7 @@ impl Switch {
             } else {
                 port.record.spec.kind.to_string()
             },
-            link: if down.is_some() { Link::Down } else { Link::Up },
+            link,
             mode: tenancy.map(|tenancy| if gated { Mode::Gated } else { tenancy.record.mode }),
             peer: peer.map(|&peer| peer.to_owned()),
             socket: port.record.socket.as_ref().map(|file| file.path.clone()).or_else(|| {
@@ -69,11 +78,8 @@ impl Switch {
             queues,
             temporary: port.record.is_temporary(),
             rules: port.record.spec.tenant.to_string(),
-            note: no_peer
-                .or(down)
-                .or(no_gate)
-                .or(advice)
-                .or_else(|| tenancy?.record.fallback.clone()),
+            note: notes.into_iter().flatten().reduce(|all, note| format!("{all}. Also, {note}")),
+            blocked_vlans: self.loops.blocked(id).map(|(domain, _)| domain.vlan()).collect(),
             gate,
             nic: tenancy.and_then(|tenancy| Some(tenancy.nic.as_ref()?.counters())),
             counters,
@@ -99,7 +105,8 @@ impl Switch {
         let entries = self.view.addresses().filter_map(|address| {
             let port = self.ports.get(&PortId::new(address.port.into())?)?.name().to_owned();
             let age_seconds = (self.config.ageing / AGEING_TICKS * address.age.into()).as_secs();
-            Some(MacEntry { mac: Mac(address.mac), vlan: address.vlan, port, age_seconds })
+            let (vlan, apart) = (address.domain.vlan(), address.domain.is_apart());
+            Some(MacEntry { mac: Mac(address.mac), vlan, apart, port, age_seconds })
         });
         let mut macs: Vec<MacEntry> = entries.collect();
         macs.sort_by(|a, b| (&a.port, a.vlan, a.mac).cmp(&(&b.port, b.vlan, b.mac)));

@@ -19,6 +19,8 @@ use crate::Config;
 use crate::app::Signals;
 use crate::connection::Connection;
 use crate::leaders::Leaders;
+use crate::loops::Loops;
+use crate::netlink::LinkEvents;
 use crate::poller::{Bell, Poller};
 use crate::port::{LifeRecord, Port, PortRecord, Tenancy};
 use crate::server::Token;
@@ -55,7 +57,12 @@ impl SwitchItem {
 
 impl Switch {
     /// Returns the switch, and whether it has taken ports over.
-    pub fn open(config: Config, poller: Poller, trouble: Bell) -> Result<(Self, bool)> {
+    pub fn open(
+        config: Config,
+        poller: Poller,
+        trouble: Bell,
+        link_events: LinkEvents,
+    ) -> Result<(Self, bool)> {
         let leaders = Leaders::start(&config, trouble)?;
         let mut store = Store::find(&config, &poller).ok();
         let mut kept = store
@@ -77,6 +84,8 @@ impl Switch {
         };
         // At random, so that a client sees a new epoch on a new switch.
         let last_generation = RandomState::new().hash_one(0) as u32;
+        let loops = Loops::new(&view);
+        let _link_watch = poller.watch(&link_events.fd, Token::LinkEvents.into())?;
         let mut switch = Self {
             leaders,
             config,
@@ -91,6 +100,11 @@ impl Switch {
             dormant: Vec::new(),
             nic: None,
             gates: Err(String::new()),
+            loops,
+            link_events,
+            _link_watch,
+            carriers_are_stale: true.into(),
+            planned_wires: Vec::new(),
         };
         let taken_over = !kept.is_empty();
         switch

@@ -32,6 +32,9 @@ pub enum Token {
     Keeper,
     Trouble,
     Reload,
+    LinkEvents,
+    /// A `tap` port's interface has come up.
+    Tap(PortId),
     /// A port's own socket, or the control socket.
     Listener(Option<PortId>),
     Connection(RawFd),
@@ -45,6 +48,8 @@ impl From<Token> for u64 {
             Token::Keeper => 2,
             Token::Trouble => 3,
             Token::Reload => 4,
+            Token::LinkEvents => 5,
+            Token::Tap(id) => 3 << 32 | id.index() as u64,
             Token::Listener(id) => 1 << 32 | id.map_or(0, PortId::index) as u64,
             Token::Connection(fd) => 2 << 32 | fd as u64,
         }
@@ -58,7 +63,9 @@ impl From<u64> for Token {
             (0, 1) => Self::Restart,
             (0, 2) => Self::Keeper,
             (0, 3) => Self::Trouble,
-            (0, _) => Self::Reload,
+            (0, 4) => Self::Reload,
+            (0, _) => Self::LinkEvents,
+            (3, id) => PortId::new(id as usize).map_or(Self::Trouble, Self::Tap),
             (1, id) => Self::Listener(PortId::new(id as usize)),
             (_, fd) => Self::Connection(fd as RawFd),
         }
@@ -128,7 +135,10 @@ impl Server {
                 ))?;
             }
             Request::Monitor { watch } => offer = Some(switch.offer_monitor(watch)),
-            Request::Status => connection.reply(Ok(switch.status()), &[])?,
+            Request::Status => {
+                switch.count_all_overruns();
+                connection.reply(Ok(switch.status()), &[])?
+            }
             Request::Macs => connection.reply(Ok(switch.macs()), &[])?,
             Request::Add { port } => connection.reply(switch.add_by_request(port), &[])?,
             Request::Del { name } => connection.reply(switch.delete_by_request(&name), &[])?,
@@ -174,6 +184,8 @@ impl Server {
             }
             let awaited = self.switch.greet_arrivals(look) | self.switch.review_nic(look);
             let next = if awaited { next_tick.min(next_look) } else { next_tick };
+            let next = self.switch.review_loops(now).map_or(next, |look| look.min(next));
+            self.switch.follow_carriers();
             let timeout = next.saturating_duration_since(now);
             match self.switch.poller.wait(&mut events, Some(timeout)).next().map(Token::from) {
                 Some(Token::Stop) => return false,
@@ -187,6 +199,8 @@ impl Server {
                     while recv(reload.as_raw_fd(), &mut [0; 64], MsgFlags::MSG_DONTWAIT).is_ok() {}
                     let _ = self.switch.reload();
                 }
+                Some(Token::LinkEvents) => self.switch.take_link_events(),
+                Some(Token::Tap(id)) => self.switch.review_tap(id),
                 Some(Token::Listener(socket)) => self.admit(socket),
                 Some(Token::Connection(fd)) => self.converse(fd),
                 None => {}

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! The set of ports: adding, wiring and deleting them.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -14,7 +15,9 @@ use tracing::info;
 
 use crate::configure::check_kind;
 use crate::leaders::{Leaders, port_limit};
-use crate::poller::Poller;
+use crate::loops::Loops;
+use crate::netlink::LinkEvents;
+use crate::poller::{Poller, Watch};
 use crate::port::Port;
 use crate::server::Token;
 use crate::store::Store;
@@ -45,6 +48,13 @@ pub struct Switch {
     pub nic: Option<PortId>,
     /// KVM's side, or why there is none.
     pub gates: Result<Arc<GateHost>, String>,
+    pub loops: Loops,
+    pub link_events: LinkEvents,
+    pub _link_watch: Watch,
+    /// A link or a wire has changed since the ports' carriers were set.
+    pub carriers_are_stale: Cell<bool>,
+    /// While a configuration is being applied: the name and the peer of each port that has one.
+    pub planned_wires: Vec<(String, String)>,
 }
 
 /// For what the kernel refuses while a port is set up.
@@ -79,14 +89,24 @@ impl Switch {
 
     /// Each wired port's name, and its peer's. One side's `peer=` wires both.
     pub fn wires(&self) -> BTreeMap<&str, &str> {
-        let declared = self
-            .named()
-            .filter_map(|(_, port)| Some((port.name(), port.record.spec.peer.as_deref()?)));
+        fn wire(spec: &PortSpec) -> Option<(&str, &str)> {
+            Some((&spec.name, spec.peer.as_deref()?))
+        }
+        // A port must not be in the learning switch while the peer that names it is still to come.
+        let planned = self.planned_wires.iter().map(|(port, peer)| (&port[..], &peer[..]));
+        let coming: Vec<_> = self.dormant.iter().filter_map(wire).chain(planned).collect();
+        let names: BTreeSet<&str> = match coming[..] {
+            [] => BTreeSet::new(),
+            _ => self.named().map(|(_, port)| port.name()).collect(),
+        };
+        let missing = coming.into_iter().filter(|(port, _)| !names.contains(port));
+        let declared = missing.chain(self.named().filter_map(|(_, port)| wire(&port.record.spec)));
         declared.flat_map(|(port, peer)| [(port, peer), (peer, port)]).collect()
     }
 
     /// Brings the body's routes and monitors into line with the ports.
     pub fn rewire(&self) {
+        self.carriers_are_stale.set(true);
         let wires = self.wires();
         let ids: BTreeMap<&str, PortId> =
             self.named().map(|(id, port)| (port.name(), id)).collect();

@@ -7,35 +7,47 @@ use std::sync::atomic::Ordering::Release;
 
 use nix::errno::Errno;
 use nix::sys::uio::{readv, writev};
-use pvio_core::abi::FRAME_MAX;
+use pvio_core::abi::{GSO_MAX, SLOT_CSUM, SLOT_GSO_MASK};
 use pvio_core::{Leading, Life, Reason, RxRing, SlabError, Slot, TxRing};
 
 use crate::device::{self, BURST_BYTES};
 use crate::net_header::{NetHeader, header_from, slot_from};
+use crate::poller::Bell;
+use crate::transport::Checksum;
 use crate::tun::Tun;
 
 const BURST: u32 = device::BURST as u32;
 /// One line more than any frame, so that a longer one shows as too long and not as cut.
-const READ_ROOM: usize = FRAME_MAX + 64;
+const READ_ROOM: usize = GSO_MAX + 64;
+
+/// Linux passes on a frame that a NIC has coalesced and verified as segments with no checksum to
+/// finish. Each segment needs one, so the frame is made to look as if it had been sent from here.
+fn with_checksum(slot: Slot, frame: &mut [u8]) -> Slot {
+    let lacks_one = slot.flags & SLOT_GSO_MASK != 0 && slot.flags & SLOT_CSUM == 0;
+    let Some(checksum) = lacks_one.then(|| Checksum::of(frame)).flatten() else { return slot };
+    frame[checksum.field()..][..2].copy_from_slice(&checksum.pseudo_sum.to_be_bytes());
+    Slot { flags: slot.flags | SLOT_CSUM, gso_size: slot.gso_size, ..checksum.slot() }
+}
 
 pub struct TapEnd {
     pub tun: Tun,
     tx: TxRing,
     rx: RxRing,
+    trouble: Bell,
     pub gone: bool,
 }
 
 impl TapEnd {
-    pub fn new(tun: Tun, life: &Arc<Life>) -> Result<Self, SlabError> {
+    pub fn new(tun: Tun, life: &Arc<Life>, trouble: Bell) -> Result<Self, SlabError> {
         // SAFETY: a tap port has no client, so these are the slab's only rings.
         let (tx, rx) = unsafe { life.slab().rings() }?;
-        Ok(Self { tun, tx, rx, gone: false })
+        Ok(Self { tun, tx, rx, trouble, gone: false })
     }
 
     fn write_frames(&mut self, life: &Life) -> bool {
         life.rxsync();
         self.rx.ring_mut().fetch_tail();
-        let (mut frames, mut bytes) = (0, 0);
+        let (mut frames, mut bytes, mut is_down) = (0, 0, false);
         for (written, frame) in (1..=BURST).zip(self.rx.frames()) {
             // Given back before it is written, so that a daemon killed here repeats nothing.
             // Its memory stays ours until our next rxsync, whose checked_head() this pairs with.
@@ -46,7 +58,10 @@ impl TapEnd {
                 &[IoSlice::new(&header_from(frame.slot)), IoSlice::new(frame.data)],
             ) {
                 Ok(_) => {}
-                Err(Errno::EIO | Errno::EBADFD) => life.count_drops(Reason::LinkDown, 1),
+                Err(Errno::EIO | Errno::EBADFD) => {
+                    is_down = true;
+                    life.count_drops(Reason::LinkDown, 1)
+                }
                 Err(_) => life.count_drops(Reason::Refused, 1),
             }
             if bytes >= BURST_BYTES {
@@ -54,6 +69,10 @@ impl TapEnd {
             }
         }
         self.rx.release(frames);
+        // Without CAP_NET_BROADCAST, no event comes from a container's namespace.
+        if is_down && life.is_link_up() {
+            self.trouble.ring();
+        }
         frames > 0
     }
 
@@ -71,11 +90,8 @@ impl TapEnd {
                     return;
                 }
             };
-            self.tx.push_slot(Slot {
-                offset: start + used as u32,
-                len: len as u32,
-                ..slot_from(header)
-            });
+            let slot = with_checksum(slot_from(header), &mut area[used..used + len]);
+            self.tx.push_slot(Slot { offset: start + used as u32, len: len as u32, ..slot });
             used += len.next_multiple_of(64);
         }
     }
@@ -94,5 +110,25 @@ impl TapEnd {
         leading.txsync(life);
         self.tx.ring_mut().fetch_tail();
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pvio_core::abi::SLOT_GSO_TCP4;
+
+    use super::*;
+    use crate::transport::tests::{ethernet, ipv4};
+
+    #[test]
+    fn segments_that_come_with_no_checksum_to_finish_get_one() {
+        let mut frame = ethernet(&[8, 0], &ipv4(6, &[], &[0xee; 3000]));
+        let coalesced = Slot { flags: SLOT_GSO_TCP4, gso_size: 1000, ..Slot::default() };
+        let flags = SLOT_GSO_TCP4 | SLOT_CSUM;
+        assert_eq!(
+            with_checksum(coalesced, &mut frame),
+            Slot { flags, csum_start: 34, csum_offset: 16, ..coalesced }
+        );
+        assert_eq!(frame[50..52], (0x1403u16 + 6 + 3000).to_be_bytes());
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 use pvio_control::{ALLOW_MAX, Code, Mode, Refusal, Tenant};
-use pvio_core::{PortId, Rules, View};
+use pvio_core::{Domain, PortId, Rules, View};
+use tracing::warn;
 
 use crate::port::Port;
 use crate::switch::Switch;
@@ -36,17 +37,26 @@ impl Clock {
 }
 
 fn rules(tenant: &Tenant) -> Rules {
-    Rules::NONE
-        .vlans(
-            tenant.vlan.unwrap_or(0),
-            tenant.trunk.iter().flat_map(|&(first, last)| first..=last),
-        )
+    let vlans = match tenant.has_all_vlans() {
+        true => Rules::NONE.all_vlans(),
+        false => Rules::NONE.vlans(tenant.vlan.unwrap_or(0), tenant.tagged_vlans()),
+    };
+    vlans
         .allow(tenant.allow.iter().map(|mac| mac.0))
         .max_addresses(tenant.max_addresses.unwrap_or(0) as u32)
         .rate(tenant.rate.unwrap_or(0), tenant.bitrate.unwrap_or(0))
 }
 
 impl Port {
+    /// Whether it sends and receives there.
+    pub fn has_domain(&self, domain: Domain) -> bool {
+        let tenant = &self.record.spec.tenant;
+        match tenant.has_vlan_setting() {
+            true => !domain.is_apart() && tenant.has_vlan(domain.vlan()),
+            false => domain.is_apart() || domain.vlan() == 0,
+        }
+    }
+
     /// For a port that is to get these rules.
     pub fn check_can_be_held(&self, tenant: &Tenant) -> Result<(), Refusal> {
         if tenant.is_free() || self.tenancy.as_ref().is_none_or(|it| it.record.mode != Mode::Direct)
@@ -72,10 +82,12 @@ impl Switch {
         self.clock.take_if(|_| !self.ports.values().any(|it| it.record.spec.tenant.is_metered()));
     }
 
-    /// For a life that is about to be published.
+    /// Gives the body the port's rules: before a life is published, and whenever they change.
     pub fn enforce(&self, id: PortId) {
         let port = &self.ports[&id];
-        port.tenancy.iter().for_each(|it| it.life.rule(&rules(&port.record.spec.tenant)));
+        let blocked = self.loops.blocked(id).map(|(domain, _)| domain);
+        let rules = rules(&port.record.spec.tenant).block(blocked);
+        port.tenancy.iter().for_each(|it| it.life.rule(&rules));
     }
 
     /// Under traffic. The clock must have been wound.
@@ -87,6 +99,46 @@ impl Switch {
         }
         if (Tenant { rate: tenant.rate, bitrate: tenant.bitrate, ..old }) != *tenant {
             self.view.forget(id);
+            self.reserve_addresses(id);
         }
+    }
+
+    /// Takes the addresses on the port's list away from the ports that do not list them.
+    pub fn reserve_addresses(&self, id: PortId) {
+        if !self.ports[&id].record.spec.tenant.allow.is_empty() {
+            self.view.evict_reserved();
+        }
+    }
+
+    /// Names the ports that an operator may have expected to be in every VLAN.
+    pub fn log_ports_outside_vlans(&self) {
+        let wires = self.wires();
+        let switched = self.named().map(|(_, port)| port);
+        let (inside, outside): (Vec<_>, Vec<_>) = switched
+            .filter(|port| !port.record.is_temporary() && !wires.contains_key(port.name()))
+            .partition(|port| port.record.spec.tenant.has_vlan_setting());
+        if !inside.is_empty() && !outside.is_empty() {
+            let names: Vec<_> = outside.into_iter().map(Port::name).collect();
+            warn!(
+                "these ports have no VLAN setting, so they are in no tenant's VLAN: {}; give an uplink trunk=LIST or trunk=all",
+                names.join(", ")
+            );
+        }
+    }
+
+    /// For the status, if the port has sent the tag of a VLAN that other ports have and it lacks.
+    pub fn stray_tag_note(&self, id: PortId) -> Option<String> {
+        let port = &self.ports[&id];
+        let life = port.tenancy.as_ref().filter(|_| !port.record.spec.tenant.has_vlan_setting());
+        let tags: Vec<u16> = life?.life.tags_sent().collect();
+        tags.first()?;
+        let vlan = self.named().find_map(|(_, other)| {
+            let tenant = &other.record.spec.tenant;
+            let mut vlans = tenant.vlan.into_iter().chain(tenant.tagged_vlans());
+            vlans.find(|vlan| tags.binary_search(vlan).is_ok())
+        })?;
+        Some(format!(
+            "it has sent frames with the tag of VLAN {vlan}, which it is not in, so they reach only ports with no VLAN setting; if it is an uplink, give it trunk={vlan} or trunk=all"
+        ))
     }
 }

@@ -132,7 +132,6 @@ impl IpPayload {
 
 impl Checksum {
     /// That of a frame's outermost TCP or UDP header. The field lies within the frame.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn of(frame: &[u8]) -> Option<Self> {
         IpPayload::behind_ethernet(frame, 0)?.checksum()
     }

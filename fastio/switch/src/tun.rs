@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use pvio_control::{Code, PortSpec, Refusal};
 use pvio_core::abi::{OFFLOAD_ALL, OFFLOAD_UDP};
 
 use crate::interface::request;
+use crate::netlink::{Link, nsid_of};
 
 /// An open TAP interface. It keeps working when it is renamed or moved to another namespace.
 #[derive(Clone)]
@@ -84,7 +85,38 @@ impl Tun {
             let with_udp = offer(tcp | libc::TUN_F_USO4 | libc::TUN_F_USO6).map(|_| OFFLOAD_ALL);
             with_udp.or_else(|_| offer(tcp).map(|_| OFFLOAD_ALL & !OFFLOAD_UDP))?
         };
-        Ok((Self(Arc::new(file.into())), offloads))
+        let tun = Self(Arc::new(file.into()));
+        // The kernel shows the operational state as unknown until the carrier has changed.
+        tun.set_carrier(false);
+        tun.set_carrier(true);
+        Ok((tun, offloads))
+    }
+
+    /// It fails only for an interface that has gone.
+    pub fn set_carrier(&self, on: bool) {
+        let on = c_int::from(on);
+        // SAFETY: this request reads an int.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TUNSETCARRIER, &raw const on) };
+    }
+
+    /// The interface, under its present name and in its present namespace. That namespace gets an
+    /// nsid if it has none, so its events are heard from then on.
+    pub fn link(&self) -> io::Result<Link> {
+        // SAFETY: this request takes nothing, and returns a new descriptor.
+        let namespace = unsafe {
+            let fd = libc::ioctl(self.0.as_raw_fd(), libc::TUNGETDEVNETNS);
+            OwnedFd::from_raw_fd(Errno::result(fd)?)
+        };
+        // SAFETY: an ifreq may be all zeros, and is what this request fills.
+        let name = unsafe {
+            let mut reply: libc::ifreq = std::mem::zeroed();
+            Errno::result(libc::ioctl(self.0.as_raw_fd(), libc::TUNGETIFF, &raw mut reply))?;
+            reply.ifr_name.map(|byte| byte as u8)
+        };
+        Link::by_name(
+            nsid_of(namespace.as_fd())?,
+            name.split(|&byte| byte == 0).next().unwrap_or(&[]),
+        )
     }
 
     /// The driver polls as writable only while the interface is up, in whichever namespace.

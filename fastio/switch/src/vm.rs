@@ -5,9 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use pvio_control::{Mode, send_with_fds};
+use pvio_control::{Kind, Mode, send_with_fds};
 use pvio_core::abi::OFFLOAD_ALL;
 use pvio_core::{Claim, Leading, Life, PortId, Synced, Ticket, Wakes};
 use tracing::warn;
@@ -25,6 +25,17 @@ pub const ARRIVAL_EVERY: Duration = Duration::from_millis(50);
 
 /// What a claim counts for, in rings, if it has the control thread log it or KVM stop the guest.
 const LINK_CHANGE: u64 = 100;
+
+/// A guest that leaves its frames unread and sends none for this long is taken to have stopped.
+const STOPPED_AFTER: Duration = Duration::from_secs(1);
+
+/// Whether a guest runs. QEMU tells an ivshmem device nothing of a pause or a migration.
+#[derive(Default)]
+pub struct Progress {
+    /// Its frames so far, and since when some have waited for it at that count.
+    waiting: Option<(u64, Instant)>,
+    pub has_stopped: bool,
+}
 
 pub struct VmEnd {
     app: AppEnd,
@@ -159,6 +170,30 @@ impl Switch {
         self.port(id).tenancy = Some(tenancy);
         self.keep(id);
         self.bring_up(id).inspect_err(|_| self.detach(id))
+    }
+
+    /// Takes down the link of each guest that reserves addresses and has stopped, so that they can
+    /// be learned where it has migrated to. Returns whether there is any such guest.
+    pub fn review_stopped_guests(&mut self, now: Instant) -> bool {
+        let reserves = |port: &Port| {
+            port.kind() == Kind::Vm
+                && (port.link.guest.has_stopped || !port.record.spec.tenant.allow.is_empty())
+        };
+        let guests = self.named().filter(|(_, port)| reserves(port));
+        let counters =
+            guests.filter_map(|(id, it)| Some((id, it.tenancy.as_ref()?.life.counters())));
+        let mut any = false;
+        for (id, counters) in counters.collect::<Vec<_>>() {
+            let (guest, frames) =
+                (&mut self.port(id).link.guest, counters.tx_frames + counters.rx_frames);
+            let unchanged = guest.waiting.filter(|&(before, _)| before == frames);
+            guest.waiting = (counters.rx_queued > 0).then(|| unchanged.unwrap_or((frames, now)));
+            guest.has_stopped =
+                guest.waiting.is_some_and(|(_, since)| now - since >= STOPPED_AFTER);
+            any |= guest.has_stopped;
+            self.follow_link(id);
+        }
+        any
     }
 
     /// Tells guests whose slab came from another switch to claim it anew.

@@ -48,6 +48,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tape = &mut Tape(input);
     let mut tenants: Vec<_> = (0..4).map(|_| Tenant::receiver(tape)).collect();
     (tenants[1].offloads, tenants[2].offloads) = (0, OFFLOAD_ALL);
+    tenants[3].is_linux = tape.flag();
     Network::with(tape.flag(), tenants, |network| {
         network.ports[3].life.set_bypass(true);
         while !tape.is_over() && !network.reference.is_tired() {

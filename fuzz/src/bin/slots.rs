@@ -12,7 +12,7 @@ use pvio_core::abi::{
     SLOT_VLAN,
 };
 use pvio_core::{Reason, Slot};
-use pvio_fuzz::{Frame, Network, SLOT_FLAGS, Tape, Tenant, frame};
+use pvio_fuzz::{Frame, Network, SLOT_FLAGS, Tape, Tenant, frame, longest};
 
 const HOSTILE: usize = 0;
 const HONEST: [usize; 3] = [1, 2, 3];
@@ -113,11 +113,11 @@ impl Program<'_> {
             let (start, len) = (slot.offset as usize, slot.len as usize);
             if slot.flags & !SLOT_FLAGS != 0 {
                 return Err(Reason::BadFlags);
-            } else if !(1..=FRAME_MAX).contains(&len) {
+            } else if !(1..=longest(slots[0].flags)).contains(&len) {
                 return Err(Reason::BadLength);
             } else if start < SLAB_TX_BUFFERS || start + len > SLAB_END {
                 return Err(Reason::BadOffset);
-            } else if bytes.len() <= FRAME_MAX {
+            } else if bytes.len() <= longest(slots[0].flags) {
                 bytes.extend(&self.slab()[start..start + len]);
             }
         }
@@ -183,7 +183,10 @@ impl Program<'_> {
                 [HOSTILE, port].map(|it| &self.network.reference.ports[it].tenant);
             for frame in frames.iter().filter(|_| !receiver.monitor) {
                 let vlan = frame.vlan_or(receiver.vlan);
-                let kept = sender.has(vlan) && receiver.has(vlan);
+                let is_apart = sender.has_vlan_setting() != receiver.has_vlan_setting();
+                let kept = sender.has(vlan)
+                    && receiver.has(vlan)
+                    && (vlan == 0 || !is_apart || sender.peer.is_some());
                 assert!(kept && sender.allows(&frame.bytes[6..12]), "port {port} got {frame:?}");
             }
         }

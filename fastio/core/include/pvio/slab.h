@@ -25,6 +25,8 @@
 /* A frame's length counts its Ethernet header and no FCS. */
 #define PVIO_FRAME_MIN 14u
 #define PVIO_FRAME_MAX 65536u
+/* Transmit only: a frame that stands for segments may hold the longest IP packet, with tags. */
+#define PVIO_GSO_MAX (PVIO_FRAME_MAX + 256u)
 /* The most slots that one transmitted frame may take. */
 #define PVIO_CHAIN_MAX 64u
 
@@ -114,7 +116,8 @@ struct pvio_slab_header {
 	uint32_t claim_offset; /* these three only with PVIO_FEATURE_CLAIM */
 	char name[72]; /* the port's, ending with a zero */
 	uint8_t mac[8]; /* six bytes: an address for the port, or zeros */
-	uint32_t reserved[34];
+	uint32_t no_carrier; /* 1 while the port is wired to a peer whose link is down */
+	uint32_t reserved[33];
 };
 
 /*

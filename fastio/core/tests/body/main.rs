@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The body on real shared memory, with each sync called by the test: no daemon, no scheduler.
 
+mod addresses;
 mod bad_slots;
 mod card;
 mod gate;
+mod loops;
 mod nic;
 mod object;
 mod offloads;

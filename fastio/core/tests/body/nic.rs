@@ -17,6 +17,29 @@ fn a_tenant_cannot_edit_a_frame_on_its_way_to_the_card() {
 }
 
 #[test]
+fn nor_can_a_port_with_no_vlan_setting_add_a_tag_on_the_way_to_a_trunk() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    card.port.life.rule(&Rules::NONE.all_vlans());
+    a.send_numbers(FAR, 0..1, 60);
+    a.tx.buffers().1.fill(0x81);
+    assert_eq!(card.send(1), [frame(a.mac, FAR, 0, 60)]);
+}
+
+#[test]
+fn the_card_is_told_to_pad_and_what_it_misses_or_garbles_is_counted_as_sent_and_dropped() {
+    let (_switch, mut card, [_a]) = rig(false);
+    let (transmit_control, pad_short, missed) = (0x400, 1 << 3, 0x4010);
+    assert_ne!(*card.register(transmit_control) & pad_short, 0);
+    let before = card.port.counters().tx_frames;
+    card.receive(&[0; 10]);
+    card.drive();
+    *card.register(missed) = 7;
+    card.nic.review();
+    assert_eq!([Reason::BadLength, Reason::TxFull].map(|why| card.port.dropped(why)), [1, 7]);
+    assert_eq!(card.port.counters().tx_frames, before + 8);
+}
+
+#[test]
 fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
     let (_switch, mut card, [mut a]) = rig(false);
     a.send_numbers(FAR, 0..300, 1514);

@@ -18,15 +18,15 @@ use crate::tenants::{access, tagged};
 struct Flow {
     ipv6: bool,
     udp: bool,
-    /// IPv4 options, or an IPv6 extension header.
-    options: bool,
+    /// Bytes of IPv4 options, or of an IPv6 extension header: a multiple of 8.
+    options: usize,
 }
 
-const TCP4: Flow = Flow { ipv6: false, udp: false, options: false };
+const TCP4: Flow = Flow { ipv6: false, udp: false, options: 0 };
 
 impl Flow {
     fn l4(self) -> usize {
-        14 + if self.ipv6 { 40 } else { 20 } + if self.options { 8 } else { 0 }
+        14 + if self.ipv6 { 40 } else { 20 } + self.options
     }
 
     /// Segment `n`, which starts `at` bytes into the payload.
@@ -38,14 +38,15 @@ impl Flow {
                 hop_limit: 9,
                 ..Default::default()
             };
-            let destination_options =
-                self.options.then(|| Ipv6RawExtHeader::new_raw(IpNumber::TCP, &[0; 6]).unwrap());
+            let destination_options = (self.options > 0).then(|| {
+                Ipv6RawExtHeader::new_raw(IpNumber::TCP, &vec![0; self.options - 2]).unwrap()
+            });
             IpHeaders::Ipv6(header, Ipv6Extensions { destination_options, ..Default::default() })
         } else {
             let mut header =
                 Ipv4Header::new(0, 9, IpNumber::TCP, [198, 18, 0, 1], [198, 18, 0, 2]).unwrap();
             header.identification = 0xfffe_u16.wrapping_add(n as u16);
-            header.options = [1; 8][..if self.options { 8 } else { 0 }].try_into().unwrap();
+            header.options = [1; 40][..self.options].try_into().unwrap();
             IpHeaders::Ipv4(header, Default::default())
         };
         let (builder, mut frame) = (PacketBuilder::ethernet2(mac(2), BROADCAST).ip(ip), Vec::new());
@@ -93,10 +94,15 @@ proptest! {
 
     #[test]
     fn a_port_without_offloads_gets_finished_segments_and_one_with_them_the_frame_itself(
-        (ipv6, udp, options, tag, build) in any::<(bool, bool, bool, bool, bool)>(),
+        (ipv6, udp, tag, build) in any::<(bool, bool, bool, bool)>(),
+        options in prop_oneof![Just(0), 1..=256usize],
         len in prop_oneof![1..300usize, 1..65_400usize],
-        gso_size in prop_oneof![Just(0u16), 48..9000u16],
+        gso_size in prop_oneof![Just(0u16), 1..48u16, 48..9000u16],
     ) {
+        let options = 8 * if ipv6 { options } else { options % 6 };
+        // Within an IP packet's length, and a sender's share of the receiver's slab.
+        let len = len.min(65_400 - options);
+        let len = if gso_size == 0 { len } else { len.min(usize::from(gso_size) * (1 << 20) / (options + 200)) };
         let switch = Switch::of(BUILDS[usize::from(build)]);
         let [mut a, mut without, mut with] = [(2, 0), (4, 0), (6, OFFLOAD_ALL)].map(|(id, offloads)| switch.port_with(id, offloads));
         let (flow, payload) = (Flow { ipv6, udp, options }, &frame(mac(1), mac(1), 3, len + 20)[20..]);
@@ -122,7 +128,7 @@ fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
     let (sent, slot) = TCP4.unfinished(&[7; 2000], 1000);
     let segments = [0, 1].map(|n| TCP4.segment(&[7; 1000], n, n * 1000, n == 1));
     let with_tag = (tagged(&sent, 10), Slot { csum_start: slot.csum_start + 4, ..slot });
-    let forms = [(access(10), (sent, slot)), (Rules::NONE, with_tag)];
+    let forms = [(access(10), (sent, slot)), (Rules::NONE.all_vlans(), with_tag)];
     for (from, to) in [(0, 1), (1, 0)] {
         let switch = Switch::new();
         let [mut a, mut without, mut with] =
@@ -162,10 +168,81 @@ fn a_port_that_takes_only_checksums_gets_segments() {
     assert_eq!(b.drain().iter().map(Vec::len).collect::<Vec<_>>(), [1066; 3]);
 }
 
+/// Queues a frame as one slot, since it may be longer than the ring's own calls allow.
+fn push_whole(port: &mut Port, (frame, slot): &(Vec<u8>, Slot)) {
+    let (offset, area) = port.tx.buffers();
+    area[..frame.len()].copy_from_slice(frame);
+    port.tx.push_slot(Slot { offset, len: frame.len() as u32, ..*slot });
+    port.txsync();
+}
+
+#[test]
+fn the_longest_ip_packet_is_segmented_for_everybody_with_a_tag_put_in_too() {
+    for (flow, headers) in [(TCP4, 52), (Flow { ipv6: true, ..TCP4 }, 32)] {
+        let switch = Switch::new();
+        let [mut a, mut b] = [2, 4].map(|id| switch.port_with(id, OFFLOAD_ALL));
+        a.life.rule(&access(10));
+        b.life.rule(&Rules::NONE.all_vlans());
+        let payload = vec![7; 65_535 - headers];
+        push_whole(&mut a, &flow.unfinished(&payload, 40_000));
+        let segments = [(0, &payload[..40_000]), (1, &payload[40_000..])]
+            .map(|(n, part)| tagged(&flow.segment(part, n, n * 40_000, n == 1), 10));
+        assert!(b.drain() == segments);
+        // One segment would be longer than any receiver takes.
+        push_whole(&mut a, &flow.unfinished(&payload, u16::MAX));
+        assert_eq!((b.drain().len(), a.dropped(Reason::BadLength)), (0, 1));
+    }
+}
+
+#[test]
+fn a_frame_of_linuxs_largest_mtu_crosses_with_tags_but_never_to_a_program() {
+    let [mut a, mut kernel, mut program] = Switch::new().ports();
+    [&a, &kernel].iter().for_each(|it| it.life.accept(OFFLOAD_ALL));
+    let longest = tagged(&tagged(&frame(a.mac, BROADCAST, 0, 65_535), 1), 2);
+    push_whole(&mut a, &(longest.clone(), Slot::default()));
+    assert!(kernel.drain() == [longest] && program.drain().is_empty());
+    assert_eq!(a.dropped(Reason::BadLength), 1);
+}
+
+#[test]
+fn what_linux_would_refuse_is_segmented_for_it() {
+    let udp = Flow { udp: true, ..TCP4 };
+    let cases = [(udp, 6400, 100, 1), (udp, 6401, 100, 65), (TCP4, 6401, 100, 1)];
+    for (flow, len, gso_size, frames) in cases {
+        let [mut a, mut b] = Switch::new().ports();
+        b.life.accept(OFFLOAD_ALL);
+        push_whole(&mut a, &flow.unfinished(&vec![7; len], gso_size));
+        assert_eq!(b.drain().len(), frames);
+    }
+    // Neither a size that Linux reserves nor headers with no payload reach it as segments.
+    for (payload, gso_size, flags) in [(&[7; 100][..], u16::MAX, 0), (&[], 1000, SLOT_CSUM)] {
+        let [mut a, mut b] = Switch::new().ports();
+        b.life.accept(OFFLOAD_ALL);
+        push_whole(&mut a, &TCP4.unfinished(payload, gso_size));
+        b.rxsync();
+        assert_eq!(b.rx.pop().unwrap().slot.flags, flags);
+    }
+}
+
+#[test]
+fn a_frame_may_have_any_number_of_segments_unless_it_is_flooded() {
+    let [mut a, mut b] = Switch::new().known_ports();
+    // The first is the most that Linux's TCP makes.
+    for (len, gso_size, flooded) in [(65_400, 8, 8175), (20_000, 1, 0)] {
+        let mut sent = TCP4.unfinished(&vec![7; len], gso_size);
+        push_whole(&mut a, &sent);
+        assert_eq!(b.drain().len(), flooded);
+        sent.0[..6].copy_from_slice(&b.mac);
+        push_whole(&mut a, &sent);
+        assert_eq!(b.drain().len(), len / usize::from(gso_size));
+    }
+    assert_eq!(a.dropped(Reason::BadOffload), 1);
+}
+
 #[test]
 fn offload_fields_that_do_not_fit_the_frame_are_dropped() {
     type Spoil = fn(&mut Vec<u8>, &mut Slot);
-    let cases: [(&str, Spoil); 13] = [
+    let cases: [(&str, Spoil); 12] = [
         ("checksum past the end", |frame, slot| {
             (slot.flags, slot.csum_start) = (SLOT_CSUM, frame.len() as u16 - 17)
         }),
@@ -175,7 +252,6 @@ fn offload_fields_that_do_not_fit_the_frame_are_dropped() {
         ("segments with no checksum", |_, slot| slot.flags &= !SLOT_CSUM),
         ("ECN with no segments", |_, slot| slot.flags &= !SLOT_GSO_MASK),
         ("empty segments", |_, slot| slot.gso_size = 0),
-        ("too many segments", |_, slot| slot.gso_size = 1),
         ("the wrong IP version", |_, slot| slot.flags ^= SLOT_GSO_TCP4 ^ SLOT_GSO_TCP6),
         ("the wrong checksum field", |_, slot| slot.csum_offset = 6),
         ("TCP not after IP", |_, slot| slot.csum_start += 4),
@@ -203,7 +279,7 @@ proptest! {
     ) {
         let [mut a, mut b] = Switch::new().ports();
         for ([ipv6, udp, options], len, edits, (flags, start, size), which) in cases {
-            let (mut frame, mut slot) = Flow { ipv6, udp, options }.unfinished(&[0x55; 600], size.into());
+            let (mut frame, mut slot) = Flow { ipv6, udp, options: 8 * usize::from(options) }.unfinished(&[0x55; 600], size.into());
             edits.into_iter().for_each(|(at, byte)| frame[at] = byte);
             match which {
                 0 => slot.flags = flags & 0x76,

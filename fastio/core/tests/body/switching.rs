@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pvio_core::abi::{SLOT_VLAN, TABLE_ENTRIES};
+use pvio_core::abi::SLOT_VLAN;
 use pvio_core::{Reason, Route, Slot};
 
 use crate::rig::*;
@@ -33,6 +33,23 @@ fn broadcast_and_multicast_reach_all_but_the_sender() {
     assert_eq!(
         [a.drain_numbers(), b.drain_numbers(), c.drain_numbers()],
         [vec![], vec![0, 1], vec![0, 1]]
+    );
+}
+
+#[test]
+fn of_the_reserved_groups_only_bpdus_cross_the_switch_and_all_cross_a_wire() {
+    let switch = Switch::new();
+    let [mut a, mut b, mut c, mut d] = switch.ports();
+    switch.0.route(c.id(), Route::Wired(Some(d.id())));
+    switch.0.route(d.id(), Route::Wired(Some(c.id())));
+    for last in 0..=0x10 {
+        let group = frame(mac(100 + last), [1, 0x80, 0xc2, 0, 0, last as u8], last as u32, 60);
+        [&mut a, &mut c].into_iter().for_each(|port| port.send(&group));
+    }
+    assert_eq!([b.drain_numbers(), d.drain_numbers()], [vec![0, 0x10], (0..=0x10).collect()]);
+    assert_eq!(a.dropped(Reason::LinkLocal), 15);
+    assert!(
+        switch.0.addresses().count() == 16 && switch.0.addresses().all(|it| it.mac != mac(101))
     );
 }
 
@@ -72,7 +89,7 @@ fn one_address_may_be_on_different_ports_in_different_vlans() {
         .0
         .addresses()
         .filter(|entry| entry.mac == shared)
-        .map(|entry| (entry.vlan, entry.port))
+        .map(|entry| (entry.domain.vlan(), entry.port))
         .collect();
     entries.sort();
     assert_eq!(entries, [(10, 4), (4095, 6)]);
@@ -115,18 +132,6 @@ fn wired_ports_pass_everything_to_each_other_and_nothing_else() {
     switch.0.publish(b.id(), 0);
     a.send_numbers(BROADCAST, 0..5, 60);
     assert_eq!(a.dropped(Reason::NoReceiver), 5);
-}
-
-#[test]
-fn a_full_table_keeps_the_addresses_that_it_has() {
-    let switch = Switch::new();
-    let [mut a, mut b, mut flooder] = switch.known_ports();
-    for n in 1000..1000 + 3 * TABLE_ENTRIES as usize {
-        flooder.send(&frame(mac(n), flooder.mac, 0, 60));
-    }
-    assert!(flooder.counters().not_learned >= 2 * u64::from(TABLE_ENTRIES));
-    a.send_numbers(b.mac, 0..1, 60);
-    assert_eq!([b.drain_numbers(), flooder.drain_numbers()], [vec![0], vec![]]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub fn tagged(frame: &[u8], tci: u16) -> Vec<u8> {
     [&frame[..12], &[0x81, 0], &tci.to_be_bytes(), &frame[12..]].concat()
 }
 
-/// Each port's VLAN with no tag, and those with one. The first port has no rule.
+/// Each port's VLAN with no tag, and those with one. The first port has them all.
 const SETTINGS: [(u16, &[u16]); 6] =
     [(0, &[]), (10, &[]), (10, &[]), (20, &[]), (0, &[10, 20]), (10, &[20, 4094])];
 
@@ -57,6 +57,7 @@ proptest! {
         for (port, (vlan, trunk)) in ports.iter().zip(SETTINGS) {
             port.life.rule(&Rules::NONE.vlans(vlan, trunk.iter().copied()));
         }
+        ports[0].life.rule(&Rules::NONE.all_vlans());
         for (from, batch) in batches {
             let mut wanted = [const { Vec::new() }; 6];
             for (to, tci, by_slot, len, times) in batch {
@@ -96,10 +97,48 @@ fn a_second_tag_or_another_kind_of_tag_leads_into_no_other_vlan() {
 }
 
 #[test]
+fn no_kind_of_tag_passes_between_a_port_with_no_vlan_setting_and_one_with_any() {
+    for build in BUILDS {
+        let switch = Switch::of(build);
+        let [mut a, mut b, mut all, mut tenant] = switch.ports();
+        all.life.rule(&Rules::NONE.all_vlans());
+        tenant.life.rule(&access(10));
+        // Each has the same address, in a domain of its own.
+        let hidden = |to| {
+            let ten = tagged(&frame(mac(99), to, 0, 60), 10);
+            let service = [&ten[..12], &[0x88, 0xa8], &ten[14..]].concat();
+            [tagged(&ten, 0xa000), service, ten]
+        };
+        tenant.send(&frame(tenant.mac, tenant.mac, 0, 60));
+        all.send(&frame(all.mac, all.mac, 0, 60));
+        for to in [BROADCAST, tenant.mac, all.mac] {
+            let sent: Vec<_> = hidden(to).iter().flat_map(|it| vec![it.clone(); 20]).collect();
+            sent.iter().for_each(|frame| a.push(frame));
+            a.txsync();
+            assert_eq!((all.drain().len(), tenant.drain().len()), (0, 0));
+            assert!(b.drain().ends_with(&sent[20..]));
+        }
+        hidden(BROADCAST).iter().for_each(|frame| all.send(frame));
+        tenant.send(&frame(tenant.mac, BROADCAST, 0, 60));
+        assert_eq!(
+            [&mut a, &mut b, &mut all, &mut tenant].map(|it| it.drain().len()),
+            [0, 0, 1, 1]
+        );
+
+        let bare = frame(a.mac, BROADCAST, 0, 60);
+        let in_no_vlan = [tagged(&bare, 0xa000), bare];
+        in_no_vlan.iter().for_each(|frame| a.send(frame));
+        assert_eq!(all.drain(), in_no_vlan);
+        assert_eq!(Vec::from_iter(a.life.tags_sent()), [10]);
+    }
+}
+
+#[test]
 fn a_frame_that_cannot_take_or_lose_a_tag_or_that_nobody_gets_is_counted() {
     let switch = Switch::new();
     let [mut a, mut plain] = switch.ports();
     a.life.rule(&access(10));
+    plain.life.rule(&Rules::NONE.all_vlans());
     a.send(&frame(a.mac, BROADCAST, 0, FRAME_MAX - 3));
     plain.send(&tagged(&frame(plain.mac, BROADCAST, 0, 60), 10)[..17]);
     plain.send(&frame(plain.mac, BROADCAST, 0, 60));
@@ -227,6 +266,7 @@ fn a_header_that_is_edited_after_the_check_gains_nothing() {
         let [mut a, mut same, mut trunk] = switch.ports();
         a.life.rule(&access(10).allow([a.mac]));
         same.life.rule(&Rules::NONE.vlans(10, [20]));
+        trunk.life.rule(&Rules::NONE.all_vlans());
         let honest = frame(a.mac, BROADCAST, 0, len);
         let forged = [frame(mac(99), BROADCAST, 0, len), tagged(&honest, 20)];
         let forged = [&forged[..], &[tagged(&forged[1], 10), honest.clone()]].concat();

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* The daemon's side of loop.h. Not part of the body. */
+#include "writer.h"
+
+u32 *fastio_alert(struct pvio_switch *sw)
+{
+	return &sw->alert;
+}
+
+void fastio_probe_source(struct pvio_switch *sw, u64 mac)
+{
+	store_once(&sw->probe_source, mac);
+}
+
+/* No port sends to itself, so the probe travels in that lane. The caller must ring the port. */
+void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60])
+{
+	struct writer w;
+	u8 *out;
+
+	add_own(&state_of(view, id)->probes, 1);
+	writer_init(&w, slab_of(view, id), id);
+	writer_open(&w, view, id, 0);
+	out = writer_reserve(&w, 60, 0);
+	if (out)
+		__builtin_memcpy(out, frame, 60);
+	(void)writer_close(&w);
+}
+
+/* Returns how many it has put in out. One that is being reported just now is missed. */
+u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD])
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u32 count = load_once(&port->heard_count) ? exchange(&port->heard_count, 0) : 0;
+
+	count = MIN(count, PVIO_HEARD);
+	for (u32 i = 0; i < count; i++)
+		out[i] = exchange(&port->heard[i], 0);
+	return count;
+}
+
+/* Returns how many there were since the last call, and adds their domains to those given. */
+u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64])
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u32 moves = load_ordered(&port->moves) ? exchange(&port->moves, 0) : 0;
+
+	for (u32 i = 0; moves && i < PVIO_DOMAINS / 64; i++)
+		domains[i] |= exchange(&port->moved_in[i], 0);
+	return moves;
+}
+
+void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames)
+{
+	store_once(&state_of(view, id)->bpdus_in, frames);
+	store_once(&state_of(view, id)->bpdus_out, frames);
+}

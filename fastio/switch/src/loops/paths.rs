@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT
+//! Probes, and what they have shown of the paths that lead out of the switch and back in.
+//!
+//! A probe leaves by one port, and is addressed to a random group that only that port gets to see.
+//! So no port can claim a path from another unless frames really take it.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+
+use pvio_core::{Domain, PortId};
+
+use super::tree::Endpoint;
+
+/// Ethernet's own loopback test, which hosts ignore.
+const ETHER_TYPE: [u8; 2] = [0x90, 0x00];
+/// The rounds for which a probe may be under way.
+const PROBE_LIFE: u64 = 15;
+/// A path is forgotten once this many probes in a row have not taken it, or up to twice as many.
+/// Two switches that have both blocked one loop thus let go at different times.
+const MISSES: u64 = 5;
+/// Enough to keep any number of ports on one network connected in the graph.
+const PATHS_KEPT: usize = 4;
+
+pub struct Paths {
+    /// The address that all probes come from.
+    pub source: [u8; 6],
+    secret: RandomState,
+    drawn: u64,
+    /// By their destinations: where each left, and in which round.
+    under_way: BTreeMap<[u8; 6], (Endpoint, u64)>,
+    known: BTreeMap<Endpoint, Exit>,
+}
+
+/// An endpoint whose probes have come back.
+#[derive(Default)]
+struct Exit {
+    /// Where they did, each with how many more may fail to.
+    entries: BTreeMap<Endpoint, u64>,
+    /// The same for the probes that are addressed to their own source; 0 if none has come back.
+    echoes: u64,
+    last_probed: u64,
+}
+
+impl Paths {
+    pub fn new() -> Self {
+        let (under_way, known) = Default::default();
+        let mut paths =
+            Self { source: [0; 6], secret: RandomState::new(), drawn: 0, under_way, known };
+        paths.source = paths.local_address(0);
+        paths
+    }
+
+    fn random(&mut self) -> u64 {
+        self.drawn += 1;
+        self.secret.hash_one(self.drawn)
+    }
+
+    fn local_address(&mut self, group: u8) -> [u8; 6] {
+        let [first, b, c, d, e, f, ..] = self.random().to_le_bytes();
+        [first & !3 | 2 | group, b, c, d, e, f]
+    }
+
+    fn frame(&self, to: [u8; 6], tag: Option<Domain>) -> [u8; 60] {
+        let tag = tag.map(|it| [if it.vlan() == 0 { 0x88a8 } else { 0x8100 }, it.vlan()]);
+        let tag: Vec<u8> = tag.into_iter().flatten().flat_map(u16::to_be_bytes).collect();
+        let bytes =
+            [&to[..], &self.source, &tag, &ETHER_TYPE, &[0; 4], b"pvio loop probe"].concat();
+        let mut frame = [0; 60];
+        frame[..bytes.len()].copy_from_slice(&bytes);
+        frame
+    }
+
+    /// The frames to send out of that endpoint in this round.
+    ///
+    /// If a probe comes back where it left, the port may be an uplink with a tenant far behind it
+    /// who repeats what it hears. So a second one is addressed to its own source: no learning switch
+    /// passes that on, and it returns only if the port's own far side reflects frames.
+    pub fn probe(&mut self, out: Endpoint, is_tagged: bool, round: u64) -> Vec<[u8; 60]> {
+        let (to, tag) = (self.local_address(1), is_tagged.then_some(out.1));
+        self.under_way.insert(to, (out, round));
+        let mut frames = vec![self.frame(to, tag)];
+        if self.known.get(&out).is_some_and(|exit| exit.entries.contains_key(&out)) {
+            frames.push(self.frame(self.source, tag));
+        }
+        if let Some(exit) = self.known.get_mut(&out) {
+            (exit.last_probed, exit.echoes) = (round, exit.echoes.saturating_sub(1));
+            exit.entries.values_mut().for_each(|left| *left -= 1);
+            exit.entries.retain(|_, left| *left > 0);
+        }
+        frames
+    }
+
+    /// A frame from our source, with that destination, has come in there.
+    pub fn hear(&mut self, to: [u8; 6], at: Endpoint) {
+        let left = 1 + MISSES + self.random() % MISSES;
+        if to == self.source {
+            self.known.get_mut(&at).into_iter().for_each(|exit| exit.echoes = left);
+        } else if let Some(&(out, _)) = self.under_way.get(&to) {
+            let entries = &mut self.known.entry(out).or_default().entries;
+            if entries.len() < PATHS_KEPT || entries.contains_key(&at) || at == out {
+                entries.insert(at, left);
+            }
+        }
+    }
+
+    /// Forgets all that involves an endpoint which no longer exists, and probes that are too old.
+    pub fn retain(&mut self, round: u64, exists: impl Fn(Endpoint) -> bool) {
+        self.under_way.retain(|_, &mut (out, sent)| round - sent < PROBE_LIFE && exists(out));
+        self.known.retain(|&out, exit| {
+            exit.entries.retain(|&back, _| exists(back));
+            exists(out) && !exit.entries.is_empty()
+        });
+    }
+
+    /// The endpoints that paths start from, and the round in which each was last probed.
+    pub fn exits(&self) -> impl Iterator<Item = (Endpoint, u64)> {
+        self.known.iter().map(|(&out, exit)| (out, exit.last_probed))
+    }
+
+    /// Each path's two ends.
+    pub fn all(&self) -> impl Iterator<Item = (Endpoint, Endpoint)> {
+        self.known.iter().flat_map(|(&out, exit)| {
+            let is_proven = move |back: &Endpoint| *back != out || exit.echoes > 0;
+            exit.entries.keys().copied().filter(is_proven).map(move |back| (out, back))
+        })
+    }
+
+    pub fn forget_port(&mut self, round: u64, id: PortId) {
+        self.retain(round, |(port, _)| port != id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn endpoints() -> [Endpoint; 2] {
+        [1, 2].map(|port| (PortId::new(port).unwrap(), Domain(0)))
+    }
+
+    fn destination(frame: [u8; 60]) -> [u8; 6] {
+        *frame.first_chunk().unwrap()
+    }
+
+    #[test]
+    fn a_path_lasts_while_probes_take_it_and_none_can_be_guessed_or_inherited() {
+        let (mut paths, [a, b]) = (Paths::new(), endpoints());
+        let to = destination(paths.probe(a, false, 0)[0]);
+        paths.hear([to[0], to[1], to[2], to[3], to[4], !to[5]], b);
+        assert_eq!(paths.all().count(), 0);
+        paths.hear(to, b);
+        let lasted =
+            (0..).take_while(|_| paths.all().eq([(a, b)]) && paths.probe(a, false, 1).len() == 1);
+        assert!((MISSES + 1..=2 * MISSES).contains(&(lasted.count() as u64)));
+        paths.forget_port(1, a.0);
+        paths.hear(to, b);
+        assert_eq!(paths.all().count(), 0);
+    }
+
+    #[test]
+    fn a_probe_that_returns_to_its_port_counts_only_if_one_to_its_own_source_does_too() {
+        let (mut paths, [a, _]) = (Paths::new(), endpoints());
+        let first = paths.probe(a, false, 0);
+        paths.hear(destination(first[0]), a);
+        assert_eq!(paths.all().count(), 0);
+        let second = paths.probe(a, false, 1);
+        paths.hear(destination(second[1]), a);
+        assert!(paths.all().eq([(a, a)]));
+    }
+}
