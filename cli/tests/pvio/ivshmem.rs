@@ -11,7 +11,8 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use crate::rig::*;
 
-/// Its place in a slab, by docs/protocol.md.
+/// Places in a slab, by docs/protocol.md.
+const QUEUES_OFFSET: u64 = 28;
 const CLAIM: u64 = 512;
 
 pub struct Ivshmem {
@@ -42,12 +43,28 @@ impl Ivshmem {
         Some(Self { slab: slab?.into(), doorbell: doorbell?, stream })
     }
 
+    pub fn word(&self, at: u64) -> u32 {
+        let mut bytes = [0; 4];
+        self.slab.read_exact_at(&mut bytes, at).unwrap();
+        u32::from_le_bytes(bytes)
+    }
+
+    /// Puts a frame on the transmit ring, and does not ring.
+    pub fn push(&self, frame: &[u8]) {
+        let ring = u64::from(self.word(QUEUES_OFFSET));
+        let [slots, count, buffer, head] = [0, 4, 8, 128].map(|at| self.word(ring + at));
+        let slot = [buffer, frame.len() as u32, 0, 0].map(u32::to_le_bytes);
+        self.slab.write_all_at(frame, buffer.into()).unwrap();
+        self.slab.write_all_at(slot.as_flattened(), (slots + head % count * 16).into()).unwrap();
+        self.slab.write_all_at(&head.wrapping_add(1).to_le_bytes(), ring + 128).unwrap();
+    }
+
     /// Asks for the rings, as the guest's driver does.
     pub fn claim(&self, offloads: u32) {
         self.slab
             .write_all_at([1, offloads].map(u32::to_le_bytes).as_flattened(), CLAIM + 4)
             .unwrap();
-        self.slab.write_all_at(&[1], CLAIM).unwrap();
+        self.slab.write_all_at(&[self.word(CLAIM) as u8 + 1], CLAIM).unwrap();
         ring(&self.doorbell);
     }
 }

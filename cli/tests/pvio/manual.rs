@@ -10,7 +10,7 @@ use crate::rig::*;
 fn pages() -> impl Iterator<Item = PathBuf> {
     let docs = read_dir(format!("{REPOSITORY}/docs")).unwrap().map(|it| it.unwrap().path());
     docs.filter(|it| it.extension().is_some_and(|it| it == "md"))
-        .chain([Path::new(REPOSITORY).join("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(|it| Path::new(REPOSITORY).join(it)))
 }
 
 #[test]

@@ -63,7 +63,7 @@ INLINE bool is_at_cap(const struct sender *sender)
 }
 
 /* For an address that is new, has moved, or has not been seen in this tick. */
-OUTLINE __attribute__((cold)) void learn_anew(const struct sender *sender, u64 mac, u32 domain)
+COLD void learn_anew(const struct sender *sender, u64 mac, u32 domain)
 {
 	struct pvio_switch *sw = sender->sw;
 	u32 tick = load_once(&sw->tick);

@@ -15,6 +15,7 @@ typedef u32 __attribute__((aligned(1), may_alias)) loose_u32;
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline, unused))
+#define COLD static __attribute__((noinline, unused, cold))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 /* Reads each side once, so the value that it compared is the one that it gives. */

@@ -187,6 +187,7 @@ struct pvio_port_state {
 	u32 takeovers_settled;
 	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
+	u64 unheard; /* the frames of a flood that was cut short which no port has had yet */
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned, address_conflicts;
 	u32 relayed[PVIO_PORTS]; /* for a gated port: the last ticket of each that it reported */
 	APART u64 relay[PVIO_PORTS / 64]; /* the sleepers that the leader is to ring for it */

@@ -18,14 +18,16 @@
 INLINE bool flood(struct call *call, const struct run *run, union pvio_progress *at)
 {
 	const u64 *members = call->from.sw->flood;
-	u64 unheard = at->flood_next ? 0 : all_of(run);
+	u64 unheard = all_of(run) & (at->flood_next ? exchange(&call->from.port->unheard, 0) : ~0ull);
 
 	for (u32 id = next_bit(members, PVIO_PORTS, at->flood_next); id < PVIO_PORTS;
 	     id = next_bit(members, PVIO_PORTS, id + 1)) {
 		if (id == call->from.id)
 			continue;
-		if (call->spent >= BUDGET_LINES && at->flood_slots)
+		if (call->spent >= BUDGET_LINES && at->flood_slots) {
+			store_once(&call->from.port->unheard, unheard);
 			return false;
+		}
 		at->flood_slots = (u16)run->slots;
 		at->flood_next = (u16)(id + 1);
 		store_once(&call->from.port->progress.word, at->word);

@@ -32,7 +32,7 @@ macro_rules! reasons {
 reasons! {
     BadIndex = DROP_BAD_INDEX, "bad_index", "it set a ring's head outside the slots that it owns";
     BadOffset = DROP_BAD_OFFSET, "bad_offset", "it sent a slot that points outside its buffers";
-    BadLength = DROP_BAD_LENGTH, "bad_length", "it sent an empty slot, or a frame under 14 or over 65536 bytes";
+    BadLength = DROP_BAD_LENGTH, "bad_length", "it sent an empty slot, or a frame under 14 bytes or over 64 KiB";
     BadChain = DROP_BAD_CHAIN, "bad_chain", "it sent a chain that is unfinished or has over 64 slots";
     BadFlags = DROP_BAD_FLAGS, "bad_flags", "it sent a slot with an unknown flag";
     BadOffload = DROP_BAD_OFFLOAD, "bad_offload", "it sent offload fields that do not fit the frame";

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::epoll::EpollEvent;
 use pvio_core::abi::{PORTS, RING_SLOTS};
-use pvio_core::{Leading, PortId, Ticket, Wakes};
+use pvio_core::{Claim, Leading, PortId, Ticket, Wakes};
 
 use crate::app::Turn;
 use crate::device::Sinks;
@@ -180,12 +180,12 @@ impl Leader {
         true
     }
 
-    /// Sends what a program left on its ring, and no more than that if it is still adding.
+    /// Sends what a program or guest left on its ring, and no more than that if it is still adding.
     fn see_off(&mut self, id: PortId) {
         self.active.retain(|&active| active != id);
         self.sinks.set(id, None);
         let Some(member) = self.members[id.index()].take() else { return };
-        if let End::App(_) = member.end {
+        if matches!(member.end, End::App(_)) || member.life.claim() == Claim::Running {
             let sent = || member.life.counters().tx_frames;
             let (enough, mut others) = (sent() + u64::from(RING_SLOTS), Wakes::default());
             while member.life.txsync(&mut others).again() && sent() < enough {

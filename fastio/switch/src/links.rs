@@ -2,7 +2,7 @@
 //! Whether each port's link is up, and what follows when that changes: for the port's addresses,
 //! and for the carrier of the port that it is wired to.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use pvio_control::Kind;
@@ -133,11 +133,12 @@ impl Switch {
         if !self.carriers_are_stale.take() {
             return;
         }
-        let is_up = |port: &Port| port.link.up_since.is_some();
-        let up: BTreeMap<&str, bool> = self.named().map(|(_, it)| (it.name(), is_up(it))).collect();
         let wires = self.wires();
+        let wired = self.named().filter(|(_, port)| wires.contains_key(port.name()));
+        let up: BTreeSet<&str> =
+            wired.filter_map(|(_, port)| port.link.up_since.map(|_| port.name())).collect();
         let changed = self.named().filter_map(|(id, port)| {
-            let carrier = wires.get(port.name()).is_none_or(|peer| up.get(peer) == Some(&true));
+            let carrier = wires.get(port.name()).is_none_or(|peer| up.contains(peer));
             (port.link.carrier != Some(carrier)).then_some((id, carrier))
         });
         for (id, carrier) in changed.collect::<Vec<_>>() {

@@ -132,10 +132,12 @@ impl Switch {
         let life = port.tenancy.as_ref().filter(|_| !port.record.spec.tenant.has_vlan_setting());
         let tags: Vec<u16> = life?.life.tags_sent().collect();
         tags.first()?;
+        let first_in = |(first, last): (u16, u16)| {
+            tags.get(tags.partition_point(|&tag| tag < first)).filter(|&&tag| tag <= last.min(4094))
+        };
         let vlan = self.named().find_map(|(_, other)| {
-            let tenant = &other.record.spec.tenant;
-            let mut vlans = tenant.vlan.into_iter().chain(tenant.tagged_vlans());
-            vlans.find(|vlan| tags.binary_search(vlan).is_ok())
+            let Tenant { vlan, trunk, .. } = &other.record.spec.tenant;
+            vlan.iter().map(|&vlan| (vlan, vlan)).chain(trunk.iter().copied()).find_map(first_in)
         })?;
         Some(format!(
             "it has sent frames with the tag of VLAN {vlan}, which it is not in, so they reach only ports with no VLAN setting; if it is an uplink, give it trunk={vlan} or trunk=all"

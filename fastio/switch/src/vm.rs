@@ -26,6 +26,9 @@ pub const ARRIVAL_EVERY: Duration = Duration::from_millis(50);
 /// What a claim counts for, in rings, if it has the control thread log it or KVM stop the guest.
 const LINK_CHANGE: u64 = 100;
 
+/// Enough calls for a full ring of unicast, and few enough that a guest cannot hold the leader.
+const LAST_SYNCS: usize = 4;
+
 /// A guest that leaves its frames unread and sends none for this long is taken to have stopped.
 const STOPPED_AFTER: Duration = Duration::from_secs(1);
 
@@ -111,6 +114,10 @@ impl VmEnd {
             return true;
         }
         self.take_back(life, wakes);
+        // The frames that it sent before it asked are not to be lost with the old rings.
+        if life.claim() == Claim::Running && !life.mark_stale() && !self.fault.is_raised() {
+            (0..LAST_SYNCS).find(|_| !life.txsync(wakes).again());
+        }
         match request {
             Some(request) => self.grant(life, request),
             None => life.set_claim(Claim::None),

@@ -148,6 +148,19 @@ fn a_frame_that_cannot_take_or_lose_a_tag_or_that_nobody_gets_is_counted() {
 }
 
 #[test]
+fn a_flooded_frame_that_nobody_gets_is_counted_though_its_flood_takes_several_calls() {
+    let switch = Switch::new();
+    let mut ports: [Port; 40] = switch.ports();
+    ports.iter().for_each(|port| port.life.rule(&access(10)));
+    let a = &mut ports[0];
+    a.life.rule(&Rules::NONE.all_vlans());
+    (0..64).for_each(|n| a.push(&tagged(&frame(a.mac, BROADCAST, 0, 2000), 10 + n % 2)));
+    assert!(a.txsync_once().again());
+    a.txsync();
+    assert_eq!(a.dropped(Reason::NoReceiver), 32);
+}
+
+#[test]
 fn rules_hold_on_a_wire_too() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.ports();

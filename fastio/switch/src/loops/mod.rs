@@ -80,6 +80,13 @@ fn precedence(port: &Port) -> impl Ord + use<> {
     (!is_nic, !is_hosts, port.record.spec.tenant.trunk.is_empty(), port.link.up_since)
 }
 
+fn runs_the_body_itself(port: &Port) -> bool {
+    port.tenancy.as_ref().is_some_and(|tenancy| match port.kind() {
+        Kind::Vm => tenancy.life.claim() == Claim::Gated,
+        _ => tenancy.record.mode == Mode::Direct,
+    })
+}
+
 fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Vec<Domain>> {
     let mut ports = BTreeMap::<_, Vec<_>>::new();
     endpoints.into_iter().for_each(|(id, domain)| ports.entry(id).or_default().push(domain));
@@ -197,9 +204,7 @@ impl Switch {
             }
             self.loops.next_round = is_busy.then(|| now + ROUND);
         }
-        let mut lives = self.ports.values().flat_map(|port| &port.tenancy);
-        let is_unseen =
-            lives.any(|it| it.record.mode == Mode::Direct || it.life.claim() == Claim::Gated);
+        let is_unseen = self.ports.values().any(runs_the_body_itself);
         self.loops.next_round.or(is_unseen.then(|| now + UNPROMPTED))
     }
 
