@@ -201,7 +201,12 @@ impl Xdp {
 
     fn follow_link(&self) {
         self.nic.changes.drain();
-        self.strips_vlans.store(self.nic.strips_vlans(), Relaxed);
+        let strips_vlans = self.nic.strips_vlans();
+        if !strips_vlans && self.strips_vlans.load(Relaxed) {
+            // A leader may not yet have got to the last frames that lost their tags.
+            self.overruns.add(self.incoming.iter().map(|it| lock(it).discard()).sum());
+        }
+        self.strips_vlans.store(strips_vlans, Relaxed);
         self.longest.store(self.room.min(self.nic.mtu().unwrap_or(0) + HEADERS), Relaxed);
         let up = self.why_down().is_none();
         if self.up.swap(up, Relaxed) != up {
