@@ -18,6 +18,9 @@ pub struct Added {
     qemu_memory: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     qemu: Vec<String>,
+    /// As `qemu`, for QEMU 9.2 and later: that has `reconnect-ms`, and 10.2 has no `reconnect`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    qemu_9_2: Vec<String>,
     /// To go inside `<domain>`, and inside `<devices>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     libvirt_domain: Option<String>,
@@ -53,6 +56,7 @@ impl Added {
             kind: spec.kind,
             qemu_memory: Vec::new(),
             qemu: Vec::new(),
+            qemu_9_2: Vec::new(),
             libvirt_domain: None,
             libvirt_device: None,
             dpdk_vdev: None,
@@ -65,6 +69,7 @@ impl Added {
                 ("chardev", format!("socket,id={id},path={socket}")),
                 ("device", format!("ivshmem-doorbell,chardev={id},vectors=1,master=on")),
             ]);
+            added.qemu_9_2 = added.qemu.clone();
             added.libvirt_device = Some(format!(
                 "<shmem name='{id}' role='master'>\n  <model type='ivshmem-doorbell'/>\n  \
                  <server path='{}'/>\n  <msi vectors='1'/>\n</shmem>",
@@ -77,17 +82,17 @@ impl Added {
                 ("object", format!("memory-backend-memfd,id=ram,size={MEMORY},share=on")),
                 ("machine", "memory-backend=ram".to_owned()),
             ]);
-            added.qemu = pairs(&[
-                (
-                    "chardev",
-                    format!(
-                        "socket,id={id},path={socket},{}",
-                        if we_listen { "reconnect=1" } else { "server=on" }
-                    ),
-                ),
-                ("netdev", format!("vhost-user,id={id},chardev={id}")),
-                ("device", format!("virtio-net-pci,netdev={id},mac={mac}")),
-            ]);
+            // QEMU does not tell a back end when a guest turns its receive offloads off, as Linux
+            // does for XDP, and the guest then drops every large frame. So it may not switch them.
+            let device = format!("virtio-net-pci,netdev={id},mac={mac},ctrl_guest_offloads=off");
+            [added.qemu, added.qemu_9_2] = ["reconnect=1", "reconnect-ms=1000"].map(|reconnect| {
+                let role = if we_listen { reconnect } else { "server=on" };
+                pairs(&[
+                    ("chardev", format!("socket,id={id},path={socket},{role}")),
+                    ("netdev", format!("vhost-user,id={id},chardev={id}")),
+                    ("device", device.clone()),
+                ])
+            });
             added.libvirt_domain =
                 Some("<memoryBacking>\n  <source type='memfd'/>\n  <access mode='shared'/>\n</memoryBacking>".to_owned());
             let mode = if we_listen {
@@ -95,9 +100,12 @@ impl Added {
             } else {
                 "'server'/>"
             };
+            // libvirt has no word for that property, so its guests get no receive offloads at all.
             added.libvirt_device = Some(format!(
                 "<interface type='vhostuser'>\n  <mac address='{mac}'/>\n  \
-                 <source type='unix' path='{}' mode={mode}\n  <model type='virtio'/>\n</interface>",
+                 <source type='unix' path='{}' mode={mode}\n  <model type='virtio'/>\n  \
+                 <driver>\n    <guest csum='off' tso4='off' tso6='off' ecn='off' ufo='off'/>\n  \
+                 </driver>\n</interface>",
                 for_xml(&path)
             ));
             added.dpdk_vdev = Some(format!(
@@ -130,9 +138,11 @@ impl Added {
                 .collect();
             (!lines.is_empty()).then(|| lines.join(" \\\n"))
         };
+        let differ = self.qemu != self.qemu_9_2;
         for (title, part) in [
             ("QEMU, once for each guest, with its own size", lines(&self.qemu_memory)),
-            ("QEMU", lines(&self.qemu)),
+            (if differ { "QEMU before 9.2" } else { "QEMU" }, lines(&self.qemu)),
+            ("QEMU 9.2 and later", lines(&self.qemu_9_2).filter(|_| differ)),
             ("libvirt, inside <domain>", self.libvirt_domain.clone()),
             ("libvirt, inside <devices>", self.libvirt_device.clone()),
             ("DPDK", self.dpdk_vdev.as_deref().map(|it| format!("--vdev {}", for_shell(it)))),

@@ -14,6 +14,11 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::rig::*;
 
+pub const CSUM: u64 = 1 << 0;
+pub const GUEST_CSUM: u64 = 1 << 1;
+pub const MTU: u64 = 1 << 3;
+/// TCP over IPv4 and IPv6, with ECN, and UDP. They all require `GUEST_CSUM`.
+pub const GUEST_SEGMENTS: u64 = 7 << 7 | 3 << 54;
 pub const MERGEABLE: u64 = 1 << 15;
 pub const LOG_ALL: u64 = 1 << 26;
 pub const EVENT_INDEX: u64 = 1 << 29;
@@ -21,15 +26,33 @@ pub const PACKED: u64 = 1 << 34;
 /// Indirect descriptors, protocol features, and version 1.
 const BASIC: u64 = 1 << 28 | 1 << 30 | 1 << 32;
 
+/// Several queues, the dirty log, RARP, acknowledgements, the MTU, and memory slots.
+const PROTOCOL: u64 = 0x1f | 1 << 15;
+
+pub const GET_FEATURES: u32 = 1;
+pub const SET_FEATURES: u32 = 2;
+pub const RESET_OWNER: u32 = 4;
+pub const SET_LOG_FD: u32 = 7;
+pub const GET_VRING_BASE: u32 = 11;
+pub const SET_VRING_ERR: u32 = 14;
+pub const SET_VRING_ENABLE: u32 = 18;
+pub const NET_SET_MTU: u32 = 20;
+pub const GET_MAX_MEM_SLOTS: u32 = 36;
+pub const ADD_MEM_REG: u32 = 37;
+pub const REM_MEM_REG: u32 = 38;
+
 pub const NEXT: u16 = 1;
 pub const WRITE: u16 = 2;
 pub const INDIRECT: u16 = 4;
+
+pub const ALL: Mac = Mac([0xff; 6]);
+pub const LAYOUTS: [u64; 3] = [0, EVENT_INDEX, PACKED];
 
 pub const SIZE: u16 = 64;
 pub const MEMORY: u64 = 64 << 20;
 /// Guest memory is two regions, which meet here.
 pub const SEAM: u64 = 32 << 20;
-const USER: u64 = 0x7000_0000_0000;
+pub const USER: u64 = 0x7000_0000_0000;
 const BUFFER: u64 = 2048;
 
 /// An address, a length and flags.
@@ -41,8 +64,10 @@ pub struct Ring {
     pub kick: EventFd,
     pub call: EventFd,
     /// Descriptors, and buffers, that were offered and that came back.
-    offered: (u16, u16),
-    taken: (u16, u16),
+    pub offered: (u16, u16),
+    pub taken: (u16, u16),
+    /// What the front end says in SET_VRING_BASE.
+    pub base: u16,
     pub in_flight: VecDeque<Vec<Part>>,
 }
 
@@ -51,7 +76,7 @@ pub struct FrontEnd {
     pub memory: File,
     /// RX and TX of each pair.
     pub rings: Vec<Ring>,
-    features: u64,
+    pub features: u64,
     next_buffer: u64,
 }
 
@@ -65,7 +90,25 @@ pub fn connect(daemon: &Daemon, name: &str) -> UnixStream {
     UnixStream::connect(daemon.dir().join(format!("{name}.sock"))).unwrap()
 }
 
-fn descriptor(address: u64, len: u32, words: [u16; 2]) -> Vec<u8> {
+/// A guest on that port, with room for 32 frames.
+pub fn guest(daemon: &Daemon, name: &str, features: u64) -> FrontEnd {
+    let mut guest = FrontEnd::new(connect(daemon, name), features, 1);
+    guest.make_room(0, 32, 1);
+    guest
+}
+
+pub fn numbered(from: &str, to: Mac, number: u32) -> Vec<u8> {
+    [frame(from, to, 56), number.to_le_bytes().into()].concat()
+}
+
+/// Waits until the port is down, and both its status and the log say that.
+pub fn await_note(daemon: &Daemon, name: &str, part: &str) {
+    until(part, || daemon.port(name).note.is_some_and(|note| note.contains(part)));
+    until("the log", || daemon.process.errors().contains(part));
+    assert_eq!(daemon.port(name).link, Link::Down);
+}
+
+pub fn descriptor(address: u64, len: u32, words: [u16; 2]) -> Vec<u8> {
     [&address.to_le_bytes()[..], &len.to_le_bytes(), words.map(u16::to_le_bytes).as_flattened()]
         .concat()
 }
@@ -80,6 +123,7 @@ impl FrontEnd {
             call: eventfd(),
             offered: (0, 0),
             taken: (0, 0),
+            base: if features & PACKED != 0 { 1 << 15 } else { 0 },
             in_flight: VecDeque::new(),
         };
         let rings = (0..2 * pairs).map(ring).collect();
@@ -95,7 +139,11 @@ impl FrontEnd {
     }
 
     pub fn tell(&self, request: u32, payload: &[u64], fds: &[BorrowedFd]) {
-        let header = [request, 1, 8 * payload.len() as u32].map(u32::to_le_bytes);
+        self.write_message(request, 1, payload, fds);
+    }
+
+    fn write_message(&self, request: u32, flags: u32, payload: &[u64], fds: &[BorrowedFd]) {
+        let header = [request, flags, 8 * payload.len() as u32].map(u32::to_le_bytes);
         let payload = payload.iter().flat_map(|word| word.to_le_bytes());
         let message: Vec<u8> = header.into_iter().flatten().chain(payload).collect();
         pvio_control::send_with_fds(self.stream.as_fd(), &message, fds).unwrap();
@@ -104,6 +152,16 @@ impl FrontEnd {
     /// The first word of the reply.
     pub fn ask(&self, request: u32, payload: &[u64], fds: &[BorrowedFd]) -> u64 {
         self.tell(request, payload, fds);
+        self.read_reply(request)
+    }
+
+    /// Asks for an acknowledgement, and returns whether that says yes.
+    pub fn agrees(&self, request: u32, payload: &[u64], fds: &[BorrowedFd]) -> bool {
+        self.write_message(request, 1 | 1 << 3, payload, fds);
+        self.read_reply(request) == 0
+    }
+
+    fn read_reply(&self, request: u32) -> u64 {
         self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut reply = [0; 64];
         assert!((&self.stream).read(&mut reply).unwrap() >= 20 && reply[0] == request as u8);
@@ -113,23 +171,25 @@ impl FrontEnd {
     /// As after a reconnect, it does not know where the rings stand.
     pub fn start(&self) {
         assert_eq!(self.ask(1, &[], &[]) & self.features, self.features);
-        self.tell(16, &[self.ask(15, &[], &[]) & 7], &[]);
+        self.tell(16, &[self.ask(15, &[], &[]) & PROTOCOL], &[]);
         self.tell(2, &[self.features], &[]);
         let regions = [[0, SEAM, USER, 0], [SEAM, MEMORY - SEAM, USER + SEAM, SEAM]];
         self.tell(5, &[&[2], regions.as_flattened()].concat(), &[self.memory.as_fd(); 2]);
-        for (i, ring) in (0..).zip(&self.rings) {
-            self.tell(8, &[i | u64::from(SIZE) << 32], &[]);
-            self.tell(10, &[i | if self.features & PACKED != 0 { 1 << 47 } else { 0 }], &[]);
-            self.tell(
-                9,
-                &[i, USER + ring.at, USER + ring.at + 8192, USER + ring.at + 4096, 0],
-                &[],
-            );
-            self.tell(12, &[i], &[ring.kick.as_fd()]);
-            self.tell(13, &[i], &[ring.call.as_fd()]);
+        for i in 0..self.rings.len() as u64 {
+            self.set_up_ring(i);
             self.tell(18, &[i | 1 << 32], &[]);
         }
         self.ask(1, &[], &[]);
+    }
+
+    /// All but enabling it.
+    pub fn set_up_ring(&self, i: u64) {
+        let ring = &self.rings[i as usize];
+        self.tell(8, &[i | u64::from(SIZE) << 32], &[]);
+        self.tell(10, &[i | u64::from(ring.base) << 32], &[]);
+        self.tell(9, &[i, USER + ring.at, USER + ring.at + 8192, USER + ring.at + 4096, 0], &[]);
+        self.tell(13, &[i], &[ring.call.as_fd()]);
+        assert!(self.agrees(12, &[i], &[ring.kick.as_fd()]));
     }
 
     pub fn write(&self, at: u64, bytes: &[u8]) {
@@ -245,8 +305,14 @@ impl FrontEnd {
 
     /// Sends a frame in parts of `cut` bytes, perhaps through an indirect table, and waits until it has gone.
     pub fn send(&mut self, pair: usize, frame: &[u8], cut: usize, indirect: bool) {
+        self.post(pair, &[&[0; 12], frame].concat(), cut, indirect);
+        self.await_used(2 * pair + 1);
+    }
+
+    /// As `send`, for a header and its frame, and without waiting.
+    pub fn post(&mut self, pair: usize, bytes: &[u8], cut: usize, indirect: bool) {
         let mut parts = Vec::new();
-        for bytes in [&[0; 12], frame].concat().chunks(cut.min(BUFFER as usize)) {
+        for bytes in bytes.chunks(cut.min(BUFFER as usize)) {
             parts.push((self.buffer(), bytes.len() as u32, 0));
             self.write(parts[parts.len() - 1].0, bytes);
         }
@@ -258,9 +324,9 @@ impl FrontEnd {
             let table: Vec<u8> = parts.iter().enumerate().flat_map(entry).collect();
             parts = vec![(self.buffer(), table.len() as u32, INDIRECT)];
             self.write(parts[0].0, &table);
+            self.next_buffer += table.len() as u64 / BUFFER;
         }
         self.offer(2 * pair + 1, &parts);
-        self.await_used(2 * pair + 1);
     }
 
     /// Offers that many buffers, each of `parts` descriptors.
@@ -274,13 +340,17 @@ impl FrontEnd {
 
     /// The next frame, whose buffers are offered again.
     pub fn try_receive(&mut self, pair: usize) -> Option<Vec<u8>> {
+        Some(self.try_receive_with_header(pair)?.split_off(12))
+    }
+
+    pub fn try_receive_with_header(&mut self, pair: usize) -> Option<Vec<u8>> {
         let parts = self.rings[2 * pair].in_flight.front()?.len();
         let mut bytes = self.take(2 * pair)?;
         let buffers = bytes[10].into();
         (1..buffers)
             .for_each(|_| bytes.extend(self.take(2 * pair).expect("all of a frame at once")));
         self.make_room(pair, buffers, parts);
-        Some(bytes.split_off(12))
+        Some(bytes)
     }
 
     pub fn receive(&mut self, pair: usize) -> Vec<u8> {

@@ -9,25 +9,6 @@ use std::os::unix::net::UnixListener;
 use crate::front_end::*;
 use crate::rig::*;
 
-const ALL: Mac = Mac([0xff; 6]);
-const LAYOUTS: [u64; 3] = [0, EVENT_INDEX, PACKED];
-
-fn guest(daemon: &Daemon, name: &str, features: u64) -> FrontEnd {
-    let mut guest = FrontEnd::new(connect(daemon, name), features, 1);
-    guest.make_room(0, 32, 1);
-    guest
-}
-
-fn numbered(from: &str, to: Mac, number: u32) -> Vec<u8> {
-    [frame(from, to, 56), number.to_le_bytes().into()].concat()
-}
-
-fn await_note(daemon: &Daemon, name: &str, part: &str) {
-    until(part, || daemon.port(name).note.is_some_and(|note| note.contains(part)));
-    until("the log", || daemon.process.errors().contains(part));
-    assert_eq!(daemon.port(name).link, Link::Down);
-}
-
 #[test]
 fn frames_cross_between_rings_of_any_layout_however_they_are_cut() {
     // With no spinning, each frame needs the kick that the switch asks for.

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use pvio_core::abi::PORTS;
-use pvio_core::{Leading, Life, Packet, Piece, Plain, PortId, RxRing, Sink, SlabError};
+use pvio_core::{
+    Frame, Leading, Life, Packet, Piece, Plain, PortId, Reason, RxRing, Sink, SlabError,
+};
 
 use crate::poller::{Bell, Poller};
 
@@ -39,6 +41,11 @@ pub trait Device: Send + Sync {
     fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64;
     /// Returns false if it must wait.
     fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool;
+    /// As `receive_one`, for the oldest frame in the port's slab. After false, the next call
+    /// brings the same frame.
+    fn receive_queued(&self, life: &Life, frame: Frame) -> bool {
+        self.receive_one(life, &frame)
+    }
     /// Whether a frame may find room while an earlier one waits.
     fn has_several_queues(&self) -> bool {
         false
@@ -89,6 +96,12 @@ pub struct Sending<'a, 'b> {
 }
 
 impl Sending<'_, '_> {
+    /// Counts frames that were taken from the device and will not be sent. The reason must be a
+    /// sender's: those of a receiver are subtracted from what the port has received.
+    pub fn discard(&mut self, why: Reason, frames: u32) {
+        self.life.count_drops(why, frames);
+    }
+
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]
@@ -153,7 +166,7 @@ impl Backlog {
             let which = u64::MAX >> (BURST - count) & !self.gone;
             self.gone |= which & !device.receive_plain(life, &plain[..count], which);
         } else if let Some(frame) = self.rx.peek(0) {
-            self.gone = device.receive_one(life, &frame).into();
+            self.gone = device.receive_queued(life, frame).into();
         }
         let done = self.gone.trailing_ones();
         self.gone = self.gone.checked_shr(done).unwrap_or(0);

@@ -12,6 +12,55 @@ const NEEDS_CSUM: u8 = 1;
 const GSO_ECN: u8 = 0x80;
 const GSO_TYPES: [(u8, u8); 4] =
     [(0, 0), (1, SLOT_GSO_TCP4), (4, SLOT_GSO_TCP6), (5, SLOT_GSO_UDP)];
+/// The body does no checksum that starts before the end of the smallest IP header.
+const CSUM_START_MIN: usize = 34;
+/// Where TCP and UDP have their checksums.
+const TCP_CSUM: u8 = 16;
+const UDP_CSUM: usize = 6;
+const TCP_HEADER_MAX: u16 = 60;
+
+/// Of big-endian words, with the carries still to be folded in (RFC 1071).
+pub fn sum_words(bytes: &[u8]) -> u64 {
+    let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
+    bytes.chunks(2).map(word).sum()
+}
+
+pub fn fold(mut sum: u64) -> u16 {
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    sum as u16
+}
+
+/// Completes a partial checksum. Returns false, and changes nothing, if it lies outside the frame.
+pub fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) -> bool {
+    let Some(covered) = frame.get_mut(start..).filter(|it| offset + 2 <= it.len()) else {
+        return false;
+    };
+    let checksum = match !fold(sum_words(covered)) {
+        // In UDP, 0 means that there is no checksum.
+        0 if offset == UDP_CSUM => 0xffff,
+        checksum => checksum,
+    };
+    covered[offset..offset + 2].copy_from_slice(&checksum.to_be_bytes());
+    true
+}
+
+/// The start and offset of a checksum that virtio allows and the body does not take.
+#[inline]
+pub fn odd_checksum(header: NetHeader) -> Option<(usize, usize)> {
+    let field = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
+    let (start, offset) = (field(6), field(8));
+    let odd = start < CSUM_START_MIN || offset > u8::MAX.into();
+    (header[0] & NEEDS_CSUM != 0 && header[1] == 0 && odd).then_some((start, offset))
+}
+
+/// If the header asks for such a checksum, does it here and takes the request out.
+pub fn finish_odd_checksum(header: &mut NetHeader, frame: &mut [u8]) {
+    if odd_checksum(*header).is_some_and(|(start, offset)| finish_checksum(frame, start, offset)) {
+        *header = NetHeader::default();
+    }
+}
 
 #[inline]
 pub fn slot_from(header: NetHeader) -> Slot {
@@ -40,9 +89,13 @@ pub fn header_from(slot: Slot) -> NetHeader {
     let mut header = NetHeader::default();
     header[0] = if slot.flags & SLOT_CSUM != 0 { NEEDS_CSUM } else { 0 };
     header[1] = kind | if slot.flags & SLOT_GSO_ECN != 0 { GSO_ECN } else { 0 };
-    // With no header length, the kernel would want a large frame in one contiguous allocation.
+    // `hdr_len` should be no less than the headers, the transport's included (5.1.6.4.1). The
+    // kernel refuses one beyond the frame, and with none it would want one contiguous allocation.
     if slot.flags & SLOT_CSUM != 0 {
-        let headers = slot.csum_start.saturating_add(u16::from(slot.csum_offset) + 2);
+        let to_checksum = slot.csum_start.saturating_add(u16::from(slot.csum_offset) + 2);
+        let tcp = if slot.csum_offset == TCP_CSUM { TCP_HEADER_MAX } else { 0 };
+        let len = slot.len.try_into().unwrap_or(u16::MAX);
+        let headers = slot.csum_start.saturating_add(tcp).min(len).max(to_checksum);
         header[2..4].copy_from_slice(&headers.to_le_bytes());
     }
     header[4..6].copy_from_slice(&slot.gso_size.to_le_bytes());

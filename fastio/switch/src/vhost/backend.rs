@@ -13,18 +13,22 @@ use vhost::vhost_user::message::*;
 use vhost::vhost_user::{Error, GpuBackend, Result, VhostUserBackendReqHandlerMut};
 
 use super::features::Features;
-use super::mapped::{self, Mapped};
-use super::memory::{Memory, Region};
-use super::queue::Queue;
+use super::mapped::Mapped;
+use super::memory::{Memory, REMOVED};
+use super::queue::{Queue, State};
+use super::regions::{Extent, REGIONS_MAX, Regions};
 use super::ring::Place;
 use super::{RX, Vhost};
 use crate::device::QUEUES_MAX;
 use crate::doorbell;
-use crate::fault::lock;
+use crate::fault::{Fault, lock};
 use crate::member::token;
 
 const RING_MAX: u32 = 32768;
 const LOG_MAX: u64 = 4 << 30;
+/// virtio 1.2, 5.1.4.1.
+const MTU_MIN: u16 = 68;
+const ETHERNET_HEADER: u32 = 14;
 
 #[derive(Clone, Default)]
 struct Setting {
@@ -32,6 +36,7 @@ struct Setting {
     /// A queue has this from its start to its stop.
     kick: Option<Arc<OwnedFd>>,
     call: Option<Arc<OwnedFd>>,
+    error: Option<Arc<OwnedFd>>,
     enabled: bool,
 }
 
@@ -39,7 +44,9 @@ pub struct Backend {
     device: Arc<Vhost>,
     offered: Features,
     features: Features,
-    regions: Vec<Region>,
+    protocol: VhostUserProtocolFeatures,
+    mtu: Option<u16>,
+    regions: Regions,
     log: Option<Arc<Mapped>>,
     settings: Vec<Setting>,
 }
@@ -50,8 +57,18 @@ fn refusal(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
 
 fn eventfd(file: Option<File>) -> Result<Option<Arc<OwnedFd>>> {
     match file.map(OwnedFd::from) {
-        Some(fd) if !doorbell::is_eventfd(&fd) => Err(refusal("a kick or call is no eventfd")),
+        Some(fd) if !doorbell::is_eventfd(&fd) => {
+            Err(refusal("a queue's kick, call or error file is no eventfd"))
+        }
         fd => Ok(fd.map(Arc::new)),
+    }
+}
+
+fn extent_of(region: &VhostUserMemoryRegion) -> Extent {
+    Extent {
+        guest_address: region.guest_phys_addr,
+        user_address: region.user_addr,
+        size: region.memory_size,
     }
 }
 
@@ -63,35 +80,63 @@ impl Backend {
             device,
             offered,
             features: Features::default(),
-            regions: Vec::new(),
+            protocol: VhostUserProtocolFeatures::empty(),
+            mtu: None,
+            regions: Regions::default(),
             log: None,
             settings,
         }
     }
 
-    fn build(&self, index: usize) -> Result<Option<Box<Queue>>> {
-        let Setting { place, kick, call, enabled } = self.settings[index].clone();
-        let enabled =
-            enabled || !self.features.has_vhost(VhostUserVirtioFeatures::PROTOCOL_FEATURES);
-        let ready =
-            enabled && place.size > 0 && place.addresses.is_some() && !self.regions.is_empty();
+    /// `started` says whether the ring was being served until now.
+    fn build(&self, index: usize, started: bool) -> Result<Option<Box<Queue>>> {
+        let Setting { place, kick, call, error, enabled } = self.settings[index].clone();
+        let is_rx = index % 2 == RX;
+        // A disabled receive ring gets no frames, but a disabled transmit ring is still emptied.
+        let ready = (enabled || !is_rx)
+            && place.size > 0
+            && place.addresses.is_some()
+            && !self.regions.all().is_empty();
         let Some(kick) = kick.filter(|_| ready) else { return Ok(None) };
         let log =
             self.log.clone().filter(|_| self.features.has_vhost(VhostUserVirtioFeatures::LOG_ALL));
-        let memory = Memory { regions: self.regions.clone(), log };
-        let mut queue = Queue::new(memory, self.features, place, kick).map_err(refusal)?;
+        let memory = Memory::new(self.regions.clone(), log);
+        let mtu = self.mtu.filter(|_| self.features.has_mtu());
+        let frame_max = mtu.map_or(u32::MAX, |mtu| u32::from(mtu) + ETHERNET_HEADER);
+        let resumed = Queue::new(memory, self.features, place, frame_max, kick)
+            .and_then(|mut queue| Ok((queue.resume(is_rx, place.base)?, queue)));
+        let (unread, mut queue) = match resumed {
+            Err(REMOVED) => {
+                self.device.awaits_memory.store(true, Relaxed);
+                return Ok(None);
+            }
+            resumed => resumed.map_err(refusal)?,
+        };
+        if unread > 0 {
+            self.device.crash.raise(format_args!(
+                "up to {unread} of its frames may have been lost: they were on their way when the \
+                 last daemon ended, and are not sent twice"
+            ));
+        }
+        queue.state = match (enabled, started) {
+            (true, _) => State::Enabled,
+            (false, true) => State::Disabled,
+            (false, false) => State::AwaitsKick,
+        };
 
         // Room to receive is of use to the leader that has the frames which wait.
-        let (wiring, is_rx) = (&self.device.wiring, index % 2 == RX);
+        let wiring = &self.device.wiring;
         let poller = wiring.poller(if is_rx { 0 } else { index / 2 });
         let watch = poller.watch(&queue.kick, token(wiring.id, Some(index))).map_err(refusal)?;
         watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET).map_err(refusal)?;
-        (queue.watch, queue.call) = (Some(watch), call);
+        (queue.watch, queue.call, queue.error) = (Some(watch), call, error);
         queue.ask_for_kicks(!is_rx);
         // A kick or an interrupt may have been lost while nobody served the ring. The kicks that
         // have piled up go first, or ours would pass for the guest's.
         doorbell::take_rings(&queue.kick);
-        doorbell::ring(&queue.kick);
+        if queue.state != State::AwaitsKick {
+            doorbell::ring(&queue.kick);
+        }
         queue.interrupt();
         Ok(Some(Box::new(queue)))
     }
@@ -102,6 +147,15 @@ impl Backend {
         index: impl TryInto<usize>,
         edit: impl FnOnce(&mut Setting),
     ) -> Result<()> {
+        self.replace(index, edit).map(drop)
+    }
+
+    /// As `change`, and returns the queue that was stopped.
+    fn replace(
+        &mut self,
+        index: impl TryInto<usize>,
+        edit: impl FnOnce(&mut Setting),
+    ) -> Result<Option<Box<Queue>>> {
         let index = index.try_into().ok().filter(|&index| index < self.settings.len());
         let index =
             index.ok_or_else(|| refusal(format!("it has over {QUEUES_MAX} pairs of queues")))?;
@@ -114,7 +168,8 @@ impl Backend {
             self.settings[index].place.base = old.base();
         }
         edit(&mut self.settings[index]);
-        let result = self.build(index).map(|new| *queue = new);
+        let started = old.as_ref().is_some_and(|old| old.state != State::AwaitsKick);
+        let result = self.build(index, started).map(|new| *queue = new);
         if let (Some(old), Some(new)) = (&old, &mut *queue) {
             new.meter = old.meter;
             new.meter.rings = 0;
@@ -132,7 +187,7 @@ impl Backend {
             device.wiring.bell.ring();
             device.fault.report();
         }
-        result
+        result.map(|()| old)
     }
 
     /// Each queue must let go of the old memory, even if one does not fit the new.
@@ -140,9 +195,36 @@ impl Backend {
         (0..self.settings.len()).map(|index| self.change(index, &edit)).fold(Ok(()), Result::and)
     }
 
+    fn change_memory(&mut self, edit: impl FnOnce(&mut Regions) -> io::Result<()>) -> Result<()> {
+        edit(&mut self.regions).map_err(Error::ReqHandlerError)?;
+        // A queue that still lacks its region says so again.
+        let awaited = self.device.awaits_memory.swap(false, Relaxed);
+        self.change_all(|_| {})?;
+        if awaited {
+            self.device.fault.report();
+        }
+        Ok(())
+    }
+
+    /// Whether requests that ask for an acknowledgement get one.
+    pub fn acknowledges(&self) -> bool {
+        self.protocol.contains(VhostUserProtocolFeatures::REPLY_ACK)
+    }
+
+    /// Returns false, and changes nothing, if virtio allows no such MTU.
+    pub fn set_mtu(&mut self, mtu: u64) -> Result<bool> {
+        let Some(mtu) = u16::try_from(mtu).ok().filter(|&mtu| mtu >= MTU_MIN) else {
+            return Ok(false);
+        };
+        self.mtu = Some(mtu);
+        self.change_all(|_| {}).map(|()| true)
+    }
+
     pub fn stop_all(&mut self) {
         let _ = self.change_all(|setting| *setting = Setting::default());
-        self.device.hint.clear();
+        let Vhost { hint, left_out, crash, awaits_memory, .. } = &*self.device;
+        [hint, left_out, crash].into_iter().for_each(Fault::clear);
+        awaits_memory.store(false, Relaxed);
     }
 
     pub fn announce(&self, [a, b, c, d, e, f]: [u8; 6]) {
@@ -165,9 +247,9 @@ impl VhostUserBackendReqHandlerMut for Backend {
         Ok(())
     }
 
+    /// It disables the rings. The specification warns against forgetting anything else.
     fn reset_owner(&mut self) -> Result<()> {
-        self.stop_all();
-        Ok(())
+        self.change_all(|it| it.enabled = false)
     }
 
     fn get_features(&mut self) -> Result<u64> {
@@ -177,15 +259,23 @@ impl VhostUserBackendReqHandlerMut for Backend {
     fn set_features(&mut self, features: u64) -> Result<()> {
         self.features = Features(features & self.offered.0);
         self.device.offloads.store(self.features.offloads(), Relaxed);
-        self.change_all(|_| {})
+        // A front end without protocol features has no way to enable a ring.
+        let enable = !self.features.has_vhost(VhostUserVirtioFeatures::PROTOCOL_FEATURES);
+        self.change_all(|it| it.enabled |= enable)
     }
 
     fn get_protocol_features(&mut self) -> Result<VhostUserProtocolFeatures> {
         use VhostUserProtocolFeatures as Protocol;
-        Ok(Protocol::MQ | Protocol::LOG_SHMFD | Protocol::RARP)
+        Ok(Protocol::MQ
+            | Protocol::LOG_SHMFD
+            | Protocol::RARP
+            | Protocol::REPLY_ACK
+            | Protocol::MTU
+            | Protocol::CONFIGURE_MEM_SLOTS)
     }
 
-    fn set_protocol_features(&mut self, _: u64) -> Result<()> {
+    fn set_protocol_features(&mut self, features: u64) -> Result<()> {
+        self.protocol = VhostUserProtocolFeatures::from_bits_truncate(features);
         Ok(())
     }
 
@@ -199,23 +289,33 @@ impl VhostUserBackendReqHandlerMut for Backend {
         files: Vec<File>,
         _: Option<bool>,
     ) -> Result<Option<Vec<VhostUserMemoryRegionBase>>> {
-        mapped::check_room(table.iter().map(|it| it.memory_size)).map_err(refusal)?;
-        let map = |(region, file): (&VhostUserMemoryRegion, File)| {
-            let map = Arc::new(Mapped::new(&file, region.mmap_offset, region.memory_size)?);
-            Ok(Region {
-                guest_address: region.guest_phys_addr,
-                user_address: region.user_addr,
-                map,
-            })
-        };
-        self.regions = table
-            .iter()
-            .zip(files)
-            .map(map)
-            .collect::<io::Result<_>>()
-            .map_err(Error::ReqHandlerError)?;
-        self.regions.sort_by_key(|region| std::cmp::Reverse(region.map.size));
-        self.change_all(|_| {}).map(|()| None)
+        self.change_memory(|regions| {
+            *regions = Regions::default();
+            let mut table = table.iter().zip(files);
+            table.try_for_each(|(it, file)| regions.add(extent_of(it), &file, it.mmap_offset))
+        })?;
+        Ok(None)
+    }
+
+    fn get_max_mem_slots(&mut self) -> Result<u64> {
+        Ok(REGIONS_MAX as u64)
+    }
+
+    fn add_mem_region(
+        &mut self,
+        region: &VhostUserSingleMemoryRegion,
+        file: File,
+        _: Option<bool>,
+    ) -> Result<Option<VhostUserMemoryRegionBase>> {
+        self.change_memory(|regions| regions.add(extent_of(region), &file, region.mmap_offset))?;
+        Ok(None)
+    }
+
+    fn remove_mem_region(&mut self, region: &VhostUserSingleMemoryRegion) -> Result<()> {
+        self.change_memory(|regions| {
+            regions.remove(extent_of(region));
+            Ok(())
+        })
     }
 
     fn set_log_base(&mut self, log: &VhostUserLog, file: File) -> Result<()> {
@@ -255,7 +355,8 @@ impl VhostUserBackendReqHandlerMut for Backend {
     }
 
     fn get_vring_base(&mut self, index: u32) -> Result<VhostUserVringState> {
-        self.change(index, |it| (it.kick, it.place.addresses) = (None, None))?;
+        let stopped = self.replace(index, |it| (it.kick, it.place.addresses) = (None, None))?;
+        stopped.into_iter().for_each(|mut queue| queue.erase_record());
         Ok(VhostUserVringState::new(index, self.settings[index as usize].place.base))
     }
 
@@ -285,8 +386,9 @@ impl VhostUserBackendReqHandlerMut for Backend {
         Ok(())
     }
 
-    fn set_vring_err(&mut self, _: u8, _: Option<File>) -> Result<()> {
-        Ok(())
+    fn set_vring_err(&mut self, index: u8, file: Option<File>) -> Result<()> {
+        let error = eventfd(file)?;
+        self.change(index, |it| it.error = error)
     }
 
     fn set_vring_enable(&mut self, index: u32, enable: bool) -> Result<()> {
@@ -301,9 +403,6 @@ impl VhostUserBackendReqHandlerMut for Backend {
         get_shared_object(VhostUserSharedMsg) -> File;
         get_inflight_fd(&VhostUserInflight) -> (VhostUserInflight, File);
         set_inflight_fd(&VhostUserInflight, File) -> ();
-        get_max_mem_slots() -> u64;
-        add_mem_region(&VhostUserSingleMemoryRegion, File, Option<bool>) -> Option<VhostUserMemoryRegionBase>;
-        remove_mem_region(&VhostUserSingleMemoryRegion) -> ();
         set_device_state_fd(VhostTransferStateDirection, VhostTransferStatePhase, File) -> Option<File>;
         check_device_state() -> ();
         get_shmem_config() -> VhostUserShMemConfig;

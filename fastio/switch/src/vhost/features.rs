@@ -9,11 +9,14 @@ use virtio_bindings::virtio_config::{
 use virtio_bindings::virtio_net::*;
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 
-const ALWAYS: [u32; 10] = [
+/// The control queue is the front end's own work. But one that passes these on as they are needs
+/// its bit, because announcements and several queues require it (virtio 1.2, 5.1.3.1).
+const ALWAYS: [u32; 11] = [
     VIRTIO_F_ANY_LAYOUT,
     VIRTIO_F_IN_ORDER,
     VIRTIO_F_RING_PACKED,
     VIRTIO_F_VERSION_1,
+    VIRTIO_NET_F_CTRL_VQ,
     VIRTIO_NET_F_GUEST_ANNOUNCE,
     VIRTIO_NET_F_MQ,
     VIRTIO_NET_F_MRG_RXBUF,
@@ -60,6 +63,10 @@ impl Features {
         self.has(VIRTIO_F_RING_PACKED)
     }
 
+    pub fn has_mtu(self) -> bool {
+        self.has(VIRTIO_NET_F_MTU)
+    }
+
     pub fn event_index(self) -> bool {
         self.has(VIRTIO_RING_F_EVENT_IDX)
     }
@@ -80,7 +87,8 @@ impl Features {
         if self.mergeable() || self.has(VIRTIO_F_VERSION_1) { 12 } else { 10 }
     }
 
-    /// The `OFFLOAD_` flags of the frames that the guest takes.
+    /// The `OFFLOAD_` flags of the frames that the guest takes. Every such frame needs
+    /// `OFFLOAD_CSUM`, so a feature that was taken without its prerequisite (5.1.3.1) has no effect.
     pub fn offloads(self) -> u32 {
         let taken = TO_GUEST.iter().filter(|(bits, _)| bits.iter().all(|&bit| self.has(bit)));
         taken.fold(0, |all, (_, offload)| all | offload)

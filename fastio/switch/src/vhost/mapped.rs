@@ -20,6 +20,8 @@ const GUEST_MAX: usize = 4 << 40;
 /// for a small guest on every port.
 const SHARED_ROOM: usize = 32 << 40;
 const SMALL_GUEST: usize = 64 << 30;
+/// Likewise, guests with more regions than this share half of `RANGES`.
+const FEW_REGIONS: usize = 8;
 const ANONYMOUS: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
@@ -41,6 +43,14 @@ static RANGES: [Range; 16384] = [const {
     }
 }; _];
 
+/// How often any file was found to have shrunk, so that nobody need look at each of many.
+static SHRINKINGS: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+pub fn shrinkings() -> usize {
+    SHRINKINGS.load(SeqCst)
+}
+
 /// Puts zeros in the place of the file, so that the access that faulted can go on.
 extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel has filled it in.
@@ -50,6 +60,7 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
         let start = range.start.load(SeqCst);
         len.filter(|len| address.wrapping_sub(start) < len.get()).is_some_and(|len| {
             range.shrunk.store(true, SeqCst);
+            SHRINKINGS.fetch_add(1, SeqCst);
             // SAFETY: the range stays mapped while this thread is using it.
             unsafe {
                 mmap_anonymous(
@@ -68,17 +79,29 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     }
 }
 
-/// Whether a guest with regions of these sizes may be mapped.
-pub fn check_room(sizes: impl Iterator<Item = u64>) -> Result<(), &'static str> {
-    let size = sizes.fold(0, u64::saturating_add) as usize;
-    let mapped: usize = RANGES.iter().map(|range| range.len.load(SeqCst)).sum();
-    if size > GUEST_MAX {
+/// Whether a guest that has regions of these sizes may map another of `size` bytes.
+pub fn check_room(sizes: impl Iterator<Item = u64>, size: u64) -> Result<(), &'static str> {
+    let add = |(count, bytes): (usize, usize), size| (count + 1, bytes.saturating_add(size));
+    let (regions, bytes) = sizes.chain([size]).map(|size| size as usize).fold((0, 0), add);
+    let lens = RANGES.iter().map(|range| range.len.load(SeqCst));
+    let (all_regions, all_bytes) = lens.filter(|&len| len > 0).fold((1, size as usize), add);
+    if bytes > GUEST_MAX {
         Err("its guest has over 4 TiB of memory")
-    } else if size > SMALL_GUEST && mapped + size > SHARED_ROOM {
+    } else if bytes > SMALL_GUEST && all_bytes > SHARED_ROOM {
         Err("its guest has over 64 GiB, and all guests together would have over 32 TiB")
+    } else if regions > FEW_REGIONS && all_regions > RANGES.len() / 2 {
+        Err("its guest has over 8 memory regions, and all guests together would have over 8192; \
+             give guests fewer and larger DIMMs")
     } else {
         Ok(())
     }
+}
+
+/// Whether the file may be mapped. A page fault on any other could keep a leader waiting for ever.
+pub fn is_in_memory(file: &File) -> io::Result<bool> {
+    // Device files lie on a tmpfs too.
+    Ok([TMPFS_MAGIC, HUGETLBFS_MAGIC].contains(&fstatfs(file)?.filesystem_type())
+        && file.metadata()?.is_file())
 }
 
 /// At least a page after the end is readable too.
@@ -96,10 +119,10 @@ unsafe impl Sync for Mapped {}
 
 impl Mapped {
     pub fn new(file: &File, offset: u64, size: u64) -> io::Result<Self> {
-        // A page fault on any other file system could keep a leader waiting for ever.
-        let system = fstatfs(file)?;
-        if ![TMPFS_MAGIC, HUGETLBFS_MAGIC].contains(&system.filesystem_type()) {
-            return Err(io::Error::other("guest memory must be a memfd, or on tmpfs or hugetlbfs"));
+        if !is_in_memory(file)? {
+            return Err(io::Error::other(
+                "a shared file must be a memfd, or on tmpfs or hugetlbfs",
+            ));
         }
         let file_size = file.metadata()?.len();
         if size == 0 || offset.checked_add(size).is_none_or(|end| end > file_size) {
@@ -117,7 +140,7 @@ impl Mapped {
             let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
         });
 
-        let page = system.block_size() as usize;
+        let page = fstatfs(file)?.block_size() as usize;
         let skipped = offset as usize % page;
         let len =
             NonZeroUsize::MIN.saturating_add((skipped + size as usize).next_multiple_of(page) - 1);

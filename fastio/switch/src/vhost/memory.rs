@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
 //! Guest memory. No address from a guest becomes a pointer but here.
 
+use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
-use super::mapped::Mapped;
+use super::mapped::{self, Mapped};
+use super::regions::{Backing, Extent, Regions};
 
 /// The dirty log has a bit for each page of this size.
 const LOG_PAGE: u64 = 4096;
@@ -12,13 +15,17 @@ const LOG_PAGE: u64 = 4096;
 /// What a guest did wrong.
 pub type Offence = &'static str;
 pub const OUTSIDE: Offence = "a descriptor points outside guest memory";
+pub const LEFT_OUT: Offence = "a ring or buffer lies in memory whose file could stall the switch; \
+    the guest's RAM must be a memfd, or on tmpfs or hugetlbfs";
+/// The region may be about to come back, so the queue only waits.
+pub const REMOVED: Offence = "a ring or buffer lies in memory that its front end has removed";
 
-#[derive(Clone)]
-pub struct Region {
-    pub guest_address: u64,
-    /// Where the front end has it, which is how it names the rings.
-    pub user_address: u64,
-    pub map: Arc<Mapped>,
+/// An address, a length and two words, whose meaning depends on the ring's layout.
+pub type Descriptor = (u64, u32, u16, u16);
+
+#[inline]
+fn descriptor_of(address: u64, rest: u64) -> Descriptor {
+    (address, rest as u32, (rest >> 32) as u16, (rest >> 48) as u16)
 }
 
 /// Guest memory that is in one piece here.
@@ -70,42 +77,102 @@ impl Span {
         unsafe { self.item::<T>(offset).write_volatile(value) }
     }
 
-    /// Reads one descriptor of a table, which need not be aligned: its address, length and two words.
+    /// Stores `new`, unless the guest has changed the word from `old`. It must be aligned.
+    pub fn replace(self, offset: usize, old: u64, new: u64) {
+        // SAFETY: item() checks the bounds.
+        let word = unsafe { AtomicU64::from_ptr(self.item(offset)) };
+        let _ = word.compare_exchange(old, new, Release, Relaxed);
+    }
+
+    /// Copies it, until `bytes` has `most`. Returns false if it lies in a region that is left out.
+    pub fn append_to(self, bytes: &mut Vec<u8>, most: usize) -> bool {
+        if self.at.is_null() {
+            return false;
+        }
+        let (start, len) = (bytes.len(), most.saturating_sub(bytes.len()).min(self.len as usize));
+        bytes.resize(start + len, 0);
+        // SAFETY: `len` is within both.
+        unsafe { self.at.copy_to_nonoverlapping(bytes[start..].as_mut_ptr(), len) };
+        true
+    }
+
+    /// Reads one descriptor of a table, which need not be aligned.
     #[inline]
-    pub fn descriptor(self, index: usize) -> (u64, u32, u16, u16) {
+    pub fn descriptor(self, index: usize) -> Descriptor {
         #[derive(Clone, Copy)]
         #[repr(C, packed)]
         struct Raw(u64, u64);
         // SAFETY: as in load().
         let Raw(address, rest) = unsafe { self.item::<Raw>(16 * index).read_volatile() };
-        (address, rest as u32, (rest >> 32) as u16, (rest >> 48) as u16)
+        descriptor_of(address, rest)
     }
 }
 
-#[derive(Clone, Default)]
+/// A mapped region, as the fast path needs it.
+#[derive(Clone, Copy)]
+struct Window {
+    guest_address: u64,
+    size: u64,
+    start: *mut u8,
+}
+
+// SAFETY: as for a span.
+unsafe impl Send for Window {}
+
+/// One queue's view of the guest's memory.
 pub struct Memory {
-    /// The largest first.
-    pub regions: Vec<Region>,
+    regions: Regions,
     /// While a migration wants to know what we write.
     pub log: Option<Arc<Mapped>>,
+    /// The region of the last address, which mostly has the next too.
+    recent: Cell<Window>,
+    passes_left_out: Cell<bool>,
+    /// `mapped::shrinkings()` when none of our files had shrunk.
+    sound_at: Cell<usize>,
 }
 
 impl Memory {
+    pub fn new(regions: Regions, log: Option<Arc<Mapped>>) -> Self {
+        let recent = Window { guest_address: 0, size: 0, start: std::ptr::null_mut() }.into();
+        Self { regions, log, recent, passes_left_out: false.into(), sound_at: 0.into() }
+    }
+
+    #[inline(never)]
+    fn search(&self, address: u64, len: u32) -> Result<Span, Offence> {
+        let region = self.regions.find(address).ok_or(OUTSIDE)?;
+        let Extent { guest_address, size, .. } = region.extent;
+        let offset = address - guest_address;
+        let at = match &region.backing {
+            Backing::Mapped(map) => {
+                self.recent.set(Window { guest_address, size, start: map.start });
+                map.start.wrapping_add(offset as usize)
+            }
+            Backing::LeftOut if self.passes_left_out.get() => std::ptr::null_mut(),
+            Backing::LeftOut => return Err(LEFT_OUT),
+            Backing::Removed => return Err(REMOVED),
+        };
+        Ok(Span { at, address, len: u64::from(len).min(size - offset) as u32 })
+    }
+
     /// As much as one region has of `len` bytes.
     #[inline]
     fn front(&self, address: u64, len: u32) -> Result<Span, Offence> {
-        for region in &self.regions {
-            let offset = address.wrapping_sub(region.guest_address);
-            if offset < region.map.size {
-                let len = u64::from(len).min(region.map.size - offset) as u32;
-                return Ok(Span {
-                    at: region.map.start.wrapping_add(offset as usize),
-                    address,
-                    len,
-                });
-            }
+        let Window { guest_address, size, start } = self.recent.get();
+        let offset = address.wrapping_sub(guest_address);
+        if offset >= size {
+            return self.search(address, len);
         }
-        Err(OUTSIDE)
+        let len = u64::from(len).min(size - offset) as u32;
+        Ok(Span { at: start.wrapping_add(offset as usize), address, len })
+    }
+
+    /// During `work`, a buffer in a region that is left out is no offence. Its spans are null, and
+    /// may be given only to [`Span::append_to`].
+    pub fn with_left_out<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.passes_left_out.set(true);
+        let result = work();
+        self.passes_left_out.set(false);
+        result
     }
 
     /// Calls `each` for the parts of a buffer, which may go on in the next region.
@@ -124,8 +191,24 @@ impl Memory {
         Ok(())
     }
 
-    pub fn whole(&self, address: u64, len: u32) -> Result<Span, Offence> {
-        Some(self.front(address, len)?).filter(|span| span.len == len).ok_or(OUTSIDE)
+    /// Reads a descriptor of an indirect table, which may go on in the next region.
+    #[inline]
+    pub fn descriptor(&self, table: u64, index: usize) -> Result<Descriptor, Offence> {
+        let address = table.checked_add(16 * index as u64).ok_or(OUTSIDE)?;
+        match self.front(address, 16)? {
+            span if span.len == 16 && !span.at.is_null() => Ok(span.descriptor(0)),
+            _ => self.descriptor_in_parts(address),
+        }
+    }
+
+    #[cold]
+    fn descriptor_in_parts(&self, address: u64) -> Result<Descriptor, Offence> {
+        let mut bytes = Vec::new();
+        let mut add =
+            |span: Span| if span.append_to(&mut bytes, 16) { Ok(()) } else { Err(LEFT_OUT) };
+        self.spans(address, 16, &mut add)?;
+        let word = |start: usize| u64::from_le_bytes(std::array::from_fn(|at| bytes[start + at]));
+        Ok(descriptor_of(word(0), word(8)))
     }
 
     /// A part of a ring, by the front end's address for it.
@@ -135,13 +218,16 @@ impl Memory {
         len: usize,
         alignment: usize,
     ) -> Result<Span, Offence> {
-        let address = self.regions.iter().find_map(|region| {
-            let offset = user_address.wrapping_sub(region.user_address);
-            (offset < region.map.size).then(|| region.guest_address.wrapping_add(offset))
+        const MISPLACED: Offence = "a ring is misaligned, or not within one region of guest memory";
+        let holders = self.regions.all().iter().filter(|region| {
+            user_address.wrapping_sub(region.extent.user_address) < region.extent.size
         });
-        let span = address.and_then(|address| self.whole(address, len as u32).ok());
-        span.filter(|span| span.at.addr().is_multiple_of(alignment))
-            .ok_or("a ring is misaligned, or outside guest memory")
+        // The front end may have reused the addresses of a region that it has removed.
+        let extent = holders.max_by_key(|region| region.map().is_some()).ok_or(MISPLACED)?.extent;
+        let offset = user_address.wrapping_sub(extent.user_address);
+        let span = self.front(extent.guest_address.wrapping_add(offset), len as u32)?;
+        let fits = span.len as usize == len && span.at.addr().is_multiple_of(alignment);
+        if fits { Ok(span) } else { Err(MISPLACED) }
     }
 
     /// Call it after the write.
@@ -161,6 +247,17 @@ impl Memory {
 
     #[inline]
     pub fn has_shrunk(&self) -> bool {
-        self.regions.iter().map(|region| &region.map).chain(&self.log).any(|map| map.has_shrunk())
+        let shrinkings = mapped::shrinkings();
+        shrinkings != self.sound_at.get() && self.look_for_shrunk(shrinkings)
+    }
+
+    #[cold]
+    fn look_for_shrunk(&self, shrinkings: usize) -> bool {
+        let maps = self.regions.all().iter().filter_map(|region| region.map());
+        let shrunk = maps.chain(self.log.as_deref()).any(Mapped::has_shrunk);
+        if !shrunk {
+            self.sound_at.set(shrinkings);
+        }
+        shrunk
     }
 }

@@ -3,34 +3,40 @@
 //! queues; the leaders move the frames. A queue's lock is only ever held by those threads of ours.
 
 mod backend;
+mod delivery;
+mod extra_requests;
 mod features;
+mod gather;
 mod mapped;
 mod memory;
 mod packed;
 mod queue;
 mod receive;
+mod regions;
 mod ring;
+mod segments;
 mod session;
 mod split;
 mod transmit;
 
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use pvio_control::Mac;
-use pvio_core::{Life, Packet, Piece, Plain, Reason, Slot};
+use pvio_core::{Frame, Life, Packet, Piece, Plain, Slot};
 
 #[cfg(feature = "fuzzing")]
 pub use self::backend::Backend;
-use self::memory::Offence;
-use self::queue::Queue;
+use self::memory::{Offence, REMOVED};
+use self::queue::{Queue, State};
 use self::session::Line;
 pub use self::session::Meeting;
 use crate::device::{Condition, Device, QUEUES_MAX, Sending, Wiring};
+use crate::doorbell;
 use crate::fault::{Fault, lock};
-use crate::flow::{bits, queue_for, spread};
+use crate::flow::bits;
 
 /// A pair's two queues, as virtio-net numbers them.
 const RX: usize = 0;
@@ -40,6 +46,9 @@ const TX: usize = 1;
 const STARTING_KICKS: [u64; 2] = [1, 2];
 const UNSHARED: &str =
     "its guest kicks, but its rings stay empty; give QEMU a memory backend with share=on";
+const SENT_FROM_LEFT_OUT: &str = "frames are dropped as bad_offset, because its guest sends them \
+    straight from an NVDIMM or other memory whose file could stall the switch; put that file on \
+    tmpfs, or turn off sendfile in the guest";
 
 pub struct Vhost {
     queues: [Mutex<Option<Box<Queue>>>; 2 * QUEUES_MAX],
@@ -49,9 +58,17 @@ pub struct Vhost {
     wants_room: AtomicBool,
     /// An address to announce, or 0.
     arrived: AtomicU64,
+    /// Of the oldest frame in the slab, if it is being cut.
+    segments_delivered: AtomicUsize,
+    /// A queue needs a region that has been removed.
+    awaits_memory: AtomicBool,
     fault: Fault,
     /// A guess at why nothing moves.
     hint: Fault,
+    /// For the log alone, since the link stays up: frames from a region that is left out, and
+    /// frames that a crash left on their way.
+    left_out: Fault,
+    crash: Fault,
     line: Line,
     wiring: Wiring,
 }
@@ -75,9 +92,13 @@ impl Vhost {
             offloads: 0.into(),
             wants_room: false.into(),
             arrived: 0.into(),
+            segments_delivered: 0.into(),
+            awaits_memory: false.into(),
+            left_out: Fault::new(wiring.trouble.clone()),
+            crash: Fault::new(wiring.trouble.clone()),
             fault: Fault::new(wiring.trouble.clone()),
             hint: Fault::new(wiring.trouble.clone()),
-            line: Line::new(meeting)?,
+            line: Line::new(meeting, wiring.trouble.clone())?,
             wiring,
         }))
     }
@@ -94,7 +115,10 @@ impl Vhost {
     }
 
     #[cold]
-    fn disable(&self, offence: Offence) {
+    fn disable(&self, queue: &Queue, offence: Offence) {
+        if !self.fault.is_raised() {
+            queue.error.iter().for_each(|error| doorbell::ring(error));
+        }
         self.fault.raise(format_args!(
             "it is disabled, because {offence}; reset its device, or restart its guest"
         ));
@@ -112,7 +136,10 @@ impl Vhost {
         let mut queue = lock(&self.queues[index]);
         let Some(queue) = queue.as_mut().filter(|_| !self.fault.is_raised()) else { return false };
         work(queue).unwrap_or_else(|offence| {
-            self.disable(offence);
+            match offence {
+                REMOVED => self.awaits_memory.store(true, Relaxed),
+                _ => self.disable(queue, offence),
+            }
             false
         })
     }
@@ -137,7 +164,13 @@ impl Device for Vhost {
             moved = true;
         }
         for pair in bits(pairs & self.pairs(TX)) {
-            moved |= self.with_queue(2 * pair + TX, |queue| queue.transmit(to));
+            moved |= self.with_queue(2 * pair + TX, |queue| {
+                let moved = queue.transmit(to);
+                if queue.has_sent_from_left_out() && !self.left_out.is_raised() {
+                    self.left_out.raise(SENT_FROM_LEFT_OUT);
+                }
+                moved
+            });
         }
         if moved && self.hint.is_raised() {
             self.hint.clear();
@@ -146,29 +179,15 @@ impl Device for Vhost {
     }
 
     fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
-        let pairs = self.pairs(RX);
-        if pairs == 0 {
-            life.count_drops(Reason::LinkDown, which.count_ones());
-            return 0;
-        }
-        spread(frames, which, pairs, |pair, mut left| {
-            self.with_queue(2 * pair + RX, |queue| {
-                queue.receive(life, |i| &frames[i], &mut left, pairs.is_power_of_two())
-            });
-            left
-        })
+        self.deliver_plain(life, frames, which)
     }
 
     fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool {
-        let (pairs, mut left) = (self.pairs(RX), 1);
-        if pairs == 0 {
-            life.count_drops(Reason::LinkDown, 1);
-            return true;
-        }
-        self.with_queue(2 * queue_for(frame, pairs) + RX, |queue| {
-            queue.receive(life, |_| frame, &mut left, pairs.is_power_of_two())
-        });
-        left == 0
+        self.deliver_direct(life, frame)
+    }
+
+    fn receive_queued(&self, life: &Life, frame: Frame) -> bool {
+        self.deliver_queued(life, frame)
     }
 
     fn has_several_queues(&self) -> bool {
@@ -199,7 +218,10 @@ impl Device for Vhost {
         let mut queue = lock(&self.queues[index % self.queues.len()]);
         let Some(queue) = queue.as_mut() else { return };
         if queue.meter.is_flooded(&queue.kick) {
-            self.disable("its guest floods the doorbell");
+            self.disable(queue, "its guest floods the doorbell");
+        }
+        if queue.state == State::AwaitsKick && queue.meter.rings > 0 {
+            queue.state = State::Disabled;
         }
         if self.fault.is_raised() {
             queue.watch = None;
@@ -210,20 +232,24 @@ impl Device for Vhost {
 
     fn condition(&self) -> Condition {
         let (queues, pid) = (self.pairs(RX).count_ones() as u16, self.line.peer());
-        let waiting = match pid {
-            None => "no QEMU or other front end is connected",
-            Some(_) => "its guest has not started the device",
+        let waiting = || match pid {
+            None => self.line.why_unconnected(),
+            Some(_) => "its guest has not started the device".to_owned(),
         };
         let down = self
             .fault
             .reason()
             .or(self.hint.reason())
-            .or((queues == 0).then(|| waiting.to_owned()));
+            .or_else(|| self.awaits_memory.load(Relaxed).then(|| REMOVED.to_owned()))
+            .or_else(|| (queues == 0).then(waiting));
         Condition { down, queues, pid: pid.filter(|&pid| pid != 0) }
     }
 
     fn review(&self) -> Vec<String> {
-        [&self.fault, &self.hint].into_iter().filter_map(Fault::take_unlogged).collect()
+        [&self.fault, &self.hint, &self.left_out, &self.crash, &self.line.unreachable]
+            .into_iter()
+            .filter_map(Fault::take_unlogged)
+            .collect()
     }
 
     fn close(&self) {

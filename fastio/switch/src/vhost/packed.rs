@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Packed virtqueues (virtio 1.2, 2.8).
 
+mod resume;
+
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::fence;
 
@@ -9,7 +11,7 @@ use virtio_bindings::virtio_ring::{
 };
 
 use super::memory::{Memory, Offence, Span};
-use super::ring::{CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, WRITE, indirect_table, visit};
+use super::ring::{CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, WRITE, table_size, visit};
 
 const AVAILABLE: u16 = 1 << 7;
 const USED: u16 = 1 << 15;
@@ -27,33 +29,12 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn new(
-        memory: &Memory,
-        size: u16,
-        addresses: [u64; 3],
-        base: u32,
-    ) -> Result<Self, Offence> {
+    pub fn new(memory: &Memory, size: u16, addresses: [u64; 3]) -> Result<Self, Offence> {
         let size = usize::from(size);
         let table = memory.ring_part(addresses[0], 16 * size, 16)?;
         let driver = memory.ring_part(addresses[1], 4, 4)?;
         let device = memory.ring_part(addresses[2], 4, 4)?;
-        let mut ring = Self { size, table, driver, device, next: 0, returned: 0 };
-        let given = ring.position(base as u16);
-        ring.next = ring.find_place().or(given).ok_or("a ring's base is outside the ring")?;
-        ring.returned = ring.next;
-        Ok(ring)
-    }
-
-    /// After a crash of ours the front end has no base. But we set or clear USED in each
-    /// descriptor that we pass, and the guest leaves that bit as it is, so it changes where we are.
-    fn find_place(&self) -> Option<usize> {
-        let used = |index| self.flags(index) & USED != 0;
-        let mut edges = (1..self.size).filter(|&index| used(index) != used(index - 1));
-        match (edges.next(), edges.next()) {
-            (None, _) => Some(if used(0) { self.size } else { 0 }),
-            (Some(index), None) => Some(if used(0) { index } else { self.size + index }),
-            _ => None,
-        }
+        Ok(Self { size, table, driver, device, next: 0, returned: 0 })
     }
 
     fn position(&self, word: u16) -> Option<usize> {
@@ -81,16 +62,52 @@ impl Packed {
         self.table.load(16 * index + 14)
     }
 
-    /// Length, ID and flags in one store, so that a crash cannot part them.
+    #[inline]
+    fn is_available(flags: u16, wrap: bool) -> bool {
+        flags & (AVAILABLE | USED) == if wrap { AVAILABLE } else { USED }
+    }
+
+    /// Length, ID and flags make one store, so that a crash cannot part them.
+    #[inline]
+    fn used_word(wrap: bool, id: u16, len: u32, written: bool) -> u64 {
+        let flags = if wrap { AVAILABLE | USED } else { 0 } | if written { WRITE } else { 0 };
+        u64::from(len) | u64::from(id) << 32 | u64::from(flags) << 48
+    }
+
     #[inline]
     fn mark_used(&self, memory: &Memory, position: usize, buffer: &Used, written: bool) {
         let (index, wrap) = self.split(position);
-        let flags = if wrap { AVAILABLE | USED } else { 0 } | if written { WRITE } else { 0 };
-        self.table.store(
-            16 * index + 8,
-            u64::from(buffer.len) | u64::from(buffer.id) << 32 | u64::from(flags) << 48,
-        );
+        self.table.store(16 * index + 8, Self::used_word(wrap, buffer.id, buffer.len, written));
         memory.mark_dirty(self.table, 16 * index + 8, 8);
+    }
+
+    /// Changes nothing else, so a chain stays whole until its first descriptor is used.
+    #[inline]
+    fn set_used_bit(&self, memory: &Memory, position: usize, used: bool) {
+        let (index, wrap) = self.split(position);
+        let bit = if wrap == used { USED } else { 0 };
+        self.table.store(16 * index + 14, self.flags(index) & !USED | bit);
+        memory.mark_dirty(self.table, 16 * index + 14, 2);
+    }
+
+    /// The position after the buffers that begin at `start`.
+    #[inline]
+    fn end_of(&self, start: usize, buffers: &[Used]) -> usize {
+        let end = start + buffers.iter().map(|it| usize::from(it.descriptors)).sum::<usize>();
+        if end >= 2 * self.size { end - 2 * self.size } else { end }
+    }
+
+    /// Backwards, since the guest may take the frame once its first descriptor is used (2.8.9).
+    fn mark_frame(&self, memory: &Memory, start: usize, buffers: &[Used], written: bool) {
+        let mut position = self.end_of(start, buffers);
+        for buffer in buffers.iter().rev() {
+            for _ in 1..buffer.descriptors {
+                position = self.distance(1, position);
+                self.set_used_bit(memory, position, true);
+            }
+            position = self.distance(1, position);
+            self.mark_used(memory, position, buffer, written);
+        }
     }
 }
 
@@ -103,31 +120,32 @@ impl Layout for Packed {
         each: &mut impl FnMut(Span) -> Result<(), Offence>,
     ) -> Result<Option<Used>, Offence> {
         let (index, wrap) = self.split(self.next);
-        if self.flags(index) & (AVAILABLE | USED) != if wrap { AVAILABLE } else { USED } {
+        if !Self::is_available(self.flags(index), wrap) {
             return Ok(None);
         }
         // Pairs with the driver's barrier before it sets the first descriptor's flags.
         fence(Acquire);
         let room = self.size - self.distance(self.returned, self.next);
         let (mut position, mut in_table) = (self.next, 0);
-        for descriptors in 1..=room.min(CHAIN_MAX) as u16 {
+        for descriptors in 1..=room as u16 {
             let (address, len, id, flags) = self.table.descriptor(self.split(position).0);
             position = self.after(position);
             if flags & INDIRECT == 0 {
                 visit(memory, (address, len, flags), writable, each)?;
             } else {
-                let (table, count) = indirect_table(memory, address, len, flags)?;
-                if count > CHAIN_MAX {
+                let count = table_size(len, flags)?;
+                if count > self.size.max(CHAIN_MAX) {
                     break;
                 }
                 in_table = count as u16;
-                for (address, len, _, flags) in (0..count).map(|index| table.descriptor(index)) {
+                for index in 0..count {
+                    let (address, len, _, flags) = memory.descriptor(address, index)?;
                     visit(memory, (address, len, flags), writable, each)?;
                 }
             }
             if flags & NEXT == 0 {
                 self.next = position;
-                let visited = descriptors + in_table;
+                let visited = descriptors.saturating_add(in_table);
                 return Ok(Some(Used { id, descriptors, visited, len: 0, more: false }));
             }
         }
@@ -140,22 +158,44 @@ impl Layout for Packed {
     }
 
     #[inline]
+    fn record_taken(&mut self, memory: &Memory) {
+        self.set_record(memory, Some(self.next));
+    }
+
+    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, Offence> {
+        if writable {
+            self.resume_receive(memory, base as u16).map(|()| 0)
+        } else {
+            self.resume_transmit(memory, base as u16)
+        }
+    }
+
+    fn erase_record(&mut self, memory: &Memory) {
+        self.set_record(memory, None);
+    }
+
+    #[inline]
     fn publish(&mut self, memory: &Memory, buffers: &[Used], written: bool) -> bool {
         // Pairs with the driver's barrier after it reads a descriptor's flags.
         fence(Release);
-        let (old, mut position) = (self.returned, self.returned);
+        let (old, mut position, mut recorded) = (self.returned, self.returned, false);
         for frame in buffers.split_inclusive(|buffer| !buffer.more) {
-            // The guest may take the frame once its first descriptor is used, so that comes last.
-            let first = position;
-            for buffer in frame {
-                for _ in 0..buffer.descriptors {
-                    if position != first {
-                        self.mark_used(memory, position, buffer, written);
-                    }
-                    position = self.after(position);
-                }
+            if let [only @ Used { descriptors: 1, .. }] = frame {
+                self.mark_used(memory, position, only, written);
+                position = self.after(position);
+                continue;
             }
-            self.mark_used(memory, first, &frame[0], written);
+            let end = self.end_of(position, frame);
+            if written {
+                self.set_record(memory, Some(end));
+                recorded = true;
+            }
+            self.mark_frame(memory, position, frame, written);
+            position = end;
+        }
+        if recorded {
+            // Two laps on, an old record would pass for a new one.
+            self.set_record(memory, None);
         }
         self.returned = position;
         // Pairs with the driver's barrier after it asks for interrupts: it sees the flags, or we see that.

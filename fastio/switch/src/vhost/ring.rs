@@ -9,9 +9,10 @@ pub const NEXT: u16 = VRING_DESC_F_NEXT as u16;
 pub const WRITE: u16 = VRING_DESC_F_WRITE as u16;
 pub const INDIRECT: u16 = VRING_DESC_F_INDIRECT as u16;
 
-/// The most descriptors in one buffer.
+/// The most descriptors in one buffer, unless its ring has more (2.7.5.3.1, 2.8.17).
 pub const CHAIN_MAX: usize = 1024;
-pub const ENDLESS: Offence = "a descriptor chain loops, or has over 1024 descriptors";
+pub const ENDLESS: Offence =
+    "a descriptor chain loops, or has over 1024 descriptors and more than its ring";
 pub const BAD_TABLE: Offence = "an indirect descriptor is malformed";
 
 /// A buffer that is to go back to the guest.
@@ -50,6 +51,17 @@ pub trait Layout {
     /// Puts back the last buffers that were taken.
     fn unpop(&mut self, buffers: &[Used]);
 
+    /// Notes in the guest's memory that the buffers taken so far are about to be sent. Should we
+    /// be killed before they are published, `resume` will not let them be sent again.
+    fn record_taken(&mut self, memory: &Memory);
+
+    /// Finds where the ring stands, and finishes what a killed daemon left half done. Call it
+    /// first. Returns how many transmit buffers it gave back unread.
+    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, Offence>;
+
+    /// The front end is about to be told the base, and may give the ring to another back end.
+    fn erase_record(&mut self, memory: &Memory);
+
     /// Gives back all that were taken. Returns whether the guest wants an interrupt.
     fn publish(&mut self, memory: &Memory, buffers: &[Used], written: bool) -> bool;
 
@@ -77,16 +89,11 @@ pub fn visit(
     memory.spans(address, len, each)
 }
 
-/// The table of an indirect descriptor, and how many it holds.
+/// How many descriptors the table of an indirect one holds.
 #[inline]
-pub fn indirect_table(
-    memory: &Memory,
-    address: u64,
-    len: u32,
-    flags: u16,
-) -> Result<(Span, usize), Offence> {
+pub fn table_size(len: u32, flags: u16) -> Result<usize, Offence> {
     if flags & NEXT != 0 || len == 0 || !len.is_multiple_of(16) {
         return Err(BAD_TABLE);
     }
-    Ok((memory.whole(address, len)?, len as usize / 16))
+    Ok(len as usize / 16)
 }

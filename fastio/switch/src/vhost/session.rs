@@ -2,25 +2,24 @@
 //! A port's own thread, which meets one front end after another and answers its messages.
 //! A front end that is slow or silent holds up nothing else.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, getsockopt, recv, sockopt};
+use nix::sys::socket::{getsockopt, sockopt};
 use pvio_control::with_short_path;
-use vhost::vhost_user::message::{FrontendReq, VhostUserHeaderFlag};
-use vhost::vhost_user::{BackendReqHandler, Error, VhostUserBackendReqHandlerMut};
+use vhost::vhost_user::{BackendReqHandler, Error};
 
 use super::Vhost;
 use super::backend::Backend;
-use crate::fault::lock;
+use super::extra_requests::answer_ourselves;
+use crate::fault::{Fault, lock};
 use crate::listener::accept;
 use crate::poller::Bell;
 
@@ -41,11 +40,46 @@ pub struct Line {
     stream: Mutex<Option<Arc<UnixStream>>>,
     closed: AtomicBool,
     closing: Bell,
+    /// Why we cannot connect, unless it is only that nobody listens yet.
+    pub unreachable: Fault,
 }
 
 impl Line {
-    pub fn new(meeting: Meeting) -> io::Result<Self> {
-        Ok(Self { meeting, stream: Mutex::default(), closed: false.into(), closing: Bell::new()? })
+    pub fn new(meeting: Meeting, trouble: Bell) -> io::Result<Self> {
+        Ok(Self {
+            meeting,
+            stream: Mutex::default(),
+            closed: false.into(),
+            closing: Bell::new()?,
+            unreachable: Fault::new(trouble),
+        })
+    }
+
+    pub fn why_unconnected(&self) -> String {
+        self.unreachable.reason().unwrap_or_else(|| match &self.meeting {
+            Meeting::Listen(_) => "no QEMU or other front end is connected".to_owned(),
+            Meeting::Connect(path) => {
+                format!("no QEMU or other front end is connected: nothing listens at {path:?}")
+            }
+        })
+    }
+
+    fn connect(&self, path: &Path) -> Option<UnixStream> {
+        use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
+        let result = with_short_path(path, |path| UnixStream::connect(path));
+        let reason = result.as_ref().err().and_then(|error| {
+            let fix = match error.kind() {
+                NotFound | ConnectionRefused => return None,
+                PermissionDenied => "let the switch's user write to it and search its directories",
+                _ => "check the port's path=",
+            };
+            Some(format!("cannot connect to {path:?}: {error}; {fix}"))
+        });
+        if reason != self.unreachable.reason() {
+            self.unreachable.clear();
+            reason.into_iter().for_each(|reason| self.unreachable.raise(reason));
+        }
+        result.ok()
     }
 
     /// The front end's process, or 0 if we cannot see it.
@@ -78,9 +112,7 @@ impl Line {
                     self.wait(Some(listener));
                     accept(listener).ok().map(UnixStream::from)
                 }
-                Meeting::Connect(path) => {
-                    with_short_path(path, |path| UnixStream::connect(path)).ok()
-                }
+                Meeting::Connect(path) => self.connect(path),
             };
             if let Some(stream) = stream.map(Arc::new) {
                 *lock(&self.stream) = Some(stream.clone());
@@ -90,38 +122,6 @@ impl Line {
         }
         None
     }
-}
-
-/// Answers the next message if the protocol crate would not: it lacks SEND_RARP, and it refuses
-/// the SET_VRING_ENABLE that QEMU sends before it sets any features.
-fn answer_ourselves(mut stream: &UnixStream, backend: &Mutex<Backend>) -> Result<bool, Error> {
-    let mut message = [0; 20];
-    let word =
-        |bytes: &[u8], i: usize| u32::from_le_bytes(std::array::from_fn(|at| bytes[4 * i + at]));
-    match recv(stream.as_raw_fd(), &mut message[..12], MsgFlags::MSG_PEEK) {
-        Err(Errno::EINTR) => return Ok(true),
-        Ok(0) | Err(_) => return Err(Error::Disconnected),
-        Ok(_) => {}
-    }
-    let request = FrontendReq::try_from(word(&message, 0));
-    if !matches!(request, Ok(FrontendReq::SEND_RARP | FrontendReq::SET_VRING_ENABLE))
-        || word(&message, 2) != 8
-    {
-        return Ok(false);
-    }
-    stream.read_exact(&mut message).map_err(|_| Error::PartialMessage)?;
-    if request == Ok(FrontendReq::SEND_RARP) {
-        lock(backend).announce(std::array::from_fn(|at| message[12 + at]));
-    } else {
-        lock(backend).set_vring_enable(word(&message, 3), word(&message, 4) != 0)?;
-    }
-    if word(&message, 1) & VhostUserHeaderFlag::NEED_REPLY.bits() != 0 {
-        let reply = [word(&message, 0), 1 | VhostUserHeaderFlag::REPLY.bits(), 8, 0, 0];
-        stream
-            .write_all(reply.map(u32::to_le_bytes).as_flattened())
-            .map_err(Error::SocketBroken)?;
-    }
-    Ok(true)
 }
 
 /// Returns why it ended.

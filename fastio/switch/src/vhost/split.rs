@@ -6,15 +6,18 @@ use std::sync::atomic::fence;
 
 use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
 
-use super::memory::{Memory, Offence, Span};
-use super::ring::{
-    BAD_TABLE, CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, indirect_table, visit,
-};
+use super::memory::{Descriptor, Memory, Offence, Span};
+use super::ring::{BAD_TABLE, CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, table_size, visit};
+use crate::device::BURST;
 
 /// Where things are in both the available and the used ring.
 const FLAGS: usize = 0;
 const INDEX: usize = 2;
 const ENTRIES: usize = 4;
+
+/// While a burst is being sent, `avail_event` holds its end less this. A driver takes that for an
+/// event long past, or ignores the word (2.7.10), and no event that we ask for lies so far back.
+const RECORD_LAG: u16 = 0x4000;
 
 pub struct Split {
     size: usize,
@@ -30,8 +33,6 @@ pub struct Split {
 }
 
 impl Split {
-    /// The front end's base is not needed, and after a crash of ours it has none: no buffer is
-    /// ever kept, so the used index says where we are.
     pub fn new(
         memory: &Memory,
         size: u16,
@@ -64,6 +65,12 @@ impl Split {
         memory.mark_dirty(self.used, offset, 2);
     }
 
+    /// Where `avail_event` is. The used ring has room for it with any features (2.7).
+    #[inline]
+    fn event(&self) -> usize {
+        ENTRIES + 8 * self.size
+    }
+
     /// Returns whether the guest has added buffers.
     #[inline]
     fn look(&mut self, memory: &Memory) -> Result<bool, Offence> {
@@ -90,29 +97,33 @@ impl Split {
     fn walk(
         &self,
         memory: &Memory,
-        mut descriptor: (u64, u32, u16, u16),
+        mut descriptor: Descriptor,
         writable: bool,
         each: &mut impl FnMut(Span) -> Result<(), Offence>,
     ) -> Result<(u16, u16), Offence> {
-        let (mut table, mut size, mut own, mut indirect) = (self.table, self.size, 1, false);
-        for visited in 1..=CHAIN_MAX as u16 {
+        let (mut indirect, mut size, mut own) = (None, self.size, 1);
+        // The one more is the descriptor that points to a table.
+        for visited in 1..=self.size.max(CHAIN_MAX) as u16 + 1 {
             let (address, len, flags, mut next) = descriptor;
             if flags & INDIRECT != 0 {
-                if std::mem::replace(&mut indirect, true) {
+                if indirect.replace(address).is_some() {
                     return Err(BAD_TABLE);
                 }
-                ((table, size), next) = (indirect_table(memory, address, len, flags)?, 0);
+                (size, next) = (table_size(len, flags)?, 0);
             } else {
                 visit(memory, (address, len, flags), writable, each)?;
                 if flags & NEXT == 0 {
                     return Ok((own, visited));
                 }
-                own += u16::from(!indirect);
+                own += u16::from(indirect.is_none());
             }
             if usize::from(next) >= size {
                 return Err("a descriptor's next is outside its table");
             }
-            descriptor = table.descriptor(next.into());
+            descriptor = match indirect {
+                Some(table) => memory.descriptor(table, next.into())?,
+                None => self.table.descriptor(next.into()),
+            };
         }
         Err(ENDLESS)
     }
@@ -149,7 +160,31 @@ impl Layout for Split {
     }
 
     #[inline]
-    fn publish(&mut self, memory: &Memory, buffers: &[Used], _: bool) -> bool {
+    fn record_taken(&mut self, memory: &Memory) {
+        self.set(memory, self.event(), self.next.wrapping_sub(RECORD_LAG));
+    }
+
+    /// The front end's base is not needed, and after a crash of ours it has none: no buffer is
+    /// ever kept, so the used index says where we are.
+    fn resume(&mut self, memory: &Memory, writable: bool, _: u32) -> Result<usize, Offence> {
+        let end = self.used.load::<u16>(self.event()).wrapping_add(RECORD_LAG);
+        let taken = usize::from(end.wrapping_sub(self.returned));
+        if writable || !(1..=BURST).contains(&taken) {
+            return Ok(0);
+        }
+        let mut pop = || self.pop(memory, false, &mut |_| Ok(())).ok().flatten();
+        let buffers: Vec<Used> =
+            memory.with_left_out(|| std::iter::from_fn(&mut pop).take(taken).collect());
+        self.record_taken(memory);
+        self.publish(memory, &buffers, false);
+        Ok(buffers.len())
+    }
+
+    /// Once the used index has reached the record, it says nothing.
+    fn erase_record(&mut self, _: &Memory) {}
+
+    #[inline]
+    fn publish(&mut self, memory: &Memory, buffers: &[Used], written: bool) -> bool {
         let (old, new, used, mask) = (self.returned, self.next, self.used, self.size - 1);
         let entry = |i: usize| ENTRIES + 8 * ((usize::from(old) + i) & mask);
         for (i, buffer) in buffers.iter().enumerate() {
@@ -163,6 +198,10 @@ impl Layout for Split {
         fence(Release);
         self.set(memory, INDEX, new);
         self.returned = new;
+        if !written && self.wants_kicks && self.event_index {
+            // The record has taken the event's place. The leader looks again before it sleeps.
+            self.set(memory, self.event(), self.offered);
+        }
         // Pairs with the driver's barrier after it asks for interrupts: it sees the index, or we see that.
         fence(SeqCst);
         if self.event_index {
@@ -182,7 +221,7 @@ impl Layout for Split {
             if on || self.event_index { 0 } else { VRING_USED_F_NO_NOTIFY as u16 },
         );
         if on && self.event_index {
-            self.set(memory, ENTRIES + 8 * self.size, self.offered);
+            self.set(memory, self.event(), self.offered);
         }
     }
 
