@@ -9,7 +9,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
 	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
-	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
@@ -77,7 +77,7 @@ lint:
 	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
 		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
 	done
-	for file in examples/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
+	for file in examples/*.c cli/tests/vm/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
 		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! `pvio lab`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -40,6 +41,8 @@ enum Experiment {
         #[arg(long, value_name = "FILE")]
         program: Vec<PathBuf>,
     },
+    /// Unpack QEMU 10 from Debian's backports in the cache, and print the path that runs it
+    Qemu,
     /// Check our kernel code with gcc, sparse and checkpatch, under Debian's configuration
     Lint,
 }
@@ -120,6 +123,9 @@ pub fn run(args: Args) -> Result<()> {
         Experiment::Fastio(args) => run_fastio(cache, args),
         Experiment::Guest { dir, program } => {
             pvio_lab::make_guest(cache, &std::env::current_exe()?, &program, &dir)
+        }
+        Experiment::Qemu => {
+            Ok(writeln!(io::stdout(), "{}", pvio_lab::backported_qemu(cache)?.display())?)
         }
         Experiment::Lint => pvio_lab::lint(cache),
     })

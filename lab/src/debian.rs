@@ -55,6 +55,20 @@ fn sources_list(release: Release, mirror: Option<&str>, uris: &str) -> String {
     places.into_iter().map(entry).collect()
 }
 
+/// Adds the binaries of Debian 12's backports, from each mirror in the list that has Debian 12.
+fn add_backports(list: String) -> String {
+    let binaries = list.lines().filter(|line| line.starts_with("deb "));
+    let mirrors = binaries.filter_map(|line| line.strip_suffix(" bookworm main"));
+    let added: String = mirrors.map(|start| format!("{start} bookworm-backports main\n")).collect();
+    list + &added
+}
+
+/// The sources.list for this host.
+fn sources(release: Release, cache: &Cache) -> String {
+    let uris = output(Command::new("apt-get").args(["update", "--print-uris"]));
+    sources_list(release, cache.mirror.as_deref(), &uris.unwrap_or_default())
+}
+
 pub struct Apt<'a> {
     state: PathBuf,
     step: &'a Step,
@@ -68,8 +82,15 @@ impl<'a> Apt<'a> {
     }
 
     pub fn of(release: Release, cache: &Cache, step: &'a Step) -> Result<Self> {
-        let uris = output(Command::new("apt-get").args(["update", "--print-uris"]));
-        let list = sources_list(release, cache.mirror.as_deref(), &uris.unwrap_or_default());
+        Self::from_list(&sources(release, cache), cache, step)
+    }
+
+    /// Debian 12 with its backports, whose versions are the newer.
+    pub fn with_backports(cache: &Cache, step: &'a Step) -> Result<Self> {
+        Self::from_list(&add_backports(sources(Release::Bookworm, cache)), cache, step)
+    }
+
+    fn from_list(list: &str, cache: &Cache, step: &'a Step) -> Result<Self> {
         let apt = Self { state: cache.path("apt"), step, version: String::new() };
         files::write(&apt.state.join("sources.list"), list.as_bytes())?;
         files::write(&apt.state.join("apt.conf"), include_bytes!("../apt.conf"))?;
@@ -194,6 +215,13 @@ mod tests {
         );
         assert_eq!(list.lines().count(), 2);
         assert!(list.lines().all(|it| it.ends_with("http://a.example/d bookworm-security main")));
+    }
+
+    #[test]
+    fn backports_come_from_the_main_archive_and_not_from_the_security_one() {
+        let list = add_backports(sources_list(Release::Bookworm, Some("http://b.example/d"), ""));
+        let added: Vec<_> = list.lines().filter(|it| it.contains("backports")).collect();
+        assert!(matches!(added[..], [it] if it.ends_with("/d bookworm-backports main")), "{list}");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! The lab: gets, patches and builds upstream trees, and runs experiments on them in an emulator.
 
+mod backported_qemu;
 mod bochs;
 mod cache;
 mod charts;
@@ -26,6 +27,7 @@ mod verdicts;
 mod vm;
 mod xen;
 
+pub use backported_qemu::backported_qemu;
 pub use cache::Cache;
 pub use lint::lint;
 pub use linux::Kernel;

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::rig::*;
 
-/// The output of `pvio lab guest`, with ethtool and the C example too.
+/// The output of `pvio lab guest`, with ethtool, the C example and `xdp_pass` too.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(nix::unistd::geteuid().is_root(), "these tests need root");
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guest");
@@ -24,11 +24,22 @@ pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cc = Command::new("cc");
     cc.args(words("-Ifastio/client/include -Ifastio/core/include examples/send.c")).arg(library);
     Process::run(cc.arg("-o").arg(dir.join("send")).current_dir(REPOSITORY)).unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["cli/tests/vm/xdp_pass.c", "-o"]).arg(dir.join("xdp_pass"));
+    Process::run(cc.current_dir(REPOSITORY)).unwrap();
     let mut make = Command::new(PVIO);
     make.args(words("lab guest --program /usr/sbin/ethtool --program"))
+        .arg(dir.join("xdp_pass"))
+        .arg("--program")
         .args([&dir.join("send"), &dir]);
     assert!(make.status().unwrap().success());
     dir
+});
+
+static BACKPORTED_QEMU: LazyLock<String> = LazyLock::new(|| {
+    let done = Command::new(PVIO).args(["lab", "qemu"]).output().unwrap();
+    assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8(done.stdout).unwrap().trim_end().to_owned()
 });
 
 /// An emulated guest reads the host's TSC. Left to time it while the host is busy, a guest can get
@@ -61,24 +72,40 @@ pub struct Guest {
     commands: AtomicU32,
 }
 
-/// Adds a port, and returns the arguments that `pvio port add` gives for QEMU. `device` has more
-/// options for a virtio-net device.
-pub fn add_port(daemon: &Daemon, spec: &str, device: &str) -> Vec<String> {
-    let added = daemon.json(&format!("port add {spec}"));
-    let mut args: Vec<String> = serde_json::from_value(added["qemu"].clone()).unwrap();
-    if added["kind"] == "vhost-user" {
-        args[3] += if device.contains("mq=on") { ",queues=2" } else { "" };
-        args[5] += &format!(",vectors=0,romfile={device}");
-    }
-    args
+#[derive(Clone, Copy, PartialEq)]
+pub enum Qemu {
+    /// On Debian 12, that is 7.2.
+    Hosts,
+    /// From `pvio lab qemu`.
+    Backported,
 }
 
-impl Guest {
-    pub fn start(args: &[String], kernel: &str, shared: bool) -> Self {
-        Self::start_as(0, args, kernel, shared)
+/// As [`Qemu::add_port`], for the host's QEMU.
+pub fn add_port(daemon: &Daemon, spec: &str, device: &str) -> Vec<String> {
+    Qemu::Hosts.add_port(daemon, spec, device)
+}
+
+impl Qemu {
+    /// Adds a port, and returns the arguments that `pvio port add` gives for this QEMU. `device`
+    /// has more options for a virtio-net device.
+    pub fn add_port(self, daemon: &Daemon, spec: &str, device: &str) -> Vec<String> {
+        let added = daemon.json(&format!("port add {spec}"));
+        let (field, vectors) =
+            if self == Self::Hosts { ("qemu", ",vectors=0") } else { ("qemu_9_2", "") };
+        let mut args: Vec<String> = serde_json::from_value(added[field].clone()).unwrap();
+        if added["kind"] == "vhost-user" {
+            args[3] += if device.contains("mq=on") { ",queues=2" } else { "" };
+            args[5] += &format!("{vectors},romfile={device}");
+        }
+        args
     }
 
-    pub fn start_as(user: u32, args: &[String], kernel: &str, shared: bool) -> Self {
+    /// The guest has 198.18.0.`host`.
+    pub fn at(self, host: usize, args: &[String]) -> Guest {
+        self.start(0, args, &format!("address=198.18.0.{host}/24"), true)
+    }
+
+    pub fn start(self, user: u32, args: &[String], kernel: &str, shared: bool) -> Guest {
         let dir = tempfile::tempdir().unwrap();
         std::os::unix::fs::chown(dir.path(), Some(user), None).unwrap();
         // That user may have no way to the originals.
@@ -86,7 +113,10 @@ impl Guest {
             std::fs::write(dir.path().join(name), std::fs::read(IMAGE.join(name)).unwrap())
                 .unwrap();
         }
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let mut qemu = Command::new(match self {
+            Self::Hosts => "qemu-system-x86_64",
+            Self::Backported => &BACKPORTED_QEMU,
+        });
         qemu.uid(user).gid(user);
         qemu.args(words("-accel tcg -nodefaults -display none -serial stdio -m 256 -machine pc,memory-backend=ram"));
         qemu.args([
@@ -102,12 +132,22 @@ impl Guest {
             "console=ttyS0 loglevel=5 ipv6.disable=1 cryptomgr.notests {} {kernel}",
             *STEADY_CLOCK
         ));
-        Self { process: Process::start(qemu.args(args)).unwrap(), dir, commands: 0.into() }
+        Guest { process: Process::start(qemu.args(args)).unwrap(), dir, commands: 0.into() }
+    }
+}
+
+impl Guest {
+    pub fn start(args: &[String], kernel: &str, shared: bool) -> Self {
+        Self::start_as(0, args, kernel, shared)
+    }
+
+    pub fn start_as(user: u32, args: &[String], kernel: &str, shared: bool) -> Self {
+        Qemu::Hosts.start(user, args, kernel, shared)
     }
 
     /// It has 198.18.0.`host`.
     pub fn at(host: usize, args: &[String]) -> Self {
-        Self::start(args, &format!("address=198.18.0.{host}/24"), true)
+        Qemu::Hosts.at(host, args)
     }
 
     pub fn await_boot(&self, nth: usize) {
@@ -133,6 +173,13 @@ impl Guest {
     }
 
     pub fn qmp(&self, command: &str, arguments: Value) -> Value {
+        let mut answer = self.try_qmp(command, arguments);
+        assert!(answer["error"].is_null(), "{answer}");
+        answer["return"].take()
+    }
+
+    /// The whole answer, which has either `return` or `error`.
+    pub fn try_qmp(&self, command: &str, arguments: Value) -> Value {
         let connect = || Ok(UnixStream::connect(self.dir.path().join("qmp")).ok());
         let stream = pvio_bench::rig::await_some("QMP", connect).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -146,10 +193,7 @@ impl Guest {
         let messages = BufReader::new(stream)
             .lines()
             .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        let mut answers = messages
-            .inspect(|it| assert!(it["error"].is_null(), "{it}"))
-            .filter(|it| !it["return"].is_null());
-        answers.nth(1).unwrap()["return"].take()
+        messages.filter(|it| !it["return"].is_null() || !it["error"].is_null()).nth(1).unwrap()
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod dpdk;
 mod faults;
+mod front_ends;
 mod guest;
 #[allow(dead_code)]
 #[path = "../pvio/ivshmem.rs"]

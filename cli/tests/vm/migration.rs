@@ -40,10 +40,10 @@ fn two_hosts() -> [(Daemon, Namespace); 2] {
     hosts
 }
 
-fn migrate(from: Guest, args: &[String]) -> Guest {
+fn migrate(qemu: Qemu, from: Guest, args: &[String]) -> Guest {
     let dir = tempfile::tempdir().unwrap();
     let uri = format!("unix:{}/migration", dir.path().display());
-    let to = Guest::at(1, &[args, &["-incoming".into(), uri.clone()]].concat());
+    let to = qemu.at(1, &[args, &["-incoming".into(), uri.clone()]].concat());
     to.qmp("query-status", json!({}));
     until("its socket", || dir.path().join("migration").exists());
     // Slowly at first, so that frames arrive in pages that have been copied already.
@@ -58,20 +58,20 @@ fn migrate(from: Guest, args: &[String]) -> Guest {
     to
 }
 
-fn there_and_back(spec: &str, device: &str) {
+fn there_and_back(qemu: Qemu, spec: &str, device: &str) {
     let hosts = two_hosts();
-    let args = hosts.each_ref().map(|host| add_port(&host.0, spec, device));
+    let args = hosts.each_ref().map(|host| qemu.add_port(&host.0, spec, device));
     let peer = tap(&hosts[0], "peer", 2);
     peer.run("sysctl -qw net.ipv6.conf.all.disable_ipv6=1").unwrap();
     let other = Guest::at(3, &add_port(&hosts[0].0, "vhost-user:other", "")).ready();
-    let guest = Guest::at(1, &args[0]).ready();
+    let guest = qemu.at(1, &args[0]).ready();
 
     // A transfer each way.
     [&guest, &other].iter().for_each(|it| drop(it.sh("touch /tmp/go")));
     let (inward, outward) =
         (Transfer::start(&other, &guest, 1, None), Transfer::start(&guest, &other, 3, None));
     hosts[0].0.await_frames("g", 200);
-    let guest = migrate(guest, &args[1]);
+    let guest = migrate(qemu, guest, &args[1]);
     hosts[1].0.await_frames("g", 200);
     [&guest, &other].iter().for_each(|it| drop(it.sh("rm /tmp/go")));
     inward.finish(&other, &guest);
@@ -83,7 +83,7 @@ fn there_and_back(spec: &str, device: &str) {
     peer.run(&format!("ip neighbour replace 198.18.0.1 lladdr {} dev eth0", mac.trim())).unwrap();
     ping(&peer, 1);
     guest.sh("ip address flush dev eth0");
-    let guest = migrate(guest, &args[0]);
+    let guest = migrate(qemu, guest, &args[0]);
     let owner = |daemon: &Daemon| {
         daemon
             .run("macs")
@@ -98,15 +98,20 @@ fn there_and_back(spec: &str, device: &str) {
 
 #[test]
 fn a_virtio_guest_migrates_with_tcp_running_and_is_found_when_silent() {
-    there_and_back("vhost-user:g", ",guest_announce=off");
+    there_and_back(Qemu::Hosts, "vhost-user:g", ",guest_announce=off");
 }
 
 #[test]
 fn so_does_one_with_packed_rings() {
-    there_and_back("vhost-user:g", ",guest_announce=off,packed=on");
+    there_and_back(Qemu::Hosts, "vhost-user:g", ",guest_announce=off,packed=on");
+}
+
+#[test]
+fn so_does_one_with_packed_rings_on_qemu_10() {
+    there_and_back(Qemu::Backported, "vhost-user:g", ",guest_announce=off,packed=on");
 }
 
 #[test]
 fn so_does_one_with_our_driver() {
-    there_and_back("vm:g", "");
+    there_and_back(Qemu::Hosts, "vm:g", "");
 }
