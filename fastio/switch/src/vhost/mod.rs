@@ -65,8 +65,8 @@ pub struct Vhost {
     fault: Fault,
     /// A guess at why nothing moves.
     hint: Fault,
-    /// For the log alone, since the link stays up: frames from a region that is left out, and
-    /// frames that a crash left on their way.
+    /// The link stays up after these two: frames from a region that is left out, and frames that a
+    /// crash left on their way.
     left_out: Fault,
     crash: Fault,
     line: Line,
@@ -242,7 +242,7 @@ impl Device for Vhost {
             .or(self.hint.reason())
             .or_else(|| self.awaits_memory.load(Relaxed).then(|| REMOVED.to_owned()))
             .or_else(|| (queues == 0).then(waiting));
-        Condition { down, queues, pid: pid.filter(|&pid| pid != 0) }
+        Condition { down, advice: self.left_out.reason(), queues, pid: pid.filter(|&pid| pid != 0) }
     }
 
     fn review(&self) -> Vec<String> {
