@@ -104,6 +104,11 @@ impl Frame {
         Self::checked(frame.bytes, frame.slot)
     }
 
+    /// As a receiver without offloads should get it.
+    pub fn finished(self) -> Vec<Self> {
+        self.finished_for(0)
+    }
+
     /// Zeros past the end.
     pub(crate) fn get(&self, at: usize) -> u16 {
         u16::from_be_bytes(Tape(self.bytes.get(at..).unwrap_or_default()).array())

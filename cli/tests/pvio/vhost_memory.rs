@@ -114,6 +114,7 @@ fn a_region_on_a_disk_is_left_out_and_only_frames_that_lie_in_it_are_lost() {
         assert_eq!(next_frame(&mut app), numbered("a", ALL, 2));
         let port = daemon.port("a");
         assert_eq!((port.link, port.counters.drops["bad_offset"]), (Link::Up, dropped));
+        assert_says(&port.note.unwrap(), "straight from an NVDIMM");
     }
     until("the log", || daemon.process.errors().contains("straight from an NVDIMM"));
 

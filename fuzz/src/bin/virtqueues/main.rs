@@ -13,7 +13,7 @@ use std::cell::RefCell;
 
 use pvio_core::Reason;
 use pvio_core::abi::{
-    CHAIN_MAX, OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6, OFFLOAD_UDP,
+    OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6, OFFLOAD_UDP,
 };
 use pvio_fuzz::{Frame, Network, Tape, Tenant, assert_among, frame, net_header};
 use virtio_bindings::virtio_config::{VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
@@ -45,6 +45,24 @@ const FEATURES: [(u64, u32); 11] = [
 ];
 /// Turns of the leader for one input.
 const TURNS_MAX: usize = 64;
+
+/// A frame that a guest sends, as it should reach the switch. A checksum that lies where no slot
+/// can say is done on the way.
+fn as_sent(header: [u8; 10], mut bytes: Vec<u8>) -> Result<Frame, Reason> {
+    let [start, offset] = [6, 8].map(|at| usize::from(Tape(&header[at..]).u16()));
+    let only_checksum = header[0] & 1 != 0 && header[1] == 0;
+    if !only_checksum || start >= 34 && offset < 256 || start + offset + 2 > bytes.len() {
+        return Frame::from_virtio(header, bytes);
+    }
+    let word = |pair: &[u8]| u64::from(u16::from_be_bytes(Tape(pair).array()));
+    let checksum = match bytes[start..].chunks(2).map(word).sum::<u64>() {
+        0 => 0xffff,
+        sum if sum % 0xffff == 0 && offset == 6 => 0xffff,
+        sum => !(((sum - 1) % 0xffff + 1) as u16),
+    };
+    bytes[start + offset..][..2].copy_from_slice(&checksum.to_be_bytes());
+    Frame::from_virtio([0; 10], bytes)
+}
 
 struct Guest<'a> {
     network: &'a mut Network,
@@ -104,14 +122,8 @@ impl Guest<'_> {
         while let Some((parts, _)) = self.queues[TX].take_back(self.memory) {
             let whole = parts[0].start..parts[parts.len() - 1].end;
             let (bytes, after) = (self.memory.read(&whole), self.header_len());
-            let frame_start = whole.start.saturating_add(after as u64);
-            let pieces =
-                |it: &Part| self.memory.places(&(it.start.max(frame_start)..it.end)).count();
             let header = if self.has(VIRTIO_NET_F_CSUM) { Tape(&bytes).array() } else { [0; 10] };
-            let frame = match parts.iter().map(pieces).sum() {
-                ..=CHAIN_MAX => Frame::from_virtio(header, bytes[after.min(bytes.len())..].into()),
-                _ => Err(Reason::BadChain),
-            };
+            let frame = as_sent(header, bytes[after.min(bytes.len())..].into());
             self.network.reference.send(GUEST, frame);
         }
     }
@@ -216,7 +228,12 @@ impl Guest<'_> {
         self.network.check_sender(PEER);
         if self.honest {
             self.network.check_sender(GUEST);
-            assert_among(&self.received, expected);
+            // A frame that does not fit the guest's buffers may come as its segments.
+            let forms = |frame: &Frame| match frame.slot.flags {
+                0 => vec![frame.clone()],
+                _ => [vec![frame.clone()], frame.clone().finished()].concat(),
+            };
+            assert_among(&self.received, &expected.iter().flat_map(forms).collect::<Vec<_>>());
             assert_eq!(guest.dropped(LinkDown) + guest.dropped(Refused), 0);
             assert!(guest.rx_frames <= self.received.len() as u64, "a frame was lost uncounted");
         }
