@@ -269,3 +269,19 @@ fn kills_under_load_repeat_no_frame_and_need_no_reset() {
         }
     }
 }
+
+#[test]
+fn a_packed_ring_goes_on_behind_a_chain_that_another_device_has_given_back() {
+    let daemon = switch("--port vhost-user:a");
+    let (mut a, mut app) = (guest(&daemon, "a", PACKED), daemon.open("app", Mode::Served));
+    a.ask(GET_VRING_BASE, &[TX as u64], &[]);
+    post(&mut a, 1, 5);
+    a.write(a.rings[TX].at + 14, &[0x80, 0x80]);
+    a.rings[TX].base += a.rings[TX].offered.0;
+    a.set_up_ring(TX as u64);
+    a.await_used(TX);
+    a.send(0, &numbered("a", ALL, 2), 40, false);
+    assert_eq!(next_frame(&mut app), numbered("a", ALL, 2));
+    until("the counters", || daemon.port("a").counters.tx_frames > 0);
+    assert_eq!(daemon.port("a").counters.tx_frames, 1);
+}

@@ -153,3 +153,15 @@ fn guests_with_many_regions_leave_room_for_one_with_few() {
     assert!((0..6).all(|number| plug(&small, number, &file)));
     assert!(mappings(&daemon) > 8192);
 }
+
+#[test]
+fn a_descriptor_may_run_through_eight_regions_and_no_more() {
+    let daemon = switch("--port vhost-user:a");
+    let (mut a, file) = (guest(&daemon, "a", 0), memory_file(DIMM));
+    assert!((0..9).all(|number| plug(&a, number, &file)));
+    a.offer(1, &[(dimm(0), 8 * DIMM as u32, 0)]);
+    a.await_used(1);
+    assert_eq!(daemon.port("a").counters.drops["bad_length"], 1);
+    a.offer(1, &[(dimm(0), 8 * DIMM as u32 + 1, 0)]);
+    await_note(&daemon, "a", "over 8 memory regions");
+}

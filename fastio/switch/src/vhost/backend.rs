@@ -107,7 +107,7 @@ impl Backend {
             .and_then(|mut queue| Ok((queue.resume(is_rx, place.base)?, queue)));
         let (unread, mut queue) = match resumed {
             Err(REMOVED) => {
-                self.device.awaits_memory.store(true, Relaxed);
+                self.device.set_awaits_memory(index, true);
                 return Ok(None);
             }
             resumed => resumed.map_err(refusal)?,
@@ -169,6 +169,7 @@ impl Backend {
         }
         edit(&mut self.settings[index]);
         let started = old.as_ref().is_some_and(|old| old.state != State::AwaitsKick);
+        let awaited_memory = device.set_awaits_memory(index, false);
         let result = self.build(index, started).map(|new| *queue = new);
         if let (Some(old), Some(new)) = (&old, &mut *queue) {
             new.meter = old.meter;
@@ -181,7 +182,7 @@ impl Backend {
         } else {
             running.fetch_and(!bit, SeqCst)
         };
-        let changed = old.is_some() != queue.is_some();
+        let changed = old.is_some() != queue.is_some() || awaited_memory;
         drop(queue);
         if changed {
             device.wiring.bell.ring();
@@ -197,13 +198,7 @@ impl Backend {
 
     fn change_memory(&mut self, edit: impl FnOnce(&mut Regions) -> io::Result<()>) -> Result<()> {
         edit(&mut self.regions).map_err(Error::ReqHandlerError)?;
-        // A queue that still lacks its region says so again.
-        let awaited = self.device.awaits_memory.swap(false, Relaxed);
-        self.change_all(|_| {})?;
-        if awaited {
-            self.device.fault.report();
-        }
-        Ok(())
+        self.change_all(|_| {})
     }
 
     /// Whether requests that ask for an acknowledgement get one.
@@ -222,9 +217,8 @@ impl Backend {
 
     pub fn stop_all(&mut self) {
         let _ = self.change_all(|setting| *setting = Setting::default());
-        let Vhost { hint, left_out, crash, awaits_memory, .. } = &*self.device;
+        let Vhost { hint, left_out, crash, .. } = &*self.device;
         [hint, left_out, crash].into_iter().for_each(Fault::clear);
-        awaits_memory.store(false, Relaxed);
     }
 
     pub fn announce(&self, [a, b, c, d, e, f]: [u8; 6]) {

@@ -12,6 +12,9 @@ use super::regions::{Backing, Extent, Regions};
 /// The dirty log has a bit for each page of this size.
 const LOG_PAGE: u64 = 4096;
 
+/// The most regions that one descriptor may run through, which bounds the work for it.
+const PARTS_MAX: usize = 8;
+
 /// What a guest did wrong.
 pub type Offence = &'static str;
 pub const OUTSIDE: Offence = "a descriptor points outside guest memory";
@@ -183,7 +186,12 @@ impl Memory {
         mut len: u32,
         each: &mut impl FnMut(Span) -> Result<(), Offence>,
     ) -> Result<(), Offence> {
+        let mut parts = 0;
         while len > 0 {
+            parts += 1;
+            if parts > PARTS_MAX {
+                return Err("a descriptor runs through over 8 memory regions");
+            }
             let span = self.front(address, len)?;
             each(span)?;
             (address, len) = (address.wrapping_add(span.len.into()), len - span.len);

@@ -60,8 +60,9 @@ pub struct Vhost {
     arrived: AtomicU64,
     /// Of the oldest frame in the slab, if it is being cut.
     segments_delivered: AtomicUsize,
-    /// A queue needs a region that has been removed.
-    awaits_memory: AtomicBool,
+    /// As `running`, the queues that need a region which has been removed. A queue's bit changes
+    /// only under its lock.
+    awaits_memory: [AtomicU64; 2],
     fault: Fault,
     /// A guess at why nothing moves.
     hint: Fault,
@@ -93,7 +94,7 @@ impl Vhost {
             wants_room: false.into(),
             arrived: 0.into(),
             segments_delivered: 0.into(),
-            awaits_memory: false.into(),
+            awaits_memory: Default::default(),
             left_out: Fault::new(wiring.trouble.clone()),
             crash: Fault::new(wiring.trouble.clone()),
             fault: Fault::new(wiring.trouble.clone()),
@@ -126,6 +127,13 @@ impl Vhost {
         self.wiring.bell.ring();
     }
 
+    /// Returns whether it did before.
+    fn set_awaits_memory(&self, index: usize, awaits: bool) -> bool {
+        let (word, bit) = (&self.awaits_memory[index % 2], 1 << (index / 2));
+        let old = if awaits { word.fetch_or(bit, Relaxed) } else { word.fetch_and(!bit, Relaxed) };
+        old & bit != 0
+    }
+
     /// Works on a queue, unless it has stopped.
     #[inline]
     fn with_queue(
@@ -137,7 +145,7 @@ impl Vhost {
         let Some(queue) = queue.as_mut().filter(|_| !self.fault.is_raised()) else { return false };
         work(queue).unwrap_or_else(|offence| {
             match offence {
-                REMOVED => self.awaits_memory.store(true, Relaxed),
+                REMOVED => _ = self.set_awaits_memory(index, true),
                 _ => self.disable(queue, offence),
             }
             false
@@ -236,11 +244,12 @@ impl Device for Vhost {
             None => self.line.why_unconnected(),
             Some(_) => "its guest has not started the device".to_owned(),
         };
+        let awaits_memory = self.awaits_memory.iter().any(|pairs| pairs.load(Relaxed) != 0);
         let down = self
             .fault
             .reason()
             .or(self.hint.reason())
-            .or_else(|| self.awaits_memory.load(Relaxed).then(|| REMOVED.to_owned()))
+            .or_else(|| awaits_memory.then(|| REMOVED.to_owned()))
             .or_else(|| (queues == 0).then(waiting));
         Condition { down, advice: self.left_out.reason(), queues, pid: pid.filter(|&pid| pid != 0) }
     }

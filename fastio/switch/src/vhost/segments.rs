@@ -56,7 +56,7 @@ impl<'a> Segments<'a> {
             return Some(Self { slot, headers: &[], payload: data, ip: 0, ipv6: false });
         }
         let mut ip = 14;
-        while let [0x81, 0x00] | [0x88, 0xa8] = data.get(ip - 2..ip)? {
+        while let [0x81, 0x00] | [0x88, 0xa8] | [0x91, 0x00] = data.get(ip - 2..ip)? {
             ip += 4;
         }
         let ipv6 = get(data, ip - 2) == 0x86dd;
@@ -83,12 +83,12 @@ impl<'a> Segments<'a> {
     fn pseudo_sum(&self) -> u64 {
         let (ip, l4) = (&self.headers[self.ip..], usize::from(self.slot.csum_start));
         let protocol = if self.slot.flags & SLOT_GSO_MASK == SLOT_GSO_UDP { 17 } else { 6 };
-        if !self.ipv6 {
+        if !self.ipv6 && l4 == self.ip + IPV4_LEN {
             sum_words(&ip[12..IPV4_LEN]) + protocol
-        } else if l4 == self.ip + IPV6_LEN {
+        } else if self.ipv6 && l4 == self.ip + IPV6_LEN {
             sum_words(&ip[8..IPV6_LEN]) + protocol
         } else {
-            // An extension header may hold the real destination, so start from the sender's sum.
+            // An option or extension header may hold the real destination, so start from the sender's sum.
             let whole = (self.headers.len() - l4 + self.payload.len()) as u64;
             get(self.headers, l4 + usize::from(self.slot.csum_offset)) as u64
                 + u64::from(!fold(whole))

@@ -172,10 +172,17 @@ impl Layout for Split {
         if writable || !(1..=BURST).contains(&taken) {
             return Ok(0);
         }
-        let mut pop = || self.pop(memory, false, &mut |_| Ok(())).ok().flatten();
-        let buffers: Vec<Used> =
-            memory.with_left_out(|| std::iter::from_fn(&mut pop).take(taken).collect());
-        self.record_taken(memory);
+        let offered = self.available.load::<u16>(INDEX).wrapping_sub(self.returned);
+        if taken > usize::from(offered).min(self.size) {
+            return Ok(0);
+        }
+        let unread = |i: usize| {
+            let entry = (usize::from(self.returned) + i) & (self.size - 1);
+            let id = self.available.load(ENTRIES + 2 * entry);
+            Used { id, descriptors: 1, visited: 0, len: 0, more: false }
+        };
+        let buffers: Vec<Used> = (0..taken).map(unread).collect();
+        (self.offered, self.next) = (end, end);
         self.publish(memory, &buffers, false);
         Ok(buffers.len())
     }

@@ -184,12 +184,12 @@ impl Guest<'_> {
         });
     }
 
-    /// After a crash of the switch, the front end does not know the base.
+    /// After a crash of the switch, the queue was not stopped, and the front end has no base.
     fn restart(&mut self, queue: usize, crashed: bool) {
         let (size, addresses) = (self.queues[queue].size, self.queues[queue].addresses());
         self.watch(|it| {
-            let base = it.front_end.stop(queue);
-            it.front_end.start(queue, size, addresses, if crashed { 0 } else { base });
+            let base = if crashed { 0 } else { it.front_end.stop(queue) };
+            it.front_end.start(queue, size, addresses, base);
         });
     }
 

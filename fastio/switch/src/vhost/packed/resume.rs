@@ -11,7 +11,7 @@
 
 use super::{AVAILABLE, Packed, USED};
 use crate::vhost::memory::{Memory, Offence, Span};
-use crate::vhost::ring::{Layout, NEXT, Used};
+use crate::vhost::ring::{CHAIN_MAX, ENDLESS, Layout, NEXT, Used};
 
 const NO_BASE: Offence = "a ring's base is outside the ring";
 
@@ -53,6 +53,16 @@ impl Packed {
         }
     }
 
+    /// Whether the descriptors from `start` to `end` look available, and only the last ends a chain.
+    fn is_one_chain(&self, start: usize, end: usize) -> bool {
+        let len = self.distance(start, end);
+        (0..len).all(|step| {
+            let (index, wrap) = self.split((start + step) % (2 * self.size));
+            let flags = self.flags(index);
+            Self::is_available(flags, wrap) && (flags & NEXT == 0) == (step + 1 == len)
+        })
+    }
+
     /// Goes on from `end`, and gives back unread whatever is still available before it.
     /// Returns how many buffers that was.
     fn skip_to(&mut self, memory: &Memory, end: usize) -> usize {
@@ -84,7 +94,13 @@ impl Packed {
         let known = record.and_then(|record| {
             [Some(record), base].into_iter().flatten().find(|&it| self.may_resume_at(it))
         });
-        let end = known.or_else(|| self.used_edge()).or(base).ok_or(NO_BASE)?;
+        // Without a record the base may be old too. But another device marks only the first
+        // descriptor of a chain, so the edge may lie within the last chain that it gave back.
+        let edge = || {
+            let edge = self.used_edge()?;
+            base.filter(|&base| self.is_one_chain(edge, base)).or(Some(edge))
+        };
+        let end = known.or_else(edge).or(base).ok_or(NO_BASE)?;
         self.set_record(memory, Some(end));
         Ok(self.skip_to(memory, end))
     }
@@ -108,14 +124,22 @@ impl Packed {
         let Some(start) = self.lap_before(end).find(is_available) else { return Ok(()) };
         (self.next, self.returned) = (start, start);
         let (mut unmarked, descriptors) = (Vec::new(), self.distance(start, end));
+        let mut visited = 0;
         while self.distance(start, self.next) < descriptors {
+            // No frame of ours takes more, and a leader waits for this queue's lock.
+            if visited >= CHAIN_MAX {
+                return Err(ENDLESS);
+            }
             let mut len = 0u32;
             let mut add = |span: Span| {
                 len = len.saturating_add(span.len);
                 Ok(())
             };
             match self.pop(memory, true, &mut add)? {
-                Some(buffer) => unmarked.push(Used { len, ..buffer }),
+                Some(buffer) => {
+                    visited += usize::from(buffer.visited);
+                    unmarked.push(Used { len, ..buffer });
+                }
                 None => {
                     // The last buffer is marked first, and all before it are full (5.1.6.4.1).
                     self.mark_frame(memory, start, &unmarked, true);
