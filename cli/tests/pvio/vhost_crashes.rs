@@ -198,8 +198,9 @@ fn after_any_instruction_of_a_delivery_a_guest_gets_whole_frames_and_its_ring_go
 fn a_packed_ring_goes_on_after_the_front_end_has_discarded_frames_from_its_old_base() {
     let daemon = switch("--port vhost-user:a");
     let mut app = daemon.open("app", Mode::Served);
-    // Buffers of two descriptors wait from 120 on, and the old base is 128, which is 0.
-    for waiting in [6, 32] {
+    // Buffers wait from position 120 on, and the old base is 128, which is 0. In the last case the
+    // ring is full, and its USED bit changes in one place, which is the wrong one.
+    for (waiting, descriptors) in [(6, 2), (32, 2), (64, 1)] {
         let mut a = guest(&daemon, "a", PACKED);
         for number in 0..60 {
             a.send(0, &numbered("a", ALL, number), 40, false);
@@ -207,10 +208,10 @@ fn a_packed_ring_goes_on_after_the_front_end_has_discarded_frames_from_its_old_b
         }
         a.stream.shutdown(std::net::Shutdown::Both).unwrap();
         until("the guest to be gone", || daemon.port("a").pid.is_none());
-        (0..waiting).for_each(|_| post(&mut a, 1, 40));
+        (0..waiting).for_each(|_| post(&mut a, 1, 80 / usize::from(descriptors)));
         // As QEMU does, it marks only the first descriptor of each.
-        let discarded = 2 * (waiting - 4);
-        for index in (0..discarded).step_by(2) {
+        let discarded = waiting * descriptors - 8;
+        for index in (0..discarded).step_by(descriptors.into()) {
             a.write(a.rings[TX].at + 16 * u64::from(index) + 14, &[0x80, 0x80]);
         }
         a.rings[TX].base = 1 << 15 | discarded;

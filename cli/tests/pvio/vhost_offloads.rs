@@ -66,6 +66,12 @@ fn with_header(guest: &mut FrontEnd) -> Vec<u8> {
     pvio_bench::rig::await_some("a frame", || Ok(guest.try_receive_with_header(0))).unwrap()
 }
 
+/// The switch knows a guest's offloads once the leader has been to its port. This frame has no
+/// valid source, so it reaches nobody.
+fn await_leader(guest: &mut FrontEnd) {
+    guest.send(0, &[0; 60], 2048, false);
+}
+
 #[test]
 fn a_frame_in_as_many_pieces_as_virtio_allows_crosses_in_its_turn() {
     let daemon = switch("--port vhost-user:a");
@@ -109,6 +115,7 @@ fn a_large_frames_header_length_covers_its_transport_header() {
     let mut a = guest(&daemon, "a", CSUM | HOST_SEGMENTS);
     let mut b = guest(&daemon, "b", TAKES_ALL | MERGEABLE | MTU);
     assert!(b.agrees(NET_SET_MTU, &[1500], &[]));
+    await_leader(&mut b);
     for (tcp, len, headers) in [(true, 5000, 66), (true, 1, 66), (false, 5000, 42)] {
         let sent = large(Network::Ipv4, tcp, len);
         a.post(0, &sent, 2048, false);
@@ -134,6 +141,7 @@ fn a_guest_that_cannot_take_a_large_frame_gets_the_segments_that_one_without_off
             for tcp in [true, false] {
                 let mut b = FrontEnd::new(connect(&daemon, "b"), features, 1);
                 b.make_room(0, buffers, 1);
+                await_leader(&mut b);
                 a.post(0, &large(network, tcp, 40_001), 2048, true);
                 a.await_used(1);
                 a.send(0, &frame("a", ALL, 60), 2048, false);
@@ -152,7 +160,7 @@ fn a_guest_that_cannot_take_a_large_frame_gets_the_segments_that_one_without_off
         }
     }
     let drops = daemon.port("b").counters.drops;
-    assert!(drops.values().all(|&frames| frames == 0), "{drops:?}");
+    assert!(drops.iter().all(|(why, &frames)| frames == 0 || why == "bad_source"), "{drops:?}");
 }
 
 #[test]
@@ -160,6 +168,7 @@ fn a_queued_frame_has_its_checksum_done_for_a_driver_that_no_longer_does_it() {
     let daemon = switch("--port vhost-user:a --port vhost-user:b");
     let (mut a, mut b) =
         (guest(&daemon, "a", CSUM), FrontEnd::new(connect(&daemon, "b"), GUEST_CSUM, 1));
+    await_leader(&mut b);
     a.post(0, &[header(0, 0, 34, 16), frame("a", ALL, 101)].concat(), 2048, false);
     until("it to wait", || daemon.port("b").counters.rx_queued == 1);
     assert!(b.agrees(SET_FEATURES, &[b.features & !GUEST_CSUM], &[]));
