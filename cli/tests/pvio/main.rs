@@ -4,11 +4,17 @@
 mod access;
 mod capture;
 mod config;
+mod differential;
+mod directory;
 mod fault_run;
 mod faults;
 mod front_end;
 mod generate;
+mod hosts;
+mod isolation;
 mod ivshmem;
+mod links;
+mod loops;
 mod manual;
 mod operating;
 mod ports;

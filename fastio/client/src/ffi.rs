@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -178,12 +179,35 @@ unsafe extern "C" fn pvio_send(port: &mut Port, start: *const u8, len: usize) ->
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvio_push(port: &mut Port, start: *const u8, len: usize) -> c_int {
     // SAFETY: as the header asks.
-    let pushed = port.tx.push_frame(unsafe { frame(start, len) }, Slot::default());
+    unsafe { pvio_push_like(port, start, len, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvio_push_like(
+    port: &mut Port,
+    start: *const u8,
+    len: usize,
+    like: Option<&Slot>,
+) -> c_int {
+    // SAFETY: as the header asks.
+    let pushed =
+        port.tx.push_frame(unsafe { frame(start, len) }, like.copied().unwrap_or_default());
     outcome(pushed.map(|()| len as c_int).map_err(Error::from))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvio_recv(port: &mut Port, buffer: *mut u8, size: usize) -> c_int {
+    // SAFETY: as the header asks.
+    unsafe { pvio_recv_slot(port, buffer, size, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvio_recv_slot(
+    port: &mut Port,
+    buffer: *mut u8,
+    size: usize,
+    slot: Option<&mut MaybeUninit<Slot>>,
+) -> c_int {
     if port.rx.space() == 0
         && let Err(error) = port.rxsync()
     {
@@ -199,6 +223,9 @@ unsafe extern "C" fn pvio_recv(port: &mut Port, buffer: *mut u8, size: usize) ->
             format_args!("the frame has {len} bytes; pass a buffer that large"),
         );
     }
+    if let Some(slot) = slot {
+        slot.write(frame.slot);
+    }
     // SAFETY: the buffer has `size` bytes, as the header asks.
     unsafe { buffer.copy_from(frame.data.as_ptr(), len) };
     port.rx.release(1);
@@ -208,6 +235,11 @@ unsafe extern "C" fn pvio_recv(port: &mut Port, buffer: *mut u8, size: usize) ->
 #[unsafe(no_mangle)]
 extern "C" fn pvio_epoch(port: &Port) -> u32 {
     port.epoch()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pvio_carrier(port: &Port) -> c_int {
+    port.has_carrier().into()
 }
 
 #[unsafe(no_mangle)]
