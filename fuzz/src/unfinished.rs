@@ -119,6 +119,11 @@ impl Frame {
         Self::checked(bytes, slot)
     }
 
+    /// As a receiver without offloads should get it.
+    pub fn finished(self) -> Vec<Self> {
+        self.finished_for(0, false)
+    }
+
     /// Zeros past the end.
     pub(crate) fn get(&self, at: usize) -> u16 {
         u16::from_be_bytes(Tape(self.bytes.get(at..).unwrap_or_default()).array())
