@@ -57,7 +57,6 @@ pub trait Device: Send + Sync {
     fn review(&self) -> Vec<String>;
     /// For the control thread: how many frames the far side has sent since the last call that were
     /// lost before the switch could take them.
-    #[allow(dead_code)]
     fn take_overruns(&self) -> u64 {
         0
     }

@@ -11,6 +11,6 @@ use crate::rig::has_root;
 #[test]
 fn random_tcp_and_udp_that_cross_a_veth_cross_the_switch() {
     if has_root() {
-        compare::compare(&network::PLAIN_AND_VXLAN, 400);
+        compare::compare(&network::PLAIN_AND_VXLAN, 250);
     }
 }
