@@ -180,6 +180,7 @@ u32 fastio_send_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS /
 		     u32 count);
 void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out);
 void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len);
+u32 fastio_frame_finish(const struct pvio_piece *frame, u32 n, u8 *out);
 bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
 void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);
 void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads);
@@ -231,6 +232,7 @@ void fastio_port_recover(const struct pvio_view *view, u32 id);
 void fastio_port_resume(const struct pvio_view *view, u32 id);
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
 void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
+void fastio_port_unsent(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
 void fastio_port_tags(const struct pvio_view *view, u32 id, u64 out[PVIO_VLANS / 64]);
 void fastio_table_tick(const struct pvio_view *view, u32 oldest);

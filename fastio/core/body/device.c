@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* What a leader needs for a port that has a sink. Not part of the body. */
-#include "chain.h"
-#include "lane.h"
+#include "offload.h"
 
 void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out)
 {
@@ -24,6 +23,29 @@ void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 		__builtin_memcpy(to, part->at + skipped, now);
 		to += now, len -= now, at -= skipped;
 	}
+}
+
+/*
+ * Writes the nth of the finished frames that an unfinished one stands for. out must be as long as
+ * that one. Returns the length, or 0 if there is no such frame.
+ */
+u32 fastio_frame_finish(const struct pvio_piece *frame, u32 n, u8 *out)
+{
+	struct source source = { .pieces = frame };
+	struct chain chain;
+	u32 slots;
+
+	if (!frame || chain_read(&chain, source, 0, 1, PVIO_GSO_MAX, &slots) != NO_DROP ||
+	    chain.tag_len || !offload_check(&chain) || n >= chain.segments)
+		return 0;
+	if (chain.first.is.flags & PVIO_SLOT_GSO_MASK) {
+		segment_copy(&chain, out, n, segment_payload(&chain, n));
+		return chain.payload_at + segment_payload(&chain, n);
+	}
+	chain_copy(&chain, out, 0, chain.len);
+	if (chain.first.is.flags)
+		checksum_finish(out, chain.len, &chain.first.is);
+	return chain.len;
 }
 
 bool fastio_port_has_queued(const struct pvio_view *view, u32 id)

@@ -84,7 +84,7 @@ bool fastio_nic_review(const struct pvio_view *view, u32 id)
 
 	for (u32 i = 0; i < PVIO_PORTS / 64; i++)
 		store_once(&d.nic->barred[i], 0);
-	count_drops(d.port, PVIO_DROP_TX_FULL, card_take_missed(d.registers));
+	fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, card_take_missed(d.registers));
 	store_once(&d.nic->has_link, card_has_link(d.registers));
 	return d.nic->has_link;
 }

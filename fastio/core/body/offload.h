@@ -198,22 +198,33 @@ INLINE void segment_headers(const struct chain *chain, u8 *out, u32 n, u32 len)
 	put_16(l4 + slot->csum_offset, sum_fold((u64)pseudo_sum(chain, l4) + len - slot->csum_start));
 }
 
-INLINE void write_segments(struct writer *w, const struct chain *chain)
+INLINE u32 segment_payload(const struct chain *chain, u32 n)
+{
+	u32 size = chain->first.is.gso_size;
+
+	return MIN(size, chain->len - chain->payload_at - n * size);
+}
+
+/* Makes segment n, which has that many bytes of payload. */
+INLINE void segment_copy(const struct chain *chain, u8 *out, u32 n, u32 payload)
 {
 	const struct pvio_slot *slot = &chain->first.is;
 	u32 headers = chain->payload_at;
 
-	for (u32 n = 0; n < chain->segments; n++) {
-		u32 at = headers + n * slot->gso_size;
-		u32 payload = MIN(slot->gso_size, chain->len - at), len = headers + payload;
-		u8 *out = writer_reserve(w, len, 0);
+	chain_copy(chain, out, 0, headers);
+	chain_copy(chain, out + headers, headers + n * slot->gso_size, payload);
+	segment_headers(chain, out, n, headers + payload);
+	checksum_finish(out, headers + payload, slot);
+}
 
-		if (!out)
-			continue;
-		chain_copy(chain, out, 0, headers);
-		chain_copy(chain, out + headers, at, payload);
-		segment_headers(chain, out, n, len);
-		checksum_finish(out, len, slot);
+INLINE void write_segments(struct writer *w, const struct chain *chain)
+{
+	for (u32 n = 0; n < chain->segments; n++) {
+		u32 payload = segment_payload(chain, n);
+		u8 *out = writer_reserve(w, chain->payload_at + payload, 0);
+
+		if (out)
+			segment_copy(chain, out, n, payload);
 	}
 }
 

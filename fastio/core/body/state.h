@@ -237,6 +237,7 @@ struct pvio_port_state {
 	u64 bypassed_bytes;
 	APART u64 active[PVIO_PORTS / 64];
 	APART u64 drops[PVIO_DROPS];
+	u64 unsent; /* of those, the frames from this port that never reached a txsync */
 	APART u32 owner[CHUNKS];
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];

@@ -129,8 +129,7 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	out->rx_queued = delivered - MIN(delivered, returned);
 	out->calls = load_once(&port->calls);
 	out->rx_syncs = load_once(&port->rx_syncs);
-	/* Those that were lost before a txsync could take them were sent too. */
-	out->tx_frames = load_once(&port->tx_frames) + out->drops[PVIO_DROP_TX_FULL];
+	out->tx_frames = load_once(&port->tx_frames) + load_once(&port->unsent);
 	out->tx_bytes = load_once(&port->tx_bytes);
 	out->tx_syncs = load_once(&port->tx_syncs);
 	out->tx_flooded = load_once(&port->tx_flooded);
@@ -139,10 +138,17 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	out->probes = load_once(&port->probes);
 }
 
-/* For frames that were lost outside the body. */
+/* For frames that a leader took for the port and could not pass on. */
 void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames)
 {
 	count_drops(state_of(view, id), why % PVIO_DROPS, frames);
+}
+
+/* For frames from the port that were lost or refused before the body saw them. */
+void fastio_port_unsent(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames)
+{
+	add_shared(&state_of(view, id)->unsent, frames);
+	fastio_port_drop(view, id, why, frames);
 }
 
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)

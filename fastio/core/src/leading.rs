@@ -33,6 +33,7 @@ unsafe extern "C" {
     ) -> u32;
     fn fastio_chain_describe(chain: *const c_void, out: &mut Slot);
     fn fastio_chain_copy(chain: *const c_void, to: *mut u8, at: u32, len: u32);
+    fn fastio_frame_finish(frame: &Piece, n: u32, out: *mut u8) -> u32;
     fn fastio_port_has_queued(view: &RawView, id: u32) -> bool;
     fn fastio_port_bypass(view: &RawView, id: u32, on: bool);
     fn fastio_port_accept(view: &RawView, id: u32, offloads: u32);
@@ -120,6 +121,30 @@ impl Packet for Frame<'_> {
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise.
         unsafe { copy_nonoverlapping(self.data[at..].as_ptr(), to, len) }
+    }
+}
+
+impl Frame<'_> {
+    /// The `nth` of the finished frames that it stands for, as a port without offloads gets them.
+    /// `None` past the last, or if its slot does not fit it.
+    pub fn finished(&self, nth: u32) -> Option<Vec<u8>> {
+        let (piece, mut out) =
+            (Piece { at: self.data.as_ptr(), slot: Packet::slot(self) }, vec![0; self.data.len()]);
+        // SAFETY: it reads the frame's own bytes alone, and writes no more than that many.
+        let len = unsafe { fastio_frame_finish(&piece, nth, out.as_mut_ptr()) };
+        out.truncate(len as usize);
+        (len > 0).then_some(out)
+    }
+}
+
+impl Packet for Vec<u8> {
+    fn slot(&self) -> Slot {
+        Slot { len: self.len() as u32, ..Slot::default() }
+    }
+
+    unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { copy_nonoverlapping(self[at..].as_ptr(), to, len) }
     }
 }
 

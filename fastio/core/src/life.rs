@@ -22,6 +22,7 @@ unsafe extern "C" {
     fn fastio_port_resume(view: &RawView, id: u32);
     fn fastio_port_count(view: &RawView, id: u32, out: &mut Counters);
     fn fastio_port_drop(view: &RawView, id: u32, why: u32, frames: u64);
+    fn fastio_port_unsent(view: &RawView, id: u32, why: u32, frames: u64);
     fn fastio_port_is_link_up(view: &RawView, id: u32) -> bool;
     fn fastio_port_carrier(view: &RawView, id: u32, on: bool);
 }
@@ -229,10 +230,10 @@ impl Life {
         unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames.into()) }
     }
 
-    /// Counts frames that the port sent, and that a queue lost before the switch could take them.
-    pub fn count_overruns(&self, frames: u64) {
+    /// Counts as sent and dropped the frames from the port that the body never saw.
+    pub fn count_unsent(&self, why: Reason, frames: u64) {
         // SAFETY: see init().
-        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), Reason::TxFull as u32, frames) }
+        unsafe { fastio_port_unsent(&self.view.raw, self.id.raw(), why as u32, frames) }
     }
 
     /// What [`View::set_link`] last said.

@@ -106,7 +106,7 @@ impl Sending<'_, '_> {
     /// Counts frames that were taken from the device and will not be sent. The reason must be a
     /// sender's: those of a receiver are subtracted from what the port has received.
     pub fn discard(&mut self, why: Reason, frames: u32) {
-        self.life.count_drops(why, frames);
+        self.life.count_unsent(why, frames.into());
     }
 
     /// The device's own port.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use pvio_control::Kind;
-use pvio_core::{Claim, PortId};
+use pvio_core::{Claim, PortId, Reason};
 use tracing::{info, warn};
 
 use crate::device::Condition;
@@ -159,7 +159,7 @@ impl Switch {
     /// Counts the frames that the kernel's or a NIC's queue has lost on their way from the port.
     pub fn count_overruns(&mut self, id: PortId) {
         if let Some(Tenancy { device: Some(device), life, .. }) = &self.ports[&id].tenancy {
-            life.count_overruns(device.take_overruns());
+            life.count_unsent(Reason::TxFull, device.take_overruns());
         }
         self.count_tap_drops(id, false);
     }

@@ -20,12 +20,12 @@ const UDP_CSUM: usize = 6;
 const TCP_HEADER_MAX: u16 = 60;
 
 /// Of big-endian words, with the carries still to be folded in (RFC 1071).
-pub fn sum_words(bytes: &[u8]) -> u64 {
+fn sum_words(bytes: &[u8]) -> u64 {
     let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
     bytes.chunks(2).map(word).sum()
 }
 
-pub fn fold(mut sum: u64) -> u16 {
+fn fold(mut sum: u64) -> u16 {
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }
@@ -33,7 +33,7 @@ pub fn fold(mut sum: u64) -> u16 {
 }
 
 /// Completes a partial checksum. Returns false, and changes nothing, if it lies outside the frame.
-pub fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) -> bool {
+fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) -> bool {
     let Some(covered) = frame.get_mut(start..).filter(|it| offset + 2 <= it.len()) else {
         return false;
     };

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use pvio_core::{Frame, Life, Packet, Plain, Reason};
 
 use super::receive::Batch;
-use super::segments::Segments;
 use super::{RX, Vhost};
 use crate::flow::{queue_for, spread};
 
@@ -93,14 +92,13 @@ impl Vhost {
         if pairs == 0 {
             return Fate::Dropped(Reason::LinkDown);
         }
-        let Some(segments) = Segments::of(frame) else { return Fate::Dropped(Reason::Refused) };
         let pair = queue_for(&frame, pairs);
         loop {
-            let numbers = self.segments_delivered.load(Relaxed)..segments.count();
-            let frames: Vec<_> =
-                numbers.take(SEGMENTS_AT_ONCE).map(|it| segments.get(it)).collect();
+            let first = self.segments_delivered.load(Relaxed) as u32;
+            let numbers = (first..).take(SEGMENTS_AT_ONCE);
+            let frames: Vec<_> = numbers.map_while(|nth| frame.finished(nth)).collect();
             if frames.is_empty() {
-                return Fate::Delivered;
+                return if first > 0 { Fate::Delivered } else { Fate::Dropped(Reason::Refused) };
             }
             let batch = self.offer((pair, pairs), |i| &frames[i], (1 << frames.len()) - 1);
             let delivered = frames.len() - batch.left.count_ones() as usize;

@@ -14,7 +14,6 @@ mod queue;
 mod receive;
 mod regions;
 mod ring;
-mod segments;
 mod session;
 mod split;
 mod transmit;
