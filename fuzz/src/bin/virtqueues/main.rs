@@ -279,6 +279,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (features, offloads) = chosen.fold((0, 0), |all, (_, it)| (all.0 | it.0, all.1 | it.1));
     let tenants = [(offloads, PEER), (OFFLOAD_ALL, GUEST)].map(|(offloads, peer)| Tenant {
         offloads,
+        is_linux: peer == PEER,
         peer: Some(peer),
         ..Tenant::default()
     });
