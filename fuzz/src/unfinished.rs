@@ -61,9 +61,14 @@ pub fn longest(flags: u8) -> usize {
 
 impl Frame {
     /// What the switch should make of those bytes, sent with that slot.
-    pub fn checked(mut bytes: Vec<u8>, mut slot: Slot) -> Result<Self, Reason> {
+    pub fn checked(bytes: Vec<u8>, slot: Slot) -> Result<Self, Reason> {
+        Self::checked_up_to(FRAME_MAX, bytes, slot)
+    }
+
+    /// `most` is the sender's limit for a frame that stands for no segments.
+    fn checked_up_to(most: usize, mut bytes: Vec<u8>, mut slot: Slot) -> Result<Self, Reason> {
         let tag = if slot.flags & SLOT_VLAN != 0 { 4 } else { 0 };
-        if bytes.len() < FRAME_MIN || bytes.len() + tag > longest(slot.flags) {
+        if bytes.len() < FRAME_MIN || bytes.len() + tag > longest(slot.flags).max(most) {
             return Err(Reason::BadLength);
         }
         if tag != 0 {
@@ -92,13 +97,24 @@ impl Frame {
 
     /// The same for a `struct virtio_net_hdr` and what follows it.
     pub fn from_virtio(header: [u8; 10], bytes: Vec<u8>) -> Result<Self, Reason> {
+        Self::from_virtio_up_to(FRAME_MAX, header, bytes)
+    }
+
+    /// For a sender that may send frames of `most` bytes which stand for no segments.
+    pub fn from_virtio_up_to(
+        most: usize,
+        header: [u8; 10],
+        bytes: Vec<u8>,
+    ) -> Result<Self, Reason> {
         let mut header = Tape(&header);
         let (needs_csum, kind, _) = (header.flag(), header.u8(), header.u16());
         let (gso_size, csum_start, csum_offset) = (header.u16(), header.u16(), header.u16());
-        let is_sendable = (FRAME_MIN..=FRAME_MAX).contains(&bytes.len());
+        let is_sendable = (FRAME_MIN..=most).contains(&bytes.len());
         let refusal = if is_sendable { Reason::BadOffload } else { Reason::BadLength };
         let gso = match kind & 0x7f {
-            0 if !needs_csum && kind == 0 => return Self::checked(bytes, Slot::default()),
+            0 if !needs_csum && kind == 0 => {
+                return Self::checked_up_to(most, bytes, Slot::default());
+            }
             0 => 0,
             1 => SLOT_GSO_TCP4,
             4 => SLOT_GSO_TCP6,
@@ -116,7 +132,7 @@ impl Frame {
             gso_size,
             ..Slot::default()
         };
-        Self::checked(bytes, slot)
+        Self::checked_up_to(most, bytes, slot)
     }
 
     /// As a receiver without offloads should get it.

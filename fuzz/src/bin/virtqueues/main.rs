@@ -13,7 +13,7 @@ use std::cell::RefCell;
 
 use pvio_core::Reason;
 use pvio_core::abi::{
-    OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6, OFFLOAD_UDP,
+    GSO_MAX, OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6, OFFLOAD_UDP,
 };
 use pvio_fuzz::{Frame, Network, Tape, Tenant, assert_among, frame, net_header};
 use virtio_bindings::virtio_config::{VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
@@ -52,7 +52,7 @@ fn as_sent(header: [u8; 10], mut bytes: Vec<u8>) -> Result<Frame, Reason> {
     let [start, offset] = [6, 8].map(|at| usize::from(Tape(&header[at..]).u16()));
     let only_checksum = header[0] & 1 != 0 && header[1] == 0;
     if !only_checksum || start >= 34 && offset < 256 || start + offset + 2 > bytes.len() {
-        return Frame::from_virtio(header, bytes);
+        return Frame::from_virtio_up_to(GSO_MAX, header, bytes);
     }
     let word = |pair: &[u8]| u64::from(u16::from_be_bytes(Tape(pair).array()));
     let checksum = match bytes[start..].chunks(2).map(word).sum::<u64>() {
@@ -61,7 +61,7 @@ fn as_sent(header: [u8; 10], mut bytes: Vec<u8>) -> Result<Frame, Reason> {
         sum => !(((sum - 1) % 0xffff + 1) as u16),
     };
     bytes[start + offset..][..2].copy_from_slice(&checksum.to_be_bytes());
-    Frame::from_virtio([0; 10], bytes)
+    Frame::from_virtio_up_to(GSO_MAX, [0; 10], bytes)
 }
 
 struct Guest<'a> {
