@@ -77,7 +77,7 @@ lint:
 	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
 		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
 	done
-	for file in examples/*.c cli/tests/vm/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
+	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
 		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done

@@ -11,7 +11,7 @@ use pvio_core::abi::{GSO_MAX, SLOT_CSUM, SLOT_GSO_MASK};
 use pvio_core::{Leading, Life, Reason, RxRing, SlabError, Slot, TxRing};
 
 use crate::device::{self, BURST_BYTES};
-use crate::net_header::{NetHeader, header_from, slot_from};
+use crate::net_header::{NetHeader, finish_odd_checksum, header_from, slot_from};
 use crate::poller::Bell;
 use crate::transport::Checksum;
 use crate::tun::Tun;
@@ -90,7 +90,9 @@ impl TapEnd {
                     return;
                 }
             };
-            let slot = with_checksum(slot_from(header), &mut area[used..used + len]);
+            let frame = &mut area[used..used + len];
+            finish_odd_checksum(&mut header, frame);
+            let slot = with_checksum(slot_from(header), frame);
             self.tx.push_slot(Slot { offset: start + used as u32, len: len as u32, ..slot });
             used += len.next_multiple_of(64);
         }
