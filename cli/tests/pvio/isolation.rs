@@ -132,7 +132,7 @@ fn a_port_stays_out_of_the_learning_switch_while_the_peer_that_named_it_is_gone(
         let [_inside, mut outside] = ["inside", "outside"].map(|it| daemon.open(it, Mode::Served));
         send(&mut outside, &frame("outside", ALL, 60));
         assert_eq!(given(daemon, "inside"), 0);
-        assert_says(&daemon.port("outside").note.unwrap(), "does not exist yet");
+        assert_says(&daemon.port("outside").note.unwrap(), "does not exist");
     };
     is_cut_off(&daemon);
     daemon.run("port add app:better,peer=outside");

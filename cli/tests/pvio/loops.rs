@@ -139,6 +139,20 @@ fn a_loop_through_a_program_is_broken_in_either_mode_and_if_it_runs_only_one_way
 }
 
 #[test]
+fn so_is_one_whose_frames_come_from_an_address_that_no_port_may_learn() {
+    let names = ["host", "left", "right"];
+    let daemon = switch(&names.map(|it| format!("--port app:{it},max-addresses=1")).join(" "));
+    let [mut host, left, right] = names.map(|name| {
+        let mut port = daemon.open(name, Mode::Served);
+        send(&mut port, &frame(name, Mac::of_name(name), 60));
+        port
+    });
+    let _cable = Cable::between([left, right]);
+    send(&mut host, &frame("unlearned", ALL, 60));
+    await_blocked(&daemon, &["right:0"]);
+}
+
+#[test]
 fn a_trunk_is_blocked_only_in_the_vlan_that_loops_and_a_restart_finds_it_again() {
     let args = "--port app:host,trunk=all --port app:left,trunk=10+20 --port app:right,trunk=10+30";
     let mut daemon = switch(args);
@@ -175,6 +189,10 @@ fn one_bridge_between_two_vlans_is_left_alone_and_a_second_is_blocked() {
     let _second = Cable::between(["b10", "b20"].map(open));
     send(&mut hosts[0], &frame("host", ALL, 60));
     await_blocked(&daemon, &["b20:20"]);
+    assert_says(
+        &daemon.run("status"),
+        "port b10 and another bridge between their VLANs, at port a20",
+    );
 }
 
 #[test]
@@ -229,6 +247,25 @@ fn a_tenant_of_another_switch_cannot_get_the_uplink_to_it_blocked() {
     await_probes(&near, "up", 10, || send(&mut host, &frame("host", ALL, 60)));
     assert!(near.port("up").counters.drops["probe"] > 0);
     assert!(!near.process.errors().contains("loop"));
+}
+
+#[test]
+fn nor_can_one_that_shares_an_uplink_which_filters_no_frame_that_it_sends() {
+    let daemon = switch("");
+    let [mut host, mut up] = ["host", "up"].map(|name| daemon.open(name, Mode::Served));
+    // As behind a macvlan: it hears only groups, and answers each in both of the ways that it can.
+    await_probes(&daemon, "up", 10, || {
+        send(&mut host, &frame("host", ALL, 60));
+        while let Some(heard) = up.recv().unwrap().map(|it| it.data.to_vec()) {
+            let to_itself = [&heard[6..12], &heard[6..]].concat();
+            [&heard, &to_itself]
+                .iter()
+                .filter(|_| heard[0] & 1 == 1)
+                .for_each(|it| _ = up.send(it));
+        }
+    });
+    assert!(daemon.port("up").counters.drops["probe"] > 0);
+    assert!(!daemon.process.errors().contains("loop"));
 }
 
 #[test]

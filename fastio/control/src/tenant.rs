@@ -132,10 +132,11 @@ impl Tenant {
             "rate" => return Ok(self.rate.replace(number(&["pps"])?).is_some()),
             "bitrate" => {
                 // Only a capital B tells bytes from bits.
-                let bytes = ["Bps", "B/s", "B"].iter().find_map(|unit| value.strip_suffix(unit));
+                let bytes =
+                    ["Bps", "B/s", "B/S", "B"].iter().find_map(|unit| value.strip_suffix(unit));
                 let bits = match bytes {
                     Some(bytes) => count(bytes).map_err(senseless)?.saturating_mul(8),
-                    None => number(&["bit/s", "bit", "bps", "b/s"])?,
+                    None => number(&["bit/s", "bit", "bps", "b/s", "b"])?,
                 };
                 return Ok(self.bitrate.replace(bits).is_some());
             }

@@ -27,7 +27,7 @@
 #define PVIO_DOMAINS (2 * PVIO_VLANS)
 #define PVIO_ALLOWED 64u
 /* The most probes that a port can hear between two looks of the daemon. */
-#define PVIO_HEARD 256u
+#define PVIO_HEARD 1024u
 /* Beside the PVIO_OFFLOAD_ flags: the port leads to Linux, or may, and has its limits in place of ours. */
 #define PVIO_OFFLOAD_LINUX 0x100u
 /* The clock of the rate limits counts in these parts of a nanosecond, and so wraps after 36 years. */
@@ -246,6 +246,8 @@ void fastio_probe_source(struct pvio_switch *sw, u64 mac);
 void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60]);
 u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD]);
 u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64]);
+bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
+bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
 void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
 
 #endif

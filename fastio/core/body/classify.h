@@ -45,22 +45,22 @@ INLINE u32 classify_group(const struct sender *sender, u64 to, u64 from, u32 dom
 /* Learns the source, and gives the verdict for the destination. */
 INLINE u32 classify(const struct sender *sender, struct header header)
 {
-	u64 to = header_to(header), from = (header.low >> 48 | header.high << 16) & MAC_MASK;
-	bool is_probe = unlikely(from == load_once(&sender->sw->probe_source)) && from && !is_wired(sender);
+	u64 to = header_to(header), from = header_from(header);
+	bool probe = is_probe(sender, to, from);
 	u32 domain = frame_domain(sender, header), owner;
 
 	if (unlikely(sender->ruling.has)) {
 		if (breaks_vlan_rule(sender, header))
 			return VERDICT_DROP(PVIO_DROP_WRONG_VLAN);
 		/* The frames that circle in a loop may be from an address that the port allows. */
-		if ((sender->ruling.has & RULE_ALLOWED) && !is_probe && !is_allowed(sender->port, from))
+		if ((sender->ruling.has & RULE_ALLOWED) && !probe && !is_allowed(sender->port, from))
 			return VERDICT_DROP(PVIO_DROP_NOT_ALLOWED);
 	}
 	if (is_wired(sender))
 		return sender->route.peer % PVIO_PORTS;
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
-	if (unlikely(is_probe)) {
+	if (unlikely(probe)) {
 		report_probe(sender, to, domain);
 		return VERDICT_DROP(PVIO_DROP_PROBE);
 	}

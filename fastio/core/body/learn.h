@@ -91,10 +91,12 @@ COLD void learn_anew(const struct sender *sender, u64 mac, u32 domain)
 	} else if (!old) {
 		way = table_make_room(sw, bucket, sender->id, &old);
 	}
-	if (way < TABLE_WAYS)
+	if (way < TABLE_WAYS) {
 		table_replace(sw, &bucket[way], old, entry_make(mac, sender->id, tick));
-	else
+	} else {
 		add_shared(&sender->port->not_learned, 1);
+		report_domain(sender, domain);
+	}
 }
 
 INLINE void learn(const struct sender *sender, u64 mac, u32 domain)

@@ -21,11 +21,27 @@ INLINE void alert_daemon(struct pvio_switch *sw)
 		(void)replace(&sw->alert, 0, 1);
 }
 
+/* A source that is not learned cannot be seen to move, so a loop of its frames would go unnoticed. */
+INLINE void report_domain(const struct sender *sender, u32 domain)
+{
+	if (!has_bit(sender->port->moved_in, domain % PVIO_DOMAINS)) {
+		set_shared(sender->port->moved_in, domain % PVIO_DOMAINS);
+		(void)exchange(&sender->port->has_moved_in, true);
+	}
+	alert_daemon(sender->sw);
+}
+
 INLINE void report_move(const struct sender *sender, u32 domain)
 {
-	set_shared(sender->port->moved_in, domain % PVIO_DOMAINS);
 	add_shared(&sender->port->moves, 1);
-	alert_daemon(sender->sw);
+	report_domain(sender, domain);
+}
+
+INLINE bool is_probe(const struct sender *sender, u64 to, u64 from)
+{
+	return unlikely(from == load_once(&sender->sw->probe_source) ||
+			(unlikely(from == to) && from == load_once(&sender->port->echo_address))) &&
+	       from && !is_wired(sender);
 }
 
 /* The daemon has sent the probe, so it is looking already. */

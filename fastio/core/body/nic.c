@@ -23,7 +23,7 @@ INLINE u32 send(const struct driving *d)
 		if (!fits) {
 			count_drops(d->port, PVIO_DROP_TOO_LONG, 1);
 		} else if (unlikely(!pieces.len[0])) {
-			add_own(&d->port->empty_loans, 1);
+			add_own(&d->port->withheld, 1);
 		} else if (unlikely(!load_once(&nic->has_link))) {
 			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);
 		} else {

@@ -28,6 +28,11 @@ INLINE u64 header_to(struct header header)
 	return header.low & MAC_MASK;
 }
 
+INLINE u64 header_from(struct header header)
+{
+	return (header.low >> 48 | header.high << 16) & MAC_MASK;
+}
+
 INLINE u32 header_type(struct header header)
 {
 	return __builtin_bswap16((u16)(header.high >> 32));

@@ -210,13 +210,15 @@ struct pvio_port_state {
 	/* Written by the daemon. */
 	APART struct pvio_rules rules;
 	u64 probes;
+	u64 echo_address; /* a probe from this address to itself is the daemon's too */
 	u32 no_carrier;
 
 	/* What the body reports to the daemon, which takes it away. */
 	APART u32 moves; /* addresses that it has taken from other ports, or has tried to */
+	u32 has_moved_in; /* some bit of moved_in is set */
 	u32 heard_count;
 	u32 bpdus_in, bpdus_out; /* how many may still cross while it is blocked */
-	u64 moved_in[PVIO_DOMAINS / 64];
+	u64 moved_in[PVIO_DOMAINS / 64]; /* also where its sources could not be learned */
 	u64 heard[PVIO_HEARD]; /* a probe's destination, and above that the domain that it came in */
 	u64 tags[PVIO_VLANS / 64]; /* those that it has sent while it had no VLAN setting */
 
@@ -225,7 +227,6 @@ struct pvio_port_state {
 	u64 dma[PVIO_SLAB_SIZE / DMA_PAGE]; /* its address for each page of the slab, or 0 */
 	APART u32 returned; /* the slot after the last loan that it is done with */
 	u32 next_spare;
-	u64 empty_loans; /* on the NIC's own port: they look like frames in its lanes, and are none */
 	union pvio_spare spare[SPARES];
 	APART u64 calls;
 	u64 nic_frames_seen; /* in the NIC's lane, at the last call */
@@ -237,7 +238,8 @@ struct pvio_port_state {
 	u64 bypassed_bytes;
 	APART u64 active[PVIO_PORTS / 64];
 	APART u64 drops[PVIO_DROPS];
-	u64 unsent; /* of those, the frames from this port that never reached a txsync */
+	u64 withheld; /* what its lanes held and it never got: empty loans, and frames behind a block */
+	u64 unsent; /* frames from this port that were dropped before any txsync */
 	APART u32 owner[CHUNKS];
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];

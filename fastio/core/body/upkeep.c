@@ -124,7 +124,7 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	for (u32 why = 0; why < PVIO_DROPS; why++)
 		out->drops[why] = load_once(&port->drops[why]);
 	lost = out->drops[PVIO_DROP_LINK_DOWN] + out->drops[PVIO_DROP_REFUSED] +
-	       out->drops[PVIO_DROP_TOO_LONG] + load_once(&port->empty_loans);
+	       out->drops[PVIO_DROP_TOO_LONG] + load_once(&port->withheld);
 	out->rx_frames = returned - MIN(returned, lost);
 	out->rx_queued = delivered - MIN(delivered, returned);
 	out->calls = load_once(&port->calls);

@@ -43,7 +43,7 @@ reasons! {
     NotAllowed = DROP_NOT_ALLOWED, "not_allowed", "it sent from an address that is not on its list";
     OverRate = DROP_OVER_RATE, "over_rate", "it sent faster than its rate limit";
     LinkLocal = DROP_LINK_LOCAL, "link_local", "it sent pause, LACP, LLDP or other frames that no bridge forwards";
-    Blocked = DROP_BLOCKED, "blocked", "it sent while it was blocked, to keep frames from circling";
+    Blocked = DROP_BLOCKED, "blocked", "it was blocked, to keep frames from circling";
     Probe = DROP_PROBE, "probe", "the switch's own probes came back through it";
     TxFull = DROP_TX_FULL, "tx_full", "it sent faster than the switch took frames from its interface's queue";
     RxFull = DROP_RX_FULL, "rx_full", "it receives more slowly than others send to it, or not at all";

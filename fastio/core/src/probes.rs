@@ -16,6 +16,8 @@ unsafe extern "C" {
     fn fastio_probe_send(view: &RawView, id: u32, frame: &[u8; 60]);
     fn fastio_probes_take(view: &RawView, id: u32, out: &mut [u64; HEARD]) -> u32;
     fn fastio_moves_take(view: &RawView, id: u32, domains: &mut [u64; DOMAINS / 64]) -> u32;
+    fn fastio_port_has_blocks(view: &RawView, id: u32) -> bool;
+    fn fastio_port_withhold(view: &RawView, id: u32, header: &[u8; 16]) -> bool;
     fn fastio_bpdus_allow(view: &RawView, id: u32, frames: u32);
 }
 
@@ -73,12 +75,29 @@ impl Life {
         })
     }
 
-    /// How often it took another port's address, or tried to, since the last call; and where.
+    /// How often it took another port's address, or tried to, since the last call. Also the domains
+    /// where it did, or where a source of its could not be learned.
     pub fn take_moves(&self) -> (u32, impl Iterator<Item = Domain> + use<>) {
         let mut domains = [0; DOMAINS / 64];
         // SAFETY: see send_probe().
         let moves = unsafe { fastio_moves_take(&self.view.raw, self.id().raw(), &mut domains) };
         (moves, set_bits(domains).map(Domain))
+    }
+
+    /// Whether it is blocked in any domain.
+    #[inline]
+    pub fn has_blocks(&self) -> bool {
+        // SAFETY: see send_probe().
+        unsafe { fastio_port_has_blocks(&self.view.raw, self.id().raw()) }
+    }
+
+    /// For a frame that waits in its slab: whether a block has come since that is meant for it.
+    /// If so the frame is counted as dropped, and its leader must not pass it on.
+    pub fn withhold(&self, frame: &[u8]) -> bool {
+        // SAFETY: see send_probe().
+        frame.first_chunk().is_some_and(|header| unsafe {
+            fastio_port_withhold(&self.view.raw, self.id().raw(), header)
+        })
     }
 
     /// Lets that many BPDUs through its blocks from now on, in each direction.

@@ -42,6 +42,10 @@ impl Switch {
         let peer = wires.get(port.name());
         let Condition { down, advice, queues, pid } = port.condition();
         let down = match peer.map(|peer| (peer, self.find(peer))) {
+            Some((peer, Err(_))) if port.has_inherited_peer => Some(format!(
+                "its peer {peer} does not exist any more; add it again, or another with peer={}",
+                port.name()
+            )),
             Some((peer, Err(_))) => Some(format!("its peer {peer} does not exist yet")),
             Some((peer, Ok(id))) if down.is_none() => {
                 self.ports[&id].condition().down.map(|_| format!("its peer {peer} is down"))

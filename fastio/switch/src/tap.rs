@@ -48,11 +48,16 @@ impl TapEnd {
         life.rxsync();
         self.rx.ring_mut().fetch_tail();
         let (mut frames, mut bytes, mut is_down) = (0, 0, false);
+        let has_blocks = self.rx.space() > 0 && life.has_blocks();
         for (written, frame) in (1..=BURST).zip(self.rx.frames()) {
             // Given back before it is written, so that a daemon killed here repeats nothing.
             // Its memory stays ours until our next rxsync, whose checked_head() this pairs with.
             self.rx.shared().head.store(self.rx.head().wrapping_add(written), Release);
             (frames, bytes) = (written, bytes + frame.data.len());
+            // A storm can leave a hundred thousand frames here, and each would go round once more.
+            if has_blocks && life.withhold(frame.data) {
+                continue;
+            }
             match writev(
                 &self.tun.0,
                 &[IoSlice::new(&header_from(frame.slot)), IoSlice::new(frame.data)],

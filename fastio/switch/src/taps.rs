@@ -82,5 +82,8 @@ impl Switch {
         record.tap_drops += lost;
         record.totals.tx_frames += lost;
         *record.totals.drops.entry(why.name().to_owned()).or_default() += lost;
+        if lost > 0 {
+            self.keep(id);
+        }
     }
 }

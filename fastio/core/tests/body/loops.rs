@@ -45,6 +45,29 @@ fn a_probe_reaches_one_port_and_ends_where_it_comes_back_whatever_that_port_allo
 }
 
 #[test]
+fn a_probe_to_its_own_source_counts_only_on_the_port_that_it_was_sent_to() {
+    let [mut a, mut b] = Switch::new().ports();
+    let echo = frame(mac(99), mac(99), 0, 60);
+    a.life.send_probe(echo[..].try_into().unwrap());
+    [&mut a, &mut b].into_iter().for_each(|port| port.send(&echo));
+    assert_eq!([&a, &b].map(|it| it.life.take_probes().next().is_some()), [true, false]);
+}
+
+#[test]
+fn frames_that_waited_for_a_port_before_its_block_are_withheld_and_probes_are_not() {
+    let switch = Switch::new();
+    let [mut a, mut b] = switch.ports();
+    switch.0.set_probe_source(mac(99));
+    let bare = frame(a.mac, BROADCAST, 0, 60);
+    [&bare, &tagged(&bare, 7), &frame(a.mac, BPDU, 0, 60)].iter().for_each(|it| a.send(it));
+    b.life.send_probe(frame(mac(99), BROADCAST, 0, 60)[..].try_into().unwrap());
+    b.life.rule(&Rules::NONE.block([Domain(0)]));
+    let withheld = b.drain().into_iter().filter(|frame| b.life.withhold(frame));
+    assert_eq!(Vec::from_iter(withheld), [bare]);
+    assert_eq!((b.counters().rx_frames, b.dropped(Reason::Blocked)), (3, 1));
+}
+
+#[test]
 fn a_block_stops_one_vlan_both_ways_but_for_a_few_bpdus() {
     for build in BUILDS {
         let switch = Switch::of(build);

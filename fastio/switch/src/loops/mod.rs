@@ -208,6 +208,16 @@ impl Switch {
         self.loops.next_round.or(is_unseen.then(|| now + UNPROMPTED))
     }
 
+    /// If the port's far side bridges that domain to another, a port whose far side does so too.
+    fn other_bridge(&self, id: PortId, domain: Domain) -> Option<&str> {
+        let crossing = || self.loops.paths.all().filter(|(out, back)| out.1 != back.1);
+        let ends = || crossing().flat_map(|(out, back)| [out, back]);
+        let is_ours = |end| end == (id, domain);
+        let other =
+            ends().any(is_ours).then(|| ends().find(|&end| end.1 == domain && !is_ours(end)))??;
+        Some(self.ports.get(&other.0)?.name())
+    }
+
     /// For the status and the log, while the port is blocked.
     pub fn loop_note(&self, id: PortId) -> Option<String> {
         let (domains, others): (Vec<_>, Vec<_>) = self.loops.blocked(id).unzip();
@@ -216,6 +226,12 @@ impl Switch {
             None => "its far side sends frames back in a loop".to_owned(),
         };
         let what = describe(&domains);
+        let cause = match self.other_bridge(id, domains[0]) {
+            Some(other) => {
+                format!("{cause} and another bridge between their VLANs, at port {other}")
+            }
+            None => cause,
+        };
         Some(format!("it is blocked for {what}, because {cause}; it forwards again once that ends"))
     }
 }
@@ -224,6 +240,7 @@ fn describe(domains: &[Domain]) -> String {
     match domains {
         [] => String::new(),
         [only] => only.to_string(),
+        [first, second] => format!("{first} and {second}"),
         [first, rest @ ..] => format!("{first} and {} more VLANs", rest.len()),
     }
 }

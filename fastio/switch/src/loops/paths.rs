@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
+use pvio_core::abi::PORTS;
 use pvio_core::{Domain, PortId};
 
 use super::tree::Endpoint;
@@ -22,10 +23,12 @@ const MISSES: u64 = 5;
 const PATHS_KEPT: usize = 4;
 
 pub struct Paths {
-    /// The address that all probes come from.
+    /// The address that probes to groups come from.
     pub source: [u8; 6],
     secret: RandomState,
     drawn: u64,
+    /// For each ID, so that its next owner gets another secret.
+    links_lost: Vec<u32>,
     /// By their destinations: where each left, and in which round.
     under_way: BTreeMap<[u8; 6], (Endpoint, u64)>,
     known: BTreeMap<Endpoint, Exit>,
@@ -41,12 +44,23 @@ struct Exit {
     last_probed: u64,
 }
 
+fn local_address(random: u64, group: u8) -> [u8; 6] {
+    let [first, b, c, d, e, f, ..] = random.to_le_bytes();
+    [first & !3 | 2 | group, b, c, d, e, f]
+}
+
 impl Paths {
     pub fn new() -> Self {
         let (under_way, known) = Default::default();
-        let mut paths =
-            Self { source: [0; 6], secret: RandomState::new(), drawn: 0, under_way, known };
-        paths.source = paths.local_address(0);
+        let mut paths = Self {
+            source: [0; 6],
+            secret: RandomState::new(),
+            drawn: 0,
+            links_lost: vec![0; PORTS],
+            under_way,
+            known,
+        };
+        paths.source = local_address(paths.random(), 0);
         paths
     }
 
@@ -55,16 +69,15 @@ impl Paths {
         self.secret.hash_one(self.drawn)
     }
 
-    fn local_address(&mut self, group: u8) -> [u8; 6] {
-        let [first, b, c, d, e, f, ..] = self.random().to_le_bytes();
-        [first & !3 | 2 | group, b, c, d, e, f]
+    /// It stays the same while the port's link is up, so that a bridge there learns only one.
+    fn echo_address(&self, id: PortId) -> [u8; 6] {
+        local_address(self.secret.hash_one((id, self.links_lost[id.index()])), 0)
     }
 
-    fn frame(&self, to: [u8; 6], tag: Option<Domain>) -> [u8; 60] {
+    fn frame(to: [u8; 6], from: [u8; 6], tag: Option<Domain>) -> [u8; 60] {
         let tag = tag.map(|it| [if it.vlan() == 0 { 0x88a8 } else { 0x8100 }, it.vlan()]);
         let tag: Vec<u8> = tag.into_iter().flatten().flat_map(u16::to_be_bytes).collect();
-        let bytes =
-            [&to[..], &self.source, &tag, &ETHER_TYPE, &[0; 4], b"pvio loop probe"].concat();
+        let bytes = [&to[..], &from, &tag, &ETHER_TYPE, &[0; 4], b"pvio loop probe"].concat();
         let mut frame = [0; 60];
         frame[..bytes.len()].copy_from_slice(&bytes);
         frame
@@ -73,14 +86,15 @@ impl Paths {
     /// The frames to send out of that endpoint in this round.
     ///
     /// If a probe comes back where it left, the port may be an uplink with a tenant far behind it
-    /// who repeats what it hears. So a second one is addressed to its own source: no learning switch
+    /// who repeats what it hears. So a second one goes from a secret address to itself: no switch
     /// passes that on, and it returns only if the port's own far side reflects frames.
     pub fn probe(&mut self, out: Endpoint, is_tagged: bool, round: u64) -> Vec<[u8; 60]> {
-        let (to, tag) = (self.local_address(1), is_tagged.then_some(out.1));
+        let (to, tag) = (local_address(self.random(), 1), is_tagged.then_some(out.1));
         self.under_way.insert(to, (out, round));
-        let mut frames = vec![self.frame(to, tag)];
+        let mut frames = vec![Self::frame(to, self.source, tag)];
         if self.known.get(&out).is_some_and(|exit| exit.entries.contains_key(&out)) {
-            frames.push(self.frame(self.source, tag));
+            let echo = self.echo_address(out.0);
+            frames.push(Self::frame(echo, echo, tag));
         }
         if let Some(exit) = self.known.get_mut(&out) {
             (exit.last_probed, exit.echoes) = (round, exit.echoes.saturating_sub(1));
@@ -90,10 +104,10 @@ impl Paths {
         frames
     }
 
-    /// A frame from our source, with that destination, has come in there.
+    /// A probe with that destination has come in there.
     pub fn hear(&mut self, to: [u8; 6], at: Endpoint) {
         let left = 1 + MISSES + self.random() % MISSES;
-        if to == self.source {
+        if to == self.echo_address(at.0) {
             self.known.get_mut(&at).into_iter().for_each(|exit| exit.echoes = left);
         } else if let Some(&(out, _)) = self.under_way.get(&to) {
             let entries = &mut self.known.entry(out).or_default().entries;
@@ -126,6 +140,7 @@ impl Paths {
     }
 
     pub fn forget_port(&mut self, round: u64, id: PortId) {
+        self.links_lost[id.index()] = self.links_lost[id.index()].wrapping_add(1);
         self.retain(round, |(port, _)| port != id);
     }
 }
@@ -164,6 +179,9 @@ mod tests {
         paths.hear(destination(first[0]), a);
         assert_eq!(paths.all().count(), 0);
         let second = paths.probe(a, false, 1);
+        // All that a tenant behind the port can know.
+        paths.hear(paths.source, a);
+        assert_eq!(paths.all().count(), 0);
         paths.hear(destination(second[1]), a);
         assert!(paths.all().eq([(a, a)]));
     }

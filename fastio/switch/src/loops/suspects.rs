@@ -10,8 +10,8 @@ use pvio_core::{Domain, Life, PortId};
 const MEMORY: u64 = 50;
 /// A port to which addresses have moved this often is probed.
 const FLAPPING: u32 = 6;
-/// A port that floods this many frames in a round, after a move, may be the far end of a loop that
-/// runs one way. Its probes would not return, so all the ports of its domains are probed.
+/// A port that floods this many frames in a round, after a move or from a source that it could not
+/// teach, may be the far end of a loop that runs one way. Its probes would not return, so all the ports of its domains are probed.
 const STORM: u64 = 40;
 /// The most domains of one port for which that is done in a round.
 const STORMS_A_ROUND: usize = 8;
@@ -45,7 +45,8 @@ impl Suspects {
     /// Takes the port's moves since the last round, and names up to `most` domains of its own.
     pub fn review(&mut self, life: &Life, round: u64, most: usize) -> Suspicion {
         let (id, (moves, domains)) = (life.id(), life.take_moves());
-        if moves == 0 && !self.0.contains_key(&id) {
+        let mut domains = domains.peekable();
+        if domains.peek().is_none() && !self.0.contains_key(&id) {
             return Suspicion::default();
         }
         let flooded = life.counters().tx_flooded;
