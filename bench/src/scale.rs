@@ -56,10 +56,14 @@ fn life_cycle(settings: &Settings, count: usize) -> Result<[f64; 5]> {
     ])
 }
 
+/// What follows the addresses in the frames of [`spread`].
+const KIND: [u8; 4] = [0x88, 0xb5, 0, 0];
+
 /// A frame's first 16 bytes, from one end's address with that number to the other's.
 fn header(from: usize, number: u64) -> [u8; 16] {
     let [a, b, ..] = number.to_le_bytes();
-    [2, 0, 0, 1 - from as u8, b, a, 2, 0, 0, from as u8, b, a, 0x88, 0xb5, 0, 0]
+    let [w, x, y, z] = KIND;
+    [2, 0, 0, 1 - from as u8, b, a, 2, 0, 0, from as u8, b, a, w, x, y, z]
 }
 
 /// As [`Ours::one_core`], with each end going round that many addresses, frame by frame. Receivers
@@ -78,7 +82,8 @@ fn spread(ours: &Ours<'_>, settings: &Settings, each: u64) -> Result<f64> {
             while !until(got[0].0.min(got[1].0)) {
                 for end in (0..64).map(|turn| turn % 2) {
                     let (tx, rx) = ports[end].rings();
-                    for frame in rx.frames().filter(|it| it.data[15] == 0) {
+                    // Not announcements, nor the loop probes that a full bucket brings on.
+                    for frame in rx.frames().filter(|it| it.data[12..16] == KIND) {
                         let (number, address) = next(&mut got[1 - end]);
                         let is_right = frame.data[..16] == headers[1 - end][address]
                             && frame.data[16..24] == number.to_le_bytes();

@@ -42,12 +42,11 @@ INLINE u32 classify_group(const struct sender *sender, u64 to, u64 from, u32 dom
 	return VERDICT_FLOOD;
 }
 
-/* Learns the source, and gives the verdict for the destination. */
-INLINE u32 classify(const struct sender *sender, struct header header)
+INLINE u32 classify_in(const struct sender *sender, struct header header, u32 domain)
 {
 	u64 to = header_to(header), from = header_from(header);
 	bool probe = is_probe(sender, to, from);
-	u32 domain = frame_domain(sender, header), owner;
+	u32 owner;
 
 	if (unlikely(sender->ruling.has)) {
 		if (breaks_vlan_rule(sender, header))
@@ -75,6 +74,15 @@ INLINE u32 classify(const struct sender *sender, struct header header)
 	if (owner == sender->id || to == from)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
 	return is_stale(sender, owner, domain) ? VERDICT_FLOOD : owner;
+}
+
+/* Learns the source, and gives the verdict for the destination. */
+INLINE u32 classify(const struct sender *sender, struct header header)
+{
+	/* The same work, told apart so that the compiler can leave out what rules and tags need. */
+	if (likely(!sender->ruling.has && !is_tag(header_type(header))))
+		return classify_in(sender, header, 0);
+	return classify_in(sender, header, frame_domain(sender, header));
 }
 
 #endif

@@ -104,7 +104,7 @@ INLINE void learn(const struct sender *sender, u64 mac, u32 domain)
 	const struct pvio_switch *sw = sender->sw;
 	const u64 *bucket = sw->table[table_bucket(sw, mac, domain)];
 
-	if (unlikely(!bucket_has(bucket, entry_make(mac, sender->id, load_once(&sw->tick)))))
+	if (unlikely(!bucket_has(bucket, mac | sender->stamp)))
 		learn_anew(sender, mac, domain);
 }
 

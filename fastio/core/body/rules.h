@@ -15,6 +15,7 @@ struct sender {
 	union pvio_route route;
 	union pvio_ruling ruling;
 	u32 id;
+	u64 stamp; /* its entries in the table, less the address, if they were seen in this tick */
 };
 
 /* A port's rules. Its state may be read only if it is reachable. */

@@ -173,6 +173,7 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->from.sw = view->sw;
 	call->from.port = state_of(view, id);
 	call->from.id = id % PVIO_PORTS;
+	call->from.stamp = entry_make(0, id, load_once(&view->sw->tick));
 	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
 	call->from.ruling = ruling_of(view->sw, id);
 	call->slab = slab_of(view, id);
