@@ -75,6 +75,7 @@ static void sender_is(enum mode mode, struct sender *from)
 	IN(from->id, 0, PVIO_PORTS - 1);
 	ANY(from->route.word);
 	ANY(from->ruling.word);
+	ANY(from->stamp);
 }
 
 static u64 wake[PVIO_PORTS / 64];
