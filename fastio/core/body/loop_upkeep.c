@@ -63,7 +63,9 @@ bool fastio_port_has_blocks(const struct pvio_view *view, u32 id)
 /* Whether a frame in the port's slab was queued before a block that is meant for it. If so it is counted. */
 bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 bytes[16])
 {
-	struct sender as_sender = { view, view->sw, state_of(view, id), { .word = 0 }, ruling_of(view->sw, id), id };
+	struct sender as_sender = {
+		.view = view, .sw = view->sw, .port = state_of(view, id), .ruling = ruling_of(view->sw, id), .id = id
+	};
 	struct header header;
 
 	__builtin_memcpy(&header, bytes, sizeof(header));
