@@ -86,11 +86,14 @@ fn wanted(given: &[PortSpec], file: ConfigFile) -> Vec<Wanted> {
 
 fn reader(path: PathBuf, given: Vec<PortSpec>, first: ConfigFile) -> Reader {
     Reader(Arc::new(move || {
-        // So is a file that is being written, or whose disk was full.
-        if path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
-            return Err(format!("{path:?} is empty; to delete its ports, write version = 1 in it"));
+        // Opening a named pipe would wait for a writer.
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(format!("{path:?} cannot be read again; give --config a regular file"));
         }
         let file = settings::read::<Args>(&path)?;
+        if file.is_blank {
+            return Err(format!("{path:?} is empty; to delete its ports, write version = 1 in it"));
+        }
         let changed = settings::changed(&first, &file);
         Ok((wanted(&given, file), changed))
     }))
@@ -106,6 +109,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let config = pvio_switch::Config {
         dir: Dir::to_serve(args.place.dir),
         ports: wanted(&args.ports, file.clone()),
+        has_all_file_ports: args.config.is_some() && !file.is_blank,
         reader: args.config.map(|path| reader(path, args.ports, file)),
         kinds: args.kinds,
         state: args.state,

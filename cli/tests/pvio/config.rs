@@ -149,8 +149,14 @@ fn a_bad_file_leaves_the_running_switch_as_it_was() {
         daemon.refuses("reload", says);
         assert_eq!(ports(), before);
     }
-    file.write("");
-    daemon.refuses("reload", "is empty");
+    for blank in ["", "\n", "\u{feff}# pvio\r\n"] {
+        file.write(blank);
+        daemon.refuses("reload", "is empty");
+    }
+    let path = file.0.path().join("pvio.toml");
+    fs::remove_file(&path).unwrap();
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    daemon.refuses("reload", "a regular file");
     a.send(&frame("a", Mac::BROADCAST, 60)).unwrap();
     assert_eq!((next_frame(&mut b).len(), a.epoch()), (60, epoch));
     switch("").refuses("reload", "--config");
@@ -190,6 +196,38 @@ fn a_port_that_cannot_be_saved_is_not_added() {
     let daemon = switch("--state /nonexistent/added.json");
     daemon.refuses("port add app:a", "--state");
     assert!(names(&daemon).is_empty());
+}
+
+#[test]
+fn a_port_whose_deletion_cannot_be_saved_stays_and_saving_touches_no_other_file() {
+    let home = tempfile::tempdir().unwrap();
+    let [state, neighbour, draft] =
+        ["ports.json", "ports.new", "ports.json.pvio-draft"].map(|it| home.path().join(it));
+    fs::write(&neighbour, "the operator's").unwrap();
+    let daemon = switch(&format!("--state {}", state.display()));
+    daemon.run("port add app:a");
+    daemon.run("port add app:b,peer=a");
+    // It fails the write as a full disk does.
+    fs::create_dir(&draft).unwrap();
+    daemon.refuses("port del b", "cannot save");
+    assert_eq!(names(&daemon), ["a", "b"]);
+    fs::remove_dir(&draft).unwrap();
+    daemon.run("port del b");
+    let saved: Value = serde_json::from_slice(&fs::read(state).unwrap()).unwrap();
+    assert_eq!((saved["ports"].as_array().unwrap().len(), names(&daemon).len()), (1, 1));
+    assert_eq!(fs::read_to_string(neighbour).unwrap(), "the operator's");
+}
+
+#[test]
+fn a_restart_deletes_no_port_for_a_blank_file_but_all_for_one_with_only_a_version() {
+    let file = File::new(app("a", ""));
+    let mut daemon = switch(&file.option());
+    for (text, left) in [("", 1), ("\n", 1), ("version = 1", 0)] {
+        file.write(text);
+        daemon.process.signal(Signal::SIGUSR2).unwrap();
+        daemon.start_again(&words(&file.option()), None).unwrap();
+        assert_eq!(names(&daemon).len(), left);
+    }
 }
 
 #[test]

@@ -130,10 +130,27 @@ fn a_mistake_in_the_new_command_line_does_not_cost_the_kept_ports() {
     let epoch = a.epoch();
     daemon.process.signal(Signal::SIGUSR2).unwrap();
     daemon.process.finish().unwrap();
-    assert!(daemon.start_again(&["--port", "app:c,path=/nonexistent/c"], None).is_err());
-    daemon.start_again(&[], None).unwrap();
+    for keep in ["--keep=60", "--keep=0"] {
+        assert!(daemon.start_again(&[keep, "--port=app:c,path=/nonexistent/c"], None).is_err());
+    }
+    daemon.start_again(&["--keep=0"], None).unwrap();
     b.send(&frame("b", Mac::BROADCAST, 60)).unwrap();
     assert_eq!((next_frame(&mut a).len(), a.epoch()), (60, epoch));
+    assert_eq!(daemon.status().unwrap().keeper_pid, None);
+}
+
+#[test]
+fn a_switch_does_not_start_beside_a_keeper_that_is_stopped() {
+    let mut daemon = switch("--port app:a");
+    let keeper = nix::unistd::Pid::from_raw(keeper(&daemon) as i32);
+    daemon.process.signal(Signal::SIGUSR2).unwrap();
+    daemon.process.finish().unwrap();
+    nix::sys::signal::kill(keeper, Signal::SIGSTOP).unwrap();
+    let started = daemon.start_again(&[], None);
+    nix::sys::signal::kill(keeper, Signal::SIGCONT).unwrap();
+    assert_says(&started.unwrap_err().to_string(), "if it is stopped");
+    daemon.start_again(&[], None).unwrap();
+    assert_eq!(daemon.status().unwrap().ports.len(), 1);
 }
 
 #[test]

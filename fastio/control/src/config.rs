@@ -32,6 +32,9 @@ pub struct ConfigFile {
     pub settings: Vec<Setting>,
     /// Each with its file and line.
     pub ports: Vec<(String, PortSpec)>,
+    /// It has no key at all, as when it is being written, its disk was full, or it is a pipe that
+    /// has been read. Such a file does not say that there are to be no ports.
+    pub is_blank: bool,
 }
 
 struct Reader<'a> {
@@ -145,6 +148,7 @@ impl ConfigFile {
             reader.mistake(error.span().map_or(0, |span| span.start), why)
         })?;
         let (mut file, mut entries) = (Self::default(), Vec::from_iter(table.get_ref()));
+        file.is_blank = entries.is_empty();
         entries.sort_by_key(|it| it.0.span().start);
         for (key, value) in entries {
             let (at, key) = (key.span().start, plain_key(key.get_ref()));

@@ -54,7 +54,9 @@ fn write(path: &Path, ports: Vec<&PortSpec>, durably: bool) -> io::Result<()> {
     if ports.is_empty() {
         return gone(path);
     }
-    let draft = path.with_extension("new");
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(".pvio-draft");
+    let draft = PathBuf::from(draft);
     gone(&draft)?;
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     file.write_all(&serde_json::to_vec_pretty(&Saved { version: FORMAT, ports })?)?;
@@ -66,10 +68,15 @@ fn write(path: &Path, ports: Vec<&PortSpec>, durably: bool) -> io::Result<()> {
 
 impl Switch {
     pub fn save_added(&self) -> Result<(), Refusal> {
+        self.save_added_but(None)
+    }
+
+    fn save_added_but(&self, name: Option<&str>) -> Result<(), Refusal> {
         let added = self.named().map(|it| &it.1.record).filter(|it| it.origin == Origin::Added);
         let dormant = self.dormant.iter().filter(|it| self.find(&it.name).is_err());
-        let (ports, path) = (added.map(|it| &it.spec).chain(dormant).collect(), path(&self.config));
-        write(&path, ports, self.config.state.is_some()).map_err(|error| {
+        let ports = added.map(|it| &it.spec).chain(dormant).filter(|it| Some(&*it.name) != name);
+        let path = path(&self.config);
+        write(&path, ports.collect(), self.config.state.is_some()).map_err(|error| {
             Code::Failed.because(format!(
                 "cannot save the added ports in {path:?}: {error}; give --state a file that the switch may write"
             ))
@@ -129,24 +136,26 @@ impl Switch {
         self.keep(id);
     }
 
+    /// The file changes first, so that a port which has gone cannot come back at the next start.
     pub fn delete_by_request(&mut self, name: &str) -> Result<PortStatus, Refusal> {
-        // Its peer stays wired to its name. In the learning switch, the outside of a service chain
-        // would reach the inside directly.
-        let peer = self.wires().get(&*PciAddress::as_name(name)).and_then(|it| self.find(it).ok());
-        if let Some(peer) = peer.filter(|id| self.ports[id].record.spec.peer.is_none()) {
-            self.set_inherited_peer(peer, Some(PciAddress::as_name(name)));
-        }
-        let dormant = self.dormant.iter().position(|it| it.name == PciAddress::as_name(name));
-        let last = match (self.find(name), dormant.map(|index| self.dormant.remove(index))) {
-            (Err(_), Some(spec)) => PortStatus::absent(&spec),
-            (found, _) => {
+        let (found, name) = (self.find(name), PciAddress::as_name(name));
+        let last = match (&found, self.dormant.iter().find(|it| it.name == name)) {
+            (Err(_), Some(spec)) => PortStatus::absent(spec),
+            _ => {
                 self.count_overruns(found.clone()?);
-                let last = self.port_status(found.clone()?);
-                self.delete(found?);
-                last
+                self.port_status(found.clone()?)
             }
         };
+        // Its peer stays wired to its name. In the learning switch, the outside of a service chain
+        // would reach the inside directly.
+        let heir = self.wires().get(&*name).and_then(|it| self.find(it).ok());
+        let heir = heir.filter(|id| self.ports[id].record.spec.peer.is_none());
+        heir.into_iter().for_each(|id| self.set_inherited_peer(id, Some(name.clone())));
+        self.save_added_but(Some(&name))
+            .inspect_err(|_| heir.into_iter().for_each(|id| self.set_inherited_peer(id, None)))?;
+        self.dormant.retain(|it| it.name != name);
+        found.into_iter().for_each(|id| self.delete(id));
         self.stop_needless_clock();
-        self.save_added().map(|()| last)
+        Ok(last)
     }
 }

@@ -93,12 +93,16 @@ enum Undo {
 
 impl Switch {
     /// Ports from the file go when they have left it. Any others stay.
-    fn unwanted(&self, wanted: &[Wanted]) -> Result<Vec<PortId>, Refusal> {
+    fn unwanted(
+        &self,
+        wanted: &[Wanted],
+        has_all_file_ports: bool,
+    ) -> Result<Vec<PortId>, Refusal> {
         let names: BTreeSet<_> = wanted.iter().map(|it| it.spec.name.as_str()).collect();
         let (mut lineup, mut unwanted) = (Lineup::default(), Vec::new());
         for (id, port) in self.named().filter(|it| !names.contains(it.1.name())) {
             match port.record.origin {
-                Origin::File if self.config.reader.is_some() => unwanted.push(id),
+                Origin::File if has_all_file_ports => unwanted.push(id),
                 _ => lineup.add(&port.record.spec)?,
             }
         }
@@ -187,8 +191,12 @@ impl Switch {
     }
 
     /// If it fails, the ports are as they were.
-    pub fn configure(&mut self, wanted: &[Wanted]) -> Result<Reloaded, Refusal> {
-        let mut unwanted = self.unwanted(wanted)?;
+    pub fn configure(
+        &mut self,
+        wanted: &[Wanted],
+        has_all_file_ports: bool,
+    ) -> Result<Reloaded, Refusal> {
+        let mut unwanted = self.unwanted(wanted, has_all_file_ports)?;
         let (mut done, mut undo) = (Reloaded::default(), Vec::new());
         let wire = |it: &Wanted| Some((it.spec.name.clone(), it.spec.peer.clone()?));
         self.planned_wires = wanted.iter().filter_map(wire).collect();
@@ -231,7 +239,7 @@ impl Switch {
         };
         let result =
             read().map_err(|why| Code::Invalid.because(why)).and_then(|(ports, need_restart)| {
-                Ok(Reloaded { need_restart, ..self.configure(&ports)? })
+                Ok(Reloaded { need_restart, ..self.configure(&ports, true)? })
             });
         match &result {
             Ok(done) => {

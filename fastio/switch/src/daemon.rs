@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::directory::Claim;
 use crate::listener::SocketFile;
@@ -54,7 +54,12 @@ fn open_doors(switch: &mut Switch) -> Result<(Watch, Arc<OwnedFd>, SocketFile)> 
     let (metrics, saved) = (config.metrics.map(bind).transpose()?, added::read(&config)?);
     // So that their peers wait for them outside the learning switch.
     switch.dormant = saved.clone();
-    switch.configure(&config.ports)?;
+    switch.configure(&config.ports, config.has_all_file_ports)?;
+    if config.reader.is_some() && !config.has_all_file_ports {
+        warn!(
+            "the configuration file is empty, so no port is deleted; version = 1 says \"no ports\""
+        );
+    }
     switch.restore_added(saved);
     switch.log_ports_outside_vlans();
     switch.follow_carriers();
@@ -98,6 +103,7 @@ pub fn run(mut config: Config) -> Result<()> {
             return Err(error);
         }
     };
+    switch.stop_needless_keeper();
     info!("the switch is ready in {:?}", config.dir.0);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 

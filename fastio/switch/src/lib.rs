@@ -69,6 +69,8 @@ pub struct Config {
     pub dir: Dir,
     /// The ports that it starts with.
     pub ports: Vec<Wanted>,
+    /// Whether a file has spoken, so that kept ports which have left it are to be deleted.
+    pub has_all_file_ports: bool,
     /// If it has a configuration file.
     pub reader: Option<Reader>,
     /// The kinds of port that it may have, and keeps privileges for. None is for all.

@@ -64,12 +64,19 @@ impl Switch {
         link_events: LinkEvents,
     ) -> Result<(Self, bool)> {
         let leaders = Leaders::start(&config, trouble)?;
-        let mut store = Store::find(&config, &poller).ok();
+        let no_answer = "cannot take over from the pvio-keeper process; if it is stopped, let it \
+                         continue, or kill it to give up its ports";
+        let mut store = match Store::find(&config, &poller) {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                return Err(error).context(no_answer);
+            }
+            found => found.ok(),
+        };
         let mut kept = store
             .as_mut()
             .map(Store::everything)
             .transpose()
-            .context("cannot take over from the keeper")?
+            .context(no_answer)?
             .unwrap_or_default();
         let usable = |item: &Kept| {
             SwitchItem::deserialize(&item.record).is_ok_and(|item| item.suits(&config))
@@ -259,10 +266,17 @@ impl Switch {
         }
     }
 
-    /// Has a keeper hold everything, if the configuration asks for one.
+    /// Only once the start has succeeded: until then the last daemon's ports need it.
+    pub fn stop_needless_keeper(&mut self) {
+        if let Some(store) = self.store.take_if(|_| self.config.keep.is_zero()) {
+            store.stop(&self.config);
+        }
+    }
+
+    /// Has a keeper hold everything, if there is one or the configuration asks for one.
     pub fn start_keeping(&mut self) {
-        if self.config.keep.is_zero() {
-            return self.store.take().into_iter().for_each(|store| store.stop(&self.config));
+        if self.config.keep.is_zero() && self.store.is_none() {
+            return;
         }
         let filled = self
             .store

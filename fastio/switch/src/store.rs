@@ -46,8 +46,11 @@ impl Store {
         let watch =
             poller.watch(&Arc::new(stream.as_fd().try_clone_to_owned()?), Token::Keeper.into())?;
         let mut store = Self { channel: Channel::new(stream), pid: 0, child: None, _watch: watch };
-        store.pid =
-            store.order(&Order::Hello { keep_ms: config.keep.as_millis() as u64 }, &[])?.0.pid;
+        // Otherwise it goes by the last daemon's time, in case our start fails.
+        if !config.keep.is_zero() {
+            let hello = Order::Hello { keep_ms: config.keep.as_millis() as u64 };
+            store.pid = store.order(&hello, &[])?.0.pid;
+        }
         Ok(store)
     }
 
