@@ -34,6 +34,7 @@ static ALLOCATOR: Counting = Counting;
 fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
     let dir = tempfile::tempdir().unwrap();
     let config = pvio_switch::Config {
+        has_all_file_ports: false,
         reader: None,
         kinds: Vec::new(),
         state: None,
