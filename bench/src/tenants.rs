@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pvio_control::Mac;
-use pvio_core::{Build, Life, LifeMemory, PortId, RxRing, TxRing, View, Wakes};
+use pvio_core::{Build, MappedPort, PortId, PortMemory, RxRing, TxRing, View, Wakes};
 use pvio_traffic::{Checker, Source};
 
 use crate::ours::{Ours, ensure_sound};
@@ -18,7 +18,7 @@ use crate::sections::{DIRECT, SERVED};
 
 /// A port whose body this thread calls.
 struct End {
-    life: Arc<Life>,
+    life: Arc<MappedPort>,
     tx: TxRing,
     rx: RxRing,
     source: Source,
@@ -31,7 +31,7 @@ impl End {
     fn new(view: &Arc<View>, number: usize) -> Result<Self> {
         let id = PortId::new(number).context("no such port")?;
         // SAFETY: one thread calls the body on this view, and drops its ports afterwards.
-        let life = unsafe { Life::map(view, id, 1, &LifeMemory::create()?) }?;
+        let life = unsafe { MappedPort::map(view, id, 1, &PortMemory::create()?) }?;
         life.init(1, 0);
         view.publish(id, 1);
         // SAFETY: the only pair.

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use pvio_core::{
-    Build, Leading, Life, LifeMemory, Packet, Plain, PortId, Reason, Route, RxRing, Sink, Slot,
-    Synced, TxRing, View, Wakes,
+    Build, Leading, MappedPort, Packet, Plain, PortId, PortMemory, Reason, Route, RxRing, Sink,
+    Slot, Synced, TxRing, View, Wakes,
 };
 
 use crate::{Frame, Reference, SLOT_FLAGS, SharedFile, Tenant};
@@ -17,7 +17,7 @@ const IDS: [usize; 4] = [2, 4, 66, 1022];
 /// The program's side of a port, and the switch's.
 pub struct Port {
     /// For calls of the body.
-    pub life: Arc<Life>,
+    pub life: Arc<MappedPort>,
     /// All that its program can write.
     pub slab: SharedFile,
     state: SharedFile,
@@ -77,9 +77,10 @@ impl Network {
     fn new(build: Build, ports: usize) -> Self {
         let (view, state) = View::create(build).unwrap();
         let port = |&id: &usize| {
-            let memory = LifeMemory::create().unwrap();
+            let memory = PortMemory::create().unwrap();
             // SAFETY: there is one thread.
-            let life = unsafe { Life::map(&view, PortId::new(id).unwrap(), 1, &memory) }.unwrap();
+            let life =
+                unsafe { MappedPort::map(&view, PortId::new(id).unwrap(), 1, &memory) }.unwrap();
             life.init(1, 0);
             // SAFETY: the only pair.
             let rings = unsafe { life.slab().rings() }.unwrap();
@@ -112,7 +113,7 @@ impl Network {
             port.state.wipe();
             port.life.init(1, tenant.offloads);
             tenant.is_linux.then(|| port.life.accept(tenant.offloads));
-            port.life.rule(&tenant.rules());
+            port.life.set_rules(&tenant.rules());
             if tenant.monitor || peer.is_some() {
                 self.view.route(id, Route::Wired(peer));
             }
@@ -128,7 +129,7 @@ impl Network {
     }
 
     /// Does a leader's work for that port.
-    pub fn lead<T>(&self, port: usize, work: impl FnOnce(&mut Leading, &Life) -> T) -> T {
+    pub fn lead<T>(&self, port: usize, work: impl FnOnce(&mut Leading, &MappedPort) -> T) -> T {
         let mut leading = Leading { sink: &self.devices, wakes: &mut Wakes::default() };
         work(&mut leading, &self.ports[port].life)
     }

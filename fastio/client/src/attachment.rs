@@ -8,7 +8,7 @@ use std::sync::atomic::fence;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use pvio_control::{Attached, Client, Mode, PATIENCE, Request};
-use pvio_core::{LifeMemory, Ring, Slab, SlabError, Ticket};
+use pvio_core::{PortMemory, Ring, Slab, SlabError, Ticket};
 
 use crate::direct::Direct;
 use crate::options::Target;
@@ -79,7 +79,7 @@ impl Attachment {
         let (runner, slab) = if about.mode == Mode::Direct {
             let direct = Direct::new(
                 &about,
-                &LifeMemory { slab: fd()?, state: fd()? },
+                &PortMemory { slab: fd()?, state: fd()? },
                 fd()?,
                 fd()?.as_fd(),
             )?;

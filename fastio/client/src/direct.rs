@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use pvio_control::{Attached, Client, PEERS_MAX, Peers, Request};
 use pvio_core::abi::PORTS;
-use pvio_core::{Build, Life, LifeMemory, PortId, SlabError, Ticket, View, Wakes};
+use pvio_core::{Build, MappedPort, PortId, PortMemory, SlabError, Ticket, View, Wakes};
 
 use crate::Error;
 
@@ -17,13 +17,13 @@ const FIRST_WAIT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(250);
 
 struct Peer {
-    life: Arc<Life>,
+    life: Arc<MappedPort>,
     bell: OwnedFd,
     rung: Ticket,
 }
 
 pub(crate) struct Direct {
-    pub life: Arc<Life>,
+    pub life: Arc<MappedPort>,
     pub bell: OwnedFd,
     view: Arc<View>,
     peers: Vec<Option<Peer>>,
@@ -35,14 +35,14 @@ pub(crate) struct Direct {
 impl Direct {
     pub fn new(
         about: &Attached,
-        memory: &LifeMemory,
+        memory: &PortMemory,
         bell: OwnedFd,
         switch: BorrowedFd<'_>,
     ) -> Result<Self, Error> {
         let view = View::open(switch, Build::Best)?;
         let id = PortId::new(about.id.into()).ok_or(SlabError)?;
         // SAFETY: the view is this port's own, and only `&mut self` calls the body on it.
-        let life = unsafe { Life::map(&view, id, about.generation, memory) }?;
+        let life = unsafe { MappedPort::map(&view, id, about.generation, memory) }?;
         let peers = (0..PORTS).map(|_| None).collect();
         Ok(Self {
             life,
@@ -106,10 +106,10 @@ impl Direct {
         let mut fd = || fds.next().ok_or(SlabError);
         for (id, generation) in reply.peers {
             let id = PortId::new(id.into()).ok_or(SlabError)?;
-            let (memory, bell) = (LifeMemory { slab: fd()?, state: fd()? }, fd()?);
+            let (memory, bell) = (PortMemory { slab: fd()?, state: fd()? }, fd()?);
             if self.peers[id.index()].is_none() {
                 // SAFETY: as in new().
-                let life = unsafe { Life::map(&self.view, id, generation, &memory) }?;
+                let life = unsafe { MappedPort::map(&self.view, id, generation, &memory) }?;
                 self.peers[id.index()] = Some(Peer { life, bell, rung: Ticket::default() });
             }
         }

@@ -2,7 +2,7 @@
 //! The switch's side of a slab that a virtual machine claims: see `struct pvio_slab_claim`.
 
 use crate::view::RawView;
-use crate::{Life, Reason, Wakes, abi};
+use crate::{MappedPort, Reason, Wakes, abi};
 
 unsafe extern "C" {
     fn fastio_claim_offer(view: &RawView, id: u32, name: *const u8, name_len: u32, mac: &[u8; 6]);
@@ -42,7 +42,7 @@ impl Claim {
     }
 }
 
-impl Life {
+impl MappedPort {
     /// Tells the guest its port's name and address, and that it must claim the rings.
     pub fn offer_claim(&self, name: &str, mac: [u8; 6]) {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.

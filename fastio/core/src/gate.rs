@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::libc;
 
 use crate::abi::{self, HOST_COUNTERS, HOST_COUNTERS_MAX, HOST_KEY_SIZE, HOST_KEYS, LAYOUT};
-use crate::{LifeMemory, Nic, PortId};
+use crate::{Nic, PortId, PortMemory};
 
 /// The gates and the body, as a guest runs them. The build has checked it.
 pub const GATE_CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate.bin"));
@@ -101,7 +101,7 @@ impl GateHost {
     }
 
     /// Before the life is published. The VM that has its slab may register for `gate`, unless that is 0.
-    pub fn add(&self, id: PortId, memory: &LifeMemory, gate: u32) -> nix::Result<()> {
+    pub fn add(&self, id: PortId, memory: &PortMemory, gate: u32) -> nix::Result<()> {
         let (slab_fd, state_fd) = (memory.slab.as_raw_fd(), memory.state.as_raw_fd());
         let port = HostPort { id: id.raw(), gate, slab_fd, state_fd };
         // SAFETY: see open().

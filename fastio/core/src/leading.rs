@@ -6,7 +6,7 @@ use std::ptr::copy_nonoverlapping;
 
 use crate::abi::{self, PORTS, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
 use crate::view::RawView;
-use crate::{Frame, Life, PortId, Slot, Synced, Wakes};
+use crate::{Frame, MappedPort, PortId, Slot, Synced, Wakes};
 
 type WakeBits = [u64; PORTS / 64];
 
@@ -175,7 +175,7 @@ impl Slot {
     }
 }
 
-/// Takes frames straight to the devices of the ports that have [`Life::set_bypass`] on.
+/// Takes frames straight to the devices of the ports that have [`MappedPort::set_bypass`] on.
 pub trait Sink {
     /// Takes the frames whose bits are set in `which`. Returns those that found no room.
     fn take_plain(&self, receiver: PortId, frames: &[Plain], which: u64) -> u64;
@@ -226,12 +226,12 @@ impl Leading<'_> {
         RawSink { take, context: (&raw const self.sink).cast() }
     }
 
-    /// As [`Life::txsync`].
+    /// As [`MappedPort::txsync`].
     #[inline]
-    pub fn txsync(&mut self, life: &Life) -> Synced {
+    pub fn txsync(&mut self, life: &MappedPort) -> Synced {
         let (lead, sink) =
             (if life.view.avx2 { fastio_lead_avx2 } else { fastio_lead_plain }, self.raw());
-        // SAFETY: as in Life::txsync().
+        // SAFETY: as in MappedPort::txsync().
         Synced(unsafe { lead(&life.view.raw, life.id().raw(), &mut self.wakes.0, &sink) })
     }
 
@@ -241,16 +241,16 @@ impl Leading<'_> {
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]
-    pub unsafe fn send(&mut self, life: &Life, lane: PortId, pieces: &[Piece]) -> u32 {
+    pub unsafe fn send(&mut self, life: &MappedPort, lane: PortId, pieces: &[Piece]) -> u32 {
         let (send, sink) =
             (if life.view.avx2 { fastio_send_avx2 } else { fastio_send_plain }, self.raw());
         let (view, id, count) = (&life.view.raw, life.id().raw(), pieces.len() as u32);
-        // SAFETY: as in Life::txsync(), and the caller's promise.
+        // SAFETY: as in MappedPort::txsync(), and the caller's promise.
         unsafe { send(view, id, &mut self.wakes.0, &sink, lane.raw(), pieces.as_ptr(), count) }
     }
 }
 
-impl Life {
+impl MappedPort {
     /// Whether an rxsync would find new frames. Only for whoever runs that.
     #[inline]
     pub fn has_queued(&self) -> bool {

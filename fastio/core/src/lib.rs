@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The Rust binding of the fastio switch's core: a port's side of its slab ([`TxRing`],
-//! [`RxRing`]), and a trusted caller's side of the whole switch ([`View`], [`Life`]).
+//! [`RxRing`]), and a trusted caller's side of the whole switch ([`View`], [`MappedPort`]).
 
 pub mod abi;
 mod claim;
@@ -8,7 +8,7 @@ mod counters;
 mod domain;
 mod gate;
 mod leading;
-mod life;
+mod mapped_port;
 mod memory;
 mod nic;
 mod nic_device;
@@ -25,7 +25,7 @@ pub use counters::{Counters, Reason};
 pub use domain::Domain;
 pub use gate::{GATE_CODE, GateHost, GateKey, HostStatus};
 pub use leading::{Leading, Packet, Piece, Plain, Sink};
-pub use life::{Life, LifeMemory, Synced, Wakes};
+pub use mapped_port::{MappedPort, PortMemory, Synced, Wakes};
 pub use memory::Mapping;
 pub use nic::{Departure, Driving, Nic, NicLock};
 pub use nic_device::{NicDevice, Pin};

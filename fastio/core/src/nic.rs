@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::abi::{DMA_PAGE, DRIVER_LEADER, NIC_COUNTERS, PORTS, SLAB_SIZE, VIEW_NIC_SIZE};
 use crate::view::{REGISTERS, RawView};
-use crate::{Life, PortId, Synced, Wakes};
+use crate::{MappedPort, PortId, Synced, Wakes};
 
 type DmaTable = [AtomicU64; SLAB_SIZE / DMA_PAGE];
 
@@ -34,7 +34,7 @@ unsafe extern "C" {
     fn fastio_nic_has_passed(view: &RawView, id: u32, slot: u32) -> bool;
 }
 
-impl Life {
+impl MappedPort {
     /// The NIC's address for each page of the slab, or 0.
     pub fn dma(&self) -> &DmaTable {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.
@@ -79,7 +79,7 @@ pub struct Departure {
 /// A life whose view has a card's registers, until this is dropped. A view has one at most.
 pub struct Nic {
     /// Its port's.
-    pub life: Arc<Life>,
+    pub life: Arc<MappedPort>,
 }
 
 /// The daemon is the driver until this is dropped.
@@ -91,7 +91,7 @@ impl Nic {
     /// # Safety
     /// The life must be fresh, and its view must have no other NIC.
     pub unsafe fn new(
-        life: Arc<Life>,
+        life: Arc<MappedPort>,
         registers: BorrowedFd<'_>,
         borrows: bool,
     ) -> io::Result<Self> {

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::Life;
+use crate::MappedPort;
 use crate::abi::{self, DMA_PAGE, SLAB_SIZE};
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl NicDevice {
     }
 
     /// Pins that part of a slab, and fills in the life's table of addresses.
-    pub fn pin(&self, life: &Life, part: Range<usize>) -> nix::Result<Pin> {
+    pub fn pin(&self, life: &MappedPort, part: Range<usize>) -> nix::Result<Pin> {
         let addresses = &life.dma()[part.start / DMA_PAGE..part.end / DMA_PAGE];
         let pin = NicPin {
             start: life.view.space.at(life.id().index() * SLAB_SIZE + part.start).addr().get(),

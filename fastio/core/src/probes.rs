@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::abi::{DOMAINS, HEARD};
 use crate::domain::set_bits;
 use crate::view::RawView;
-use crate::{Domain, Life, View};
+use crate::{Domain, MappedPort, View};
 
 unsafe extern "C" {
     fn fastio_alert(sw: *mut c_void) -> *const AtomicU32;
@@ -57,7 +57,7 @@ impl View {
     }
 }
 
-impl Life {
+impl MappedPort {
     /// Queues a frame for this port alone, which must then be rung. One caller at a time.
     pub fn send_probe(&self, frame: &[u8; 60]) {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.

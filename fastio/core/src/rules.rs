@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::abi::{ALLOWED, BYTE_COST_SHIFT, CLOCK_SCALE, DOMAINS, VLANS};
 use crate::view::RawView;
-use crate::{Domain, Life, PortId, View};
+use crate::{Domain, MappedPort, PortId, View};
 
 unsafe extern "C" {
     fn fastio_port_rule(view: &RawView, id: u32, rules: &Rules);
@@ -82,9 +82,9 @@ impl Rules {
     }
 }
 
-impl Life {
+impl MappedPort {
     /// Call it before each life is published, and at any time after.
-    pub fn rule(&self, rules: &Rules) {
+    pub fn set_rules(&self, rules: &Rules) {
         // SAFETY: the port's memory is mapped for as long as `self` lives.
         unsafe { fastio_port_rule(&self.view.raw, self.id().raw(), rules) }
     }
@@ -100,7 +100,7 @@ impl Life {
 
 impl View {
     /// Wipes what an ID owes for its rate: for another port, or another limit.
-    pub fn forgive(&self, id: PortId) {
+    pub fn reset_rate_limit(&self, id: PortId) {
         // SAFETY: switch state is mapped for as long as the view lives.
         unsafe { fastio_port_forgive(self.raw.sw, id.raw()) }
     }

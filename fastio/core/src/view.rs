@@ -228,13 +228,13 @@ impl View {
     }
 
     /// Forgets the addresses that were learned on a port.
-    pub fn forget(&self, id: PortId) {
+    pub fn flush_addresses(&self, id: PortId) {
         // SAFETY: see create().
         unsafe { fastio_table_forget(&self.raw, id.raw(), &[u64::MAX; _]) }
     }
 
     /// The same, but only in those domains.
-    pub fn forget_in(&self, id: PortId, domains: impl IntoIterator<Item = Domain>) {
+    pub fn flush_addresses_in(&self, id: PortId, domains: impl IntoIterator<Item = Domain>) {
         // SAFETY: see create().
         unsafe { fastio_table_forget(&self.raw, id.raw(), &Domain::bits(domains)) }
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use nix::sys::socket::{MsgFlags, send};
-use pvio_core::{Leading, Life, Synced, Ticket};
+use pvio_core::{Leading, MappedPort, Synced, Ticket};
 
 use crate::doorbell;
 use crate::poller::Bell;
@@ -70,7 +70,7 @@ impl AppEnd {
     }
 
     /// Also returns how the receive ring stands.
-    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> (Turn, Synced) {
+    pub fn serve(&mut self, life: &MappedPort, leading: &mut Leading) -> (Turn, Synced) {
         let rx = life.rxsync();
         let tx = leading.txsync(life);
         if rx.moved() || tx.moved() {
@@ -90,7 +90,7 @@ impl AppEnd {
     }
 
     /// Asks the program to ring when it moves those heads; 0 is for not.
-    pub fn set_sleeping(life: &Life, tx: u32, rx: u32) {
+    pub fn set_sleeping(life: &MappedPort, tx: u32, rx: u32) {
         life.queue().tx.switch_sleeps.store(tx, Relaxed);
         life.queue().rx.switch_sleeps.store(rx, Relaxed);
     }

@@ -228,7 +228,7 @@ impl Switch {
         }
         self.dormant.retain(|saved| wanted.iter().all(|it| it.spec.name != saved.name));
         self.rewire();
-        unwired.into_iter().for_each(|id| self.view.forget(id));
+        unwired.into_iter().for_each(|id| self.view.flush_addresses(id));
         self.stop_needless_clock();
         Ok(done)
     }

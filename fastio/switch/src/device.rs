@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pvio_core::abi::PORTS;
 use pvio_core::{
-    Frame, Leading, Life, Packet, Piece, Plain, PortId, Reason, RxRing, Sink, SlabError,
+    Frame, Leading, MappedPort, Packet, Piece, Plain, PortId, Reason, RxRing, Sink, SlabError,
 };
 
 use crate::poller::{Bell, Poller};
@@ -40,12 +40,12 @@ pub trait Device: Send + Sync {
     /// Sends what the guest or NIC has on those queues. Returns whether there was anything.
     fn transmit(&self, queues: u64, to: &mut Sending) -> bool;
     /// Takes, or drops and counts, the frames in `which`. Returns those that must wait.
-    fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64;
+    fn receive_plain(&self, life: &MappedPort, frames: &[Plain], which: u64) -> u64;
     /// Returns false if it must wait.
-    fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool;
+    fn receive_one(&self, life: &MappedPort, frame: &dyn Packet) -> bool;
     /// As `receive_one`, for the oldest frame in the port's slab. After false, the next call
     /// brings the same frame.
-    fn receive_queued(&self, life: &Life, frame: Frame) -> bool {
+    fn receive_queued(&self, life: &MappedPort, frame: Frame) -> bool {
         self.receive_one(life, &frame)
     }
     /// Whether a frame may find room while an earlier one waits.
@@ -96,7 +96,7 @@ impl Wiring {
 /// A device's way into the switch, for one turn.
 pub struct Sending<'a, 'b> {
     leading: &'a mut Leading<'b>,
-    life: &'a Life,
+    life: &'a MappedPort,
     lane: PortId,
     /// The most frames to send at once.
     pub burst: &'a mut usize,
@@ -110,7 +110,7 @@ impl Sending<'_, '_> {
     }
 
     /// The device's own port.
-    pub fn life(&self) -> &Life {
+    pub fn life(&self) -> &MappedPort {
         self.life
     }
 
@@ -130,7 +130,7 @@ impl Sending<'_, '_> {
 
 /// The devices that one leader knows, by port.
 pub struct Sinks(Box<[Option<Attached>]>);
-type Attached = (Arc<Life>, Arc<dyn Device>);
+type Attached = (Arc<MappedPort>, Arc<dyn Device>);
 
 impl Sinks {
     pub fn new() -> Self {
@@ -167,7 +167,7 @@ struct Backlog {
 
 impl Backlog {
     /// Returns how many frames it is done with.
-    fn pass_on(&mut self, life: &Life, device: &dyn Device) -> u32 {
+    fn pass_on(&mut self, life: &MappedPort, device: &dyn Device) -> u32 {
         let (mut plain, mut count) = ([Plain::NONE; BURST], 0);
         for (to, frame) in plain.iter_mut().zip(self.rx.frames()) {
             // SAFETY: the frames are given back only below.
@@ -186,14 +186,14 @@ impl Backlog {
         done
     }
 
-    fn sync(&mut self, life: &Life) {
+    fn sync(&mut self, life: &MappedPort) {
         self.rx.ring_mut().publish_head();
         life.rxsync();
         self.rx.ring_mut().fetch_tail();
     }
 
     #[inline]
-    fn serve(&mut self, life: &Life, device: &dyn Device) -> bool {
+    fn serve(&mut self, life: &MappedPort, device: &dyn Device) -> bool {
         let offloads = device.offloads();
         if self.offloads.replace(offloads) != Some(offloads) {
             life.accept(offloads);
@@ -229,7 +229,7 @@ impl DeviceEnd {
     /// Away from home, it sends in the lanes of `spare_id`, which is that leader's own.
     pub fn new(
         device: Arc<dyn Device>,
-        life: &Arc<Life>,
+        life: &Arc<MappedPort>,
         (leader, leaders): (usize, usize),
         spare_id: PortId,
     ) -> Result<Self, SlabError> {
@@ -248,7 +248,7 @@ impl DeviceEnd {
 
     /// Returns whether anything moved.
     #[inline]
-    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> bool {
+    pub fn serve(&mut self, life: &MappedPort, leading: &mut Leading) -> bool {
         let drained = self.backlog.as_mut().is_some_and(|it| it.serve(life, &*self.device));
         let mut to = Sending { leading, life, lane: self.lane, burst: &mut self.burst };
         self.device.transmit(self.queues, &mut to) | drained

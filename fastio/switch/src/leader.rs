@@ -239,7 +239,7 @@ mod tests {
     use std::sync::Arc;
     use std::sync::mpsc::{channel, sync_channel};
 
-    use pvio_core::{Build, Life, LifeMemory, View};
+    use pvio_core::{Build, MappedPort, PortMemory, View};
 
     use super::*;
     use crate::member::token;
@@ -248,7 +248,8 @@ mod tests {
     fn an_event_of_a_port_that_has_left_does_not_silence_its_ids_next_owner() {
         let (id, view) = (PortId::new(1).unwrap(), View::create(Build::Plain).unwrap().0);
         // SAFETY: nothing runs the body.
-        let life = unsafe { Life::map(&view, id, 1, &LifeMemory::create().unwrap()) }.unwrap();
+        let life =
+            unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
         life.init(1, 0);
         let [orders_bell, old, new, trouble] = [(); 4].map(|()| Bell::new().unwrap());
         let join = |bell: &Bell| {

@@ -106,7 +106,7 @@ impl Switch {
                 self.reserve_addresses(id);
             } else {
                 // Its hosts may turn up behind another port.
-                self.view.forget(id);
+                self.view.flush_addresses(id);
                 self.loops.forget_port(id);
             }
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use pvio_control::{Kind, Mode, Refusal};
-use pvio_core::{Claim, Life, LifeMemory, PortId};
+use pvio_core::{Claim, MappedPort, PortId, PortMemory};
 use tracing::{info, warn};
 
 use crate::app::AppEnd;
@@ -26,10 +26,10 @@ impl Switch {
     pub fn new_tenancy(&mut self, id: PortId, mode: Mode, offloads: u32) -> io::Result<Tenancy> {
         self.last_generation = self.last_generation.wrapping_add(1).max(1);
         let generation = self.last_generation;
-        let memory = LifeMemory::create()?;
+        let memory = PortMemory::create()?;
         // SAFETY: once it is published, it is dropped only by end_life(), which waits for the
         // leader, or after the leader has stopped.
-        let life = unsafe { Life::map(&self.view, id, generation, &memory) }?;
+        let life = unsafe { MappedPort::map(&self.view, id, generation, &memory) }?;
         life.init(generation, offloads);
         let record = LifeRecord { generation, mode, pid: None, fallback: None };
         Ok(self.tenancy_of(record, life, memory, Bell::new()?))
@@ -38,8 +38,8 @@ impl Switch {
     pub fn tenancy_of(
         &self,
         record: LifeRecord,
-        life: Arc<Life>,
-        memory: LifeMemory,
+        life: Arc<MappedPort>,
+        memory: PortMemory,
         bell: Bell,
     ) -> Tenancy {
         let fault = Arc::new(Fault::new(self.leaders.trouble.clone()));
@@ -142,7 +142,7 @@ impl Switch {
         self.hide_from_gates(id);
         self.view.recover(id);
         self.part_from_nic(id, &mut tenancy);
-        self.view.forget(id);
+        self.view.flush_addresses(id);
         if tenancy.record.mode == Mode::Direct || tenancy.life.claim() == Claim::Gated {
             // It may have died between publishing frames and ringing for them.
             self.ring_everybody();

@@ -7,7 +7,7 @@ use std::sync::atomic::fence;
 use std::time::Instant;
 
 use nix::sys::epoll::EpollFlags;
-use pvio_core::{Claim, Leading, Life, PortId, Ticket, Wakes};
+use pvio_core::{Claim, Leading, MappedPort, PortId, Ticket, Wakes};
 
 use crate::app::{AppEnd, Turn};
 use crate::device::DeviceEnd;
@@ -37,7 +37,7 @@ pub fn from_token(token: u64) -> Option<(PortId, Option<usize>)> {
 }
 
 pub struct Member {
-    pub life: Arc<Life>,
+    pub life: Arc<MappedPort>,
     pub bell: Bell,
     pub end: End,
     /// Only the leader that runs the port's rxsync has this.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use pvio_control::{Kind, Mode, PortCounters, PortSpec};
-use pvio_core::{Life, LifeMemory};
+use pvio_core::{MappedPort, PortMemory};
 use serde::{Deserialize, Serialize};
 
 use crate::app::Signals;
@@ -72,8 +72,8 @@ pub struct LifeRecord {
 /// has no slab's client.
 pub struct Tenancy {
     pub record: LifeRecord,
-    pub life: Arc<Life>,
-    pub memory: LifeMemory,
+    pub life: Arc<MappedPort>,
+    pub memory: PortMemory,
     /// Wakes whoever runs the port's rxsync.
     pub bell: Bell,
     pub signals: Option<Signals>,

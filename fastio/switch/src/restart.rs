@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Release;
 use anyhow::{Context, Result};
 use pvio_control::{Kind, Mode};
 use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
-use pvio_core::{Build, Claim, Life, LifeMemory, PortId, Slab, View};
+use pvio_core::{Build, Claim, MappedPort, PortId, PortMemory, Slab, View};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
@@ -128,10 +128,10 @@ impl Switch {
         kept: &mut Kept,
         same_state: bool,
     ) -> io::Result<Tenancy> {
-        let state = if same_state { kept.take("state")? } else { LifeMemory::create()?.state };
-        let memory = LifeMemory { slab: kept.take("slab")?, state };
+        let state = if same_state { kept.take("state")? } else { PortMemory::create()?.state };
+        let memory = PortMemory { slab: kept.take("slab")?, state };
         // SAFETY: as in new_tenancy().
-        let life = unsafe { Life::map(&self.view, id, record.generation, &memory) }?;
+        let life = unsafe { MappedPort::map(&self.view, id, record.generation, &memory) }?;
         if !same_state {
             life.init(self.last_generation, 0);
             life.mark_stale();

@@ -191,7 +191,7 @@ impl Switch {
     pub fn make(&mut self, mut port: Port) -> Result<PortId, Refusal> {
         let id = self.free_id()?;
         self.wind_clock(&port.record.spec.tenant).map_err(system_refusal)?;
-        self.view.forgive(id);
+        self.view.reset_rate_limit(id);
         let PortSpec { kind, name, peer, .. } = port.record.spec.clone();
         match kind {
             Kind::App if port.record.is_temporary() => {}
@@ -211,7 +211,7 @@ impl Switch {
         self.rewire();
         if let Some(peer) = peer.and_then(|peer| self.find(&peer).ok()) {
             // It has left the learning switch, so nothing may be sent to it by address.
-            self.view.forget(peer);
+            self.view.flush_addresses(peer);
         }
         match kind {
             Kind::App | Kind::Vm => self.keep(id),
@@ -250,7 +250,7 @@ impl Switch {
             port.record.deleted = true;
             self.view.publish(id, 0);
             self.rewire();
-            self.view.forget(id);
+            self.view.flush_addresses(id);
             self.keep(id);
         } else {
             self.end_life(id);

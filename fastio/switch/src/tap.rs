@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Release;
 use nix::errno::Errno;
 use nix::sys::uio::{readv, writev};
 use pvio_core::abi::{GSO_MAX, SLOT_CSUM, SLOT_GSO_MASK};
-use pvio_core::{Leading, Life, Reason, RxRing, SlabError, Slot, TxRing};
+use pvio_core::{Leading, MappedPort, Reason, RxRing, SlabError, Slot, TxRing};
 
 use crate::device::{self, BURST_BYTES};
 use crate::net_header::{NetHeader, finish_odd_checksum, header_from, slot_from};
@@ -38,13 +38,13 @@ pub struct TapEnd {
 }
 
 impl TapEnd {
-    pub fn new(tun: Tun, life: &Arc<Life>, trouble: Bell) -> Result<Self, SlabError> {
+    pub fn new(tun: Tun, life: &Arc<MappedPort>, trouble: Bell) -> Result<Self, SlabError> {
         // SAFETY: a tap port has no client, so these are the slab's only rings.
         let (tx, rx) = unsafe { life.slab().rings() }?;
         Ok(Self { tun, tx, rx, trouble, gone: false })
     }
 
-    fn write_frames(&mut self, life: &Life) -> bool {
+    fn write_frames(&mut self, life: &MappedPort) -> bool {
         life.rxsync();
         self.rx.ring_mut().fetch_tail();
         let (mut frames, mut bytes, mut is_down) = (0, 0, false);
@@ -104,7 +104,7 @@ impl TapEnd {
     }
 
     /// Returns whether anything moved.
-    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> bool {
+    pub fn serve(&mut self, life: &MappedPort, leading: &mut Leading) -> bool {
         let wrote = self.write_frames(life);
         // Each burst is packed from the start of the area, so the last must have gone.
         if self.tx.pending() == 0 && !self.gone {

@@ -87,7 +87,7 @@ impl Switch {
         let port = &self.ports[&id];
         let blocked = self.loops.blocked(id).map(|(domain, _)| domain);
         let rules = rules(&port.record.spec.tenant).block(blocked);
-        port.tenancy.iter().for_each(|it| it.life.rule(&rules));
+        port.tenancy.iter().for_each(|it| it.life.set_rules(&rules));
     }
 
     /// Under traffic. The clock must have been wound.
@@ -95,10 +95,10 @@ impl Switch {
         let old = std::mem::replace(&mut self.port(id).record.spec.tenant, tenant.clone());
         self.enforce(id);
         if (old.rate, old.bitrate) != (tenant.rate, tenant.bitrate) {
-            self.view.forgive(id);
+            self.view.reset_rate_limit(id);
         }
         if (Tenant { rate: tenant.rate, bitrate: tenant.bitrate, ..old }) != *tenant {
-            self.view.forget(id);
+            self.view.flush_addresses(id);
             self.reserve_addresses(id);
         }
     }

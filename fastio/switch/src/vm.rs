@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use pvio_control::{Kind, Mode, send_with_fds};
 use pvio_core::abi::OFFLOAD_ALL;
-use pvio_core::{Claim, Leading, Life, PortId, Synced, Ticket, Wakes};
+use pvio_core::{Claim, Leading, MappedPort, PortId, Synced, Ticket, Wakes};
 use tracing::warn;
 
 use crate::app::{AppEnd, Signals, Turn};
@@ -63,7 +63,7 @@ impl VmEnd {
     }
 
     /// A gated guest runs its own syncs. We only ring for it, and ring it.
-    fn relay(&mut self, life: &Life, wakes: &mut Wakes) -> bool {
+    fn relay(&mut self, life: &MappedPort, wakes: &mut Wakes) -> bool {
         let (rx, tx) = (life.sleeps(), &life.queue().tx.port_sleeps);
         let frames = rx.load(Relaxed) != 0 && life.has_queued() && self.rung[0].needs_ring(rx);
         let slots = tx.load(Relaxed) != 0 && life.has_returns() && self.rung[1].needs_ring(tx);
@@ -74,7 +74,7 @@ impl VmEnd {
     }
 
     #[inline]
-    pub fn serve(&mut self, life: &Life, leading: &mut Leading) -> (Turn, Synced) {
+    pub fn serve(&mut self, life: &MappedPort, leading: &mut Leading) -> (Turn, Synced) {
         let only = |moved| (Turn { moved, filled: false }, Synced::default());
         let served = match life.claim() {
             Claim::Gated => only(self.relay(life, leading.wakes)),
@@ -85,14 +85,14 @@ impl VmEnd {
         served
     }
 
-    fn take_back(&self, life: &Life, wakes: &mut Wakes) {
+    fn take_back(&self, life: &MappedPort, wakes: &mut Wakes) {
         if life.claim() == Claim::Gated {
             self.gate.iter().for_each(|gate| gate.host.revoke(life.id()));
             life.take_back(wakes);
         }
     }
 
-    fn grant(&self, life: &Life, request: u32) {
+    fn grant(&self, life: &MappedPort, request: u32) {
         let allow = || self.gate.as_ref().is_some_and(|gate| gate.host.allow(life.id()));
         life.set_claim(match life.restart_rings(self.offloads_allowed) {
             Claim::Gated if !allow() => Claim::Running,
@@ -103,7 +103,7 @@ impl VmEnd {
 
     /// Only a guest that runs can ring, so now no migration is writing the slab.
     /// Returns false if we should listen no more.
-    pub fn rung(&mut self, life: &Life, wakes: &mut Wakes) -> bool {
+    pub fn rung(&mut self, life: &MappedPort, wakes: &mut Wakes) -> bool {
         if self.meter.is_flooded(&self.app.signals.doorbell) {
             self.take_back(life, wakes);
             self.fault.raise("it is disabled, because its guest floods the doorbell; restart QEMU");
@@ -147,7 +147,7 @@ fn greet(client: &Connection, tenancy: &Tenancy, signals: &Signals) -> io::Resul
 }
 
 impl Port {
-    pub fn offer_claim(&self, life: &Life) {
+    pub fn offer_claim(&self, life: &MappedPort) {
         life.offer_claim(self.name(), self.record.spec.address().map_or([0; 6], |mac| mac.0));
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use pvio_core::abi::{DMA_PAGE, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE};
-use pvio_core::{LifeMemory, Mapping, Nic};
+use pvio_core::{Mapping, Nic, PortMemory};
 
 use crate::rig::*;
 
@@ -26,7 +26,7 @@ pub struct Card {
 
 impl Card {
     pub fn new(switch: &Switch, borrows: bool) -> Self {
-        let (port, file) = (switch.port_with(1, 0), LifeMemory::create().unwrap().slab);
+        let (port, file) = (switch.port_with(1, 0), PortMemory::create().unwrap().slab);
         // SAFETY: the life is fresh.
         let nic = unsafe { Nic::new(port.life.clone(), file.as_fd(), borrows) }.unwrap();
         let registers = Mapping::of(file.as_fd(), VIEW_NIC_SIZE).unwrap();

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use pvio_core::abi::*;
-use pvio_core::{Claim, LifeMemory, Mapping, PortId, Wakes};
+use pvio_core::{Claim, Mapping, PortId, PortMemory, Wakes};
 
 use crate::card::*;
 use crate::rig::*;
@@ -29,7 +29,7 @@ impl<'a> Guest<'a> {
         // SAFETY: nothing uses the view yet.
         let place =
             |at, size, file: &OwnedFd| unsafe { view.place(at, size, Some(file.as_fd())) }.unwrap();
-        place(0, VIEW_SWITCH, &LifeMemory::create().unwrap().slab);
+        place(0, VIEW_SWITCH, &PortMemory::create().unwrap().slab);
         place(VIEW_SWITCH, SWITCH_SIZE, &switch.1);
         place(VIEW_NIC, VIEW_NIC_SIZE, &card.file);
         for it in [&card.port, port, other] {

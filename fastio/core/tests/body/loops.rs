@@ -30,8 +30,8 @@ fn a_probe_reaches_one_port_and_ends_where_it_comes_back_whatever_that_port_allo
     let [mut a, mut b, mut c] = switch.ports();
     let (source, group) = (mac(99), [3, 1, 2, 3, 4, 5]);
     switch.0.set_probe_source(source);
-    b.life.rule(&access(10).allow([b.mac]).block([Domain(10)]));
-    c.life.rule(&access(10));
+    b.life.set_rules(&access(10).allow([b.mac]).block([Domain(10)]));
+    c.life.set_rules(&access(10));
     let probe = frame(source, group, 0, 60);
     a.life.send_probe(probe[..].try_into().unwrap());
     assert_eq!((a.drain(), a.counters().probes), (vec![probe.clone()], 1));
@@ -61,7 +61,7 @@ fn frames_that_waited_for_a_port_before_its_block_are_withheld_and_probes_are_no
     let bare = frame(a.mac, BROADCAST, 0, 60);
     [&bare, &tagged(&bare, 7), &frame(a.mac, BPDU, 0, 60)].iter().for_each(|it| a.send(it));
     b.life.send_probe(frame(mac(99), BROADCAST, 0, 60)[..].try_into().unwrap());
-    b.life.rule(&Rules::NONE.block([Domain(0)]));
+    b.life.set_rules(&Rules::NONE.block([Domain(0)]));
     let withheld = b.drain().into_iter().filter(|frame| b.life.withhold(frame));
     assert_eq!(Vec::from_iter(withheld), [bare]);
     assert_eq!((b.counters().rx_frames, b.dropped(Reason::Blocked)), (3, 1));
@@ -72,8 +72,8 @@ fn a_block_stops_one_vlan_both_ways_but_for_a_few_bpdus() {
     for build in BUILDS {
         let switch = Switch::of(build);
         let [mut a, mut b] = switch.ports();
-        a.life.rule(&Rules::NONE.all_vlans());
-        b.life.rule(&Rules::NONE.all_vlans().block([Domain(0), Domain(10)]));
+        a.life.set_rules(&Rules::NONE.all_vlans());
+        b.life.set_rules(&Rules::NONE.all_vlans().block([Domain(0), Domain(10)]));
         b.life.allow_bpdus(2);
         for _ in 0..2 {
             let bare = frame(a.mac, BROADCAST, 0, 60);

@@ -136,7 +136,7 @@ fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
         let ((ours, sent), (theirs, wanted)) = (&forms[from], &forms[to]);
         [(&a, ours), (&without, theirs), (&with, theirs)]
             .iter()
-            .for_each(|it| it.0.life.rule(it.1));
+            .for_each(|it| it.0.life.set_rules(it.1));
         a.tx.push_frame(&sent.0, sent.1).unwrap();
         a.txsync();
         let formed = |it: &Vec<u8>| if to == 1 { tagged(it, 10) } else { it.clone() };
@@ -150,7 +150,7 @@ fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
 #[test]
 fn each_segment_counts_toward_a_rate_limit() {
     let [mut a, mut b] = Switch::new().ports();
-    a.life.rule(&Rules::NONE.rate(100, 0));
+    a.life.set_rules(&Rules::NONE.rate(100, 0));
     let (sent, slot) = TCP4.unfinished(&[7; 6000], 1000);
     (0..5).for_each(|_| a.tx.push_frame(&sent, slot).unwrap());
     a.txsync();
@@ -181,8 +181,8 @@ fn the_longest_ip_packet_is_segmented_for_everybody_with_a_tag_put_in_too() {
     for (flow, headers) in [(TCP4, 52), (Flow { ipv6: true, ..TCP4 }, 32)] {
         let switch = Switch::new();
         let [mut a, mut b] = [2, 4].map(|id| switch.port_with(id, OFFLOAD_ALL));
-        a.life.rule(&access(10));
-        b.life.rule(&Rules::NONE.all_vlans());
+        a.life.set_rules(&access(10));
+        b.life.set_rules(&Rules::NONE.all_vlans());
         let payload = vec![7; 65_535 - headers];
         push_whole(&mut a, &flow.unfinished(&payload, 40_000));
         let segments = [(0, &payload[..40_000]), (1, &payload[40_000..])]

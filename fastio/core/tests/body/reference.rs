@@ -264,7 +264,7 @@ proptest! {
                     port.txsync();
                 }
                 Step::Rule(port, setting) => {
-                    ports[port].as_ref().unwrap().life.rule(&setting.rules());
+                    ports[port].as_ref().unwrap().life.set_rules(&setting.rules());
                     reference.settings[port] = setting;
                 }
                 Step::Link(port, up) => {
@@ -281,8 +281,8 @@ proptest! {
                     let id = ports[port].take().unwrap().id();
                     switch.0.publish(id, 0);
                     switch.0.recover(id);
-                    switch.0.forget(id);
-                    ports[port].insert(open(&switch, port)).life.rule(&reference.settings[port].rules());
+                    switch.0.flush_addresses(id);
+                    ports[port].insert(open(&switch, port)).life.set_rules(&reference.settings[port].rules());
                     reference.table.retain(|_, (owner, _)| *owner != port);
                     (reference.queues[port], reference.drops[port]) = Default::default();
                 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pvio_core::{
-    Build, Counters, Life, LifeMemory, PortId, Reason, RxRing, Slot, Synced, TxRing, View, Wakes,
+    Build, Counters, MappedPort, PortId, PortMemory, Reason, RxRing, Slot, Synced, TxRing, View,
+    Wakes,
 };
 
 pub const BROADCAST: [u8; 6] = [0xff; 6];
@@ -30,8 +31,8 @@ pub fn number(frame: &[u8]) -> u32 {
 pub struct Switch(pub Arc<View>, pub OwnedFd);
 
 pub struct Port {
-    pub life: Arc<Life>,
-    pub memory: LifeMemory,
+    pub life: Arc<MappedPort>,
+    pub memory: PortMemory,
     pub tx: TxRing,
     pub rx: RxRing,
     pub wakes: Wakes,
@@ -51,10 +52,11 @@ impl Switch {
     pub fn port_with(&self, id: usize, offloads: u32) -> Port {
         static GENERATION: AtomicU32 = AtomicU32::new(1);
         let (memory, generation) =
-            (LifeMemory::create().unwrap(), GENERATION.fetch_add(1, Relaxed));
+            (PortMemory::create().unwrap(), GENERATION.fetch_add(1, Relaxed));
         // SAFETY: no test drops a port while another thread is in the body.
         let life =
-            unsafe { Life::map(&self.0, PortId::new(id).unwrap(), generation, &memory) }.unwrap();
+            unsafe { MappedPort::map(&self.0, PortId::new(id).unwrap(), generation, &memory) }
+                .unwrap();
         life.init(generation, offloads);
         self.0.publish(life.id(), generation);
         // SAFETY: the only pair.

@@ -170,7 +170,7 @@ impl Switch {
         let mut unsettled = unsettled.clone();
         unsettled.extend(affected.map(|endpoint| (endpoint, round + FLUSH_ROUNDS)));
         for (id, domains) in by_port(unsettled.keys().copied()) {
-            self.view.forget_in(id, domains);
+            self.view.flush_addresses_in(id, domains);
         }
         unsettled.retain(|_, last| *last > *round);
         self.loops.unsettled = unsettled;

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use pvio_core::{Domain, Life, PortId};
+use pvio_core::{Domain, MappedPort, PortId};
 
 /// The rounds for which a move is remembered.
 const MEMORY: u64 = 50;
@@ -43,7 +43,7 @@ impl Suspects {
     }
 
     /// Takes the port's moves since the last round, and names up to `most` domains of its own.
-    pub fn review(&mut self, life: &Life, round: u64, most: usize) -> Suspicion {
+    pub fn review(&mut self, life: &MappedPort, round: u64, most: usize) -> Suspicion {
         let (id, (moves, domains)) = (life.id(), life.take_moves());
         let mut domains = domains.peekable();
         if domains.peek().is_none() && !self.0.contains_key(&id) {

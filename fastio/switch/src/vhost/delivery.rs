@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pvio_core::{Frame, Life, Packet, Plain, Reason};
+use pvio_core::{Frame, MappedPort, Packet, Plain, Reason};
 
 use super::receive::Batch;
 use super::{RX, Vhost};
@@ -33,7 +33,7 @@ impl Fate {
     }
 
     /// Counts a drop. Returns false if the frame must wait.
-    fn settle(self, life: &Life) -> bool {
+    fn settle(self, life: &MappedPort) -> bool {
         match self {
             Self::Delivered => {}
             Self::Waits => return false,
@@ -61,7 +61,7 @@ impl Vhost {
     }
 
     #[inline]
-    pub(super) fn deliver_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
+    pub(super) fn deliver_plain(&self, life: &MappedPort, frames: &[Plain], which: u64) -> u64 {
         let pairs = self.pairs(RX);
         if pairs == 0 {
             life.count_drops(Reason::LinkDown, which.count_ones());
@@ -113,7 +113,7 @@ impl Vhost {
 
     /// For a frame that is still in its sender's memory. Returns false if it must go to the slab.
     #[inline]
-    pub(super) fn deliver_direct(&self, life: &Life, frame: &dyn Packet) -> bool {
+    pub(super) fn deliver_direct(&self, life: &MappedPort, frame: &dyn Packet) -> bool {
         match self.offer_whole(frame) {
             // Its segments may not all find room at once, and only in the slab can it wait.
             Fate::Unfit if frame.slot().flags != 0 => false,
@@ -122,7 +122,7 @@ impl Vhost {
     }
 
     /// For the oldest frame in the slab. Returns false if it must wait there.
-    pub(super) fn deliver_queued(&self, life: &Life, frame: Frame) -> bool {
+    pub(super) fn deliver_queued(&self, life: &MappedPort, frame: Frame) -> bool {
         let begun = self.segments_delivered.load(Relaxed) > 0;
         let fate = match if begun { Fate::Unfit } else { self.offer_whole(&frame) } {
             Fate::Unfit if frame.slot.flags != 0 => self.offer_segments(frame),

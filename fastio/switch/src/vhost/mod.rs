@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use pvio_control::Mac;
-use pvio_core::{Frame, Life, Packet, Piece, Plain, Slot};
+use pvio_core::{Frame, MappedPort, Packet, Piece, Plain, Slot};
 
 #[cfg(feature = "fuzzing")]
 pub use self::backend::Backend;
@@ -185,15 +185,15 @@ impl Device for Vhost {
         moved
     }
 
-    fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
+    fn receive_plain(&self, life: &MappedPort, frames: &[Plain], which: u64) -> u64 {
         self.deliver_plain(life, frames, which)
     }
 
-    fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool {
+    fn receive_one(&self, life: &MappedPort, frame: &dyn Packet) -> bool {
         self.deliver_direct(life, frame)
     }
 
-    fn receive_queued(&self, life: &Life, frame: Frame) -> bool {
+    fn receive_queued(&self, life: &MappedPort, frame: Frame) -> bool {
         self.deliver_queued(life, frame)
     }
 

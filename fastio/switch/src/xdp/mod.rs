@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use pvio_control::{Code, Refusal};
-use pvio_core::{Life, Packet, Plain, Reason};
+use pvio_core::{MappedPort, Packet, Plain, Reason};
 
 use self::advice::Symptoms;
 use self::nic::Nic;
@@ -214,7 +214,7 @@ impl Xdp {
         }
     }
 
-    fn flush(&self, life: &Life, queue: usize, outgoing: &mut Outgoing) {
+    fn flush(&self, life: &MappedPort, queue: usize, outgoing: &mut Outgoing) {
         let sent = outgoing.flush(life);
         if sent == (self.unsent.load(Relaxed) & 1 << queue != 0) {
             self.unsent.fetch_xor(1 << queue, Relaxed);
@@ -226,7 +226,7 @@ impl Xdp {
     /// Returns the frames of `left` that must wait.
     fn fill<'a, P: Packet + ?Sized + 'a>(
         &self,
-        life: &Life,
+        life: &MappedPort,
         queue: usize,
         frame: impl Fn(usize) -> &'a P,
         mut left: u64,
@@ -270,13 +270,13 @@ impl Device for Xdp {
             .fold(false, |moved, it| lock(it).transmit(to, self.unfinished_sctp.as_ref()) | moved)
     }
 
-    fn receive_plain(&self, life: &Life, frames: &[Plain], which: u64) -> u64 {
+    fn receive_plain(&self, life: &MappedPort, frames: &[Plain], which: u64) -> u64 {
         spread(frames, which, self.sending_queues(), |queue, which| {
             self.fill(life, queue, |i| &frames[i], which)
         })
     }
 
-    fn receive_one(&self, life: &Life, frame: &dyn Packet) -> bool {
+    fn receive_one(&self, life: &MappedPort, frame: &dyn Packet) -> bool {
         self.fill(life, queue_for(frame, self.sending_queues()), |_| frame, 1) == 0
     }
 

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc::{self, SOL_XDP, xdp_desc, xdp_mmap_offsets, xdp_ring_offset};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use nix::sys::socket::{MsgFlags, recv, send};
-use pvio_core::{Life, Packet, Piece, Reason, Slot};
+use pvio_core::{MappedPort, Packet, Piece, Reason, Slot};
 
 use super::unfinished::{self, Unfinished};
 use crate::device::{BURST, Sending};
@@ -331,7 +331,7 @@ impl Outgoing {
 
     /// Has the kernel send what was pushed, and counts what it drops. Returns false if it must be
     /// asked again.
-    pub fn flush(&mut self, life: &Life) -> bool {
+    pub fn flush(&mut self, life: &MappedPort) -> bool {
         self.frames.submit();
         let mut before = u32::MAX;
         // Without zero-copy, each call sends a few, and ends with EBUSY at one that it drops.

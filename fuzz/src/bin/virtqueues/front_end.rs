@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::sys::eventfd::EventFd;
-use pvio_core::{Leading, Life, Wakes};
+use pvio_core::{Leading, MappedPort, Wakes};
 use pvio_switch::fuzzing::{
     Backend, Bell, Device, DeviceEnd, Meeting, Poller, Sinks, Vhost, Wiring,
 };
@@ -19,11 +19,11 @@ pub struct FrontEnd {
     backend: Backend,
     end: DeviceEnd,
     sinks: Sinks,
-    life: Arc<Life>,
+    life: Arc<MappedPort>,
 }
 
 impl FrontEnd {
-    pub fn connect(life: &Arc<Life>, features: u64, memory: &Memory) -> Self {
+    pub fn connect(life: &Arc<MappedPort>, features: u64, memory: &Memory) -> Self {
         let (id, bell) = (life.id(), Bell::new().unwrap());
         let wiring =
             Wiring { id, pollers: [Poller::new().unwrap()].into(), trouble: bell.clone(), bell };
@@ -63,7 +63,7 @@ impl FrontEnd {
     }
 
     /// Sends another port's frames as the leader does. Returns whether some are left.
-    pub fn lead(&self, sender: &Life) -> bool {
+    pub fn lead(&self, sender: &MappedPort) -> bool {
         Leading { sink: &self.sinks, wakes: &mut Wakes::default() }.txsync(sender).again()
     }
 

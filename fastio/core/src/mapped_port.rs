@@ -29,14 +29,14 @@ unsafe extern "C" {
 
 /// The two files of a life.
 #[derive(Debug)]
-pub struct LifeMemory {
+pub struct PortMemory {
     /// The port may map this one.
     pub slab: OwnedFd,
     /// Only trusted callers may map this one.
     pub state: OwnedFd,
 }
 
-impl LifeMemory {
+impl PortMemory {
     /// Fresh memory, of which nothing is resident yet.
     pub fn create() -> io::Result<Self> {
         Ok(Self {
@@ -119,13 +119,13 @@ impl Iterator for Wakes {
 }
 
 /// A port's slab and state, mapped at its ID's place in a view until this is dropped.
-pub struct Life {
+pub struct MappedPort {
     pub(crate) view: Arc<View>,
     id: PortId,
     generation: u32,
 }
 
-impl Life {
+impl MappedPort {
     /// Maps a life. It fails if the view has one for that ID.
     ///
     /// # Safety
@@ -135,7 +135,7 @@ impl Life {
         view: &Arc<View>,
         id: PortId,
         generation: u32,
-        memory: &LifeMemory,
+        memory: &PortMemory,
     ) -> io::Result<Arc<Self>> {
         if view.mapped[id.index()].load(SeqCst) != 0 {
             return Err(io::ErrorKind::AlreadyExists.into());
@@ -147,7 +147,7 @@ impl Life {
         Ok(Arc::new(life))
     }
 
-    unsafe fn place(&self, memory: Option<&LifeMemory>) -> io::Result<()> {
+    unsafe fn place(&self, memory: Option<&PortMemory>) -> io::Result<()> {
         let (space, index) = (&self.view.space, self.id.index());
         // SAFETY: passed on to the caller.
         unsafe {
@@ -255,7 +255,7 @@ impl Life {
     }
 }
 
-impl Drop for Life {
+impl Drop for MappedPort {
     fn drop(&mut self) {
         self.view.mapped[self.id.index()].store(0, SeqCst);
         // SAFETY: no call that starts now goes there, and map() rules out those under way.
