@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use pvio_control::{Link, Mac, PortStatus, Request};
+use pvio_control::{Link, Mac, PciAddress, PortSpec, PortStatus, Request};
 use pvio_traffic::Received;
 
 use crate::Settings;
@@ -128,8 +128,10 @@ pub fn through_nic(bench: &mut Bench<'_>) -> Result<()> {
     let exposed =
         Who { isolation: "nothing: guests see each other's frames", ..gated("zero-copy") };
     for (zero_copy, who) in [("off", gated("vmfunc")), ("exposed", exposed)] {
-        let port =
-            format!("nic:{nic},zero-copy={zero_copy}").parse().map_err(anyhow::Error::msg)?;
+        let port = Box::new(PortSpec {
+            zero_copy: Some(zero_copy.parse().map_err(anyhow::Error::msg)?),
+            ..PortSpec::new("nic", &PciAddress::as_name(nic))
+        });
         let name = guests.daemon.call::<PortStatus>(&Request::Add { port })?.name;
         await_some(&format!("a link on {nic}"), || {
             Ok(guests

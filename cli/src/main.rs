@@ -2,7 +2,6 @@
 //! The `pvio` command.
 
 mod args;
-mod attaching;
 mod bench;
 mod build;
 mod demo;
@@ -44,10 +43,10 @@ enum Command {
     /// Print the same in Prometheus's format
     Metrics(args::Place),
     /// Have a running switch read its configuration file again
-    Reload(ports::Query),
+    Reload(ports::Reload),
     /// Show which port owns which address
     Macs(ports::Query),
-    /// Add or delete a port of a running switch
+    /// Add, change, show or delete the ports of a running switch
     #[command(subcommand)]
     Port(ports::Change),
     /// Send, receive, time or replay frames
@@ -100,7 +99,7 @@ fn main() -> ExitCode {
         Command::Build(args) => build::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),
         Command::Lab(args) => lab::run(args),
-        Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),
+        Command::Keeper => pvio_switch::run_keeper().map_err(Into::into),
     };
     match result {
         Err(error) if !output::is_broken_pipe(&error) => {

@@ -1,50 +1,20 @@
 // SPDX-License-Identifier: MIT
-//! `pvio macs`, `pvio port` and `pvio reload`.
+//! `pvio port`, `pvio reload` and `pvio macs`.
 
-use std::time::Duration;
+mod changes;
 
-use anyhow::Result;
-use pvio_control::{Macs, PortSpec, PortStatus, Reloaded, Request};
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
 
-use crate::args::Place;
-use crate::attaching::Added;
+use anyhow::{Result, anyhow};
+use pvio_control::{
+    Macs, PortDetails, PortOption, PortSpec, PortStatus, Request, Status, plain_key,
+};
+use pvio_switch::{Instructions, kind_named, parse_port, port_help};
+use serde::Serialize;
+
+use crate::args::{Place, wrong_usage};
 use crate::output::{Format, table};
-
-pub const SPEC_HELP: &str = "\
-A port, as KIND:NAME[,key=value]...
-
-app:NAME  for a program that uses libpvio
-  path=FILE           its socket [default: D/NAME.sock]
-  owner=USER[:GROUP]  the socket's owner
-  mode=OCTAL          the socket's permissions [default: 600]
-  direct=on           grant direct mode on this socket too
-tap:NAME  a network interface
-  mtu=BYTES  mac=ADDRESS  offload=off
-vhost-user:NAME  for a guest's virtio-net device, or DPDK's virtio-user
-  path=  owner=  mode=  offload=off
-  listen=off          connect to the socket, which the other side makes
-vm:NAME  for a guest with pvio's driver
-  path=  owner=  mode=  mac=ADDRESS  offload=off
-  gate=vmfunc|cr3|off how the guest may run the body itself, on a host that
-                      has pvio's KVM modules [default: vmfunc]
-xdp:INTERFACE  any NIC
-nic:PCI-ADDRESS  an Intel e1000 that gated guests drive; needs pvio_nic.ko
-  zero-copy=tx        it sends from the ports' own buffers [default]
-  zero-copy=exposed   it receives into them too, so that ports can read and
-                      change each other's frames
-  zero-copy=off
-any kind:
-  peer=NAME           wire it to that port, with no learning
-  vlan=ID             its untagged frames are in that VLAN, and it gets no others
-  trunk=10+20-29      it has these VLANs too, with their tags
-  trunk=all           it has every VLAN; a port with neither option has none
-  allow=ADDRESS+...   it may send only from these addresses, and no other port
-                      can take them; the first is its interface's
-  max-addresses=N     the switch learns no more than that many on it
-  rate=PPS            it may send that many frames a second, such as 100k
-  bitrate=BPS         and that many bits, such as 1G";
-/// Deleting many TAP interfaces takes a while.
-const RELOAD_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Query {
@@ -54,31 +24,158 @@ pub struct Query {
     format: Format,
 }
 
+#[derive(clap::Args)]
+pub struct Reload {
+    /// Only say what would change, and who would be disconnected
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// The port's name
+    name: String,
+    #[command(flatten)]
+    query: Query,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Change {
     /// Add a port
     Add {
         /// The port
-        #[arg(value_name = "KIND:NAME[,key=value]", long_help = SPEC_HELP)]
-        port: PortSpec,
+        #[arg(value_name = "KIND:NAME[,key=value]", long_help = port_help(), value_parser = |text: &str| parse_port(text).map(Box::new))]
+        port: Box<PortSpec>,
         #[command(flatten)]
         query: Query,
     },
     /// Delete a port
-    Del {
-        /// The port's name
-        name: String,
+    Del(Named),
+    /// Change a port's options, under traffic where that is possible
+    Set {
         #[command(flatten)]
-        query: Query,
+        port: Named,
+        /// Options as for `pvio port add`; an empty VALUE takes the option away
+        #[arg(value_name = "KEY=VALUE", required = true)]
+        options: Vec<String>,
     },
+    /// Show a port's status, and what attaches to it
+    Show(Named),
+    /// List the ports with their options
+    List(Query),
+    /// Stop all of a port's traffic, without disconnecting it
+    Down(Named),
+    /// Undo `pvio port down`
+    Up(Named),
 }
 
-pub fn reload(query: Query) -> Result<()> {
-    let mut client = query.place.connect()?;
-    client.ask(&Request::Reload)?;
+/// A port's status, and how to use the port.
+#[derive(Serialize)]
+struct Described {
+    #[serde(flatten)]
+    status: PortStatus,
+    #[serde(flatten)]
+    instructions: Instructions,
+    /// Why there are no instructions.
+    #[serde(skip)]
+    unusable: Option<String>,
+}
+
+impl Described {
+    fn new(spec: &PortSpec, status: PortStatus) -> Result<Self> {
+        let kind = kind_named(&spec.kind).map_err(|why| anyhow!(why))?;
+        // A port that waits for the host has no socket yet, and a temporary one never has.
+        let has_all = status.id != 0 && !status.temporary;
+        let socket = status.socket.clone().unwrap_or_default();
+        let instructions = has_all.then(|| (kind.instructions)(spec, &socket)).transpose();
+        let unusable = instructions.as_ref().err().cloned();
+        Ok(Self { status, instructions: instructions.ok().flatten().unwrap_or_default(), unusable })
+    }
+
+    fn as_added(&self) -> String {
+        let PortStatus { name, note, .. } = &self.status;
+        match note.as_ref().filter(|_| self.status.id == 0) {
+            Some(why) => {
+                format!("Added {name}. It is down, and comes up by itself when it can: {why}.")
+            }
+            None => format!("Added {name}. {}", self.instructions).replace(" \n", "\n"),
+        }
+    }
+
+    fn in_full(&self) -> String {
+        let mut text = crate::status::ports_text(std::slice::from_ref(&self.status), None);
+        let PortStatus { origin, options, .. } = &self.status;
+        let options = if options.is_empty() { "none".to_owned() } else { printable(options) };
+        text = format!("{}\n\nFrom: {origin}\nOptions: {options}\n\n", text.trim_end());
+        let _ = write!(text, "{}", self.instructions.to_string().trim_start());
+        text.extend(self.unusable.clone());
+        text
+    }
+}
+
+/// A path may hold control characters, which must not reach a terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// Reads `KEY=VALUE` arguments, which may be joined by commas as in `port add`. Each value is put in
+/// its plain form here, where relative paths, user names and `/proc/self` mean what the caller meant.
+fn parse_options(arguments: &[String]) -> Result<BTreeMap<String, String>, String> {
+    let mut pairs: Vec<(&str, String)> = Vec::new();
+    for argument in arguments {
+        for (index, part) in argument.split(',').filter(|part| !part.trim().is_empty()).enumerate()
+        {
+            match (part.split_once('='), pairs.last_mut()) {
+                (Some((key, value)), _) => pairs.push((key, value.trim().to_owned())),
+                (None, Some((_, value))) if index > 0 => *value += &format!(",{part}"),
+                _ => {
+                    return Err(format!(
+                        "option {part:?} needs a value: write key=value, or key= to take it away"
+                    ));
+                }
+            }
+        }
+    }
+    let mut options = BTreeMap::new();
+    for (key, mut value) in pairs {
+        // The daemon refuses an unknown key, and names those that the port's kind takes.
+        if let Some(option) = PortOption::named(key).filter(|_| !value.is_empty()) {
+            let mut spec = PortSpec::default();
+            option.add(&mut spec, &value)?;
+            value = option.text(&spec).unwrap_or_default();
+        }
+        if options.insert(plain_key(key), value).is_some() {
+            return Err(format!("{} is given twice; keep one", key.trim().escape_debug()));
+        }
+    }
+    if options.is_empty() {
+        Err("give at least one option, as key=value".to_owned())
+    } else {
+        Ok(options)
+    }
+}
+
+fn list(ports: &[PortStatus]) -> String {
+    let rows = ports.iter().map(|port| {
+        let link = if port.disabled { "disabled".to_owned() } else { port.link.to_string() };
+        [port.name.clone(), port.kind.clone(), link, port.origin.clone(), printable(&port.options)]
+    });
+    table(["PORT", "KIND", "LINK", "FROM", "OPTIONS"], rows)
+}
+
+pub fn reload(Reload { dry_run, query }: Reload) -> Result<()> {
+    let (request, title) = match dry_run {
+        true => (Request::PlanReload, "Dry run, so nothing was changed. A reload would report"),
+        false => (Request::Reload, "Reloaded"),
+    };
+    let changes = changes::make(&query.place, &request)?;
     query
         .format
-        .report(&client.reply(RELOAD_PATIENCE)?.0, |it: &Reloaded| format!("Reloaded: {it}."))
+        .report(&changes, |changes| changes::with_notes(format!("{title}: {changes}."), changes))
 }
 
 pub fn macs(query: Query) -> Result<()> {
@@ -95,16 +192,45 @@ pub fn macs(query: Query) -> Result<()> {
     })
 }
 
+/// For a request that is answered with the port's status.
+fn act_on(
+    Named { name, query }: Named,
+    request: fn(String) -> Request,
+    text: fn(&str) -> String,
+) -> Result<()> {
+    let port: PortStatus = changes::ask(&query.place, &request(name))?;
+    query.format.report(&port, |port| text(&port.name))
+}
+
 pub fn change(change: Change) -> Result<()> {
     match change {
         Change::Add { port: spec, query } => {
-            let port: PortStatus = query.place.call(&Request::Add { port: spec.clone() })?;
-            query.format.report(&Added::new(&spec, port), Added::describe)
+            let status = changes::ask(&query.place, &Request::Add { port: spec.clone() })?;
+            query.format.report(&Described::new(&spec, status)?, Described::as_added)
         }
-        Change::Del { name, query } => {
-            query.format.report(&query.place.call(&Request::Del { name })?, |port: &PortStatus| {
-                format!("Deleted {}.", port.name)
-            })
+        Change::Set { port: Named { name, query }, options } => {
+            let options = parse_options(&options).unwrap_or_else(|why| wrong_usage(why));
+            let changes = changes::make(&query.place, &Request::Set { name, options })?;
+            query.format.report(&changes, changes::describe_set)
+        }
+        Change::Show(Named { name, query }) => {
+            let PortDetails { status, spec } = query.place.call(&Request::Show { name })?;
+            query.format.report(&Described::new(&spec, status)?, Described::in_full)
+        }
+        Change::List(query) => {
+            let Status { ports, .. } = query.place.call(&Request::Status)?;
+            query.format.report(&BTreeMap::from([("ports", &ports)]), |_| list(&ports))
+        }
+        Change::Del(port) => {
+            act_on(port, |name| Request::Del { name }, |name| format!("Deleted {name}."))
+        }
+        Change::Down(port) => act_on(
+            port,
+            |name| Request::Down { name },
+            |name| format!("{name} sends and receives nothing until `pvio port up {name}`."),
+        ),
+        Change::Up(port) => {
+            act_on(port, |name| Request::Up { name }, |name| format!("{name} is enabled."))
         }
     }
 }

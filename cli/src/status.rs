@@ -7,11 +7,12 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pvio_control::{PortStatus, Request, Status};
+use pvio_control::{Dir, PortStatus, Request, Status};
 use pvio_core::Reason;
 
 use crate::args::{self, Place};
 use crate::output::{Format, columns, remark};
+use crate::switch::with_held_ports;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -44,15 +45,15 @@ fn rates<'a>(before: &Status, now: &'a Status, time: Duration) -> Rates<'a> {
     now.ports.iter().filter_map(of_port).collect()
 }
 
-fn table(status: &Status, rates: Option<&Rates<'_>>) -> String {
-    let has_rules = status.ports.iter().any(|port| !port.rules.is_empty());
+fn table(ports: &[PortStatus], rates: Option<&Rates<'_>>) -> String {
+    let has_rules = ports.iter().any(|port| !port.rules.is_empty());
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
     let mut titles =
         vec!["PORT", "KIND", "LINK", "MODE", "PEER", "SENT", "RECEIVED", "QUEUED", "DROPS"];
     titles.extend(rates.iter().flat_map(|_| ["SENT/S", "RECEIVED/S", "DROPS/S"]));
     titles.extend(has_rules.then_some("RULES"));
     let mut rows = vec![titles.into_iter().map(str::to_owned).collect()];
-    for port in &status.ports {
+    for port in ports {
         let [sent, received, drops] = counts(port);
         let mut row = vec![port.name.clone(), port.kind.clone(), port.link.to_string()];
         row.extend([port.mode.map(|mode| mode.to_string()), port.peer.clone()].map(or_dash));
@@ -67,12 +68,12 @@ fn table(status: &Status, rates: Option<&Rates<'_>>) -> String {
 }
 
 /// A table, and under it a line for each thing that explains missing frames.
-fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
-    if status.ports.is_empty() {
+pub fn ports_text(ports: &[PortStatus], rates: Option<&Rates<'_>>) -> String {
+    if ports.is_empty() {
         return "The switch has no ports. Add one with `pvio port add app:NAME`.".to_owned();
     }
-    let mut text = table(status, rates);
-    for PortStatus { name, note, counters, .. } in &status.ports {
+    let mut text = table(ports, rates);
+    for PortStatus { name, note, counters, .. } in ports {
         if let Some(note) = note {
             let _ = write!(text, "\n{name}: {note}");
         }
@@ -97,6 +98,35 @@ fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
     text
 }
 
+fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
+    let mut text = ports_text(&status.ports, rates);
+    if let Some(error) = &status.keeper_error {
+        let _ =
+            write!(text, "\nThere is no keeper, so the ports would not outlive a crash: {error}");
+    }
+    if status.keepers_lost > 0 {
+        let _ = write!(text, "\nKeepers that died or stopped answering: {}", status.keepers_lost);
+    }
+    if status.log_lines_lost > 0 {
+        let _ = write!(
+            text,
+            "\nLines of the log that were lost, because nobody read it: {}",
+            status.log_lines_lost
+        );
+    }
+    text
+}
+
+/// While no daemon runs, the error says what its keeper still holds.
+fn ask(place: &Place) -> Result<Status> {
+    place.call(&Request::Status).map_err(|error| match error.downcast_ref() {
+        Some(pvio_control::Error::NoSwitch(_)) => {
+            with_held_ports(error, &Dir::to_use(place.dir.clone()))
+        }
+        _ => error,
+    })
+}
+
 /// It waits through a restart of the switch.
 fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()> {
     let show = |status: &Status, rates: &Rates<'_>| {
@@ -112,7 +142,7 @@ fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()
     show(&last.1, &Rates::new())?;
     loop {
         std::thread::sleep(every);
-        match args.place.call(&Request::Status) {
+        match ask(&args.place) {
             Ok(status) => {
                 let (then, before) = std::mem::replace(&mut last, (Instant::now(), status));
                 show(&last.1, &rates(&before, &last.1, last.0 - then))?;
@@ -123,7 +153,7 @@ fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let status = args.place.call(&Request::Status)?;
+    let status = ask(&args.place)?;
     match args.watch {
         Some(every) => watch(&args, every, (Instant::now(), status)),
         None => args.format.report(&status, |it| text(it, None)),

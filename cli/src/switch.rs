@@ -8,9 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result};
-use pvio_control::{ConfigFile, Dir, FileMode, Kind, Owner, PortSpec};
-use pvio_switch::{LEADERS_MAX, Reader, Wanted};
+use anyhow::{Error, Result, anyhow};
+use pvio_control::{Dir, FileMode, Owner, PortSpec};
+use pvio_switch::{
+    ConfigFile, ConfiguredPort, Kind, LEADERS_MAX, LogWriter, Reader, Reading, Settings,
+    describe_held_ports, kind_named, parse_port, port_help,
+};
 use serde_json::json;
 
 use crate::args::{Cpus, Place, seconds_or_zero};
@@ -30,7 +33,7 @@ pub struct Args {
     #[command(flatten)]
     place: Place,
     /// A port to start with; may be repeated
-    #[arg(long = "port", value_name = "KIND:NAME[,key=value]", long_help = crate::ports::SPEC_HELP)]
+    #[arg(long = "port", value_name = "KIND:NAME[,key=value]", long_help = port_help(), value_parser = parse_port)]
     ports: Vec<PortSpec>,
     /// Run a leader on each of these CPUs [default: one leader, on any]
     #[arg(long, value_name = "LIST", value_parser = leaders)]
@@ -60,8 +63,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     /// Allow only these kinds of port, and keep only the privileges that they need [default: all]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    kinds: Vec<Kind>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = kind_named)]
+    kinds: Vec<&'static Kind>,
     #[command(flatten)]
     trust: crate::signing::Trust,
 }
@@ -79,13 +82,15 @@ fn leaders(text: &str) -> Result<Cpus, String> {
     Ok(cpus)
 }
 
-fn wanted(given: &[PortSpec], file: ConfigFile) -> Vec<Wanted> {
-    let given = given.iter().map(|spec| Wanted { spec: spec.clone(), place: None });
-    given.chain(file.ports.into_iter().map(|(at, spec)| Wanted { spec, place: Some(at) })).collect()
+fn all_ports(given: &[PortSpec], file: ConfigFile) -> Vec<ConfiguredPort> {
+    let given = given.iter().map(|spec| ConfiguredPort { spec: spec.clone(), place: None });
+    given
+        .chain(file.ports.into_iter().map(|(at, spec)| ConfiguredPort { spec, place: Some(at) }))
+        .collect()
 }
 
 fn reader(path: PathBuf, given: Vec<PortSpec>, first: ConfigFile) -> Reader {
-    Reader(Arc::new(move || {
+    Arc::new(move || {
         // Opening a named pipe would wait for a writer.
         if path.metadata().is_ok_and(|it| !it.is_file()) {
             return Err(format!("{path:?} cannot be read again; give --config a regular file"));
@@ -94,46 +99,59 @@ fn reader(path: PathBuf, given: Vec<PortSpec>, first: ConfigFile) -> Reader {
         if file.is_blank {
             return Err(format!("{path:?} is empty; to delete its ports, write version = 1 in it"));
         }
-        let changed = settings::changed(&first, &file);
-        Ok((wanted(&given, file), changed))
-    }))
+        let changed_settings = settings::changed(&first, &file);
+        Ok(Reading { ports: all_ports(&given, file), changed_settings })
+    })
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+/// Adds to an error that a keeper in that directory is about to close ports, if one is.
+pub fn with_held_ports(error: Error, dir: &Dir) -> Error {
+    match describe_held_ports(dir) {
+        Some(held) => anyhow!("{error:#}; {held}"),
+        None => error,
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (mut dir, is_check) = (Dir::to_serve(args.place.dir.clone()), args.check);
+    start(args, &mut dir)
+        .map_err(|error| if is_check { error } else { with_held_ports(error, &dir) })
+}
+
+/// It corrects `dir` once it has read the file.
+fn start(mut args: Args, dir: &mut Dir) -> Result<()> {
     let mut file = ConfigFile::default();
     if let Some(path) = &args.config {
         file = settings::read::<Args>(path).map_err(Error::msg)?;
         args = settings::under_command_line(&file)?;
     }
+    *dir = Dir::to_serve(args.place.dir);
     let trust = args.trust.load(|key, error| settings::blame(&file, key, error))?;
     let config = pvio_switch::Config {
-        dir: Dir::to_serve(args.place.dir),
-        ports: wanted(&args.ports, file.clone()),
+        dir: dir.clone(),
+        ports: all_ports(&args.ports, file.clone()),
         has_all_file_ports: args.config.is_some() && !file.is_blank,
         reader: args.config.map(|path| reader(path, args.ports, file)),
         kinds: args.kinds,
         state: args.state,
         metrics: args.metrics,
-        cpus: args.cpu.unwrap_or_default().0,
-        allow_direct: args.allow_direct,
+        fabric: Settings {
+            cpus: args.cpu.unwrap_or_default().0,
+            spin: Duration::from_micros(args.spin),
+            allow_direct: args.allow_direct,
+            trust,
+        },
         ageing: Duration::from_secs(args.ageing),
-        spin: Duration::from_micros(args.spin),
         keep: args.keep,
         control_owner: args.control_owner.unwrap_or_default(),
         control_mode: args.control_mode,
-        trust,
     };
     if args.check {
-        pvio_switch::check(&config)?;
+        config.check()?;
         let ports: Vec<_> = config.ports.iter().map(|it| &it.spec).collect();
         let text = format!("The configuration is sound. Ports: {}.", ports.len());
         return args.format.report(&json!({ "ports": ports }), |_| text);
     }
-    // Not on a closed standard error either: a lost log line must not end the switch.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(|| LogWriter).with_target(false).init();
     pvio_switch::run(config)
 }

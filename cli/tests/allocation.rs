@@ -41,14 +41,11 @@ fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
         metrics: None,
         dir: Dir(dir.path().to_owned()),
         ports: Vec::new(),
-        cpus: Vec::new(),
-        allow_direct: true,
+        fabric: pvio_switch::Settings { allow_direct: true, ..Default::default() },
         ageing: Duration::from_secs(300),
-        spin: Duration::ZERO,
         keep: Duration::ZERO,
         control_owner: Default::default(),
         control_mode: Default::default(),
-        trust: Default::default(),
     };
     std::thread::spawn(|| pvio_switch::run(config));
     let open = |(name, mode)| {

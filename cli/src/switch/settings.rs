@@ -7,7 +7,8 @@ use std::path::Path;
 
 use clap::Parser;
 use clap::error::ErrorKind;
-use pvio_control::{ConfigFile, Setting, on_or_off};
+use pvio_control::on_or_off;
+use pvio_switch::{ConfigFile, Setting};
 
 use crate::args::one_line;
 

@@ -110,7 +110,7 @@ fn a_reload_under_traffic_changes_only_what_differs_and_loses_no_frame() {
     let rules = format!("allow = '{}'\nrate = '1M'", Mac::of_name("a"));
     let after = pair(&rules) + &app("new", "") + &app("moved", "mode = 660");
     file.write(format!("spin = 7\n{after}"));
-    let report = json!({"added": ["new"], "changed": ["a"], "replaced": ["moved"],
+    let report = json!({"added": ["new"], "changed": ["a", "moved"], "replaced": [],
         "deleted": ["old"], "need_restart": ["spin"]});
     assert_eq!(daemon.json("reload"), report);
     assert_eq!(names(&daemon), ["a", "added", "b", "moved", "new"]);
@@ -140,9 +140,9 @@ fn a_bad_file_leaves_the_running_switch_as_it_was() {
     let good = app("a", "vlan = 9") + &app("new", "");
     for (bad, says) in [
         (app("c", "vlan = 0"), ":12: "),
-        (app("c", "path = '/nonexistent/c'"), ":9: cannot make the socket"),
+        (app("c", "path = '/dev/null/c'"), ":9: cannot make the socket"),
         (app("b", "path = '/nonexistent/b'"), ":9: cannot make the socket"),
-        (app("b", "mode = 660") + "[[port]]\nkind = 'xdp'\nname = 'none'", ":13: "),
+        (app("b", "mode = 660") + "[[port]]\nkind = 'xdp'\nname = 'lo'", ":13: "),
         (app("d", "rate = 5"), ":9: no rule can hold"),
     ] {
         file.write(good.clone() + &bad);
@@ -175,7 +175,8 @@ fn added_ports_come_back_after_a_clean_stop_until_they_are_deleted() {
     daemon.run(&format!("port add app:b,path={}/b", home.display()));
     fs::remove_dir_all(&home).unwrap();
     restart(&mut daemon).unwrap();
-    assert_eq!((names(&daemon), daemon.port("a").rules), (vec!["a".into()], "vlan=7".into()));
+    assert_eq!(daemon.port("a").rules, "vlan=7");
+    assert_says(&daemon.port("b").note.unwrap(), "make its directory");
     daemon.run("port add vhost-user:a,vlan=7");
     daemon.refuses("port add vhost-user:a,vlan=7", "taken");
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use pvio_control::{Kind, PortSpec, Request};
+use pvio_control::{PortSpec, Request};
 use serde_json::json;
 
 use crate::rig::*;
@@ -210,8 +210,9 @@ fn the_daemon_ages_addresses() {
 fn the_last_port_is_refused_and_a_flood_reaches_all_the_others() {
     let daemon = switch("--allow-direct");
     let add = |n: usize| {
-        daemon
-            .call::<PortStatus>(&Request::Add { port: PortSpec::new(Kind::App, &format!("p{n}")) })
+        daemon.call::<PortStatus>(&Request::Add {
+            port: PortSpec::new("app", &format!("p{n}")).into(),
+        })
     };
     (0..1023).for_each(|n| drop(add(n).unwrap()));
     daemon.refuses("port add app:more", "1023 ports, which is its limit");
@@ -235,7 +236,7 @@ fn each_mistake_gets_one_line() {
     daemon.refuses("gen tx --name b --cpu 1000", "cannot run on CPU 1000");
     daemon.refuses("gen ping --name b --count 1", "nobody answered");
     daemon.refuses("switch", "a switch is already running");
-    daemon.refuses("port add app:b,path=/nonexistent/b", "check that its directory exists");
+    daemon.refuses("port add app:b,path=/dev/null/b", "a directory that the switch may write");
     for line in [
         "port add veth:b",
         "gen tx --name b --size 65537",
@@ -262,7 +263,7 @@ fn a_file_in_a_sockets_place_is_never_removed() {
     let file = daemon.dir().join("b.sock");
     std::fs::write(&file, "precious").unwrap();
     daemon.refuses("port add app:b", "is not a socket");
-    daemon.refuses(&format!("port add app:c,path={}/a.sock", daemon.dir().display()), "is in use");
+    daemon.refuses(&format!("port add app:c,path={}/a.sock", daemon.dir().display()), "own path");
     assert_eq!(std::fs::read_to_string(file).unwrap(), "precious");
     daemon.open("a", Mode::Served);
 }

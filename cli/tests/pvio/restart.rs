@@ -131,7 +131,7 @@ fn a_mistake_in_the_new_command_line_does_not_cost_the_kept_ports() {
     daemon.process.signal(Signal::SIGUSR2).unwrap();
     daemon.process.finish().unwrap();
     for keep in ["--keep=60", "--keep=0"] {
-        assert!(daemon.start_again(&[keep, "--port=app:c,path=/nonexistent/c"], None).is_err());
+        assert!(daemon.start_again(&[keep, "--port=app:c,path=/dev/null/c"], None).is_err());
     }
     daemon.start_again(&["--keep=0"], None).unwrap();
     b.send(&frame("b", Mac::BROADCAST, 60)).unwrap();
@@ -158,7 +158,7 @@ fn a_killed_keeper_is_replaced() {
     let mut daemon = switch("");
     let (a, first) = (daemon.open("a", Mode::Served), keeper(&daemon));
     kill(first);
-    until("a new keeper", || keeper(&daemon) != first);
+    until("a new keeper", || daemon.status().unwrap().keeper_pid.is_some_and(|pid| pid != first));
     restart(&mut daemon, Signal::SIGKILL, "");
     assert_eq!(daemon.port(a.name()).link, Link::Up);
 }

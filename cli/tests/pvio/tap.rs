@@ -273,7 +273,7 @@ fn neither_a_mistaken_restart_nor_a_new_peer_costs_a_kept_interface() {
     let Some(mut network) = Network::new("--port tap:t0,peer=gone --port tap:t1") else { return };
     network.daemon.process.signal(Signal::SIGUSR2).unwrap();
     let mut restart = |args| network.daemon.start_again(&words(args), Some(&network.middle));
-    assert!(restart("--port tap:t0,mtu=9000 --port app:x,path=/nonexistent/x").is_err());
+    assert!(restart("--port tap:t0,mtu=9000 --port app:x,path=/dev/null/x").is_err());
     restart("--port tap:t0,peer=t1").unwrap();
     assert_eq!(network.daemon.port("t1").peer.as_deref(), Some("t0"));
     network.ping("198.18.0.2");

@@ -126,7 +126,7 @@ fn the_link_follows_the_carrier_and_addresses_go_with_it() {
         .unwrap();
     wire.hears_all_queues(&mut a);
     wire.near.run("ip link del nic").unwrap();
-    assert_says(&wire.daemon.port("nic").note.unwrap(), "deleted");
+    until("the port to wait", || wire.daemon.port("nic").note.unwrap().contains("No such device"));
 }
 
 #[test]
@@ -147,7 +147,6 @@ fn the_nic_is_left_as_it_was_and_a_crash_leaves_no_program() {
 #[test]
 fn a_nic_that_cannot_serve_is_refused_with_the_fix() {
     let Some(wire) = Wire::new("") else { return };
-    wire.daemon.refuses("port add xdp:none", "`ip link` lists");
     wire.daemon.refuses("port add xdp:lo", "no Ethernet interface");
     wire.near.run("ip link add br0 type bridge").unwrap();
     wire.daemon.refuses("port add xdp:br0", "hides VLAN tags from XDP; add a tap port");

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Who may use a socket.
 
+use std::fmt;
 use std::str::FromStr;
 
 use nix::unistd::{Group, User};
@@ -41,6 +42,14 @@ impl FromStr for Owner {
     }
 }
 
+/// By number.
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.uid.iter().try_for_each(|uid| write!(f, "{uid}"))?;
+        self.gid.iter().try_for_each(|gid| write!(f, ":{gid}"))
+    }
+}
+
 /// A socket's permissions, written in octal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileMode(pub u32);
@@ -48,6 +57,12 @@ pub struct FileMode(pub u32);
 impl Default for FileMode {
     fn default() -> Self {
         Self(0o600)
+    }
+}
+
+impl fmt::Display for FileMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:03o}", self.0)
     }
 }
 

@@ -84,6 +84,7 @@ impl Channel {
         Ok(())
     }
 
+    #[allow(unsafe_code, reason = "nix gives received descriptors as plain numbers")]
     fn read_some(&mut self) -> io::Result<()> {
         let mut bytes = [0; 8192];
         let mut space = nix::cmsg_space!([RawFd; FDS_MAX]);

@@ -57,6 +57,12 @@ pub enum ZeroCopy {
     Exposed,
 }
 
+impl fmt::Display for ZeroCopy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["off", "tx", "exposed"][*self as usize])
+    }
+}
+
 impl FromStr for ZeroCopy {
     type Err = String;
 

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
 //! The control protocol: what the daemon and its clients say to each other, and where.
 //! `docs/protocol.md` describes it for other languages.
+#![deny(unsafe_code)]
 
 mod access;
 mod amount;
+mod changes;
 mod channel;
 mod choices;
 mod client;
-#[cfg(feature = "config")]
-mod config;
-mod kind;
-mod lineup;
 mod mac;
 mod message;
+mod option;
+mod options;
+mod parse;
 mod paths;
 mod pci;
 mod spec;
@@ -21,17 +22,16 @@ mod tenant;
 
 pub use access::{FileMode, Owner};
 pub use amount::{amount, count};
+pub use changes::{Changes, InterfaceChange, PortNote};
 pub use channel::{Channel, encode, send_with_fds};
 pub use choices::{Gate, ZeroCopy};
 pub use client::{Client, Error, PATIENCE};
-#[cfg(feature = "config")]
-pub use config::{ConfigFile, Setting};
-pub use kind::Kind;
-pub use lineup::Lineup;
 pub use mac::Mac;
 pub use message::*;
-pub use paths::{Dir, with_short_path};
+pub use option::{Effect, PortOption, Scope, plain_key};
+pub use options::{OPTIONS, PortSpec, Tenant};
+pub use parse::{check_interface_name, check_name, on_or_off};
+pub use paths::{Dir, SOCKET_PATH_MAX, with_short_path};
 pub use pci::PciAddress;
-pub use spec::{PortSpec, check_name, on_or_off};
-pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortStatus, Reloaded, Status};
-pub use tenant::{ALLOW_MAX, Tenant};
+pub use status::{GateStatus, Link, MacEntry, Macs, PortCounters, PortDetails, PortStatus, Status};
+pub use tenant::ALLOW_MAX;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Requests and replies. Each is one line of JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -73,16 +74,32 @@ impl FromStr for Mode {
 #[serde(tag = "op", rename_all = "kebab-case")]
 #[allow(missing_docs)]
 pub enum Request {
+    /// Replies with `null`, to show that the daemon answers.
+    Ping,
     /// Replies with [`Status`](crate::Status).
     Status,
     /// Replies with [`Macs`](crate::Macs).
     Macs,
     /// Replies with the new port's [`PortStatus`](crate::PortStatus).
-    Add { port: PortSpec },
+    Add { port: Box<PortSpec> },
     /// Replies with the port's last [`PortStatus`](crate::PortStatus).
     Del { name: String },
-    /// Reads the configuration file again. Replies with [`Reloaded`](crate::Reloaded).
+    /// Replies with [`PortDetails`](crate::PortDetails).
+    Show { name: String },
+    /// Changes options, whose values are written as on the command line. An empty value takes the
+    /// option away. Replies with [`Changes`](crate::Changes).
+    Set { name: String, options: BTreeMap<String, String> },
+    /// Stops all the port's traffic until `Up`. Replies with its [`PortStatus`](crate::PortStatus).
+    Down { name: String },
+    /// Undoes `Down`. Replies with the port's [`PortStatus`](crate::PortStatus).
+    Up { name: String },
+    /// Replies with the [`InterfaceChange`](crate::InterfaceChange) that a port still needs, if any.
+    InterfaceChange { name: String },
+    /// Reads the configuration file again. Replies with [`Changes`](crate::Changes).
     Reload,
+    /// Replies as `Reload` would, and changes nothing. It is a request of its own, because a daemon
+    /// ignores a field that it does not know, and would then reload.
+    PlanReload,
     /// Replies with [`Attached`]. The port is the client's until the connection closes.
     Attach(Attach),
     /// As `Attach`, to a new port that gets copies of one port's frames, or of all.
@@ -119,7 +136,7 @@ pub struct Attached {
     pub mode: Mode,
     /// Why that is not the one asked for.
     pub fallback: Option<String>,
-    /// The number of this life.
+    /// The number of this attachment, which no earlier one on this switch had.
     pub generation: u32,
 }
 

@@ -9,8 +9,8 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 
 const SYSTEM: &str = "/run/pvio";
-/// What `sockaddr_un` has room for.
-const SOCKET_PATH_MAX: usize = 107;
+/// The most bytes of a path that `sockaddr_un` has room for.
+pub const SOCKET_PATH_MAX: usize = 107;
 
 /// A switch's directory. Its own files do not end in `.sock`, so no port's name can clash.
 #[derive(Clone, Debug, PartialEq, Eq)]

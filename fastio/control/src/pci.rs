@@ -24,7 +24,8 @@ impl PciAddress {
         Self::parse(text).map_or(text.to_owned(), |it| it.to_string())
     }
 
-    pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    /// Checks that a name is an address in its one spelling.
+    pub fn check_name(name: &str) -> Result<(), String> {
         Self::parse(name).filter(|it| it.to_string() == name).map(drop).ok_or(format!(
             "{name:?} is no PCI address; write one such as 0000:03:00.0, as lspci -D shows them"
         ))

@@ -10,11 +10,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Mac, Mode, PortSpec};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub release: String,
     pub pid: u32,
     pub keeper_pid: Option<u32>,
+    /// How often a keeper has died or stopped answering.
+    #[serde(default)]
+    pub keepers_lost: u64,
+    /// Why there is no keeper, although there should be one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeper_error: Option<String>,
+    /// Lines that were dropped because nobody read the log.
+    #[serde(default)]
+    pub log_lines_lost: u64,
     pub allow_direct: bool,
     pub ports: Vec<PortStatus>,
 }
@@ -36,8 +45,8 @@ impl fmt::Display for Link {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PortStatus {
     pub name: String,
+    /// 0 while the port waits for the host.
     pub id: u16,
-    /// Text, so that a client can list kinds that came after it.
     pub kind: String,
     pub link: Link,
     pub mode: Option<Mode>,
@@ -47,6 +56,15 @@ pub struct PortStatus {
     #[serde(default)]
     pub queues: u16,
     pub temporary: bool,
+    /// What asked for the port: `file`, `command-line`, `added` or `client`.
+    #[serde(default)]
+    pub origin: String,
+    /// `pvio port down` has stopped its traffic.
+    #[serde(default)]
+    pub disabled: bool,
+    /// All its options, as on the command line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub options: String,
     /// Why the link is down, the mode is not the one asked for, or frames do not cross.
     pub note: Option<String>,
     /// Only for a port that offers one.
@@ -65,11 +83,11 @@ pub struct PortStatus {
     pub counters: PortCounters,
 }
 
-impl PortStatus {
-    /// For a port that has not started, and so has no ID.
-    pub fn absent(spec: &PortSpec) -> Self {
-        Self { name: spec.name.clone(), kind: spec.kind.to_string(), ..Self::default() }
-    }
+/// A port's status, with its description.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PortDetails {
+    pub status: PortStatus,
+    pub spec: PortSpec,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -81,7 +99,7 @@ pub struct GateStatus {
     pub counters: BTreeMap<String, u64>,
 }
 
-/// Totals over all of a port's lives.
+/// Totals over all the programs and guests that have had a port.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PortCounters {
@@ -113,33 +131,4 @@ pub struct MacEntry {
     pub apart: bool,
     pub port: String,
     pub age_seconds: u64,
-}
-
-/// Names of ports, but for the last.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reloaded {
-    pub added: Vec<String>,
-    /// With no break in their traffic.
-    pub changed: Vec<String>,
-    pub replaced: Vec<String>,
-    pub deleted: Vec<String>,
-    /// Settings of the switch that differ from those in use.
-    pub need_restart: Vec<String>,
-}
-
-impl fmt::Display for Reloaded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [
-            ("added", &self.added),
-            ("changed", &self.changed),
-            ("replaced", &self.replaced),
-            ("deleted", &self.deleted),
-            ("these take effect at the next start:", &self.need_restart),
-        ];
-        let parts = parts.iter().filter(|it| !it.1.is_empty());
-        let parts: Vec<_> =
-            parts.map(|(what, names)| format!("{what} {}", names.join(", "))).collect();
-        f.write_str(&if parts.is_empty() { "nothing has changed".into() } else { parts.join("; ") })
-    }
 }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
-//! The daemon's end of a connection. The client is hostile, so nothing here waits for it.
+//! The daemon's end of a connection that speaks the control protocol. The client is hostile, so
+//! nothing here waits for it.
 
+use std::collections::VecDeque;
+use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,18 +17,31 @@ use pvio_control::{
 };
 use serde::Serialize;
 
-use crate::hostile;
-use crate::poller::{Poller, Watch};
-use crate::server::Token;
+use crate::sys::poller::{Poller, Watch};
+use crate::sys::{lock, out_of_descriptors, socket};
+
+/// Given up to accept and refuse a client when there are no descriptors left.
+static SPARE: Mutex<Option<File>> = Mutex::new(None);
+
+/// Counts the connections that one socket's clients make the daemon hold. A connection counts until
+/// it is closed, which its client can delay.
+#[derive(Clone, Default)]
+pub struct Quota(Arc<()>);
+
+impl Quota {
+    pub fn in_use(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
 
 /// The connection is over.
 pub struct Closed;
 
 pub struct Connection {
-    pub fd: Arc<OwnedFd>,
-    /// It is left open when this is dropped, for the next daemon.
-    pub kept: bool,
+    /// If set, dropping this leaves the connection open, so that the next daemon can have it.
+    pub is_kept: bool,
     watch: Watch,
+    quota: Quota,
     input: Vec<u8>,
     output: Vec<u8>,
 }
@@ -51,30 +67,76 @@ fn parse(line: &[u8]) -> Result<Request, Refusal> {
 }
 
 impl Connection {
-    pub fn new(fd: OwnedFd, poller: &Poller) -> nix::Result<Self> {
-        hostile::prepare(&fd)?;
+    /// Its events come under that `owner`, as [`Poller::watch_for`] says.
+    pub fn new(fd: OwnedFd, poller: &Poller, owner: u32, quota: &Quota) -> nix::Result<Self> {
         let fd = Arc::new(fd);
-        let watch = poller.watch(&fd, Token::Connection(fd.as_raw_fd()).into())?;
-        Ok(Self { fd, kept: false, watch, input: Vec::new(), output: Vec::new() })
+        let watch = socket::prepare(&fd).and_then(|()| poller.watch_for(owner, &fd));
+        let watch = watch.inspect_err(|_| socket::dismiss(&fd, quota.clone()))?;
+        let (input, output) = Default::default();
+        Ok(Self { is_kept: false, watch, quota: quota.clone(), input, output })
+    }
+
+    /// Sets a descriptor aside, with which [`Connection::accept`] can still say that there are none.
+    pub fn reserve_descriptor() {
+        let spare = &mut *lock(&SPARE);
+        *spare = spare.take().or_else(|| File::open("/dev/null").ok());
+    }
+
+    /// Takes a waiting client, if there is one. With no descriptor for it, it is told so and closed.
+    pub fn accept(listener: &OwnedFd, poller: &Poller, owner: u32, quota: &Quota) -> Option<Self> {
+        let accept = || socket::accept(listener).and_then(|fd| Self::new(fd, poller, owner, quota));
+        let refusal = match accept() {
+            Ok(connection) => return Some(connection),
+            Err(errno) => out_of_descriptors(&errno.into())?,
+        };
+        lock(&SPARE).take();
+        let _ = accept().map(|mut connection| connection.refuse(refusal));
+        Self::reserve_descriptor();
+        None
+    }
+
+    pub fn fd(&self) -> &Arc<OwnedFd> {
+        self.watch.fd()
+    }
+
+    /// Whether an event on that descriptor is this connection's.
+    pub fn is(&self, fd: RawFd) -> bool {
+        self.fd().as_raw_fd() == fd
+    }
+
+    /// From now on its events come under that owner. As after [`Connection::pause`], there is none
+    /// until it closes or gets a reply.
+    pub fn hand_to(&mut self, owner: u32) {
+        self.watch.set_owner(owner);
+        self.pause();
     }
 
     /// The client's process, unless it is in a PID namespace that we cannot see.
     pub fn pid(&self) -> Option<u32> {
-        let pid = getsockopt(&self.fd, sockopt::PeerCredentials).ok()?.pid();
+        let pid = getsockopt(self.fd(), sockopt::PeerCredentials).ok()?.pid();
         u32::try_from(pid).ok().filter(|&pid| pid != 0)
     }
 
-    pub fn has_hung_up(&self) -> bool {
-        poll(&mut [PollFd::new(self.fd.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
+    fn polls_as(&self, events: PollFlags) -> bool {
+        poll(&mut [PollFd::new(self.fd().as_fd(), events)], PollTimeout::ZERO) == Ok(1)
     }
 
-    /// From now on, the connection is ready only once it has closed.
-    pub fn await_hang_up(&self) {
+    pub fn has_hung_up(&self) -> bool {
+        self.polls_as(PollFlags::empty())
+    }
+
+    /// Whether it has sent something, or will send no more.
+    pub fn is_readable(&self) -> bool {
+        self.polls_as(PollFlags::POLLIN)
+    }
+
+    /// Reads no more requests until the next reply. Meanwhile it is ready only if it has closed.
+    pub fn pause(&self) {
         let _ = self.watch.change(EpollFlags::empty());
     }
 
     fn flush(&mut self, fds: &[BorrowedFd<'_>]) -> Result<(), Closed> {
-        match send_with_fds(self.fd.as_fd(), &self.output, fds) {
+        match send_with_fds(self.fd().as_fd(), &self.output, fds) {
             Ok(sent) => drop(self.output.drain(..sent)),
             // Descriptors are not queued: only a client that reads no replies gets here with them.
             Err(error) if error.kind() == ErrorKind::WouldBlock && fds.is_empty() => {}
@@ -88,14 +150,14 @@ impl Connection {
     /// Takes one request off the socket and no more, so that the rest keeps it readable.
     fn read_line(&mut self) -> Result<Option<Vec<u8>>, Closed> {
         let mut bytes = [0; 4096];
-        let seen = match hostile::peek(&self.fd, &mut bytes) {
+        let seen = match socket::peek(self.fd(), &mut bytes) {
             Err(Errno::EAGAIN) => return Ok(None),
             Ok(0) | Err(_) => return Err(Closed),
             Ok(seen) => seen,
         };
         let wanted =
             bytes[..seen].iter().position(|&byte| byte == b'\n').map_or(seen, |end| end + 1);
-        let taken = hostile::take(&self.fd, &mut bytes[..wanted]).map_err(|_| Closed)?;
+        let taken = socket::take(self.fd(), &mut bytes[..wanted]).map_err(|_| Closed)?;
         self.input.extend(&bytes[..taken]);
         if self.input.len() > REQUEST_MAX {
             self.refuse(
@@ -138,8 +200,31 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if !self.kept {
-            hostile::dismiss(&self.fd);
+        if !self.is_kept {
+            socket::dismiss(self.fd(), self.quota.clone());
         }
+    }
+}
+
+/// The connections on one socket that have no port yet, oldest first.
+#[derive(Default)]
+pub struct Visitors(VecDeque<Connection>);
+
+impl Visitors {
+    /// Adds one. Beyond `limit` the oldest is closed, so that silent clients lock nobody out.
+    pub fn push(&mut self, connection: Connection, limit: usize) {
+        self.0.push_back(connection);
+        if self.0.len() > limit
+            && let Some(mut oldest) = self.0.pop_front()
+        {
+            let _ = oldest.refuse(Code::Limit.because(format!(
+                "over {limit} connections were waiting on this socket, and this was the oldest; try again"
+            )));
+        }
+    }
+
+    /// Takes out the connection with that descriptor.
+    pub fn take(&mut self, fd: RawFd) -> Option<Connection> {
+        self.0.remove(self.0.iter().position(|connection| connection.is(fd))?)
     }
 }

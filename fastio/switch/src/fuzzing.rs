@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 //! The private parts that `fuzz/` drives.
 
-pub use crate::connection::{Closed, Connection};
-pub use crate::device::{Device, DeviceEnd, Sinks, Wiring};
-pub use crate::net_header::{header_from, slot_from};
-pub use crate::poller::{Bell, Poller};
-pub use crate::vhost::{Backend, Meeting, Vhost};
+pub use crate::config::{Conflicts, check_port};
+pub use crate::connection::{Closed, Connection, Quota};
+pub use crate::fabric::Inbox;
+pub use crate::frame::net_header::{header_from, slot_from};
+pub use crate::leader::device::{Device, DeviceDatapath, Sinks};
+pub use crate::leader::{Datapath, Wiring};
+pub use crate::ports::{Backend, SocketRole, Vhost};
+pub use crate::sys::poller::{Bell, Poller};

@@ -10,11 +10,11 @@ use std::path::Path;
 use std::str::FromStr;
 
 use pvio_control::{
-    Code, ConfigFile, Lineup, Mac, PciAddress, PortSpec, REQUEST_MAX, Reply, Request, VERSION,
-    Versioned, encode,
+    Code, Dir, Mac, PciAddress, PortSpec, REQUEST_MAX, Reply, Request, VERSION, Versioned, encode,
 };
 use pvio_core::Rules;
-use pvio_switch::fuzzing::{Connection, Poller};
+use pvio_switch::fuzzing::{Conflicts, Connection, Poller, Quota, check_port};
+use pvio_switch::{ConfigFile, parse_port};
 use serde_json::Value;
 
 fn assert_one_line(message: &str) {
@@ -38,7 +38,7 @@ fn check_spec(spec: &PortSpec) {
     }
     let stored = encode(spec).expect("it must survive a restart");
     assert_eq!(&serde_json::from_slice::<PortSpec>(&stored).unwrap(), spec);
-    assert_eq!(&format!("app:a,{tenant}").parse::<PortSpec>().unwrap().tenant, tenant);
+    assert_eq!(&parse_port(&format!("app:a,{}", spec.rules_text())).unwrap().tenant, tenant);
 
     // In the body, zero is for no rule, so it would lift one.
     let numbers = [tenant.vlan.map(u64::from), tenant.max_addresses, tenant.rate, tenant.bitrate];
@@ -54,7 +54,8 @@ fn converse(bytes: &[u8], at_a_time: usize) -> (Vec<Vec<u8>>, Vec<Code>) {
     thread_local!(static POLLER: Poller = Poller::new().unwrap());
     let (ours, mut client) = UnixStream::pair().unwrap();
     client.set_nonblocking(true).unwrap();
-    let mut connection = POLLER.with(|poller| Connection::new(ours.into(), poller)).unwrap();
+    let mut connection =
+        POLLER.with(|poller| Connection::new(ours.into(), poller, 0, &Quota::default())).unwrap();
     let (mut requests, mut replies) = (Vec::new(), Vec::new());
     'open: for part in bytes.chunks(at_a_time) {
         client.write_all(part).unwrap();
@@ -63,7 +64,7 @@ fn converse(bytes: &[u8], at_a_time: usize) -> (Vec<Vec<u8>>, Vec<Code>) {
             let _ = client.read_to_end(&mut replies);
             let Ok(request) = request else { break 'open };
             if let Some(Request::Add { port }) = &request {
-                port.check().map_or_else(|why| assert_one_line(&why), |()| check_spec(port));
+                check_port(port).map_or_else(|why| assert_one_line(&why), |_| check_spec(port));
             }
             requests.extend(request.map(|it| encode(&Versioned::new(it)).unwrap()));
         }
@@ -110,11 +111,14 @@ fn check_connection(input: &[u8]) {
 fn check_file(bytes: &[u8]) {
     match ConfigFile::parse(Path::new("/etc/pvio.toml"), bytes) {
         Ok(file) => {
-            let mut lineup = Lineup::default();
+            let dir = Dir("/run/pvio".into());
+            let mut conflicts = Conflicts::new(&dir, usize::MAX);
             for (_, spec) in &file.ports {
-                spec.check().unwrap();
+                let kind = check_port(spec).unwrap();
                 check_spec(spec);
-                lineup.add(spec).unwrap_or_else(|refusal| assert_one_line(&refusal.message));
+                conflicts
+                    .add(kind, spec)
+                    .unwrap_or_else(|refusal| assert_one_line(&refusal.message));
             }
         }
         Err(why) => {
@@ -134,5 +138,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some(address) = PciAddress::parse(text) {
         assert_eq!(PciAddress::parse(&address.to_string()), Some(address));
     }
-    text.parse().map_or_else(|why: String| assert_one_line(&why), |spec| check_spec(&spec));
+    parse_port(text).map_or_else(|why| assert_one_line(&why), |spec| check_spec(&spec));
 });

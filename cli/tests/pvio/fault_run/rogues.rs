@@ -135,7 +135,9 @@ impl Rogue {
             "tap" | "xdp" => "vlan=5,max-addresses=4".to_owned(),
             name => format!("vlan=5,allow={},rate=5k,bitrate=20M", Mac::of_name(name)),
         };
-        let port = format!("{}:{},{rules}", self.kind, self.name).parse().unwrap();
+        let port = pvio_switch::parse_port(&format!("{}:{},{rules}", self.kind, self.name))
+            .unwrap()
+            .into();
         daemon.call::<PortStatus>(&Request::Add { port }).unwrap();
         self.has_port = true;
     }

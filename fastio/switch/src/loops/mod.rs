@@ -12,28 +12,40 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use pvio_control::{Kind, Mode};
+use pvio_control::Tenant;
 use pvio_core::abi::HEARD;
-use pvio_core::{Claim, Domain, PortId, View};
+use pvio_core::{Domain, PortId, View};
 use tracing::{info, warn};
 
 use self::paths::Paths;
 use self::suspects::Suspects;
 use self::tree::{Endpoint, break_loops};
-use crate::port::Port;
-use crate::switch::Switch;
+use crate::fabric::Attachment;
+use crate::ports::Side;
+use crate::rules;
 
 const ROUND: Duration = Duration::from_millis(200);
 /// A path that is known is probed in every so many rounds.
 const RECHECK_ROUNDS: u64 = 2;
-/// Direct and gated ports can make a loop while every leader sleeps, so then we look unprompted.
-const UNPROMPTED: Duration = Duration::from_secs(1);
 /// The most domains of one port that are probed in a round: for suspicion, and again for paths.
 const DOMAINS_A_ROUND: usize = HEARD / 4;
 /// Through a blocked port, in a round and in each direction.
 const BPDUS_A_ROUND: u32 = 4;
 /// Frames that were under way when a port was blocked teach wrong addresses for a little longer.
 const FLUSH_ROUNDS: u64 = 2;
+
+/// A port that has an attachment, as the search for loops sees it.
+pub struct LoopPort<'a> {
+    pub attachment: &'a Attachment,
+    pub name: &'a str,
+    pub tenant: &'a Tenant,
+    pub side: Side,
+    /// Since when it has been up in the learning switch. Only such a port can be in a loop, so a
+    /// service chain's wired ports are never probed.
+    pub bridged_since: Option<Instant>,
+}
+
+type Ports<'a> = BTreeMap<PortId, LoopPort<'a>>;
 
 pub struct Loops {
     suspects: Suspects,
@@ -65,7 +77,7 @@ impl Loops {
         self.paths.forget_port(self.round, id);
     }
 
-    /// For a life that has ended, so that the next to have its ID does not start out blocked.
+    /// For an attachment that has ended, so that the next to have its ID does not start out blocked.
     pub fn remove_port(&mut self, id: PortId) {
         self.forget_port(id);
         self.blocked.retain(|&(port, _), _| port != id);
@@ -74,17 +86,8 @@ impl Loops {
 
 /// Of the ports in a loop, the one that sorts last is blocked. So a tenant that joins its port to
 /// an uplink loses its own, and among equals the link that came up last gives way.
-fn precedence(port: &Port) -> impl Ord + use<> {
-    let is_nic = matches!(port.kind(), Kind::Xdp | Kind::Nic);
-    let is_hosts = port.link.tap.place.is_some_and(|place| place.nsid.is_none());
-    (!is_nic, !is_hosts, port.record.spec.tenant.trunk.is_empty(), port.link.up_since)
-}
-
-fn runs_the_body_itself(port: &Port) -> bool {
-    port.tenancy.as_ref().is_some_and(|tenancy| match port.kind() {
-        Kind::Vm => tenancy.life.claim() == Claim::Gated,
-        _ => tenancy.record.mode == Mode::Direct,
-    })
+fn precedence(port: &LoopPort) -> impl Ord + use<> {
+    (port.side, port.tenant.trunk.is_empty(), port.bridged_since)
 }
 
 fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Vec<Domain>> {
@@ -93,32 +96,22 @@ fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Ve
     ports
 }
 
-impl Switch {
-    /// The ports that can be in a loop. Wired ones cannot, so a service chain is never probed.
-    fn bridged_ports(&self) -> BTreeSet<PortId> {
-        let wires = self.wires();
-        let is_bridged = |port: &Port| {
-            port.link.up_since.is_some()
-                && port.tenancy.is_some()
-                && port.record.monitor.is_none()
-                && !wires.contains_key(port.name())
-        };
-        self.named().filter(|(_, port)| is_bridged(port)).map(|(id, _)| id).collect()
-    }
-
+impl Loops {
     /// Takes in what the body has reported, and returns the endpoints to probe.
-    fn gather_reports(&mut self) -> BTreeSet<Endpoint> {
-        let (bridged, ports) = (self.bridged_ports(), &self.ports);
-        let Loops { suspects, paths, round, .. } = &mut self.loops;
+    fn gather_reports(&mut self, ports: &Ports) -> BTreeSet<Endpoint> {
+        let bridged = ports.iter().filter(|(_, port)| port.bridged_since.is_some());
+        let bridged = BTreeSet::from_iter(bridged.map(|(&id, _)| id));
+        let Loops { suspects, paths, round, .. } = self;
         let (mut due, mut storms) = (BTreeSet::new(), BTreeSet::new());
-        for life in bridged.iter().flat_map(|id| &ports[id].tenancy).map(|it| &it.life) {
-            life.take_probes().for_each(|(to, domain)| paths.hear(to, (life.id(), domain)));
-            let suspicion = suspects.review(life, *round, DOMAINS_A_ROUND);
-            due.extend(suspicion.own.into_iter().map(|domain| (life.id(), domain)));
+        for port in bridged.iter().map(|id| &ports[id].attachment.port) {
+            port.take_probes().for_each(|(to, domain)| paths.hear(to, (port.id(), domain)));
+            let suspicion = suspects.review(port, *round, DOMAINS_A_ROUND);
+            due.extend(suspicion.own.into_iter().map(|domain| (port.id(), domain)));
             storms.extend(suspicion.storms);
         }
-        let exists =
-            |(id, domain): Endpoint| bridged.contains(&id) && ports[&id].has_domain(domain);
+        let exists = |(id, domain): Endpoint| {
+            bridged.contains(&id) && rules::has_domain(ports[&id].tenant, domain)
+        };
         suspects.retain(|id| bridged.contains(&id));
         paths.retain(*round, exists);
 
@@ -133,100 +126,110 @@ impl Switch {
         due
     }
 
-    fn send_probes(&mut self, due: BTreeSet<Endpoint>) {
+    fn send_probes(&mut self, due: BTreeSet<Endpoint>, ports: &Ports) {
         for (id, domains) in by_port(due) {
-            let port = &self.ports[&id];
-            let Some(tenancy) = &port.tenancy else { continue };
-            let untagged = Domain(port.record.spec.tenant.vlan.unwrap_or(0));
+            let LoopPort { attachment, tenant, .. } = ports[&id];
+            let untagged = Domain(tenant.vlan.unwrap_or(0));
             for domain in domains {
-                let frames =
-                    self.loops.paths.probe((id, domain), domain != untagged, self.loops.round);
-                frames.iter().for_each(|frame| tenancy.life.send_probe(frame));
+                let frames = self.paths.probe((id, domain), domain != untagged, self.round);
+                frames.iter().for_each(|frame| attachment.port.send_probe(frame));
             }
-            tenancy.bell.ring();
+            attachment.bell.ring();
         }
     }
 
-    fn block_loops(&mut self) {
-        let blocked = break_loops(self.loops.paths.all(), |id| precedence(&self.ports[&id]));
-        let before = std::mem::replace(&mut self.loops.blocked, blocked);
-        let [old, new] =
-            [&before, &self.loops.blocked].map(|it| BTreeSet::from_iter(it.keys().copied()));
+    fn block_loops(&mut self, view: &View, ports: &Ports) {
+        let blocked = break_loops(self.paths.all(), |id| precedence(&ports[&id]));
+        let before = std::mem::replace(&mut self.blocked, blocked);
+        let [old, new] = [&before, &self.blocked].map(|it| BTreeSet::from_iter(it.keys().copied()));
         let changed = BTreeSet::from_iter(old.symmetric_difference(&new).copied());
         for (id, domains) in by_port(changed.iter().copied()) {
-            let Some(port) = self.ports.get(&id) else { continue };
-            self.enforce(id);
-            match self.loop_note(id).filter(|_| domains.iter().any(|&it| new.contains(&(id, it)))) {
-                Some(note) => warn!("port {}: {note}", port.name()),
-                None => info!("port {} forwards {} again", port.name(), describe(&domains)),
+            let Some(port) = ports.get(&id) else { continue };
+            rules::enforce(
+                &port.attachment.port,
+                port.tenant,
+                self.blocked(id).map(|(domain, _)| domain),
+            );
+            let note = self.note(id, |id| Some(ports.get(&id)?.name));
+            match note.filter(|_| domains.iter().any(|&it| new.contains(&(id, it)))) {
+                Some(note) => warn!("port {}: {note}", port.name),
+                None => info!("port {} forwards {} again", port.name, describe(&domains)),
             }
         }
         // A loop teaches addresses on all of its ports, and hosts move when one is let go.
         let domains = BTreeSet::from_iter(changed.iter().map(|&(_, domain)| domain));
-        let ends = self.loops.paths.all().flat_map(|(out, back)| [out, back]);
+        let ends = self.paths.all().flat_map(|(out, back)| [out, back]);
         let others = changed.iter().filter_map(|it| Some((*before.get(it)?, it.1)));
         let affected = ends.filter(|(_, domain)| domains.contains(domain)).chain(others);
-        let Loops { unsettled, round, .. } = &self.loops;
+        let Loops { unsettled, round, .. } = &*self;
         let mut unsettled = unsettled.clone();
         unsettled.extend(affected.map(|endpoint| (endpoint, round + FLUSH_ROUNDS)));
         for (id, domains) in by_port(unsettled.keys().copied()) {
-            self.view.flush_addresses_in(id, domains);
+            view.flush_addresses_in(id, domains);
         }
         unsettled.retain(|_, last| *last > *round);
-        self.loops.unsettled = unsettled;
+        self.unsettled = unsettled;
         for id in by_port(new).into_keys() {
-            self.ports[&id].tenancy.iter().for_each(|it| it.life.allow_bpdus(BPDUS_A_ROUND));
+            ports[&id].attachment.port.allow_bpdus(BPDUS_A_ROUND);
         }
     }
 
     /// Returns whether there is more to look into.
-    fn run_round(&mut self, now: Instant) -> bool {
-        self.loops.round += 1;
-        let due = self.gather_reports();
-        self.block_loops();
-        self.send_probes(due);
-        let Loops { suspects, blocked, unsettled, .. } = &self.loops;
-        let is_busy = !(suspects.is_empty() && blocked.is_empty() && unsettled.is_empty());
-        self.review_stopped_guests(now) || is_busy
+    fn run_round(&mut self, view: &View, ports: &Ports) -> bool {
+        self.round += 1;
+        let due = self.gather_reports(ports);
+        self.block_loops(view, ports);
+        self.send_probes(due, ports);
+        !(self.suspects.is_empty() && self.blocked.is_empty() && self.unsettled.is_empty())
     }
 
-    /// Call it before each wait. Returns when it must be called again at the latest.
-    pub fn review_loops(&mut self, now: Instant) -> Option<Instant> {
-        if self.loops.next_round.map_or_else(|| self.view.is_alerted(), |next| next <= now) {
-            let mut is_busy = self.run_round(now);
-            if !is_busy {
-                // Moves raise no new alert until now, so those that came meanwhile get a round.
-                self.view.clear_alert();
-                is_busy = self.run_round(now);
-            }
-            if !is_busy {
-                self.loops.paths.retain(self.loops.round, |_| false);
-            }
-            self.loops.next_round = is_busy.then(|| now + ROUND);
+    /// When the next round is, if there is something to look into.
+    pub fn next_round(&self) -> Option<Instant> {
+        self.next_round
+    }
+
+    /// Whether [`Loops::run`] should be called now.
+    pub fn is_due(&self, now: Instant, view: &View) -> bool {
+        self.next_round.map_or_else(|| view.is_alerted(), |next| next <= now)
+    }
+
+    /// Runs a round, which may block ports or let them go.
+    pub fn run(&mut self, now: Instant, view: &View, ports: &Ports) {
+        let mut is_busy = self.run_round(view, ports);
+        if !is_busy {
+            // Moves raise no new alert until now, so those that came meanwhile get a round.
+            view.clear_alert();
+            is_busy = self.run_round(view, ports);
         }
-        let is_unseen = self.ports.values().any(runs_the_body_itself);
-        self.loops.next_round.or(is_unseen.then(|| now + UNPROMPTED))
+        if !is_busy {
+            self.paths.retain(self.round, |_| false);
+        }
+        self.next_round = is_busy.then(|| now + ROUND);
     }
 
     /// If the port's far side bridges that domain to another, a port whose far side does so too.
-    fn other_bridge(&self, id: PortId, domain: Domain) -> Option<&str> {
-        let crossing = || self.loops.paths.all().filter(|(out, back)| out.1 != back.1);
+    fn other_bridge(&self, id: PortId, domain: Domain) -> Option<PortId> {
+        let crossing = || self.paths.all().filter(|(out, back)| out.1 != back.1);
         let ends = || crossing().flat_map(|(out, back)| [out, back]);
         let is_ours = |end| end == (id, domain);
         let other =
             ends().any(is_ours).then(|| ends().find(|&end| end.1 == domain && !is_ours(end)))??;
-        Some(self.ports.get(&other.0)?.name())
+        Some(other.0)
     }
 
     /// For the status and the log, while the port is blocked.
-    pub fn loop_note(&self, id: PortId) -> Option<String> {
-        let (domains, others): (Vec<_>, Vec<_>) = self.loops.blocked(id).unzip();
-        let cause = match self.ports.get(others.first()?).filter(|_| others[0] != id) {
-            Some(other) => format!("it makes a loop with port {}", other.name()),
+    pub fn note<'a>(
+        &self,
+        id: PortId,
+        name_of: impl Fn(PortId) -> Option<&'a str>,
+    ) -> Option<String> {
+        let (domains, others): (Vec<_>, Vec<_>) = self.blocked(id).unzip();
+        let cause = match name_of(*others.first()?).filter(|_| others[0] != id) {
+            Some(other) => format!("it makes a loop with port {other}"),
             None => "its far side sends frames back in a loop".to_owned(),
         };
         let what = describe(&domains);
-        let cause = match self.other_bridge(id, domains[0]) {
+        let cause = match self.other_bridge(id, domains[0]).and_then(name_of) {
             Some(other) => {
                 format!("{cause} and another bridge between their VLANs, at port {other}")
             }

@@ -43,13 +43,13 @@ impl Suspects {
     }
 
     /// Takes the port's moves since the last round, and names up to `most` domains of its own.
-    pub fn review(&mut self, life: &MappedPort, round: u64, most: usize) -> Suspicion {
-        let (id, (moves, domains)) = (life.id(), life.take_moves());
+    pub fn review(&mut self, port: &MappedPort, round: u64, most: usize) -> Suspicion {
+        let (id, (moves, domains)) = (port.id(), port.take_moves());
         let mut domains = domains.peekable();
         if domains.peek().is_none() && !self.0.contains_key(&id) {
             return Suspicion::default();
         }
-        let flooded = life.counters().tx_flooded;
+        let flooded = port.counters().tx_flooded;
         let suspect = self.0.entry(id).or_insert_with(|| {
             let (domains, turns) = Default::default();
             Suspect { moves: 0, last_move: round, domains, turns, flooded }

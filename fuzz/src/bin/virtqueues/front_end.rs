@@ -8,7 +8,8 @@ use std::sync::Arc;
 use nix::sys::eventfd::EventFd;
 use pvio_core::{Leading, MappedPort, Wakes};
 use pvio_switch::fuzzing::{
-    Backend, Bell, Device, DeviceEnd, Meeting, Poller, Sinks, Vhost, Wiring,
+    Backend, Bell, Datapath, Device, DeviceDatapath, Inbox, Poller, Sinks, SocketRole, Vhost,
+    Wiring,
 };
 use vhost::vhost_user::VhostUserBackendReqHandlerMut;
 use vhost::vhost_user::message::{VhostUserLog, VhostUserVringAddrFlags};
@@ -17,25 +18,27 @@ use crate::memory::{LOG_SIZE, Memory, USER};
 
 pub struct FrontEnd {
     backend: Backend,
-    end: DeviceEnd,
+    device: Arc<Vhost>,
+    datapath: DeviceDatapath,
     sinks: Sinks,
-    life: Arc<MappedPort>,
+    port: Arc<MappedPort>,
 }
 
 impl FrontEnd {
-    pub fn connect(life: &Arc<MappedPort>, features: u64, memory: &Memory) -> Self {
-        let (id, bell) = (life.id(), Bell::new().unwrap());
-        let wiring =
-            Wiring { id, pollers: [Poller::new().unwrap()].into(), trouble: bell.clone(), bell };
-        let device = Vhost::new(Meeting::Connect("".into()), wiring).unwrap();
+    pub fn connect(port: &Arc<MappedPort>, features: u64, memory: &Memory) -> Self {
+        let (id, bell) = (port.id(), Bell::new().unwrap());
+        let wiring = Wiring { id, pollers: [Poller::new().unwrap()].into(), bell };
+        let device =
+            Vhost::new(SocketRole::Client("".into()), wiring, Inbox::new().unwrap().notifier(id))
+                .unwrap();
         let (mut backend, mut sinks) = (Backend::new(device.clone(), true), Sinks::new());
         let (table, files) = memory.table();
         backend.set_features(features).unwrap();
         backend.set_mem_table(&table, files, None).unwrap();
         backend.set_log_base(&VhostUserLog::new(LOG_SIZE as u64, 0), memory.log_file()).unwrap();
-        sinks.set(id, Some((life.clone(), device.clone())));
-        let end = DeviceEnd::new(device, life, (0, 1), id).unwrap();
-        Self { backend, end, sinks, life: life.clone() }
+        sinks.set(id, Some((port.clone(), device.clone())));
+        let datapath = DeviceDatapath::new(device.clone(), port, (0, 1), id).unwrap();
+        Self { backend, device, datapath, sinks, port: port.clone() }
     }
 
     /// Returns the queue's base.
@@ -59,7 +62,7 @@ impl FrontEnd {
     /// One turn of the leader. Returns whether anything moved.
     pub fn serve(&mut self) -> bool {
         let mut leading = Leading { sink: &self.sinks, wakes: &mut Wakes::default() };
-        self.end.serve(&self.life, &mut leading)
+        self.datapath.serve(&self.port, &mut leading).moved
     }
 
     /// Sends another port's frames as the leader does. Returns whether some are left.
@@ -69,14 +72,14 @@ impl FrontEnd {
 
     pub fn doze(&self, asleep: bool) {
         if asleep {
-            self.end.fall_asleep();
+            self.device.fall_asleep(u64::MAX, true);
         } else {
-            self.end.stay_awake();
+            self.device.stay_awake(u64::MAX);
         }
     }
 
     /// Why the port is down.
-    pub fn trouble(&self) -> Option<String> {
-        Device::condition(&*self.end.device).down
+    pub fn why_down(&self) -> Option<String> {
+        self.device.link().down
     }
 }

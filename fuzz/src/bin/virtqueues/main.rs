@@ -157,7 +157,7 @@ impl Guest<'_> {
         }
         let mut allowed = self.memory.all();
         if self.honest {
-            assert_eq!(self.front_end.trouble(), None);
+            assert_eq!(self.front_end.why_down(), None);
             allowed = self.queues.iter().flat_map(Driver::device_areas).collect();
             self.take_back_sent();
             self.take_back_received(&mut allowed);
@@ -212,7 +212,7 @@ impl Guest<'_> {
             let before = self.delivered;
             self.honest = false;
             self.serve();
-            assert!(self.front_end.trouble().is_some() && self.delivered == before);
+            assert!(self.front_end.why_down().is_some() && self.delivered == before);
         }
     }
 

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+//! Making a `tap` port's interface, in the right namespace, and changing its settings.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use pvio_control::{Code, Dir, InterfaceChange, Mac, PortSpec};
+use sha2::{Digest, Sha256};
+
+use crate::ports::OpenError;
+use crate::sys::netlink::{Destination, change_interface, move_interface, nsid_of};
+use crate::sys::out_of_descriptors;
+use crate::sys::tun::Tun;
+
+const DEFAULT_MTU: u32 = 1500;
+/// Where `ip netns add` mounts namespaces.
+const NAMED_NAMESPACES: &str = "/run/netns";
+
+/// The interface's name.
+pub fn name(spec: &PortSpec) -> &str {
+    spec.ifname.as_deref().unwrap_or(&spec.name)
+}
+
+/// The address of a port whose options give none. It is the same at each start, so that neighbours'
+/// caches and DHCP leases stay valid, and differs between hosts and between switches.
+fn default_address(host: &[u8], dir: &Dir, port: &str) -> Mac {
+    let parts = [b"pvio tap address", host, dir.0.as_os_str().as_bytes(), port.as_bytes()];
+    // The machine's ID is confidential, so the hash must be one that cannot be reversed.
+    let hash = Sha256::digest(parts.join(&0));
+    // Locally administered, and unicast.
+    Mac([hash[0] & 0xfc | 2, hash[1], hash[2], hash[3], hash[4], hash[5]])
+}
+
+fn address(spec: &PortSpec, dir: &Dir) -> Mac {
+    spec.address().unwrap_or_else(|| {
+        // A container's image often has no machine ID.
+        let id = fs::read("/etc/machine-id").ok().filter(|id| id.len() >= 32);
+        let host = id.unwrap_or_else(|| rustix::system::uname().nodename().to_bytes().to_vec());
+        default_address(&host, dir, &spec.name)
+    })
+}
+
+fn errno_of(error: &io::Error) -> Errno {
+    Errno::from_raw(error.raw_os_error().unwrap_or(0))
+}
+
+fn cannot_make(name: &str, error: io::Error) -> OpenError {
+    let because = |code: Code, fix: &str| {
+        code.because(format!("cannot make the TAP interface {name}: {error}; {fix}"))
+    };
+    match errno_of(&error) {
+        Errno::EPERM | Errno::EACCES => OpenError::Impossible(because(
+            Code::Denied,
+            "run the switch as root, or with CAP_NET_ADMIN and access to /dev/net/tun",
+        )),
+        Errno::EBUSY | Errno::EEXIST => OpenError::Impossible(because(
+            Code::Taken,
+            "another interface has that name, and a tap port never takes one over, so choose a different name; this release has no netdev: port for an existing interface, so bridge that to a tap port",
+        )),
+        Errno::ENOENT | Errno::ENODEV => OpenError::Missing(because(
+            Code::Failed,
+            "load the tun module, and check that /dev/net/tun exists",
+        )),
+        _ => error.into(),
+    }
+}
+
+/// The process or thread in `/proc/PID/ns/net` or `/proc/PID/task/TID/ns/net`.
+fn process_of(netns: &str) -> Option<u32> {
+    match netns.split('/').collect::<Vec<_>>()[..] {
+        ["", "proc", id, "ns", "net"] | ["", "proc", _, "task", id, "ns", "net"] => id.parse().ok(),
+        _ => None,
+    }
+}
+
+fn cannot_enter(spec: &PortSpec, netns: &str, error: io::Error) -> OpenError {
+    let because = |code: Code, why: String| {
+        code.because(format!("cannot put {} in the namespace {netns:?}: {why}", name(spec)))
+    };
+    if let Some(refusal) = out_of_descriptors(&error) {
+        return OpenError::Busy(refusal);
+    }
+    match errno_of(&error) {
+        Errno::ESRCH | Errno::ENOENT if spec.names_a_process() => OpenError::Impossible(because(
+            Code::NotFound,
+            "there is no such process; give its ID as the switch sees it".into(),
+        )),
+        Errno::ENOENT => OpenError::Missing(because(
+            Code::NotFound,
+            "it does not exist; make it, or choose one that `ip netns` lists".into(),
+        )),
+        // `ip netns add` makes an empty file first, and then mounts the namespace on it.
+        Errno::EINVAL => OpenError::Missing(because(
+            Code::Invalid,
+            "that file is no network namespace; check the path".into(),
+        )),
+        Errno::EEXIST => OpenError::Busy(because(
+            Code::Taken,
+            "it has an interface of that name; choose another with ifname=".into(),
+        )),
+        _ => OpenError::Impossible(because(
+            Code::Denied,
+            format!("{error}; give the ID of a process in it, or a name from `ip netns`"),
+        )),
+    }
+}
+
+fn find_namespace(netns: &str) -> io::Result<Destination> {
+    if let Some(pid) = process_of(netns) {
+        return Ok(Destination::Process(pid));
+    }
+    // Without that flag, opening a named pipe would wait for a writer.
+    let mut how = File::options();
+    how.read(true).custom_flags(nix::libc::O_NONBLOCK);
+    let file = how.open(Path::new(NAMED_NAMESPACES).join(netns))?;
+    nsid_of(file.as_fd())?;
+    Ok(Destination::Open(file))
+}
+
+/// Makes the interface. Returns it, and the `OFFLOAD_` flags that the kernel takes on it.
+pub fn create(spec: &PortSpec, dir: &Dir) -> Result<(Tun, u32), OpenError> {
+    let find = |netns| find_namespace(netns).map_err(|error| cannot_enter(spec, netns, error));
+    let namespace = spec.netns.as_deref().map(find).transpose()?;
+    let set_up = || {
+        // One that will move must not need its name, such as eth0, to be free here too.
+        let tun = Tun::create(if namespace.is_some() { "pvio%d" } else { name(spec) })?;
+        tun.set_address(address(spec, dir).0)?;
+        let (offloads, index) =
+            (tun.set_offloads(spec.offload != Some(false))?, tun.link()?.id.index);
+        if spec.mtu.is_some() {
+            change_interface(&InterfaceChange { index, mtu: spec.mtu, ifname: None })?;
+        }
+        Ok((tun, offloads, index))
+    };
+    let (tun, offloads, index) = set_up().map_err(|error| cannot_make(name(spec), error))?;
+    if let Some((namespace, netns)) = namespace.zip(spec.netns.as_deref()) {
+        move_interface(index, &namespace, name(spec))
+            .map_err(|it| cannot_enter(spec, netns, it))?;
+    }
+    Ok((tun, offloads))
+}
+
+/// The part of a change that takes netlink, which reaches only the caller's own namespace.
+pub fn netlink_part(old: &PortSpec, new: &PortSpec) -> InterfaceChange {
+    InterfaceChange {
+        index: 0,
+        mtu: (old.mtu != new.mtu).then(|| new.mtu.unwrap_or(DEFAULT_MTU)),
+        ifname: (name(old) != name(new)).then(|| name(new).to_owned()),
+    }
+}
+
+/// Applies what differs between the two descriptions. Returns the new offloads if those differ, and
+/// whether the [`netlink_part`] is still to be done, from inside the interface's namespace.
+pub fn change(
+    tun: &Tun,
+    [old, new]: [&PortSpec; 2],
+    dir: &Dir,
+) -> Result<(Option<u32>, bool), OpenError> {
+    let apply = || -> io::Result<_> {
+        let (link, part) = (tun.link()?, netlink_part(old, new));
+        let is_elsewhere = link.id.nsid.is_some();
+        // The name goes first, as the one setting that the kernel may refuse.
+        for (mtu, ifname) in [(None, part.ifname), (part.mtu, None)] {
+            if !is_elsewhere && (mtu.is_some() || ifname.is_some()) {
+                change_interface(&InterfaceChange { index: link.id.index, mtu, ifname })?;
+            }
+        }
+        if old.mac != new.mac {
+            tun.set_address(address(new, dir).0)?;
+        }
+        let offloads =
+            (old.offload != new.offload).then(|| tun.set_offloads(new.offload != Some(false)));
+        Ok((offloads.transpose()?, is_elsewhere))
+    };
+    apply().map_err(|error| {
+        let fix = match errno_of(&error) {
+            Errno::EEXIST => "another interface has that name, so choose a different one",
+            Errno::EBUSY => "before Linux 6.2, an interface must be down to be renamed",
+            _ => "see whether `pvio status` shows the port as down",
+        };
+        let why = format!("cannot change the interface of port {}: {error}; {fix}", new.name);
+        OpenError::Busy(Code::Failed.because(why))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_default_address_is_a_local_unicast_one_that_differs_by_host_switch_and_port() {
+        let of = |(host, dir, port): (&str, &str, &str)| {
+            default_address(host.as_bytes(), &Dir(dir.into()), port)
+        };
+        let all = [("a", "/d", "p"), ("b", "/d", "p"), ("a", "/e", "p"), ("a", "/d", "q")].map(of);
+        assert_eq!(std::collections::BTreeSet::from(all).len(), all.len());
+        assert!(all.iter().all(|mac| mac.0[0] & 3 == 2));
+        assert_eq!(of(("a", "/d", "p")), all[0]);
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: MIT
+//! `tap` ports: a network interface of the kernel, which the port follows wherever it is moved.
+
+#[forbid(unsafe_code)]
+mod interface;
+#[allow(unsafe_code, reason = "it works on rings in shared memory")]
+mod rings;
+#[cfg(test)]
+mod tests;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+
+use nix::sys::epoll::EpollFlags;
+use pvio_control::{Dir, InterfaceChange, PortSpec, check_interface_name, check_name};
+use pvio_core::Reason;
+use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
+
+use self::rings::TapDatapath;
+use super::{
+    Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Port, Reconfigure,
+    Resource, Resume, Saved, Side,
+};
+use crate::fabric::{Attachment, Sharing};
+use crate::leader::Service;
+use crate::sys::lock;
+use crate::sys::netlink::{Link, LinkChanges, LinkId};
+use crate::sys::poller::Watch;
+use crate::sys::tun::{Tun, TunState};
+
+pub static KIND: Kind = Kind {
+    name: "tap",
+    operand: "NAME",
+    help: "a network interface, for the host or a container",
+    options: &["netns", "ifname", "mtu", "mac", "offload"],
+    capabilities: CapabilitySet::NET_ADMIN,
+    resume: Resume::OnSameState,
+    logs_link_changes: false,
+    hears_neighbors: false,
+    check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(interface::name(spec))),
+    resources: |spec, _| vec![Resource::interface(interface::name(spec), spec.netns.as_deref())],
+    open,
+    instructions: |spec, _| {
+        let name = interface::name(spec);
+        Ok(Instructions::summary(match &spec.netns {
+            Some(netns) => {
+                format!("Give its interface {name} an address, in the namespace {netns:?}.")
+            }
+            None => format!(
+                "Give the interface an address, and bring it up with `ip link set {name} up`."
+            ),
+        }))
+    },
+};
+
+/// What the keeper stores.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct State {
+    /// The `OFFLOAD_` flags that the kernel takes.
+    tap_offloads: u32,
+    /// How many of the frames that the kernel has dropped on the interface have been counted.
+    tap_drops: u64,
+    /// Settings that the interface should have, and cannot be given from outside its namespace.
+    unfinished: InterfaceChange,
+}
+
+struct TapPort {
+    tun: Tun,
+    dir: Dir,
+    /// A job changes this from another thread.
+    state: Arc<Mutex<State>>,
+    /// Where the interface was last seen, by which its events are known.
+    place: Option<LinkId>,
+    /// While it is down. It polls as writable once it is up, which takes no capability to see.
+    awaits_up: Option<Watch>,
+    has_carrier: bool,
+    /// Frames that we had taken from it when its drops were last read.
+    counted_at: Option<u64>,
+    uncollected_drops: Vec<(Reason, u64)>,
+}
+
+fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
+    let (tun, state) = match opening.kept.take("tun") {
+        Ok(fd) => (Tun(Arc::new(fd)), opening.kept_state()),
+        Err(_) => {
+            let (tun, tap_offloads) = interface::create(opening.spec, opening.dir)?;
+            (tun, State { tap_offloads, ..State::default() })
+        }
+    };
+    Ok(Box::new(TapPort {
+        tun,
+        dir: opening.dir.clone(),
+        state: Arc::new(Mutex::new(state)),
+        place: None,
+        awaits_up: None,
+        has_carrier: true,
+        counted_at: None,
+        uncollected_drops: Vec::new(),
+    }))
+}
+
+impl State {
+    /// Drops the unfinished settings that the interface has by now. Returns whether there were any.
+    fn note_finished(&mut self, link: &Link) -> bool {
+        let InterfaceChange { index, mtu, ifname } = &mut self.unfinished;
+        *index = link.id.index;
+        mtu.take_if(|mtu| *mtu == link.mtu).is_some()
+            | ifname.take_if(|it| *it == link.name).is_some()
+    }
+}
+
+impl TapPort {
+    /// Asks the kernel where the interface is, and what it has dropped. Returns whether the saved
+    /// state has changed, other than by drops.
+    fn look_at_interface(&mut self) -> bool {
+        let link = self.tun.link().ok();
+        self.place = link.as_ref().map(|link| link.id);
+        let (Some(link), mut state) = (link, lock(&self.state)) else { return false };
+        let lost = link.stats.tx_dropped.saturating_sub(state.tap_drops);
+        let why = if self.has_carrier { Reason::TxFull } else { Reason::NoReceiver };
+        state.tap_drops += lost;
+        self.uncollected_drops.extend((lost > 0).then_some((why, lost)));
+        state.note_finished(&link)
+    }
+
+    fn review(&mut self, context: Context<'_>) -> Action {
+        let must_save = self.look_at_interface();
+        match self.tun.state() {
+            TunState::Gone => return Action::Reopen("its interface has been deleted".to_owned()),
+            TunState::Up => self.awaits_up = None,
+            TunState::Down if self.awaits_up.is_none() => {
+                let watch = context.watch(&self.tun.0).ok();
+                self.awaits_up = watch.filter(|watch| watch.change(EpollFlags::EPOLLOUT).is_ok());
+            }
+            TunState::Down => {}
+        }
+        let offloads = lock(&self.state).tap_offloads;
+        let Some(attachment) = context.attachment() else { return Action::AttachDevice(offloads) };
+        attachment.port.accept(offloads);
+        if must_save { Action::Save } else { Action::UpdateLink }
+    }
+
+    fn unfinished(&self) -> Option<InterfaceChange> {
+        let change = lock(&self.state).unfinished.clone();
+        (change.mtu.is_some() || change.ifname.is_some()).then_some(change)
+    }
+}
+
+impl Port for TapPort {
+    fn on_event(&mut self, context: Context<'_>, event: Event<'_>) -> Action {
+        match (event, self.place) {
+            (Event::Interfaces(LinkChanges::Links(links)), Some(place))
+                if links.binary_search(&place).is_err() =>
+            {
+                Action::None
+            }
+            (Event::Review | Event::Ready(_) | Event::Interfaces(_), _) => self.review(context),
+            _ => Action::None,
+        }
+    }
+
+    fn start(
+        &mut self,
+        context: Context<'_>,
+        attachment: &Attachment,
+    ) -> Result<(Service, Sharing), OpenError> {
+        attachment.port.accept(lock(&self.state).tap_offloads);
+        let datapath = TapDatapath::new(self.tun.clone(), &attachment.port, context.notifier())?;
+        Ok((Service::Single(Box::new(datapath)), Sharing::default()))
+    }
+
+    fn stop(&mut self, _: Context<'_>) {
+        self.awaits_up = None;
+    }
+
+    fn link(&self, context: Context<'_>) -> LinkReport {
+        let down = match self.tun.state() {
+            TunState::Up => None,
+            TunState::Down => Some(
+                "its interface is down; bring it up with `ip link set`, in the namespace where it now is",
+            ),
+            TunState::Gone => Some("its interface has been deleted"),
+        };
+        let advice = self.unfinished().map(|InterfaceChange { mtu, ifname, .. }| {
+            let options = [mtu.map(|it| format!("mtu={it}")), ifname.map(|it| format!("ifname={it}"))];
+            format!(
+                "its interface is in another namespace, which the switch may not enter to change it; run `pvio port set {} {}` as root",
+                context.spec.name,
+                Vec::from_iter(options.into_iter().flatten()).join(" ")
+            )
+        });
+        let is_hosts = self.place.is_some_and(|place| place.nsid.is_none());
+        let side = if is_hosts { Side::Host } else { Side::Tenant };
+        LinkReport { down: down.map(str::to_owned), advice, side }
+    }
+
+    fn set_carrier(&mut self, _: Context<'_>, is_on: bool) {
+        if is_on != self.has_carrier {
+            // The reason for the drops so far depends on the carrier so far.
+            self.look_at_interface();
+        }
+        self.has_carrier = is_on;
+        self.tun.set_carrier(is_on);
+    }
+
+    fn take_kernel_drops(&mut self, context: Context<'_>) -> Vec<(Reason, u64)> {
+        let taken = context.attachment().map(|attachment| attachment.port.counters().tx_frames);
+        // A queue that has overflowed has given us frames since, so an idle port needs no request.
+        if std::mem::replace(&mut self.counted_at, taken) != taken || !self.has_carrier {
+            self.look_at_interface();
+        }
+        std::mem::take(&mut self.uncollected_drops)
+    }
+
+    fn save(&self) -> Saved {
+        let state = serde_json::to_value(&*lock(&self.state)).unwrap_or_default();
+        Saved { state, descriptors: vec![("tun", self.tun.0.clone())] }
+    }
+
+    fn reconfigure(&self, context: Context<'_>, new: &PortSpec) -> Reconfigure {
+        let (tun, state, dir) = (self.tun.clone(), self.state.clone(), self.dir.clone());
+        let (old, new) = (context.spec.clone(), new.clone());
+        Reconfigure::Run(Box::new(move || {
+            let (offloads, is_elsewhere) = interface::change(&tun, [&old, &new], &dir)?;
+            let (part, mut state) = (interface::netlink_part(&old, &new), lock(&state));
+            state.tap_offloads = offloads.unwrap_or(state.tap_offloads);
+            let left = &mut state.unfinished;
+            left.mtu = part.mtu.map_or(left.mtu, |mtu| is_elsewhere.then_some(mtu));
+            left.ifname = part.ifname.map_or(left.ifname.take(), |it| is_elsewhere.then_some(it));
+            Ok(())
+        }))
+    }
+
+    fn unfinished_change(&self) -> Option<(InterfaceChange, OwnedFd)> {
+        Some((self.unfinished()?, self.tun.namespace().ok()?))
+    }
+}

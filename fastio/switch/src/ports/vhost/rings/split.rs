@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: MIT
+//! Split virtqueues (virtio 1.2, 2.7).
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
+
+use super::layout::{
+    BAD_TABLE, CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, table_size, visit,
+};
+use super::memory::{Descriptor, Memory, Offence, Span};
+use crate::leader::device::BURST;
+
+/// Where things are in both the available and the used ring.
+const FLAGS: usize = 0;
+const INDEX: usize = 2;
+const ENTRIES: usize = 4;
+
+/// While a burst is being sent, `avail_event` holds its end less this. A driver takes that for an
+/// event long past, or ignores the word (2.7.10), and no event that we ask for lies so far back.
+const RECORD_LAG: u16 = 0x4000;
+
+pub struct Split {
+    size: usize,
+    table: Span,
+    available: Span,
+    used: Span,
+    event_index: bool,
+    wants_kicks: bool,
+    /// The guest's index when we last looked, the next buffer to take, and the next to give back.
+    offered: u16,
+    next: u16,
+    returned: u16,
+}
+
+impl Split {
+    pub fn new(
+        memory: &Memory,
+        size: u16,
+        addresses: [u64; 3],
+        event_index: bool,
+    ) -> Result<Self, Offence> {
+        if !size.is_power_of_two() {
+            return Err("a split ring's size is no power of two");
+        }
+        let size = usize::from(size);
+        let table = memory.ring_part(addresses[0], 16 * size, 16)?;
+        let available = memory.ring_part(addresses[1], ENTRIES + 2 * size + 2, 2)?;
+        let used = memory.ring_part(addresses[2], ENTRIES + 8 * size + 2, 4)?;
+        let next = used.load(INDEX);
+        Ok(Self {
+            size,
+            table,
+            available,
+            used,
+            event_index,
+            wants_kicks: false,
+            offered: next,
+            next,
+            returned: next,
+        })
+    }
+
+    fn set(&self, memory: &Memory, offset: usize, value: u16) {
+        self.used.store(offset, value);
+        memory.mark_dirty(self.used, offset, 2);
+    }
+
+    /// Where `avail_event` is. The used ring has room for it with any features (2.7).
+    #[inline]
+    fn event(&self) -> usize {
+        ENTRIES + 8 * self.size
+    }
+
+    /// Returns whether the guest has added buffers.
+    #[inline]
+    fn look(&mut self, memory: &Memory) -> Result<bool, Offence> {
+        let offered: u16 = self.available.load(INDEX);
+        if offered == self.offered {
+            return Ok(false);
+        }
+        // Pairs with the driver's barrier before it moves the index.
+        fence(Acquire);
+        let added = offered.wrapping_sub(self.offered);
+        if usize::from(added) + usize::from(self.offered.wrapping_sub(self.returned)) > self.size {
+            return Err("the available index is more than a ring ahead, or went back");
+        }
+        self.offered = offered;
+        if self.wants_kicks && self.event_index {
+            self.ask_for_kicks(memory, true);
+            fence(SeqCst);
+        }
+        Ok(true)
+    }
+
+    /// Returns how many of the ring's own descriptors it took, and how many in all.
+    #[inline(never)]
+    fn walk(
+        &self,
+        memory: &Memory,
+        mut descriptor: Descriptor,
+        writable: bool,
+        each: &mut impl FnMut(Span) -> Result<(), Offence>,
+    ) -> Result<(u16, u16), Offence> {
+        let (mut indirect, mut size, mut own) = (None, self.size, 1);
+        // The one more is the descriptor that points to a table.
+        for visited in 1..=self.size.max(CHAIN_MAX) as u16 + 1 {
+            let (address, len, flags, mut next) = descriptor;
+            if flags & INDIRECT != 0 {
+                if indirect.replace(address).is_some() {
+                    return Err(BAD_TABLE);
+                }
+                (size, next) = (table_size(len, flags)?, 0);
+            } else {
+                visit(memory, (address, len, flags), writable, each)?;
+                if flags & NEXT == 0 {
+                    return Ok((own, visited));
+                }
+                own += u16::from(indirect.is_none());
+            }
+            if usize::from(next) >= size {
+                return Err("a descriptor's next is outside its table");
+            }
+            descriptor = match indirect {
+                Some(table) => memory.descriptor(table, next.into())?,
+                None => self.table.descriptor(next.into()),
+            };
+        }
+        Err(ENDLESS)
+    }
+}
+
+impl Layout for Split {
+    #[inline(always)]
+    fn pop(
+        &mut self,
+        memory: &Memory,
+        writable: bool,
+        each: &mut impl FnMut(Span) -> Result<(), Offence>,
+    ) -> Result<Option<Used>, Offence> {
+        if self.next == self.offered && !self.look(memory)? {
+            return Ok(None);
+        }
+        let id: u16 = self.available.load(ENTRIES + 2 * (usize::from(self.next) & (self.size - 1)));
+        if usize::from(id) >= self.size {
+            return Err("the available ring names a descriptor outside the table");
+        }
+        let first @ (address, len, flags, _) = self.table.descriptor(id.into());
+        let (descriptors, visited) = if flags & (NEXT | INDIRECT) == 0 {
+            visit(memory, (address, len, flags), writable, each)?;
+            (1, 1)
+        } else {
+            self.walk(memory, first, writable, each)?
+        };
+        self.next = self.next.wrapping_add(1);
+        Ok(Some(Used { id, descriptors, visited, len: 0, more: false }))
+    }
+
+    fn unpop(&mut self, buffers: &[Used]) {
+        self.next = self.next.wrapping_sub(buffers.len() as u16);
+    }
+
+    #[inline]
+    fn record_taken(&mut self, memory: &Memory) {
+        self.set(memory, self.event(), self.next.wrapping_sub(RECORD_LAG));
+    }
+
+    /// The front end's base is not needed, and after a crash of ours it has none: no buffer is
+    /// ever kept, so the used index says where we are.
+    fn resume(&mut self, memory: &Memory, writable: bool, _: u32) -> Result<usize, Offence> {
+        let end = self.used.load::<u16>(self.event()).wrapping_add(RECORD_LAG);
+        let taken = usize::from(end.wrapping_sub(self.returned));
+        if writable || !(1..=BURST).contains(&taken) {
+            return Ok(0);
+        }
+        let offered = self.available.load::<u16>(INDEX).wrapping_sub(self.returned);
+        if taken > usize::from(offered).min(self.size) {
+            return Ok(0);
+        }
+        let unread = |i: usize| {
+            let entry = (usize::from(self.returned) + i) & (self.size - 1);
+            let id = self.available.load(ENTRIES + 2 * entry);
+            Used { id, descriptors: 1, visited: 0, len: 0, more: false }
+        };
+        let buffers: Vec<Used> = (0..taken).map(unread).collect();
+        (self.offered, self.next) = (end, end);
+        self.publish(memory, &buffers, false);
+        Ok(buffers.len())
+    }
+
+    /// Once the used index has reached the record, it says nothing.
+    fn erase_record(&mut self, _: &Memory) {}
+
+    #[inline]
+    fn publish(&mut self, memory: &Memory, buffers: &[Used], written: bool) -> bool {
+        let (old, new, used, mask) = (self.returned, self.next, self.used, self.size - 1);
+        let entry = |i: usize| ENTRIES + 8 * ((usize::from(old) + i) & mask);
+        for (i, buffer) in buffers.iter().enumerate() {
+            used.store(entry(i), u32::from(buffer.id));
+            used.store(entry(i) + 4, buffer.len);
+        }
+        if memory.log.is_some() {
+            (0..buffers.len()).for_each(|i| memory.mark_dirty(used, entry(i), 8));
+        }
+        // Pairs with the driver's barrier after it reads the index.
+        fence(Release);
+        self.set(memory, INDEX, new);
+        self.returned = new;
+        if !written && self.wants_kicks && self.event_index {
+            // The record has taken the event's place. The leader looks again before it sleeps.
+            self.set(memory, self.event(), self.offered);
+        }
+        // Pairs with the driver's barrier after it asks for interrupts: it sees the index, or we see that.
+        fence(SeqCst);
+        if self.event_index {
+            let event: u16 = self.available.load(ENTRIES + 2 * self.size);
+            event.wrapping_sub(old) < new.wrapping_sub(old)
+        } else {
+            self.available.load::<u16>(FLAGS) & VRING_AVAIL_F_NO_INTERRUPT as u16 == 0
+        }
+    }
+
+    fn ask_for_kicks(&mut self, memory: &Memory, on: bool) {
+        self.wants_kicks = on;
+        // With the event index, the flag must be 0, and an event that has passed asks for nothing.
+        self.set(
+            memory,
+            FLAGS,
+            if on || self.event_index { 0 } else { VRING_USED_F_NO_NOTIFY as u16 },
+        );
+        if on && self.event_index {
+            self.set(memory, self.event(), self.offered);
+        }
+    }
+
+    fn base(&self) -> u32 {
+        self.next.into()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.available.load::<u16>(INDEX) == 0 && self.table.descriptor(0) == (0, 0, 0, 0)
+    }
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT
+//! A leader's side of a `vm` port: it serves the guest's rings, and answers its claims on them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pvio_core::{Claim, Leading, MappedPort, Synced, Ticket, Wakes};
+
+use crate::fabric::{Gates, Notifier};
+use crate::leader::{Datapath, Doorbell, Turn};
+use crate::ports::fault::Fault;
+use crate::ports::slab_client::{Signals, SlabDatapath, fall_asleep};
+use crate::sys::eventfd::Meter;
+
+/// A claim that has the control thread log a line, or KVM stop the guest, counts as this many rings
+/// of the doorbell.
+const LINK_CHANGE: u64 = 100;
+/// Enough calls for a full ring of unicast, and few enough that a guest cannot hold the leader.
+const LAST_SYNCS: usize = 4;
+
+pub struct VmDatapath {
+    slab: SlabDatapath,
+    fault: Arc<Fault>,
+    notifier: Notifier,
+    meter: Meter,
+    offloads_allowed: u32,
+    /// If the port offers a gate, and the host has them.
+    gates: Option<Arc<Gates>>,
+    /// The last tickets for which we rang a gated guest: for frames, and for slots.
+    rung: [Ticket; 2],
+}
+
+impl VmDatapath {
+    pub fn new(
+        signals: Signals,
+        (fault, notifier): (Arc<Fault>, Notifier),
+        offloads_allowed: u32,
+        gates: Option<Arc<Gates>>,
+    ) -> Self {
+        let (slab, meter, rung) = (SlabDatapath::new(signals), Meter::new(), Default::default());
+        Self { slab, fault, notifier, meter, offloads_allowed, gates, rung }
+    }
+
+    /// A gated guest runs its own syncs. We only wake the ports that it has sent to, and wake it.
+    fn relay(&mut self, port: &MappedPort, wakes: &mut Wakes) -> bool {
+        let (rx, tx) = (port.sleeps(), &port.queue().tx.port_sleeps);
+        let frames = rx.load(Relaxed) != 0 && port.has_queued() && self.rung[0].needs_ring(rx);
+        let slots = tx.load(Relaxed) != 0 && port.has_returns() && self.rung[1].needs_ring(tx);
+        if frames || slots {
+            self.slab.signals.wake_client();
+        }
+        port.relay(wakes)
+    }
+
+    #[inline]
+    fn sync(&mut self, port: &MappedPort, leading: &mut Leading) -> (Turn, Synced) {
+        let synced = match port.claim() {
+            Claim::Gated => (self.relay(port, leading.wakes).into(), Synced::default()),
+            Claim::Running if !self.fault.is_raised() => self.slab.sync(port, leading),
+            _ => return (port.discard().into(), Synced::default()),
+        };
+        self.meter.credit(synced.0.moved.into());
+        synced
+    }
+
+    /// Takes the syncs back from a gated guest.
+    fn close_gate(&self, port: &MappedPort, wakes: &mut Wakes) {
+        if port.claim() == Claim::Gated {
+            self.gates.iter().filter_map(|it| it.host()).for_each(|host| host.revoke(port.id()));
+            port.take_back(wakes);
+        }
+    }
+
+    fn grant(&self, port: &MappedPort, request: u32) {
+        let host = self.gates.as_ref().and_then(|gates| gates.host());
+        port.set_claim(match port.restart_rings(self.offloads_allowed) {
+            Claim::Gated if !host.is_some_and(|host| host.allow(port.id())) => Claim::Running,
+            wish => wish,
+        });
+        port.grant_claim(request, self.gates.as_ref().map_or(&[], |gates| &gates.trust.body));
+    }
+}
+
+impl Datapath for VmDatapath {
+    fn doorbell(&self) -> Option<Doorbell<'_>> {
+        self.slab.doorbell()
+    }
+
+    fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
+        self.sync(port, leading).0
+    }
+
+    fn stay_awake(&mut self, port: &MappedPort) {
+        self.slab.stay_awake(port);
+    }
+
+    fn fall_asleep(&mut self, port: &MappedPort, ticket: u32, leading: &mut Leading) -> bool {
+        fall_asleep(port, ticket, || self.sync(port, leading))
+    }
+
+    /// Claims are answered only here. A guest that rings is running, so no migration can be writing
+    /// the slab meanwhile.
+    fn on_doorbell(&mut self, port: &MappedPort, _: usize, wakes: &mut Wakes) -> bool {
+        if self.meter.is_flooded(&self.slab.signals.doorbell) {
+            self.close_gate(port, wakes);
+            self.fault.raise("it is disabled, because its guest floods the doorbell; restart QEMU");
+            return false;
+        }
+        let (before, request) = (port.claim(), port.claim_request());
+        if request.is_none() && !port.mark_stale() {
+            return true;
+        }
+        self.close_gate(port, wakes);
+        // The frames that it sent before it asked must not be lost with the old rings.
+        if port.claim() == Claim::Running && !port.mark_stale() && !self.fault.is_raised() {
+            (0..LAST_SYNCS).find(|_| !port.txsync(wakes).again());
+        }
+        match request {
+            Some(request) => self.grant(port, request),
+            None => port.set_claim(Claim::None),
+        }
+        self.slab.signals.wake_client();
+        if port.claim() != before || self.gates.is_some() {
+            self.meter.charge(LINK_CHANGE);
+            self.notifier.notify();
+        }
+        true
+    }
+
+    fn drains_on_removal(&self, port: &MappedPort) -> bool {
+        port.claim() == Claim::Running
+    }
+}

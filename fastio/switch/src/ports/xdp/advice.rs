@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+//! Which interfaces cannot serve as an `xdp` port, and what to change on one that loses frames.
+
+use crate::sys::netlink::{Link, LinkId};
+
+/// Why an interface of that kind would be up and yet miss frames or tags, and what works instead.
+/// `knows_queues` is whether its driver says how many queues it uses.
+pub fn why_unfit(link: &Link, knows_queues: bool) -> Option<String> {
+    let (name, kind) = (&link.name, link.kind.as_deref()?);
+    let bridge_it = "put it and a tap port in a Linux bridge instead";
+    let (why, fix) = match kind {
+        // The kernel runs the program for the member's queue, which is not the socket's.
+        "bond" | "team" => ("its members' frames do not reach an AF_XDP socket", bridge_it),
+        "bridge" | "openvswitch" => {
+            ("it hides VLAN tags from XDP", "add a tap port, and make that a member of it")
+        }
+        "macvlan" | "macvtap" | "ipvlan" | "ipvtap" => (
+            "it receives only what is for its own address",
+            "use the interface below it, or put that and a tap port in a Linux bridge",
+        ),
+        "dummy" | "ifb" | "vrf" => ("XDP sees no frames on it", "use a NIC, a veth or a tap port"),
+        _ if link.rx_queues > 1 && !knows_queues => {
+            ("its driver does not say which of its queues receive", bridge_it)
+        }
+        _ => return None,
+    };
+    Some(format!("{name} is a {kind} interface, and {why}; {fix}"))
+}
+
+/// The other end of a pair of interfaces, which hands over frames as its stack made them.
+pub fn other_end(link: &Link) -> Option<LinkId> {
+    let is_paired = matches!(link.kind.as_deref(), Some("veth" | "netkit"));
+    link.peer.filter(|_| is_paired)
+}
+
+/// What has been seen of the frames that an interface received.
+pub struct Symptoms {
+    pub too_long: bool,
+    pub unfinished_sctp: bool,
+}
+
+/// What the operator should change, although the link is up.
+pub fn advice(link: &Link, seen: Symptoms) -> Option<String> {
+    let other_end = other_end(link).and_then(|id| Link::by_id(id).ok());
+    // Nobody may put control characters on the operator's terminal by naming an interface.
+    let sender =
+        other_end.as_ref().map_or("SENDER".into(), |it| it.name.escape_debug().to_string());
+    // Only a VLAN interface, a bridge or the like keeps a tag beside its frame. The setting itself
+    // can be read only from inside the other end's namespace.
+    let may_lose_tags =
+        other_end.is_some_and(|it| it.has_master || it.is_beside_vlans().unwrap_or(false));
+    let all = [
+        (
+            may_lose_tags,
+            "loses the VLAN tags that its sender leaves to hardware",
+            "txvlan off tx-vlan-stag-hw-insert off",
+        ),
+        (seen.too_long, "has lost frames that were too long for its buffers", "tso off gso off"),
+        (seen.unfinished_sctp, "has passed on SCTP packets without their checksum", "tx off"),
+    ];
+    let (faults, settings): (Vec<_>, Vec<_>) =
+        all.into_iter().filter_map(|(holds, fault, fix)| holds.then_some((fault, fix))).unzip();
+    (!faults.is_empty()).then(|| {
+        format!(
+            "it {}; unless that is done, run `ethtool -K {sender} {}` where its frames come from",
+            faults.join(", and "),
+            settings.join(" ")
+        )
+    })
+}

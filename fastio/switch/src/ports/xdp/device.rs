@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MIT
+//! An `xdp` port's queues, as the leaders see them.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use nix::errno::Errno;
+use pvio_core::{MappedPort, Packet, Plain, Reason};
+
+use super::advice::{self, Symptoms};
+use super::overruns::Overruns;
+use super::rings::{Incoming, Outgoing};
+use crate::frame::flow::{bits, queue_for, spread};
+use crate::leader::device::{Device, Sending};
+use crate::leader::{Wiring, token};
+use crate::ports::{LinkReport, Side};
+use crate::sys::ethtool::Interface;
+use crate::sys::lock;
+use crate::sys::netlink::{Link, LinkId};
+use crate::sys::poller::{Bell, Watch};
+
+/// An Ethernet header and two tags.
+pub const HEADERS: usize = 22;
+
+pub struct Xdp {
+    /// First, so that the program has gone before the sockets do.
+    _program: [OwnedFd; 2],
+    incoming: Vec<Mutex<Incoming>>,
+    outgoing: Vec<Mutex<Outgoing>>,
+    /// The queues in which the kernel has left frames unsent.
+    unsent: AtomicU64,
+    /// The longest frame that a buffer holds, and that the NIC now takes.
+    room: usize,
+    longest: AtomicUsize,
+    up: AtomicBool,
+    /// While the NIC strips tags, its frames would join the wrong VLAN, so none is taken.
+    strips_vlans: AtomicBool,
+    /// Only a software interface has this, since only there can a checksum be unfinished.
+    unfinished_sctp: Option<AtomicBool>,
+    overruns: Overruns,
+    interface: Interface,
+    /// Wakes the port's home leader, once it has one.
+    bell: OnceLock<Bell>,
+}
+
+impl Xdp {
+    /// `room` is the longest frame that a buffer holds.
+    pub fn new(
+        (interface, link): (Interface, &Link),
+        program: [OwnedFd; 2],
+        (incoming, outgoing): (Vec<Incoming>, Vec<Outgoing>),
+        overruns: Overruns,
+        room: usize,
+    ) -> Self {
+        Self {
+            _program: program,
+            incoming: incoming.into_iter().map(Mutex::new).collect(),
+            outgoing: outgoing.into_iter().map(Mutex::new).collect(),
+            unsent: 0.into(),
+            room,
+            longest: 0.into(),
+            up: false.into(),
+            strips_vlans: false.into(),
+            unfinished_sctp: link.kind.is_some().then(AtomicBool::default),
+            overruns,
+            interface,
+            bell: OnceLock::new(),
+        }
+    }
+
+    /// Has each queue wake its leader, for as long as the result is kept.
+    pub fn connect(&self, wiring: &Wiring) -> nix::Result<Vec<Watch>> {
+        self.bell.get_or_init(|| wiring.bell.clone());
+        let watch = |(queue, incoming)| {
+            let incoming: &Incoming = &lock(incoming);
+            wiring.poller(queue).watch(&incoming.fd, token(wiring.id, Some(queue)))
+        };
+        self.incoming.iter().enumerate().map(watch).collect()
+    }
+
+    fn wake_leader(&self) {
+        self.bell.get().inspect(|bell| bell.ring());
+    }
+
+    pub fn link_id(&self) -> LinkId {
+        LinkId { nsid: None, index: self.interface.index }
+    }
+
+    /// Why its sockets no longer fit its interface, so that only opening the port again helps.
+    pub fn why_stale(&self) -> Option<&'static str> {
+        match self.interface.mtu() {
+            Err(Errno::ENODEV | Errno::ENXIO) => {
+                Some("its interface has been deleted, or moved away")
+            }
+            Ok(mtu) if mtu + HEADERS > self.room => Some("its interface's MTU has grown"),
+            Ok(_) if self.interface.queues().0 != self.incoming.len() => {
+                Some("its interface's queues have changed")
+            }
+            // An interface that left the namespace and came back has its index, but not our sockets.
+            _ => self.overruns.is_unbound().then_some("its interface has been made again"),
+        }
+    }
+
+    pub fn link(&self) -> LinkReport {
+        let advise = |unfinished_sctp: &AtomicBool| {
+            let seen = Symptoms {
+                too_long: self.overruns.any_too_long(),
+                unfinished_sctp: unfinished_sctp.load(Relaxed),
+            };
+            advice::advice(&self.interface.describe().ok()?, seen)
+        };
+        LinkReport {
+            down: self.why_down().map(str::to_owned),
+            advice: self.unfinished_sctp.as_ref().and_then(advise),
+            side: Side::Uplink,
+        }
+    }
+
+    /// How many frames the far side has sent since the last call that never reached the switch.
+    pub fn take_overruns(&self) -> u64 {
+        self.overruns.take(&self.interface)
+    }
+
+    fn why_down(&self) -> Option<&'static str> {
+        match self.interface.link() {
+            Err(_) => Some("its interface has been deleted, or moved away"),
+            _ if self.strips_vlans.load(Relaxed) => Some(
+                "its interface now strips VLAN tags, so tagged frames would join the wrong VLAN; turn that off with `ethtool -K INTERFACE rxvlan off rx-vlan-stag-hw-parse off`",
+            ),
+            Ok((false, _)) => Some("its interface is down; bring it up with `ip link set`"),
+            Ok((_, false)) => {
+                Some("its interface has no carrier; check the cable and its other end")
+            }
+            _ => None,
+        }
+    }
+
+    /// Tells the leaders how the interface stands now.
+    pub fn follow_link(&self) {
+        let strips_vlans = self.interface.strips_vlans();
+        if !strips_vlans && self.strips_vlans.load(Relaxed) {
+            // A leader may not yet have got to the last frames that lost their tags.
+            self.overruns.add(self.incoming.iter().map(|it| lock(it).discard()).sum());
+        }
+        self.strips_vlans.store(strips_vlans, Relaxed);
+        self.longest.store(self.room.min(self.interface.mtu().unwrap_or(0) + HEADERS), Relaxed);
+        let up = self.why_down().is_none();
+        if self.up.swap(up, Relaxed) != up {
+            self.wake_leader();
+        }
+    }
+
+    fn flush(&self, port: &MappedPort, queue: usize, outgoing: &mut Outgoing) {
+        let sent = outgoing.flush(port);
+        if sent == (self.unsent.load(Relaxed) & 1 << queue != 0) {
+            self.unsent.fetch_xor(1 << queue, Relaxed);
+            // Another leader may have left them.
+            self.wake_leader();
+        }
+    }
+
+    /// Returns the frames of `left` that must wait.
+    fn fill<'a, P: Packet + ?Sized + 'a>(
+        &self,
+        port: &MappedPort,
+        queue: usize,
+        frame: impl Fn(usize) -> &'a P,
+        mut left: u64,
+    ) -> u64 {
+        if !self.up.load(Relaxed) {
+            port.count_drops(Reason::LinkDown, left.count_ones());
+            return 0;
+        }
+        let (mut outgoing, longest) = (lock(&self.outgoing[queue]), self.longest.load(Relaxed));
+        for i in bits(left) {
+            if frame(i).slot().len as usize > longest {
+                port.count_drops(Reason::TooLong, 1);
+            } else if !outgoing.push(frame(i)) {
+                break;
+            }
+            left &= !(1 << i);
+        }
+        self.flush(port, queue, &mut outgoing);
+        left
+    }
+
+    fn sending_queues(&self) -> u64 {
+        u64::MAX >> (64 - self.outgoing.len())
+    }
+}
+
+impl Device for Xdp {
+    fn transmit(&self, queues: u64, to: &mut Sending) -> bool {
+        if queues & 1 != 0 && self.up.load(Relaxed) {
+            bits(self.unsent.load(Relaxed))
+                .for_each(|queue| self.flush(to.port(), queue, &mut lock(&self.outgoing[queue])));
+        }
+        let incoming = bits(queues).map_while(|queue| self.incoming.get(queue));
+        if self.strips_vlans.load(Relaxed) {
+            let discarded = incoming.map(|it| lock(it).discard()).sum();
+            self.overruns.add(discarded);
+            return discarded > 0;
+        }
+        incoming
+            .fold(false, |moved, it| lock(it).transmit(to, self.unfinished_sctp.as_ref()) | moved)
+    }
+
+    fn receive_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {
+        spread(frames, which, self.sending_queues(), |queue, which| {
+            self.fill(port, queue, |i| &frames[i], which)
+        })
+    }
+
+    fn receive_one(&self, port: &MappedPort, frame: &dyn Packet) -> bool {
+        self.fill(port, queue_for(frame, self.sending_queues()), |_| frame, 1) == 0
+    }
+
+    fn offloads(&self) -> u32 {
+        0
+    }
+
+    /// Nothing tells us when a busy NIC has room again.
+    fn fall_asleep(&self, queues: u64, room: bool) -> bool {
+        !room && (queues & 1 == 0 || self.unsent.load(Relaxed) == 0 || !self.up.load(Relaxed))
+    }
+}

@@ -1,0 +1,387 @@
+// SPDX-License-Identifier: MIT
+//! The one step that makes the actual ports agree with the wanted ones. A start, a reload and each
+//! request edit the list of wanted ports, and then run it:
+//!
+//! 1. Check the list, and plan the difference.
+//! 2. Prepare: open the new ports, change the others in place, and save the list. If any of that is
+//!    refused, it is all undone, and no port has been closed.
+//! 3. Close the ports that go, and commit the list.
+//! 4. Open whatever is still not open. This part runs again whenever the host may have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use pvio_control::{Changes, Code, PortSpec, PortStatus, Refusal};
+use tracing::{info, warn};
+
+use super::added::AddedFile;
+use super::plan::{Operation, Step, summarize};
+use super::table::{Key, Waiting};
+use super::wanted::{Draft, Wanted};
+use super::{Closing, SharedRegistry};
+use crate::config::{Config, Reading};
+use crate::handover::Store;
+use crate::ports::{Action, Job, OpenError, Opening, Port};
+
+/// Why the list has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    /// Nobody may be there to read a refusal, so only a port that can never work is refused.
+    Start,
+    Request,
+    /// A request that only asks what would happen.
+    DryRun,
+}
+
+pub struct Reconciler {
+    pub(super) registry: SharedRegistry,
+    config: Config,
+    store: Store,
+    added: AddedFile,
+}
+
+impl From<OpenError> for Waiting {
+    fn from(error: OpenError) -> Self {
+        let is_cheap_to_retry = matches!(error, OpenError::Missing(_));
+        Self { why: error.refusal().message, is_cheap_to_retry }
+    }
+}
+
+fn undo_all(jobs: Vec<Job>) {
+    for error in jobs.into_iter().rev().filter_map(|undo| undo().err()) {
+        warn!("a change cannot be taken back: {}", error.refusal());
+    }
+}
+
+impl Reconciler {
+    pub fn new(registry: SharedRegistry, config: Config) -> Result<Self> {
+        let (store, added) = (registry.lock().store.clone(), AddedFile::open(&config)?);
+        Ok(Self { registry, config, store, added })
+    }
+
+    fn open(&self, wanted: &Wanted, may_wait: bool) -> Result<Box<dyn Port>, OpenError> {
+        let Wanted { spec, .. } = wanted;
+        if spec.names_a_process() && !wanted.may_use_pid {
+            return Err(OpenError::Missing(Code::Denied.because(format!(
+                "its namespace was given by a process ID, which may be another's by now; give it again with `pvio port set {} netns=PID`, or delete the port",
+                spec.name
+            ))));
+        }
+        let (dir, kept) = (&self.config.dir, Default::default());
+        (wanted.kind.open)(Opening { spec, dir, is_temporary: false, may_wait, kept })
+    }
+
+    fn open_first(
+        &self,
+        step: &mut Step,
+        may_refuse: bool,
+        occasion: Occasion,
+    ) -> Result<(), Refusal> {
+        let opened = self.open(&step.wanted, true);
+        step.wanted.may_use_pid = false;
+        let is_refused = match &opened {
+            Ok(_) => false,
+            Err(OpenError::Impossible(_)) => true,
+            Err(OpenError::Busy(_)) => occasion == Occasion::Request,
+            // A slip of the pen must not cut off a port that works.
+            Err(OpenError::Missing(_)) => occasion == Occasion::Request && step.is_in_use,
+        };
+        match opened {
+            Err(error) if is_refused && may_refuse => return Err(error.refusal()),
+            opened => step.opened = Some(opened.map_err(Waiting::from)),
+        }
+        Ok(())
+    }
+
+    /// Each job that succeeds leaves in `undo` the job that takes it back.
+    fn prepare(
+        &mut self,
+        steps: &mut [Step],
+        draft: &Draft,
+        occasion: Occasion,
+        undo: &mut Vec<Job>,
+    ) -> Result<(), Refusal> {
+        for step in steps.iter_mut().filter(|step| step.can_open_first) {
+            let name = step.wanted.spec.name.clone();
+            let opened = self.open_first(step, draft.is_given(&name), occasion);
+            opened.map_err(|refusal| draft.blame(&name, refusal))?;
+        }
+        for step in steps {
+            for (job, undo_job) in std::mem::take(&mut step.jobs) {
+                match job() {
+                    Ok(()) => undo.push(undo_job),
+                    Err(OpenError::Busy(_) | OpenError::Missing(_))
+                        if occasion == Occasion::Start =>
+                    {
+                        step.operation = Operation::Replace
+                    }
+                    Err(error) => return Err(draft.blame(step.wanted.name(), error.refusal())),
+                }
+            }
+        }
+        match self.added.save(&draft.ports) {
+            Err(refusal) if occasion == Occasion::Start => warn!("{refusal}"),
+            saved => saved?,
+        }
+        Ok(())
+    }
+
+    /// Finishes closing those ports, and those that have broken, once the keeper has let go of them.
+    pub(super) fn finish_closing(&self, mut closings: Vec<Closing>) {
+        closings.append(&mut self.registry.lock().broken);
+        if !closings.is_empty() {
+            self.store.flush();
+            Closing::finish_all(closings);
+        }
+    }
+
+    fn settle(&self, key: Key, opened: Result<Box<dyn Port>, Waiting>) {
+        let mut registry = self.registry.lock();
+        match opened {
+            Ok(port) => registry.install(key, port),
+            Err(waiting) => registry.set_waiting(key, waiting),
+        }
+        if let Some(entry) = registry.table.get_mut(key).filter(|entry| entry.open.is_some())
+            && std::mem::take(&mut entry.waiting) != Waiting::default()
+        {
+            info!("port {} is open again", entry.name());
+        }
+    }
+
+    /// Tries to open the ports that are not open, if `is_due` says so of why they wait.
+    pub(super) fn open_waiting(&self, may_wait: bool, is_due: impl Fn(&Wanted, &Waiting) -> bool) {
+        let registry = self.registry.lock();
+        let closed = registry
+            .table
+            .named()
+            .filter(|(_, it)| it.open.is_none() && it.wanted.conflict.is_none());
+        let due = closed.filter(|(_, entry)| is_due(&entry.wanted, &entry.waiting));
+        let due: Vec<_> = due.map(|(key, entry)| (key, entry.wanted.clone())).collect();
+        drop(registry);
+        for (key, wanted) in &due {
+            if let Some(entry) = self.registry.lock().table.get_mut(*key) {
+                entry.wanted.may_use_pid = false;
+            }
+            self.settle(*key, self.open(wanted, may_wait).map_err(Waiting::from));
+        }
+        if !due.is_empty() {
+            self.wake_control_thread();
+        }
+    }
+
+    /// New ports have timers and carriers, which that thread does not know of yet.
+    fn wake_control_thread(&self) {
+        let mut registry = self.registry.lock();
+        registry.update_carriers();
+        registry.fabric.inbox.bell.ring();
+    }
+
+    /// Makes sockets again whose files have been deleted.
+    pub(super) fn repair_sockets(&self) {
+        let registry = self.registry.lock();
+        let listeners = registry.table.named().filter_map(|(_, entry)| {
+            let open = entry.open.as_ref()?;
+            Some((open.id, entry.name().to_owned(), Arc::clone(open.port.listener()?)))
+        });
+        let listeners: Vec<_> = listeners.collect();
+        drop(registry);
+        for (id, name, listener) in listeners.into_iter().filter(|(.., listener)| listener.repair())
+        {
+            warn!(
+                "port {name}: {}",
+                listener.problem().as_deref().unwrap_or("its socket had gone, and is made again")
+            );
+            let mut registry = self.registry.lock();
+            registry.dispatch(id, crate::ports::Event::Review);
+            registry.act(id, Action::Save);
+        }
+    }
+
+    fn commit(&self, mut steps: Vec<Step>) {
+        // One at a time, so that the control thread goes on serving the other ports meanwhile.
+        let mut closings: Vec<_> =
+            steps.iter().filter_map(|step| self.registry.lock().close_for(step)).collect();
+        closings.append(&mut self.registry.lock().commit(&steps));
+        let mut later = Vec::new();
+        for step in steps.iter_mut().filter(|step| step.operation != Operation::Delete) {
+            let key = self.registry.lock().table.find(step.wanted.name());
+            match key.ok().zip(step.opened.take()) {
+                Some((key, opened)) => self.settle(key, opened),
+                None => later.push(step.wanted.name()),
+            }
+        }
+        self.finish_closing(closings);
+        later.sort();
+        self.open_waiting(true, |wanted, _| later.binary_search(&wanted.name()).is_ok());
+        self.finish_closing(Vec::new());
+        self.wake_control_thread();
+        self.store.flush();
+    }
+
+    /// Edits the list of wanted ports and makes the ports agree with it. If it is refused, nothing
+    /// has changed.
+    fn apply(
+        &mut self,
+        occasion: Occasion,
+        edit: impl FnOnce(&mut Draft) -> Result<(), Refusal>,
+    ) -> Result<Changes, Refusal> {
+        self.finish_closing(Vec::new());
+        let before = self.registry.lock().wanted();
+        let mut draft = Draft::new(before.clone());
+        edit(&mut draft)?;
+        draft.check(&self.config)?;
+        let mut steps = self.registry.lock().plan(&before, &draft, &self.config.dir)?;
+        if occasion == Occasion::DryRun {
+            return Ok(summarize(&steps));
+        }
+        let mut undo = Vec::new();
+        if let Err(refusal) = self.prepare(&mut steps, &draft, occasion, &mut undo) {
+            undo_all(undo);
+            let mut registry = self.registry.lock();
+            for id in steps
+                .iter()
+                .filter_map(|it| registry.table.by_name(it.wanted.name())?.id())
+                .collect::<Vec<_>>()
+            {
+                registry.dispatch(id, crate::ports::Event::Review);
+                registry.act(id, Action::Save);
+            }
+            drop(registry);
+            Closing::finish_all(
+                steps.into_iter().filter_map(|step| step.opened?.ok()).map(Closing::of).collect(),
+            );
+            return Err(refusal);
+        }
+        // Each holds its port's interface open.
+        drop(undo);
+        let changes = summarize(&steps);
+        self.commit(steps);
+        Ok(changes)
+    }
+
+    /// Adds what the operator must still know or do, for the ports that `is_meant` picks.
+    fn with_notes(&self, changes: Changes, is_meant: impl Fn(&str) -> bool) -> Changes {
+        let registry = self.registry.lock();
+        let [waiting, unfinished] = [registry.waiting_notes(), registry.unfinished_notes()]
+            .map(|notes| notes.into_iter().filter(|note| is_meant(&note.port)).collect());
+        Changes { waiting, unfinished, ..changes }
+    }
+
+    fn log_what_is_amiss(&self) {
+        let registry = self.registry.lock();
+        registry.log_ports_outside_vlans();
+        let conflicts = registry
+            .table
+            .named()
+            .flat_map(|(_, it)| Some((it.name(), it.wanted.conflict.as_ref()?)));
+        conflicts.for_each(|(name, why)| warn!("port {name} stays saved, but is down: {why}"));
+    }
+
+    /// Makes the ports of the configuration and of `added.json`, beside those that were taken over.
+    pub fn start(&mut self) -> Result<(), Refusal> {
+        let (config, saved) = (self.config.clone(), self.added.contents.clone());
+        self.apply(Occasion::Start, |draft| {
+            draft.configure(&config.ports, config.has_all_file_ports)?;
+            draft.restore(&saved.ports, &saved.down)
+        })?;
+        self.open_waiting(false, |_, waiting| *waiting == Waiting::default());
+        if config.reader.is_some() && !config.has_all_file_ports {
+            warn!(
+                "the configuration file is empty, so no port is deleted; version = 1 says \"no ports\""
+            );
+        }
+        self.log_what_is_amiss();
+        self.registry
+            .lock()
+            .unfinished_notes()
+            .iter()
+            .for_each(|it| warn!("port {}: {}", it.port, it.note));
+        Ok(())
+    }
+
+    fn read_and_apply(&mut self, occasion: Occasion) -> Result<Changes, Refusal> {
+        let Some(read) = &self.config.reader else {
+            return Err(Code::Invalid.because("this switch has no file; start it with --config"));
+        };
+        let Reading { ports, changed_settings } =
+            read().map_err(|why| Code::Invalid.because(why))?;
+        let changes = self.apply(occasion, |draft| {
+            draft.configure(&ports, true)?;
+            // The command line is as old as the daemon, and so is any process ID on it.
+            draft.ports.iter_mut().for_each(|port| port.may_use_pid = false);
+            Ok(())
+        })?;
+        Ok(Changes { need_restart: changed_settings, ..changes })
+    }
+
+    /// Says what [`Reconciler::reload`] would do, without asking the host or changing anything.
+    pub fn plan_reload(&mut self) -> Result<Changes, Refusal> {
+        self.read_and_apply(Occasion::DryRun)
+    }
+
+    pub fn reload(&mut self) -> Result<Changes, Refusal> {
+        let changes = self
+            .read_and_apply(Occasion::Request)
+            .inspect_err(|why| warn!("not reloaded: {why}"))?;
+        self.open_waiting(false, |_, _| true);
+        self.repair_sockets();
+        info!("reloaded: {changes}");
+        self.log_what_is_amiss();
+        Ok(self.with_notes(changes, |_| true))
+    }
+
+    fn port_status(&self, name: &str) -> Result<PortStatus, Refusal> {
+        Ok(self.registry.lock().port_details(name)?.status)
+    }
+
+    /// Refuses a port whose socket could not be named to the program that it is for.
+    fn check_usable(config: &Config, wanted: Option<&Wanted>) -> Result<(), Refusal> {
+        let instructions =
+            |it: &Wanted| (it.kind.instructions)(&it.spec, &it.spec.socket_path(&config.dir));
+        wanted.map(instructions).transpose().map(drop).map_err(|why| Code::Invalid.because(why))
+    }
+
+    pub fn add(&mut self, spec: PortSpec) -> Result<PortStatus, Refusal> {
+        let (config, name) = (self.config.clone(), spec.name.clone());
+        config.check_port(&spec)?;
+        self.apply(Occasion::Request, |draft| {
+            draft.add(spec)?;
+            Self::check_usable(&config, draft.ports.last())
+        })?;
+        self.port_status(&name)
+    }
+
+    /// Returns the port's last status.
+    pub fn delete(&mut self, name: &str) -> Result<PortStatus, Refusal> {
+        let last = self.port_status(name)?;
+        self.apply(Occasion::Request, |draft| draft.delete(name)).map(|_| last)
+    }
+
+    pub fn set(
+        &mut self,
+        name: &str,
+        options: &BTreeMap<String, String>,
+    ) -> Result<Changes, Refusal> {
+        let (config, old) = (self.config.clone(), self.registry.lock().port_details(name)?.spec);
+        let changes = self.apply(Occasion::Request, |draft| {
+            draft.set(name, options)?;
+            let moved =
+                draft.ports.iter().find(|it| it.name() == old.name && it.spec.path != old.path);
+            Self::check_usable(&config, moved)
+        })?;
+        info!("port {} set: {changes}", old.name);
+        Ok(self.with_notes(changes, |port| port == old.name))
+    }
+
+    pub fn set_disabled(&mut self, name: &str, is_disabled: bool) -> Result<PortStatus, Refusal> {
+        self.apply(Occasion::Request, |draft| draft.set_disabled(name, is_disabled))?;
+        let status = self.port_status(name)?;
+        info!(
+            "port {} is {} by request",
+            status.name,
+            if is_disabled { "disabled" } else { "enabled" }
+        );
+        Ok(status)
+    }
+}

@@ -1,0 +1,395 @@
+// SPDX-License-Identifier: MIT
+//! The kernel's network interfaces, in any namespace, through rtnetlink(7).
+//!
+//! Another namespace is named by its *nsid*, the number that ours has for it. That takes
+//! CAP_NET_ADMIN, whereas entering the namespace would take CAP_SYS_ADMIN.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use netlink_packet_core::{
+    DefaultNla, Emitable, ErrorBuffer, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer,
+    NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u32, parse_u64,
+};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::socket::{
+    AddressFamily, ControlMessageOwned, MsgFlags, NetlinkAddr, SockFlag, SockType, bind, recv,
+    recvmsg, send, socket,
+};
+use nix::sys::stat::fstat;
+use pvio_control::InterfaceChange;
+
+use crate::sys::interface::set_option;
+
+/// From `linux/net_namespace.h`.
+const NETNSA_NSID: u16 = 1;
+const NETNSA_FD: u16 = 3;
+/// The sizes of `struct ifinfomsg` and, padded, of `struct rtgenmsg`.
+const LINK_HEADER: usize = 16;
+const NSID_HEADER: usize = 4;
+/// Room for one link's description, which takes about 1,500 bytes.
+const MESSAGE_MAX: usize = 32 << 10;
+/// So that a namespace which changes its links without pause cannot hold the caller.
+const EVENTS_AT_ONCE: usize = 1024;
+
+/// A namespace as the daemon's own namespace numbers it. `None` is the daemon's own.
+pub type Nsid = Option<i32>;
+
+/// Where an interface is. The kernel may reuse either number once its holder has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId {
+    pub nsid: Nsid,
+    pub index: u32,
+}
+
+/// Part of `struct rtnl_link_stats64`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LinkStats {
+    pub rx_packets: u64,
+    pub tx_packets: u64,
+    pub rx_dropped: u64,
+    pub tx_dropped: u64,
+    pub rx_missed_errors: u64,
+}
+
+/// An interface, as it was when the kernel was asked.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub id: LinkId,
+    pub name: String,
+    pub mtu: u32,
+    /// What `ip link add` calls its type, such as "veth". A physical NIC has none.
+    pub kind: Option<String>,
+    /// How many receive queues it has room for. It may use fewer.
+    pub rx_queues: u32,
+    /// Whether it is a member of a bridge, a bond or the like.
+    pub has_master: bool,
+    pub stats: LinkStats,
+    /// A veth's other end, or the interface below a VLAN or the like.
+    pub peer: Option<LinkId>,
+}
+
+fn open_socket() -> nix::Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    socket(AddressFamily::Netlink, SockType::Raw, flags, None)
+}
+
+fn own_namespace() -> io::Result<File> {
+    File::open("/proc/thread-self/ns/net")
+}
+
+fn number(kind: u16, value: u32) -> DefaultNla {
+    DefaultNla::new(kind, value.to_ne_bytes().into())
+}
+
+fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    NlasIterator::new(attributes).ok()?.find(|it| it.kind_bare() == kind).map(|it| it.value())
+}
+
+/// Sends one request, and returns the payload of each message in the first datagram of the answer.
+/// It never waits, because the kernel has queued that by the time that `send` returns.
+fn exchange(
+    kind: u16,
+    flags: u16,
+    header: &[u8],
+    attributes: &[DefaultNla],
+) -> io::Result<Vec<Vec<u8>>> {
+    let mut request = [&[0; NetlinkHeader::LEN], header].concat();
+    attributes.emit(&mut request).map_err(io::Error::other)?;
+    let len = request.len() as u32;
+    request[..4].copy_from_slice(&len.to_ne_bytes());
+    let mut message = NetlinkBuffer::new(&mut request).map_err(io::Error::other)?;
+    message.set_message_type(kind);
+    message.set_flags(NLM_F_REQUEST | flags);
+
+    let (socket, mut answer) = (open_socket()?, vec![0; MESSAGE_MAX]);
+    send(socket.as_raw_fd(), &request, MsgFlags::empty())?;
+    let len = recv(socket.as_raw_fd(), &mut answer, MsgFlags::empty())?;
+    let (mut rest, mut payloads) = (&answer[..len], Vec::new());
+    while !rest.is_empty() {
+        let message = NetlinkBuffer::new(rest).map_err(io::Error::other)?;
+        if i32::from(message.message_type()) == libc::NLMSG_ERROR {
+            let error = ErrorBuffer::new(message.payload(), message.flags());
+            if let code @ ..0 = error.map_err(io::Error::other)?.code() {
+                return Err(io::Error::from_raw_os_error(-code));
+            }
+        }
+        payloads.push(message.payload().to_vec());
+        rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+    }
+    Ok(payloads)
+}
+
+fn ask(kind: u16, header: &[u8], attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
+    Ok(exchange(kind, NLM_F_ACK, header, attributes)?.pop().ok_or(Errno::EBADMSG)?)
+}
+
+fn target(nsid: Nsid) -> Option<DefaultNla> {
+    nsid.map(|nsid| number(libc::IFLA_TARGET_NETNSID, nsid as u32))
+}
+
+fn assigned_nsid(namespace: BorrowedFd) -> io::Result<Option<i32>> {
+    let which = number(NETNSA_FD, namespace.as_raw_fd() as u32);
+    let answer = ask(libc::RTM_GETNSID, &[0; NSID_HEADER], &[which])?;
+    let nsid = answer.get(NSID_HEADER..).and_then(|it| parse_i32(attribute(it, NETNSA_NSID)?).ok());
+    Ok(nsid.filter(|&nsid| nsid >= 0))
+}
+
+/// The kernel gives our namespace a number for itself when we ask after a veth that leads back
+/// here, and from then on may use that number where it used none.
+fn own_alias() -> Option<i32> {
+    assigned_nsid(own_namespace().ok()?.as_fd()).ok()?
+}
+
+/// Returns the nsid of an open network namespace, and assigns one if it has none.
+pub fn nsid_of(namespace: BorrowedFd) -> io::Result<Nsid> {
+    let (own, given) = (own_namespace()?.metadata()?, fstat(namespace)?);
+    if (own.dev(), own.ino()) == (given.st_dev, given.st_ino) {
+        return Ok(None);
+    }
+    if let Some(nsid) = assigned_nsid(namespace)? {
+        return Ok(Some(nsid));
+    }
+    // A negative nsid asks for any that is free.
+    let any = [number(NETNSA_FD, namespace.as_raw_fd() as u32), number(NETNSA_NSID, u32::MAX)];
+    match ask(libc::RTM_NEWNSID, &[0; NSID_HEADER], &any) {
+        Err(error) if error.raw_os_error() != Some(libc::EEXIST) => Err(error),
+        _ => Ok(Some(assigned_nsid(namespace)?.ok_or(Errno::ENOENT)?)),
+    }
+}
+
+/// `struct ifinfomsg`, which in a change sets those flags and leaves the others.
+fn link_header(index: u32, flags: u32) -> [u8; LINK_HEADER] {
+    let words = [0, index, flags, flags].map(u32::to_ne_bytes);
+    std::array::from_fn(|at| words.as_flattened()[at])
+}
+
+fn name_attribute(name: &[u8]) -> DefaultNla {
+    DefaultNla::new(libc::IFLA_IFNAME, [name, &[0]].concat())
+}
+
+/// Changes an interface of the calling thread's namespace. The kernel changes none in any other.
+pub fn change_interface(change: &InterfaceChange) -> io::Result<()> {
+    let mtu = change.mtu.map(|mtu| number(libc::IFLA_MTU, mtu));
+    let name = change.ifname.as_ref().map(|name| name_attribute(name.as_bytes()));
+    let attributes = Vec::from_iter(mtu.into_iter().chain(name));
+    ask(libc::RTM_SETLINK, &link_header(change.index, 0), &attributes).map(drop)
+}
+
+/// A network namespace to move an interface to.
+pub enum Destination {
+    Open(File),
+    /// That of a process. Unlike opening its file under `/proc`, this takes no right to trace it.
+    Process(u32),
+}
+
+/// Moves an interface out of our namespace, renames it, and brings it up.
+pub fn move_interface(index: u32, to: &Destination, name: &str) -> io::Result<()> {
+    let namespace = match to {
+        Destination::Open(file) => number(libc::IFLA_NET_NS_FD, file.as_raw_fd() as u32),
+        Destination::Process(pid) => number(libc::IFLA_NET_NS_PID, *pid),
+    };
+    let header = link_header(index, libc::IFF_UP as u32);
+    ask(libc::RTM_SETLINK, &header, &[namespace, name_attribute(name.as_bytes())]).map(drop)
+}
+
+impl Link {
+    /// Fails with ENODEV if there is no such interface, and EINVAL if there is no such namespace.
+    pub fn by_name(nsid: Nsid, name: impl AsRef<[u8]>) -> io::Result<Self> {
+        let name = name_attribute(name.as_ref());
+        Self::get(nsid, 0, Some(name))
+    }
+
+    /// Fails as [`Link::by_name`] does.
+    pub fn by_id(id: LinkId) -> io::Result<Self> {
+        Self::get(id.nsid, id.index, None)
+    }
+
+    fn get(nsid: Nsid, index: u32, name: Option<DefaultNla>) -> io::Result<Self> {
+        let attributes = Vec::from_iter(name.into_iter().chain(target(nsid)));
+        let answer = ask(libc::RTM_GETLINK, &link_header(index, 0), &attributes)?;
+        Self::parse(nsid, &answer).ok_or_else(|| Errno::EBADMSG.into())
+    }
+
+    /// Whether its namespace has a VLAN interface, on top of this one or of any other.
+    pub fn is_beside_vlans(&self) -> io::Result<bool> {
+        let mut kind = Vec::new();
+        let vlan = [DefaultNla::new(libc::IFLA_INFO_KIND, b"vlan\0".into())];
+        vlan.emit(&mut kind).map_err(io::Error::other)?;
+        let mut filter = vec![DefaultNla::new(libc::IFLA_LINKINFO, kind)];
+        filter.extend(target(self.id.nsid));
+        // A kernel without that kind ignores the filter.
+        let links = exchange(libc::RTM_GETLINK, NLM_F_DUMP, &[0; LINK_HEADER], &filter)?;
+        let mut kinds = links.iter().filter_map(|link| Self::parse(self.id.nsid, link)?.kind);
+        Ok(kinds.any(|kind| kind == "vlan"))
+    }
+
+    fn parse(nsid: Nsid, payload: &[u8]) -> Option<Self> {
+        let (header, attributes) = payload.split_at_checked(LINK_HEADER)?;
+        let find = |kind| attribute(attributes, kind);
+        let stats = find(libc::IFLA_STATS64)?;
+        let counter = |nth: usize| parse_u64(stats.chunks(8).nth(nth)?).ok();
+        // The kernel numbers the peer's namespace as ours does, whichever we asked about.
+        let peer_nsid = match find(libc::IFLA_LINK_NETNSID).and_then(|it| parse_i32(it).ok()) {
+            None => nsid,
+            there if there == own_alias() => None,
+            there => there,
+        };
+        let peer = find(libc::IFLA_LINK).and_then(|it| parse_u32(it).ok()).filter(|&it| it != 0);
+        Some(Self {
+            id: LinkId { nsid, index: parse_u32(&header[4..8]).ok()? },
+            // A name may hold any bytes.
+            name: String::from_utf8_lossy(find(libc::IFLA_IFNAME)?).replace('\0', ""),
+            mtu: parse_u32(find(libc::IFLA_MTU)?).ok()?,
+            kind: find(libc::IFLA_LINKINFO)
+                .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
+            rx_queues: find(libc::IFLA_NUM_RX_QUEUES)
+                .and_then(|it| parse_u32(it).ok())
+                .unwrap_or(1),
+            has_master: find(libc::IFLA_MASTER).is_some(),
+            stats: LinkStats {
+                rx_packets: counter(0)?,
+                tx_packets: counter(1)?,
+                rx_dropped: counter(6)?,
+                tx_dropped: counter(7)?,
+                rx_missed_errors: counter(15)?,
+            },
+            peer: peer.map(|index| LinkId { nsid: peer_nsid, index }),
+        })
+    }
+}
+
+/// What has happened since the last [`LinkEvents::drain`].
+#[derive(Debug, PartialEq, Eq)]
+pub enum LinkChanges {
+    /// These interfaces came, changed or went. Each is listed once.
+    Links(Vec<LinkId>),
+    /// Events were lost, so any interface may have changed.
+    Lost,
+}
+
+/// A subscription to changes of interfaces.
+pub struct LinkEvents {
+    /// Readable while there is something to drain.
+    pub fd: Arc<OwnedFd>,
+}
+
+impl LinkEvents {
+    /// Hears the daemon's own namespace, and with CAP_NET_BROADCAST each other that has an nsid.
+    pub fn in_all_namespaces() -> io::Result<Self> {
+        let fd = open_socket()?;
+        let _ = set_option(&fd, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, &1);
+        bind(fd.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_LINK as u32))?;
+        Ok(Self { fd: Arc::new(fd) })
+    }
+
+    /// Each event is a datagram of its own, of which only the headers are read.
+    fn next(&self) -> nix::Result<LinkId> {
+        let (mut start, mut control) = ([0; NetlinkHeader::LEN + 8], nix::cmsg_space!(i32));
+        let mut parts = [IoSliceMut::new(&mut start)];
+        let got =
+            recvmsg::<()>(self.fd.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
+        let nsid = got.cmsgs()?.find_map(|message| match message {
+            ControlMessageOwned::Unknown(message)
+                if message.cmsg_header.cmsg_type == libc::NETLINK_LISTEN_ALL_NSID =>
+            {
+                parse_i32(&message.data_bytes).ok()
+            }
+            _ => None,
+        });
+        let [.., a, b, c, d] = start;
+        Ok(LinkId { nsid, index: u32::from_ne_bytes([a, b, c, d]) })
+    }
+
+    /// Takes the events that wait, and never blocks. After very many it stops, and the descriptor
+    /// stays readable.
+    pub fn drain(&self) -> LinkChanges {
+        let (mut links, mut lost) = (Vec::new(), false);
+        for _ in 0..EVENTS_AT_ONCE {
+            match self.next() {
+                Ok(link) => links.push(link),
+                Err(Errno::EAGAIN) => break,
+                Err(_) => lost = true,
+            }
+        }
+        if lost {
+            return LinkChanges::Lost;
+        }
+        if links.iter().any(|link| link.nsid.is_some()) {
+            let alias = own_alias();
+            links.iter_mut().filter(|link| link.nsid == alias).for_each(|link| link.nsid = None);
+        }
+        links.sort();
+        links.dedup();
+        LinkChanges::Links(links)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use nix::sched::{CloneFlags, unshare};
+    use nix::sys::socket::{setsockopt, sockopt};
+    use rustix::thread::CapabilitySet;
+
+    use super::*;
+    use crate::sys::capabilities::keep_only;
+    use crate::sys::enter_test_namespace;
+
+    fn ip(line: &str) {
+        assert!(Command::new("ip").args(line.split(' ')).status().unwrap().success(), "{line}");
+    }
+
+    /// Moves the test's thread to a new namespace, whose veth `near` leads to `far` in another,
+    /// which is returned.
+    fn wire() -> Option<File> {
+        enter_test_namespace().then_some(())?;
+        let far = own_namespace().unwrap();
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        let path = format!("/proc/{}/fd/{}", std::process::id(), far.as_raw_fd());
+        ip(&format!("link add name near type veth peer name far netns {path}"));
+        Some(far)
+    }
+
+    #[test]
+    fn both_ends_of_a_veth_are_found_with_cap_net_admin_alone() {
+        let Some(far) = wire() else { return };
+        let unnumbered = std::thread::spawn(|| {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            own_namespace().unwrap()
+        });
+        let unnumbered = unnumbered.join().unwrap();
+        keep_only(CapabilitySet::NET_ADMIN).unwrap();
+
+        let nsid = nsid_of(far.as_fd()).unwrap();
+        let (near, far) =
+            (Link::by_name(None, "near").unwrap(), Link::by_name(nsid, "far").unwrap());
+        assert_eq!((near.peer, far.peer), (Some(far.id), Some(near.id)));
+        assert_eq!(
+            (near.kind.as_deref(), &*Link::by_id(far.id).unwrap().name),
+            (Some("veth"), "far")
+        );
+        assert_eq!(Link::by_name(None, "far").unwrap_err().raw_os_error(), Some(libc::ENODEV));
+        assert_eq!(nsid_of(own_namespace().unwrap().as_fd()).unwrap(), None);
+        let new = nsid_of(unnumbered.as_fd()).unwrap();
+        assert!(new.is_some() && new != nsid && Link::by_name(new, "lo").unwrap().kind.is_none());
+    }
+
+    #[test]
+    fn events_name_the_links_of_each_namespace_or_say_that_some_were_lost() {
+        let Some(far) = wire() else { return };
+        let far = Link::by_name(nsid_of(far.as_fd()).unwrap(), "far").unwrap();
+        let [all, small] = [(); 2].map(|()| LinkEvents::in_all_namespaces().unwrap());
+        setsockopt(&small.fd, sockopt::RcvBuf, &0).unwrap();
+        assert_eq!(all.drain(), LinkChanges::Links(vec![]));
+        (1400..1405).for_each(|mtu| ip(&format!("link set near mtu {mtu}")));
+        ip("link del near");
+        assert_eq!(all.drain(), LinkChanges::Links(vec![far.peer.unwrap(), far.id]));
+        assert_eq!((small.drain(), small.drain()), (LinkChanges::Lost, LinkChanges::Links(vec![])));
+    }
+}
