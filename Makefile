@@ -8,8 +8,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
-	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
-	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
+	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
@@ -66,7 +66,7 @@ test-lab: all
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
 	$(RELEASE)/pvio lab lint
-	lab/tests/bad-input $(RELEASE)/pvio
+	builder/tests/bad-input $(RELEASE)/pvio
 
 lint:
 	@scripts/setup lint
@@ -88,8 +88,8 @@ bench: all
 
 # It does not build, so that it can run under sudo after a plain make.
 install:
-	@test -x $(RELEASE)/pvio || { echo "Run make first." >&2; exit 1; }
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio
+	@test -x $(RELEASE)/pvio && test -x $(RELEASE)/pvio-lab || { echo "Run make first." >&2; exit 1; }
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio $(RELEASE)/pvio-lab
 	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h

@@ -2,19 +2,7 @@
 //! Cargo does not see which files `include_dir!` takes.
 
 fn main() {
-    for dir in [
-        "../iosup/xen",
-        "../iosup/linux",
-        "../fastio/guest",
-        "../fastio/kvm",
-        "../fastio/nic",
-        "../fastio/core/body",
-        "../fastio/core/include",
-        "../fastio/core/search",
-        "guest",
-        "linux",
-        "qemu",
-    ] {
+    for dir in ["../fastio/core/body", "guest", "qemu"] {
         println!("cargo::rerun-if-changed={dir}");
     }
 }

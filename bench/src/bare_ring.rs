@@ -9,9 +9,9 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
+use pvio_rig::{aside, pin};
 
 use crate::Settings;
-use crate::rig::{aside, pin};
 
 const SLOTS: usize = 1024;
 const BATCH: usize = 128;

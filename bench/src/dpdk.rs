@@ -9,10 +9,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use pvio_rig::{Process, await_some};
 use tempfile::TempDir;
 
 use crate::Settings;
-use crate::rig::{Process, await_some};
 
 /// Each peer runs with each of these, and is credited with its best.
 pub const BURSTS: [u32; 3] = [32, 64, 128];

@@ -5,12 +5,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use pvio_control::{Link, Mac, PortStatus, Request};
+use pvio_rig::{Process, await_some};
 use pvio_traffic::Received;
 
 use crate::Settings;
 use crate::guests::Guests;
 use crate::results::Who;
-use crate::rig::{Process, await_some};
 use crate::rounds::Bench;
 use crate::sections::SERVED;
 

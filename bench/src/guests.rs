@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use pvio_control::{Mac, Macs, Request};
 use pvio_core::GateHost;
+use pvio_rig::{Daemon, Process, await_some};
 use pvio_traffic::Received;
 
 use crate::Settings;
-use crate::rig::{Daemon, Process, await_some};
 
 fn port_name(guest: usize, gate: &str) -> String {
     format!("guest{guest}-{gate}")

@@ -12,7 +12,6 @@ mod ours;
 mod ovs;
 mod report;
 mod results;
-pub mod rig;
 mod rounds;
 mod scale;
 mod search;

@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use pvio::{Events, Mode, Port};
 use pvio_control::Mac;
+use pvio_rig::{Daemon, Process, aside, pin};
 use pvio_traffic::{
     Checker, Plan, Received, RoundTrips, Rtt, Source, Tally, announce, answer, ping,
 };
 
 use crate::Settings;
-use crate::rig::{Daemon, Process, aside, pin};
 
 /// Frames under way in each direction when both ends share a core, for us and for OVS.
 pub const WINDOW: u32 = 512;

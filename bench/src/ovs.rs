@@ -5,11 +5,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
+use pvio_rig::{Namespace, Process, await_some};
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::dpdk::require;
-use crate::rig::{Namespace, Process, await_some};
 use crate::virtio::Ends;
 
 const SWITCH: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";

@@ -8,12 +8,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use pvio::{Events, Port};
 use pvio_control::Mac;
+use pvio_rig::PATIENCE;
 use pvio_traffic::announce;
 
 use crate::Settings;
 use crate::ours::{Load, Ours, WINDOW};
 use crate::results::Who;
-use crate::rig::PATIENCE;
 use crate::rounds::Bench;
 use crate::sections::{SERVED, SERVED_BATCH};
 

@@ -2,10 +2,10 @@
 //! iperf3 between two namespaces, joined by `tap` ports or by a Linux bridge with veth pairs.
 
 use anyhow::{Context, Result};
+use pvio_rig::{Daemon, Namespace, Process, await_some};
 
 use crate::Settings;
 use crate::dpdk::require;
-use crate::rig::{Daemon, Namespace, Process, await_some};
 
 /// From the range that RFC 2544 sets aside for benchmarks.
 const ADDRESSES: [&str; 2] = ["198.18.0.1", "198.18.0.2"];

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pvio_control::Mac;
 use pvio_core::{Build, MappedPort, PortId, PortMemory, RxRing, TxRing, View, Wakes};
+use pvio_rig::{aside, pin};
 use pvio_traffic::{Checker, Source};
 
 use crate::ours::{Ours, ensure_sound};
 use crate::results::Who;
-use crate::rig::{aside, pin};
 use crate::rounds::Bench;
 use crate::scale::SMALL;
 use crate::sections::{DIRECT, SERVED};

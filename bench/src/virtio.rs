@@ -4,12 +4,12 @@
 use std::path::Path;
 
 use anyhow::Result;
+use pvio_rig::Daemon;
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::dpdk::Testpmd;
 use crate::ours::WINDOW;
-use crate::rig::Daemon;
 
 const MACS: [&str; 2] = ["02:00:00:00:00:0a", "02:00:00:00:00:0b"];
 

@@ -10,7 +10,6 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use pvio_control::{Client, Dir, Request};
 pub use pvio_control::{amount, count};
-use pvio_lab::Cache;
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -19,6 +18,7 @@ use crate::output::remark;
 /// The most that any option in seconds may be: over ten years.
 const SECONDS_MAX: f64 = 4e8;
 
+/// Which switch a command is for.
 #[derive(clap::Args)]
 pub struct Place {
     /// The switch's directory [default: $PVIO_DIR, $XDG_RUNTIME_DIR/pvio or /run/pvio]
@@ -27,14 +27,17 @@ pub struct Place {
 }
 
 impl Place {
+    /// Connects to that switch's control socket.
     pub fn connect(&self) -> Result<Client> {
         Ok(Client::connect(&Dir::to_use(self.dir.clone()).control())?)
     }
 
+    /// Sends that switch one request, and returns its answer.
     pub fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         Ok(self.connect()?.call(request)?)
     }
 
+    /// Options that open a port on that switch.
     pub fn options(&self) -> pvio::Options {
         pvio::Options::new().dir(Dir::to_use(self.dir.clone()).0)
     }
@@ -54,12 +57,14 @@ pub fn exit_on(error: clap::Error) -> ! {
     wrong_usage(one_line(&error))
 }
 
+/// The first paragraph of clap's error, on one line.
 pub fn one_line(error: &clap::Error) -> String {
     let text = error.render().to_string();
     let first = text.split("\n\n").next().unwrap_or_default();
     first.trim().trim_start_matches("error: ").replace(char::is_control, " ")
 }
 
+/// Parses a time in seconds, which may be zero.
 pub fn seconds_or_zero(text: &str) -> Result<Duration, String> {
     match text.trim().trim_end_matches('s').parse() {
         Ok(seconds @ 0.0..=SECONDS_MAX) => Ok(Duration::from_secs_f64(seconds)),
@@ -67,12 +72,14 @@ pub fn seconds_or_zero(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Parses a time in seconds, which must be above zero.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     Some(seconds_or_zero(text)?)
         .filter(|time| !time.is_zero())
         .ok_or("it must be above 0".to_owned())
 }
 
+/// Parses the size of a test frame, in bytes.
 pub fn frame_size(text: &str) -> Result<usize, String> {
     let sizes = pvio_traffic::SIZE_MIN..=pvio::FRAME_MAX;
     let size = text.trim().parse().ok().filter(|size| sizes.contains(size));
@@ -123,26 +130,4 @@ mod tests {
         assert_eq!("0, 2-4".parse::<Cpus>().unwrap().0, [0, 2, 3, 4]);
         assert!(["", "3-1", "a"].iter().all(|text| text.parse::<Cpus>().is_err()));
     }
-}
-
-/// What the lab and `pvio build` share.
-#[derive(clap::Args)]
-pub struct Workplace {
-    /// Where to keep sources and builds [default: ~/.cache/pvio]
-    #[arg(long, value_name = "DIR", env = "PVIO_CACHE", global = true)]
-    cache: Option<PathBuf>,
-    /// A mirror of Debian, with security updates at URL-security [default: apt's, or Debian's own]
-    #[arg(long, value_name = "URL", env = "PVIO_MIRROR", global = true, value_parser = url)]
-    mirror: Option<String>,
-}
-
-impl Workplace {
-    pub fn run<T>(self, work: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
-        Cache::with(self.cache, self.mirror, work)
-    }
-}
-
-fn url(text: &str) -> Result<String, &'static str> {
-    let is_url = text.contains(":/") && !text.contains(char::is_whitespace);
-    is_url.then(|| text.to_owned()).ok_or("write a URL, such as http://deb.debian.org/debian")
 }

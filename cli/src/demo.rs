@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use pvio::Mode;
-use pvio_bench::rig::{Daemon, Process, allowed_cpus, await_some};
 use pvio_control::{Mac, Status};
+use pvio_rig::{Daemon, Process, allowed_cpus, await_some};
 use pvio_traffic::{Received, Sent};
 use serde::Serialize;
 

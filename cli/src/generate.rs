@@ -141,7 +141,7 @@ fn read_capture(args: &Args) -> Result<Option<Capture>> {
 
 pub fn run(args: Args) -> Result<()> {
     let capture = read_capture(&args)?;
-    args.cpu.map(pvio_bench::rig::pin).transpose()?;
+    args.cpu.map(pvio_rig::pin).transpose()?;
     let stop = args::stop_flag()?;
     let mut port = args.place.options().mode(args.mode).open(&args.name)?;
     port.fallback().inspect(|why| remark(format_args!("port {} is {why}", port.name())));

@@ -3,10 +3,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use serde::Serialize;
 
+/// How a command reports.
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Report as JSON
@@ -15,14 +17,27 @@ pub struct Format {
 }
 
 impl Format {
+    /// Prints `value` on standard output: as JSON, or as `text` writes it.
     pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let report = if self.json { serde_json::to_string(value)? } else { text(value) };
         Ok(writeln!(io::stdout(), "{}", report.trim_end())?)
     }
 }
 
+/// Prints one line on standard error.
 pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "pvio: {text}");
+}
+
+/// Prints a command's error, if it has one, and gives the program's exit status.
+pub fn conclude(result: Result<()>) -> ExitCode {
+    match result {
+        Err(error) if !is_broken_pipe(&error) => {
+            remark(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 /// The reader has had enough, as with `| head`.
@@ -33,6 +48,7 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
         .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// The rows under their titles, laid out by [`columns`].
 pub fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     columns(&[titles.map(str::to_owned)].into_iter().chain(rows).map(Vec::from).collect::<Vec<_>>())
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use pvio::{Events, Mode, Options};
-use pvio_bench::rig::{PATIENCE, await_some};
 use pvio_control::Dir;
+use pvio_rig::{PATIENCE, await_some};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use pvio_builder::files;
+use pvio_builder::step::{output, spawn_ending_by};
 
 use crate::console::Console;
-use crate::files;
 use crate::initramfs::Initramfs;
-use crate::step::{output, spawn_ending_by};
 
 /// Bochs's CPUID gives threads that do not add up, and its MWAIT can miss an interrupt. The test
 /// of the entropy source takes ten seconds.

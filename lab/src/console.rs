@@ -4,8 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::files;
+use pvio_builder::files;
 
 /// Signs of a bug in Linux or Xen.
 const ALARMS: [&str; 12] = [

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use pvio_builder::Cache;
+use pvio_builder::debian::Apt;
+use pvio_builder::files::{self, Files};
+use pvio_builder::step::output;
+use pvio_builder::versions::XEN;
 
-use crate::Cache;
-use crate::debian::Apt;
-use crate::files::{self, Files};
 use crate::initramfs::Initramfs;
-use crate::step::output;
+use crate::sources;
 
-const XEN_TOOLS: &str = "usr/lib/xen-4.17/bin";
-const XEN_PACKAGES: [&str; 13] = [
-    "xen-utils-4.17",
-    "libxenmisc4.17",
+/// What Xen's tools need, beside the two packages that are named for Xen's version.
+const XEN_LIBRARIES: [&str; 11] = [
     "libxencall1",
     "libxendevicemodel1",
     "libxenevtchn1",
@@ -50,10 +50,10 @@ pub fn compile(cache: &Cache, name: &str, source: &Files, flags: &[&str]) -> Res
     Ok(dir.join(name))
 }
 
-/// A shell, the scenarios, and this very program.
+/// A shell, the scenarios, and `pvio`.
 pub fn scenarios(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
     let mut root = Initramfs::default();
-    for (path, contents) in files::list(&files::GUEST, "root") {
+    for (path, contents) in files::list(&sources::GUEST, "root") {
         root.add(path, contents.to_vec());
     }
     root.add("etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n".to_vec());
@@ -64,7 +64,7 @@ pub fn scenarios(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
 /// With IOSUP's workloads too.
 pub fn base(cache: &Cache, pvio: &Path) -> Result<Initramfs> {
     let mut root = scenarios(cache, pvio)?;
-    let source = files::list(&files::GUEST, "workload");
+    let source = files::list(&sources::GUEST, "workload");
     root.copy("bin/workload", &compile(cache, "workload", &source, &["-static"])?)?;
     Ok(root)
 }
@@ -75,7 +75,7 @@ pub fn add_stripped(cache: &Cache, path: &str, program: &Path, root: &mut Initra
     root.copy_program(path, &stripped, &stripped)
 }
 
-/// Adds busybox and this very program, and returns where busybox is.
+/// Adds busybox and `pvio`, and returns where busybox is.
 pub fn add_basics(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<PathBuf> {
     let busybox = unpacked(cache, "busybox", &["busybox-static"])?.join("bin/busybox");
     root.copy("bin/busybox", &busybox)?;
@@ -85,9 +85,10 @@ pub fn add_basics(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<Pa
 
 /// Adds what dom0 needs to start, save and restore guests.
 pub fn add_xen_tools(cache: &Cache, root: &mut Initramfs) -> Result<()> {
-    let dir = unpacked(cache, "xen-tools", &XEN_PACKAGES)?;
+    let (tools, library) = (format!("xen-utils-{XEN}"), format!("libxenmisc{XEN}"));
+    let dir = unpacked(cache, "xen-tools", &[&[&*tools, &*library], &XEN_LIBRARIES[..]].concat())?;
     for tool in ["xl", "xenstored", "xenconsoled", "xen-init-dom0", "libxl-save-helper"] {
-        let path = format!("{XEN_TOOLS}/{tool}");
+        let path = format!("usr/lib/xen-{XEN}/bin/{tool}");
         root.copy_program(&path, &dir.join(&path), &dir)?;
     }
     Ok(())

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-
-use crate::files;
-use crate::step::output;
+use pvio_builder::files;
+use pvio_builder::step::output;
 
 const DIRECTORY: u32 = 0o040755;
 const FILE: u32 = 0o100755;

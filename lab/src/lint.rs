@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use pvio_builder::files::Files;
+use pvio_builder::kvm::{self, KVM};
+use pvio_builder::linux::{self, debians_config, kbuild};
+use pvio_builder::step::Step;
+use pvio_builder::tree::{Tree, Variant};
+use pvio_builder::{Cache, files, needs, ours};
 
-use crate::files::Files;
-use crate::kvm::{self, KVM};
-use crate::linux::{self, debians_config, kbuild};
-use crate::step::Step;
-use crate::tree::{Tree, Variant};
-use crate::{Cache, files, needs};
+use crate::sources;
 
 const OURS: &str = "arch/x86/xen/ptcache/";
 /// They use the hooks that are in headers.
@@ -68,8 +69,8 @@ pub fn lint(cache: &Cache) -> Result<()> {
             && !path.ends_with("opcode.h")
     };
     let mut sources =
-        [&linux.own_files[..], &kvm.own_files, &files::driver(), &files::nic_module()].concat();
-    sources.extend(files::list(&files::GUEST, "probe"));
+        [&linux.own_files[..], &kvm.own_files, &ours::driver(), &ours::nic_module()].concat();
+    sources.extend(files::list(&sources::GUEST, "probe"));
     sources.retain(|it| is_linuxs(&it.0));
     checkpatch(&step, &linux, &sources, "--file")?;
     checkpatch(&step, &linux, &[&linux.patches[..], &kvm.patches].concat(), "--no-signoff")?;
@@ -84,7 +85,7 @@ pub fn lint(cache: &Cache) -> Result<()> {
     }
     build_strictly(&step, make().arg(OURS))?;
 
-    for (object, source) in [("pvio.o", files::driver()), ("pvio_nic.o", files::nic_module())] {
+    for (object, source) in [("pvio.o", ours::driver()), ("pvio_nic.o", ours::nic_module())] {
         let dir = cache.path("linted-module").join(object.trim_end_matches(".o"));
         files::write_all(&dir, &source)?;
         build_strictly(&step, make().arg(format!("M={}", dir.display())).arg(object))?;

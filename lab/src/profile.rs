@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use pvio_builder::xen::Image;
+use pvio_builder::{Cache, files};
 
-use crate::xen::Image;
-use crate::{Cache, files, guest};
+use crate::{guest, sources};
 
 /// What one function ran in one phase.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +42,7 @@ impl Profile {
 }
 
 pub fn build_plugin(cache: &Cache) -> Result<PathBuf> {
-    guest::compile(cache, "count.so", &files::list(&files::QEMU, ""), &["-shared", "-fPIC"])
+    guest::compile(cache, "count.so", &files::list(&sources::QEMU, ""), &["-shared", "-fPIC"])
 }
 
 /// The functions of one machine, by address.

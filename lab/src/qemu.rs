@@ -9,12 +9,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use pvio_builder::files;
+use pvio_builder::step::{cores, output, spawn};
+use pvio_builder::xen::Image;
 use serde::Serialize;
 
 use crate::console::Console;
-use crate::files;
-use crate::step::{cores, output, spawn};
-use crate::xen::Image;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);

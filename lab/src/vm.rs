@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: MIT
-//! A small guest for the switch: Debian's own kernel, busybox, our driver and this program.
+//! A small guest for the switch: Debian's own kernel, busybox, our driver and `pvio`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pvio_builder::debian::Apt;
+use pvio_builder::step::make;
+use pvio_builder::{Cache, files, needs, ours};
 
-use crate::debian::Apt;
 use crate::initramfs::Initramfs;
-use crate::step::make;
-use crate::{Cache, files, guest, needs};
+use crate::{guest, sources};
 
 /// In the order in which they load. Any that the kernel has built in is left out.
 const MODULES: [&str; 11] = [
@@ -74,7 +75,7 @@ fn debians_kernel(cache: &Cache) -> Result<(PathBuf, String)> {
 }
 
 fn driver(cache: &Cache, kernel: &Path, release: &str) -> Result<PathBuf> {
-    let source = files::driver();
+    let source = ours::driver();
     let dir = cache.product("driver", (release, &source), |dir| {
         let step =
             cache.step("driver", &format!("building the guest's driver for Linux {release}"))?;
@@ -101,7 +102,7 @@ pub fn make_guest(cache: &Cache, pvio: &Path, programs: &[PathBuf], to: &Path) -
     let (kernel, release) = debians_kernel(cache)?;
     let (driver, mut root) = (driver(cache, &kernel, &release)?, Initramfs::default());
     let busybox = guest::add_basics(cache, pvio, &mut root)?;
-    root.add("init", files::get(&files::GUEST, "vm/init").to_vec());
+    root.add("init", files::get(&sources::GUEST, "vm/init").to_vec());
     root.copy("pvio.ko", &driver)?;
     for (dir, names) in [("modules", &MODULES[..]), ("modules/more", &MORE_MODULES)] {
         for (order, name) in names.iter().enumerate() {

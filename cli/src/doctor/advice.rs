@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! What follows from the facts, for each part of pvio.
 
-use pvio_lab::host::{LINUX_SERIES, XEN_SERIES, is_in_series};
+use pvio_builder::versions::{LINUX, XEN, is_in_series};
 use serde::Serialize;
 
 use super::host::{Host, Iommu};
@@ -66,10 +66,10 @@ pub fn gates(host: &Host) -> Advice {
         let gate = if host.vmfunc == Some(false) { ",gate=cr3" } else { "" };
         let why = format!("pvio's KVM modules are loaded.{unknown}");
         ready(why, &format!("sudo pvio switch --port vm:guest{gate}"))
-    } else if !is_in_series(&host.kernel, LINUX_SERIES) {
-        let debians = format!("sudo apt-get install linux-{{image,headers}}-{LINUX_SERIES}-amd64");
+    } else if !is_in_series(&host.kernel, LINUX) {
+        let debians = format!("sudo apt-get install linux-{{image,headers}}-{LINUX}-amd64");
         let next = if host.is_debian_12 { &debians } else { "pvio build linux" };
-        to_do(needed(&format!("Linux {LINUX_SERIES}")), next)
+        to_do(needed(&format!("Linux {LINUX}")), next)
     } else if !host.kernel_headers {
         let install = format!("sudo apt-get install linux-headers-{}", host.kernel);
         to_do(needed("pvio's KVM modules, and those need the kernel's headers"), install)
@@ -94,8 +94,8 @@ pub fn iosup(host: &Host) -> Advice {
     };
     let needed = |what: &str| format!("{gain} It needs {what}.");
     let advice = match (xen.ptcache, xen.safe_pages) {
-        _ if xen.version != XEN_SERIES => {
-            let why = format!("Our patch is for Xen {XEN_SERIES}, and this is {}.", xen.version);
+        _ if xen.version != XEN => {
+            let why = format!("Our patch is for Xen {XEN}, and this is {}.", xen.version);
             return not_here(why, "iosup");
         }
         (None, _) => to_do(needed("our Linux, and our Xen"), "pvio build linux"),

@@ -9,7 +9,7 @@ mod tests;
 use std::path::Path;
 
 use anyhow::Result;
-use pvio_lab::host::{LINUX_SERIES, is_in_series};
+use pvio_builder::versions::{LINUX, is_in_series};
 use serde::Serialize;
 
 use self::advice::Advice;
@@ -39,7 +39,7 @@ impl Report {
         let (switch, labs) = (advice::switch(&host), advice::labs(&host));
         let (gates, iosup) = (advice::gates(&host), advice::iosup(&host));
         // Another kernel is too much to ask of someone who may want only the switch.
-        let near_gates = is_in_series(&host.kernel, LINUX_SERIES).then_some(&gates);
+        let near_gates = is_in_series(&host.kernel, LINUX).then_some(&gates);
         let fitting = [&iosup].into_iter().chain(near_gates).find(|it| it.applies != Some(false));
         let next = fitting.unwrap_or(&switch).next.clone();
         Self { host, switch, gates, iosup, labs, next }
@@ -49,7 +49,7 @@ impl Report {
 pub fn run(args: Args) -> Result<()> {
     let xl_info = || std::process::Command::new("xl").arg("info").output().ok();
     let xl_info = || String::from_utf8(xl_info().filter(|it| it.status.success())?.stdout).ok();
-    let host = Host::read(Path::new("/"), xl_info, pvio_lab::missing_packages());
+    let host = Host::read(Path::new("/"), xl_info, pvio_builder::needs::missing_packages());
     args.format.report(&Report::of(host), describe)
 }
 

@@ -300,7 +300,7 @@ impl FrontEnd {
     }
 
     pub fn await_used(&mut self, ring: usize) -> Vec<u8> {
-        pvio_bench::rig::await_some("a used buffer", || Ok(self.take(ring))).unwrap()
+        pvio_rig::await_some("a used buffer", || Ok(self.take(ring))).unwrap()
     }
 
     /// Sends a frame in parts of `cut` bytes, perhaps through an indirect table, and waits until it has gone.
@@ -354,6 +354,6 @@ impl FrontEnd {
     }
 
     pub fn receive(&mut self, pair: usize) -> Vec<u8> {
-        pvio_bench::rig::await_some("a frame", || Ok(self.try_receive(pair))).unwrap()
+        pvio_rig::await_some("a frame", || Ok(self.try_receive(pair))).unwrap()
     }
 }

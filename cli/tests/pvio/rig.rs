@@ -8,8 +8,8 @@ use std::time::Instant;
 
 pub use nix::sys::signal::Signal;
 pub use pvio::{Events, Mode, Port};
-pub use pvio_bench::rig::{Daemon, Namespace, PATIENCE, Process};
 pub use pvio_control::{Link, Mac, PortStatus};
+pub use pvio_rig::{Daemon, Namespace, PATIENCE, Process};
 use serde_json::Value;
 
 pub const PVIO: &str = env!("CARGO_BIN_EXE_pvio");
@@ -41,7 +41,7 @@ pub fn switch(args: &str) -> Daemon {
 }
 
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    pvio_bench::rig::await_some(what, || Ok(holds().then_some(()))).unwrap();
+    pvio_rig::await_some(what, || Ok(holds().then_some(()))).unwrap();
 }
 
 /// The command ends with that status and one line, which is returned.

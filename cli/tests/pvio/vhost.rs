@@ -285,7 +285,7 @@ fn a_guest_that_has_migrated_is_announced() {
 
 #[test]
 fn with_two_leaders_each_flow_keeps_one_queue_and_its_order_in_both_directions() {
-    let cpus = pvio_bench::rig::allowed_cpus().unwrap();
+    let cpus = pvio_rig::allowed_cpus().unwrap();
     assert!(cpus.len() > 1, "this test needs two CPUs");
     let daemon = switch(&format!(
         "--cpu {},{} --spin 0 --port vhost-user:a --port vhost-user:b",

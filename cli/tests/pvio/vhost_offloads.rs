@@ -63,7 +63,7 @@ fn large(network: Network, tcp: bool, len: usize) -> Vec<u8> {
 }
 
 fn with_header(guest: &mut FrontEnd) -> Vec<u8> {
-    pvio_bench::rig::await_some("a frame", || Ok(guest.try_receive_with_header(0))).unwrap()
+    pvio_rig::await_some("a frame", || Ok(guest.try_receive_with_header(0))).unwrap()
 }
 
 /// The switch knows a guest's offloads once the leader has been to its port. This frame has no

@@ -82,7 +82,7 @@ impl Wire {
 
 #[test]
 fn every_queue_of_the_nic_is_heard_with_one_leader_or_two() {
-    let cpus = pvio_bench::rig::allowed_cpus().unwrap();
+    let cpus = pvio_rig::allowed_cpus().unwrap();
     for args in [String::new(), format!("--cpu {},{}", cpus[0], cpus[cpus.len() - 1])] {
         let Some(wire) = Wire::new(&format!("{args} --port xdp:nic")) else { return };
         wire.hears_all_queues(&mut wire.daemon.open("a", Mode::Served));

@@ -25,7 +25,7 @@ fn numbered_frames_come_back_through_virtio_user_in_each_of_its_modes() {
         };
         let queues = if options.contains("queues") { 2 } else { 1 };
         let args = [format!("--rxq={queues}"), format!("--txq={queues}")];
-        let cpu = pvio_bench::rig::allowed_cpus().unwrap()[0];
+        let cpu = pvio_rig::allowed_cpus().unwrap()[0];
         let mut testpmd = Testpmd::start(
             daemon.dir(),
             "ends",

@@ -181,7 +181,7 @@ impl Guest {
     /// The whole answer, which has either `return` or `error`.
     pub fn try_qmp(&self, command: &str, arguments: Value) -> Value {
         let connect = || Ok(UnixStream::connect(self.dir.path().join("qmp")).ok());
-        let stream = pvio_bench::rig::await_some("QMP", connect).unwrap();
+        let stream = pvio_rig::await_some("QMP", connect).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         writeln!(
             &stream,
@@ -208,7 +208,7 @@ impl Shell for Guest {
             let (said, rest) = output.split_once(&begin)?.1.split_once(&end)?;
             Some((said.replace('\r', ""), rest.split_once('.')?.0 == "0"))
         };
-        let answer = pvio_bench::rig::await_some(line, || Ok(answer()));
+        let answer = pvio_rig::await_some(line, || Ok(answer()));
         let (said, _) =
             answer.ok().filter(|it| it.1).unwrap_or_else(|| panic!("{line}\n{}", self.said()));
         said

@@ -55,7 +55,7 @@ fn a_guest_boots_through_libvirt_with_the_xml_that_port_add_prints() {
         Ok((virsh.output().contains("created") || virsh.errors().contains("\nerror:"))
             .then_some(()))
     };
-    let _ = pvio_bench::rig::await_some("the domain", answered);
+    let _ = pvio_rig::await_some("the domain", answered);
     assert!(virsh.output().contains("created"), "{}", virsh.errors());
     ping(&peer, 1);
     assert_says(&daemon.port("b").note.unwrap(), "QEMU has it");

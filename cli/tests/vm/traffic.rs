@@ -6,7 +6,7 @@ use crate::rig::*;
 
 #[test]
 fn every_pair_of_port_kinds_carries_traffic_with_and_without_offloads() {
-    let cpus = pvio_bench::rig::allowed_cpus().unwrap();
+    let cpus = pvio_rig::allowed_cpus().unwrap();
     let switch = host(&format!("--allow-direct --cpu {},{}", cpus[0], cpus[cpus.len() - 1]));
     let (daemon, near) = &switch;
     let guests = [

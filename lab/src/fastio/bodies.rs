@@ -2,11 +2,11 @@
 //! The images that the tiny guests register: the real one, and ones that each lack a guard.
 
 use anyhow::{Result, ensure};
+use pvio_builder::files;
 use pvio_core::GATE_CODE;
 use pvio_core::abi::{BUFFERS_SIZE, LAYOUT};
 use pvio_dbos::{Image, PrivateKey};
 
-use crate::files;
 use crate::initramfs::Initramfs;
 
 /// The lowest that the lab's switch takes.

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use pvio_builder::kvm::{Builder, MODULES};
+use pvio_builder::step::say;
+use pvio_builder::xen::Image;
+use pvio_builder::{Cache, files, needs, ours};
 
 use super::bodies;
 use super::peer::{self, Tally};
@@ -12,11 +16,8 @@ use super::vde::{self, Socket};
 use crate::bochs::Machine;
 use crate::console::Console;
 use crate::initramfs::Initramfs;
-use crate::kvm::{Builder, MODULES};
 use crate::qemu::PROGRAM as QEMU;
-use crate::step::say;
-use crate::xen::Image;
-use crate::{Cache, Iommu, files, guest, qemu};
+use crate::{Iommu, guest, qemu, sources};
 
 const FIRMWARE: [&str; 3] =
     ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin"];
@@ -141,8 +142,8 @@ impl<'a> Rig<'a> {
     }
 
     fn program(&self, name: &str, flags: &[&str], root: &mut Initramfs) -> Result<()> {
-        let body = if name == "exercise" { files::body() } else { Vec::new() };
-        let source = [files::list(&files::GUEST, name), files::headers(), body].concat();
+        let body = if name == "exercise" { sources::body() } else { Vec::new() };
+        let source = [files::list(&sources::GUEST, name), ours::headers(), body].concat();
         let flags = [&["-static", "-s", "-Iinclude"], &PLAIN[..], flags].concat();
         root.copy(format!("bin/{name}"), &guest::compile(self.cache, name, &source, &flags)?)
     }
@@ -150,29 +151,31 @@ impl<'a> Rig<'a> {
     fn add_guests(&self, boot: Boot, root: &mut Initramfs) -> Result<()> {
         let mut inner = guest::scenarios(self.cache, self.pvio)?;
         match boot {
-            Boot::Bench => inner.add("init", files::get(&files::GUEST, "vm/init").to_vec()),
+            Boot::Bench => inner.add("init", files::get(&sources::GUEST, "vm/init").to_vec()),
             Boot::Life | Boot::Shell => {}
             // Unpacking them takes longer than all the rest of a boot.
             _ => inner.remove(&["bin/pvio", "lib", "lib64"]),
         }
-        inner.copy("pvio.ko", &self.builder.module("pvio", &files::driver())?)?;
+        inner.copy("pvio.ko", &self.builder.module("pvio", &ours::driver())?)?;
         self.program("exercise", &[], &mut inner)?;
         self.program("exercise", &[], root)?;
         root.add("guest/initramfs", inner.archive()?);
         root.copy("guest/vmlinuz", &self.builder.kernel.join("vmlinux"))?;
-        let qemu = crate::needs::find(QEMU).context("QEMU is not installed")?;
+        let qemu = needs::find(QEMU).context("QEMU is not installed")?;
         root.copy_program(&format!("usr/bin/{QEMU}"), &qemu, &qemu)?;
         FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
     }
 
     pub fn root(&self, boot: Boot) -> Result<Initramfs> {
         let (mut root, kernel) = (guest::scenarios(self.cache, self.pvio)?, &self.builder.kernel);
-        let ours = self.builder.modules()?;
+        let patched = self.builder.modules()?;
         root.copy("modules/irqbypass.ko", &kernel.join("irqbypass.ko"))?;
-        root.copy("modules/pvio_nic.ko", &self.builder.module("pvio_nic", &files::nic_module())?)?;
-        for (build, dir) in
-            [("stock", kernel), ("release", &ours.join("release")), ("test", &ours.join("test"))]
-        {
+        root.copy("modules/pvio_nic.ko", &self.builder.module("pvio_nic", &ours::nic_module())?)?;
+        for (build, dir) in [
+            ("stock", kernel),
+            ("release", &patched.join("release")),
+            ("test", &patched.join("test")),
+        ] {
             for name in MODULES {
                 root.copy(format!("modules/{build}/{name}"), &dir.join(name))?;
             }
@@ -183,8 +186,13 @@ impl<'a> Rig<'a> {
         } else if boot != Boot::Card {
             self.add_guests(boot, &mut root)?;
         }
+        if boot == Boot::Bench {
+            // `pvio bench` executes the `pvio-lab` that is beside it.
+            let lab = self.pvio.with_file_name("pvio-lab");
+            guest::add_stripped(self.cache, "bin/pvio-lab", &lab, &mut root)?;
+        }
         if boot == Boot::Selftests {
-            let msr = self.builder.module("msr", &files::list(&files::GUEST, "msr"))?;
+            let msr = self.builder.module("msr", &files::list(&sources::GUEST, "msr"))?;
             root.copy("modules/msr.ko", &msr)?;
             for test in self.builder.selftests()? {
                 let name = test.file_name().unwrap_or_default().to_string_lossy();

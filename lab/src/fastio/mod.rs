@@ -15,13 +15,14 @@ mod vde;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pvio_builder::{Cache, kvm, needs};
 
 pub use self::boots::Boot;
 use self::boots::Rig;
 pub use self::results::Results;
 pub use self::shell::shell;
 use crate::qemu::{self, in_parallel};
-use crate::{Cache, bochs, kvm, needs, page};
+use crate::{bochs, page};
 
 /// What to run.
 pub struct Settings {

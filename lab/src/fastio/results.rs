@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pvio_builder::tree::Size;
 use serde::Serialize;
 
 use super::boots::Run;
@@ -13,7 +14,6 @@ use super::peer::Tally;
 use super::samples::{self, Cost};
 use super::targets;
 use super::{Boot, Settings};
-use crate::tree::Size;
 use crate::verdicts::Target;
 
 /// Of the results as JSON. Within one format, fields are only added.

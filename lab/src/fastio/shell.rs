@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::pty::openpty;
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use pvio_builder::step::say;
+use pvio_builder::{Cache, needs};
 
 use super::boots::{Boot, Rig};
-use crate::step::say;
-use crate::{Cache, needs};
 
 /// Shows the console. Keys go to it only once the shell is there, as the kernel would drop them.
 fn relay(mut line: File) -> io::Result<()> {

@@ -4,16 +4,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use pvio_builder::step::say;
+use pvio_builder::tree::Variant;
+use pvio_builder::xen::Image;
+use pvio_builder::{Cache, Kernel, files, linux, xen};
 use serde::{Deserialize, Serialize};
 
 use super::costs;
 use super::trace::{self, Flushes};
+use crate::guest;
 use crate::profile::{self, Functions, Profile};
 use crate::qemu::{self, Iommu, Machine};
-use crate::step::say;
-use crate::tree::Variant;
-use crate::xen::Image;
-use crate::{Cache, Kernel, files, guest, linux, xen};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "kebab-case")]

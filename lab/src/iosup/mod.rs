@@ -14,6 +14,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use pvio_builder::step::spawn;
+use pvio_builder::tree::Variant;
+use pvio_builder::{Cache, Kernel, files, linux, needs, xen};
 
 pub use self::measure::Platform;
 use self::measure::{Group, Rig};
@@ -21,9 +24,7 @@ pub use self::results::Results;
 use self::results::{Elsewhere, Figures};
 pub use self::safety::{Verdict, case_names, safety};
 use crate::qemu::{self, Iommu, Machine};
-use crate::step::spawn;
-use crate::tree::Variant;
-use crate::{Cache, Kernel, files, guest, linux, needs, page, xen};
+use crate::{guest, page};
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use pvio_builder::Kernel;
+use pvio_builder::tree::Size;
 use serde::{Deserialize, Serialize};
 
 use super::costs::Costs;
 use super::measure::{Group, Phase, Platform, Run};
 use super::trace::Flushes;
-use crate::Kernel;
 use crate::profile::Profile;
-use crate::tree::Size;
 use crate::verdicts::Target;
 
 pub const HEADLINE: &str = "fork+exit";

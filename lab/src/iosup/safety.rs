@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use pvio_builder::step::{output, say};
+use pvio_builder::tree::Variant::{self, Ours, Stock};
+use pvio_builder::xen::Image;
+use pvio_builder::{Cache, Kernel, files, host, linux, needs, xen};
 use serde::Serialize;
 
 use crate::qemu::{self, Iommu, Machine};
-use crate::step::{output, say};
-use crate::tree::Variant::{self, Ours, Stock};
-use crate::xen::Image;
-use crate::{Cache, Kernel, files, guest, host, linux, needs, xen};
+use crate::{guest, sources};
 
 const STRICT: &str = "dom0-iommu=strict";
 /// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too. And on a
@@ -123,7 +124,10 @@ fn prepare(
     };
     let linux = linux::build(cache, case.linux.0, kernel)?;
     let mut root = guest::base(cache, pvio)?;
-    root.copy("probe.ko", &linux::module(cache, "probe", kernel)?)?;
+    root.copy(
+        "probe.ko",
+        &linux::module(cache, "probe", &files::list(&sources::GUEST, "probe"), kernel)?,
+    )?;
     if case.script == "domu" {
         root.add("domu/initramfs", root.archive()?);
         root.copy("domu/vmlinux", &linux.file)?;

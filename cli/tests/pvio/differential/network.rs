@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
-use pvio_bench::rig::await_some;
+use pvio_rig::await_some;
 
 use crate::rig::*;
 

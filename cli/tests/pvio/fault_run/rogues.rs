@@ -142,9 +142,7 @@ impl Rogue {
 
     fn join(&self, daemon: &Daemon, dice: &mut Dice) -> Party {
         let attach = |how: fn(&Daemon, &str) -> Option<Slab>| {
-            Party::Slab(
-                pvio_bench::rig::await_some("the port", || Ok(how(daemon, self.name))).unwrap(),
-            )
+            Party::Slab(pvio_rig::await_some("the port", || Ok(how(daemon, self.name))).unwrap())
         };
         match self.name {
             "scribbler" => attach(Slab::of_app),

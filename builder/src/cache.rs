@@ -87,16 +87,18 @@ impl Cache {
         Ok(Self { dir, mirror: None, _lock: lock })
     }
 
-    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+    /// The path of `name` in the cache.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.dir.join(name)
     }
 
-    pub(crate) fn step(&self, name: &str, doing: &str) -> Result<Step> {
+    /// Says what it is `doing`, and starts a step whose log is `logs/<name>.log`.
+    pub fn step(&self, name: &str, doing: &str) -> Result<Step> {
         Step::start(doing, self.path("logs").join(format!("{name}.log")))
     }
 
     /// A directory that `make` fills, unless it did so before from the same `inputs`.
-    pub(crate) fn product(
+    pub fn product(
         &self,
         name: &str,
         inputs: impl Hash,

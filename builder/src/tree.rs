@@ -14,14 +14,17 @@ use crate::debian::Apt;
 use crate::files::{self, Files};
 use crate::step::{Step, output};
 
+/// Whether a tree has our change.
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Variant {
+    /// As upstream or Debian has it.
     Stock,
+    /// With our files and patches.
     Ours,
 }
 
 impl Variant {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Stock => "stock",
             Self::Ours => "patched",
@@ -29,28 +32,37 @@ impl Variant {
     }
 }
 
+/// A source tree in the cache, and our change to it.
 pub struct Tree {
     name: &'static str,
     /// Holds `tree`, the untouched copies in `pristine`, and a build directory for each use.
     pub dir: PathBuf,
+    /// Debian's version of it, or upstream's for a tree that the user gave.
     pub version: String,
+    /// The files that we add.
     pub own_files: Files,
+    /// Our patches to upstream's files.
     pub patches: Files,
 }
 
 /// The size of our change to a tree. Code lines leave out blanks and comments.
 #[derive(Serialize)]
 pub struct Size {
+    /// How many of upstream's files we patch.
     pub upstream_files: usize,
+    /// The lines that the patches add.
     pub lines_added: usize,
+    /// The lines that the patches remove.
     pub lines_removed: usize,
+    /// All lines of the files that we add.
     pub own_lines: usize,
+    /// Those of them that are code.
     pub own_code_lines: usize,
 }
 
 impl Tree {
     /// `unpack` makes `tree` in the directory that it is given, and returns the version.
-    pub fn get(
+    pub(crate) fn get(
         cache: &Cache,
         name: &'static str,
         ours: &'static Dir,
@@ -66,13 +78,18 @@ impl Tree {
         Ok(Self::at(dir, name, version, ours))
     }
 
-    pub fn at(dir: PathBuf, name: &'static str, version: String, ours: &'static Dir) -> Self {
+    pub(crate) fn at(
+        dir: PathBuf,
+        name: &'static str,
+        version: String,
+        ours: &'static Dir,
+    ) -> Self {
         let (own_files, patches) = (files::list(ours, "files"), files::list(ours, "patches"));
         Self { name, dir, version, own_files, patches }
     }
 
     /// A tree of its own, with copies of some directories that our change to this one leaves alone.
-    pub fn part(
+    pub(crate) fn part(
         &self,
         cache: &Cache,
         name: &'static str,
@@ -97,12 +114,13 @@ impl Tree {
         Ok(Self::at(dir, name, self.version.clone(), ours))
     }
 
+    /// The top of the source.
     pub fn root(&self) -> PathBuf {
         self.dir.join("tree")
     }
 
     /// All that a build of `variant` takes from this tree.
-    pub fn inputs(&self, variant: Variant) -> (&str, Option<(&Files, &Files)>) {
+    pub(crate) fn inputs(&self, variant: Variant) -> (&str, Option<(&Files, &Files)>) {
         (&self.version, (variant == Variant::Ours).then_some((&self.own_files, &self.patches)))
     }
 
@@ -110,6 +128,7 @@ impl Tree {
         self.patches.iter().flat_map(|(_, text)| str::from_utf8(text).unwrap_or_default().lines())
     }
 
+    /// The paths of upstream's files that we patch.
     pub fn patched_files(&self) -> Vec<&'static str> {
         self.patch_lines().filter_map(|line| line.strip_prefix("+++ b/")).collect()
     }
@@ -173,6 +192,7 @@ impl Tree {
         Ok(())
     }
 
+    /// Counts our change.
     pub fn size(&self) -> Size {
         let changed = |sign: char| {
             let header = sign.to_string().repeat(3);

@@ -9,13 +9,12 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::debian::Apt;
+use crate::files::{self, Files};
 use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
+use crate::versions::LINUX;
 use crate::xen::Image;
-use crate::{Cache, files};
-
-/// The Linux that our patches are for.
-pub const SERIES: &str = "6.12";
+use crate::{Cache, ours};
 
 /// A kernel configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,20 +41,21 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// As on the command line and in reports.
+    pub fn name(self) -> &'static str {
         self.parts()[self.parts().len() - 1]
     }
 
     pub(crate) fn options(self) -> String {
         let part =
-            |name| String::from_utf8_lossy(files::get(&files::CONFIGS, &format!("{name}.config")));
+            |name| String::from_utf8_lossy(files::get(&ours::CONFIGS, &format!("{name}.config")));
         self.parts().iter().map(part).collect()
     }
 }
 
 /// Makes `dir/tree` from Debian's source: those `parts`, or with none, all. Returns the version.
-pub fn unpack(apt: &Apt, step: &Step, parts: &[&str], dir: &Path) -> Result<String> {
-    let package = format!("linux-source-{SERIES}");
+pub(crate) fn unpack(apt: &Apt, step: &Step, parts: &[&str], dir: &Path) -> Result<String> {
+    let package = format!("linux-source-{LINUX}");
     let version = apt.unpack(&package, dir)?;
     fs::create_dir(dir.join("tree"))?;
     let mut tar = Command::new("tar");
@@ -67,19 +67,22 @@ pub fn unpack(apt: &Apt, step: &Step, parts: &[&str], dir: &Path) -> Result<Stri
     Ok(version)
 }
 
+/// Debian's Linux source, which is fetched unless the cache has it.
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    Tree::get(cache, "Linux", &files::LINUX, |apt, step, dir| unpack(apt, step, &[], dir))
+    Tree::get(cache, "Linux", &ours::LINUX, |apt, step, dir| unpack(apt, step, &[], dir))
 }
 
+/// The text of Debian's kernel configuration for amd64.
 pub fn debians_config(cache: &Cache) -> Result<String> {
     let dir = cache.product("linux-config", (), |dir| {
         let step = cache.step("linux-config", "getting Debian's kernel configuration")?;
-        Apt::update(cache, &step)?.unpack(&format!("linux-config-{SERIES}"), dir).map(drop)
+        Apt::update(cache, &step)?.unpack(&format!("linux-config-{LINUX}"), dir).map(drop)
     })?;
-    let packed = dir.join(format!("usr/src/linux-config-{SERIES}/config.amd64_none_amd64.xz"));
+    let packed = dir.join(format!("usr/src/linux-config-{LINUX}/config.amd64_none_amd64.xz"));
     output(Command::new("xzcat").arg(packed))
 }
 
+/// A `make` for `tree` that builds in `objects`.
 pub fn kbuild(tree: &Tree, objects: &Path) -> Command {
     let mut make = make();
     make.arg("-C").arg(tree.root()).arg(format!("O={}", objects.display()));
@@ -90,7 +93,7 @@ pub fn kbuild(tree: &Tree, objects: &Path) -> Command {
 }
 
 /// The build directory of one of the lab's kernels, and the configuration that it starts from.
-pub fn lab_config(
+pub(crate) fn lab_config(
     tree: &Tree,
     variant: Variant,
     kernel: Kernel,
@@ -116,7 +119,7 @@ fn check_config(tree: &Tree, objects: &Path, wanted: &str) -> Result<()> {
 }
 
 /// Makes the tree `variant`, and configures `objects`. Of two values for an option, the later holds.
-pub fn configure(
+pub(crate) fn configure(
     tree: &Tree,
     variant: Variant,
     objects: &Path,
@@ -124,14 +127,19 @@ pub fn configure(
     step: &Step,
 ) -> Result<()> {
     tree.switch_to(variant, step)?;
-    let ours = if variant == Variant::Ours { "CONFIG_XEN_PTCACHE=y\n" } else { "" };
-    files::write(&objects.join(".config"), [config, ours].concat().as_bytes())?;
+    let our_option = if variant == Variant::Ours { "CONFIG_XEN_PTCACHE=y\n" } else { "" };
+    files::write(&objects.join(".config"), [config, our_option].concat().as_bytes())?;
     step.run(kbuild(tree, objects).arg("olddefconfig"))?;
-    check_config(tree, objects, ours)
+    check_config(tree, objects, our_option)
 }
 
 /// Brings this configuration's build directory up to date, and returns it.
-pub fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Result<PathBuf> {
+pub(crate) fn compile(
+    tree: &Tree,
+    variant: Variant,
+    kernel: Kernel,
+    step: &Step,
+) -> Result<PathBuf> {
     let (objects, config) = lab_config(tree, variant, kernel, step)?;
     configure(tree, variant, &objects, &config, step)?;
     check_config(tree, &objects, &kernel.options())?;
@@ -139,6 +147,7 @@ pub fn compile(tree: &Tree, variant: Variant, kernel: Kernel, step: &Step) -> Re
     Ok(objects)
 }
 
+/// Builds one of the lab's kernels, unless the cache has it.
 pub fn build(cache: &Cache, variant: Variant, kernel: Kernel) -> Result<Image> {
     let tree = tree(cache)?;
     let name = format!("linux-{}-{}", kernel.name(), variant.name());
@@ -155,16 +164,16 @@ pub fn build(cache: &Cache, variant: Variant, kernel: Kernel) -> Result<Image> {
     Ok(Image { file: dir.join("vmlinux"), symbols: dir.join("symbols") })
 }
 
-/// Builds the module in `guest/<name>`. It loads into the stock kernel too.
-pub fn module(cache: &Cache, name: &str, kernel: Kernel) -> Result<PathBuf> {
-    let (tree, source) = (tree(cache)?, files::list(&files::GUEST, name));
+/// Builds the module `name` from `source`. It loads into the stock kernel too.
+pub fn module(cache: &Cache, name: &str, source: &Files, kernel: Kernel) -> Result<PathBuf> {
+    let tree = tree(cache)?;
     let product = format!("{name}-{}", kernel.name());
-    let inputs = (tree.inputs(Variant::Ours), kernel.options(), &source);
+    let inputs = (tree.inputs(Variant::Ours), kernel.options(), source);
     let dir = cache.product(&product, inputs, |dir| {
         let step =
             cache.step(&product, &format!("building the {name} module ({})", kernel.name()))?;
         let objects = compile(&tree, Variant::Ours, kernel, &step)?;
-        files::write_all(dir, &source)?;
+        files::write_all(dir, source)?;
         step.run(kbuild(&tree, &objects).arg(format!("M={}", dir.display())).arg("modules"))?;
         Ok(())
     })?;

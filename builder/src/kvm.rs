@@ -11,11 +11,13 @@ use crate::files::Files;
 use crate::linux::{self, Kernel, kbuild};
 use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
-use crate::{Cache, files};
+use crate::{Cache, files, ours};
 
+/// Where KVM's source is in a Linux tree.
 pub const KVM: &str = "arch/x86/kvm";
 /// What KVM's modules are built from, beside a kernel's headers.
-pub const PARTS: [&str; 4] = [KVM, "virt/kvm", "arch/x86/lib", "arch/x86/tools"];
+pub(crate) const PARTS: [&str; 4] = [KVM, "virt/kvm", "arch/x86/lib", "arch/x86/tools"];
+/// The files of KVM's modules for an Intel host.
 pub const MODULES: [&str; 2] = ["kvm.ko", "kvm-intel.ko"];
 
 /// From tools/testing/selftests/kvm: those that touch what we hook, and are quick under Bochs.
@@ -45,11 +47,16 @@ fn strip(step: &Step, how: &str, from: &Path, to: &Path) -> Result<()> {
 
 /// KVM's part of Linux, apart from the rest, as a host's modules are built.
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    linux::tree(cache)?.part(cache, "KVM", &PARTS, &files::KVM)
+    linux::tree(cache)?.part(cache, "KVM", &PARTS, &ours::KVM)
 }
 
 /// Patches a tree of `PARTS`, and builds it with a kernel's `kbuild`. Returns the modules.
-pub fn compile(tree: &Tree, mut kbuild: Command, flags: &str, step: &Step) -> Result<Vec<PathBuf>> {
+pub(crate) fn compile(
+    tree: &Tree,
+    mut kbuild: Command,
+    flags: &str,
+    step: &Step,
+) -> Result<Vec<PathBuf>> {
     tree.switch_to(Variant::Ours, step)?;
     // A kernel's headers have neither the instruction decoder nor its tables.
     let (source, lib) = (tree.root().join(KVM), tree.root().join("arch/x86/lib"));
@@ -63,6 +70,7 @@ pub fn compile(tree: &Tree, mut kbuild: Command, flags: &str, step: &Step) -> Re
     Ok(order.lines().map(|it| source.join(it).with_extension("ko")).collect())
 }
 
+/// The lab's KVM host kernel, and the builds that need it.
 pub struct Builder<'a> {
     cache: &'a Cache,
     linux: Tree,
@@ -72,6 +80,7 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
+    /// Builds the kernel, unless the cache has it.
     pub fn new(cache: &'a Cache) -> Result<Self> {
         let linux = linux::tree(cache)?;
         let kernel =
@@ -138,6 +147,7 @@ impl<'a> Builder<'a> {
         Ok(dir.join(format!("{name}.ko")))
     }
 
+    /// Builds the selftests that the lab runs, and returns their programs.
     pub fn selftests(&self) -> Result<Vec<PathBuf>> {
         let name = |test: &str| test.rsplit('/').next().unwrap_or(test).to_owned();
         let dir =

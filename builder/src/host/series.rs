@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Built, deliver, out_dir, quoted};
 use crate::files::{self, Files};
-use crate::{linux, xen};
+use crate::{ours, versions};
 
 /// What a series is for.
 #[derive(Clone, Copy)]
@@ -37,17 +37,17 @@ fn patch_adding(subject: &str, own: &Files) -> Result<String> {
 
 /// Writes the series into a directory of `out`. It needs no source.
 pub fn series(project: Project, out: &Path) -> Result<Built> {
-    let (name, version, ours, subject) = match project {
-        Project::Xen => ("xen", xen::SERIES, &files::XEN, "x86/pv: add the files for safe pages"),
+    let (name, version, change, subject) = match project {
+        Project::Xen => ("xen", versions::XEN, &ours::XEN, "x86/pv: add the files for safe pages"),
         Project::Linux => {
-            ("linux", linux::SERIES, &files::LINUX, "x86/xen: add the page-table cache's files")
+            ("linux", versions::LINUX, &ours::LINUX, "x86/xen: add the page-table cache's files")
         }
-        Project::Kvm => ("kvm", linux::SERIES, &files::KVM, "KVM: x86: add fastio's files"),
+        Project::Kvm => ("kvm", versions::LINUX, &ours::KVM, "KVM: x86: add fastio's files"),
     };
     let out = out_dir(&out.join(format!("{name}-patches")))?;
-    let first = patch_adding(subject, &files::list(ours, "files"))?;
+    let first = patch_adding(subject, &files::list(change, "files"))?;
     let mut files = vec![deliver(first.as_bytes(), out.join("0000-new-files.patch"))?];
-    for (name, text) in files::list(ours, "patches") {
+    for (name, text) in files::list(change, "patches") {
         files.push(deliver(text, out.join(name))?);
     }
     let install = vec![format!("git am {}/*.patch", quoted(&[out]))];

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
-use pvio_bench::rig::allowed_cpus;
 use pvio_bench::{Settings, section_names};
-
-use crate::args::{self, Cpus};
-use crate::output::{Format, remark};
+use pvio_cli::args::{self, Cpus};
+use pvio_cli::output::{Format, remark};
+use pvio_cli::programs::beside_this;
+use pvio_rig::allowed_cpus;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +60,7 @@ pub fn run(mut args: Args) -> Result<()> {
         }
         _ => bail!("the benchmark needs two different CPUs out of {allowed:?}"),
     };
-    let (program, stop) = (std::env::current_exe()?, args::stop_flag()?);
+    let (program, stop) = (beside_this("pvio")?, args::stop_flag()?);
     let settings = Settings {
         program,
         sections: args.only,

@@ -15,6 +15,7 @@ use nix::sys::signal::Signal;
 
 use crate::{files, interrupt};
 
+/// Tells the user of progress, on standard error.
 pub fn say(text: impl Display) {
     let _ = writeln!(io::stderr(), "pvio: {text}");
 }
@@ -24,6 +25,7 @@ pub fn spawn(command: &mut Command) -> Result<Child> {
     spawn_ending_by(Signal::SIGTERM, command)
 }
 
+/// As [`spawn`], for a program that takes another signal to end it.
 pub fn spawn_ending_by(signal: Signal, command: &mut Command) -> Result<Child> {
     interrupt::stop_if_interrupted();
     // SAFETY: one system call, which is safe after a fork.
@@ -40,6 +42,7 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
 }
 
+/// Whether a program's output says that the disk is full.
 pub fn reports_full_disk(said: &str) -> bool {
     ["No space left", "Disk quota exceeded", "enough free space"].iter().any(|it| said.contains(it))
 }
@@ -53,6 +56,7 @@ pub struct Step {
 }
 
 impl Step {
+    /// Says what it is `doing`, and empties the log.
     pub fn start(doing: &str, log_path: PathBuf) -> Result<Self> {
         say(doing);
         files::write(&log_path, b"")?;
@@ -82,6 +86,7 @@ impl Step {
         if child.wait()?.success() { Ok(said) } else { Err(self.failure(&said)) }
     }
 
+    /// An error with the line of `said` that most likely gives the cause, and the log's path.
     pub fn failure(&self, said: &str) -> anyhow::Error {
         let is_cause = |line: &&str| {
             ["error:", "ERROR:", "WARNING:", "E: ", "FAILED"].iter().any(|it| line.contains(it))
@@ -108,6 +113,7 @@ pub fn make() -> Command {
     make
 }
 
+/// How many cores this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

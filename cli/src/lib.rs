@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: MIT
-//! The `pvio` command.
+//! The commands of `pvio`, and the parts of its command line that `pvio-lab` shares.
 
-mod args;
+pub mod args;
 mod attaching;
-mod bench;
-mod build;
 mod demo;
 mod doctor;
 mod dump;
 mod generate;
-mod lab;
-mod manual;
-mod output;
+pub mod output;
 mod ports;
+pub mod programs;
 mod ptcache;
 mod scan;
 mod signing;
@@ -55,7 +52,7 @@ enum Command {
     /// Capture frames for tcpdump or Wireshark
     Dump(dump::Args),
     /// Measure pvio beside DPDK, Open vSwitch and the Linux bridge
-    Bench(bench::Args),
+    Bench,
     /// Find the opcodes that a gate subtracts, at every offset of a program or kernel
     Scan(scan::Args),
     /// Make a pair of keys for signing bodies
@@ -67,18 +64,28 @@ enum Command {
     /// Control and measure the page-table cache of this Xen PV guest
     Ptcache(ptcache::Args),
     /// Build patched Xen, Linux or KVM for a real host; it installs nothing
-    Build(build::Args),
+    Build,
     /// Reproduce a paper in an emulator, or make a guest to try
-    Lab(lab::Args),
+    Lab,
     /// Hold a switch's ports while it restarts; the switch runs this itself
     #[command(hide = true)]
     Keeper,
     /// Write the manual pages and shell completions; make install runs this
     #[command(hide = true)]
-    Manual(manual::Args),
+    Manual,
 }
 
-fn main() -> ExitCode {
+/// The command line of `pvio`. The commands that `pvio-lab` runs have a summary here, but no options.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    // Only pvio-lab knows its commands' options, so it gets them before they are parsed.
+    if programs::is_for_lab(std::env::args_os()) {
+        return output::conclude(programs::exec_lab());
+    }
     let cli = Cli::try_parse().unwrap_or_else(|error| args::exit_on(error));
     let result = match cli.command {
         Command::Demo(args) => demo::run(args),
@@ -90,23 +97,14 @@ fn main() -> ExitCode {
         Command::Port(change) => ports::change(change),
         Command::Gen(args) => generate::run(args),
         Command::Dump(args) => dump::run(args),
-        Command::Bench(args) => bench::run(args),
         Command::Scan(args) => scan::run(args),
         Command::Keygen(args) => signing::keygen(args),
         Command::Sign(args) => signing::sign(args),
         Command::Verify(args) => signing::verify(args),
         Command::Ptcache(args) => ptcache::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Build(args) => build::run(args),
-        Command::Manual(args) => manual::run(args, Cli::command()),
-        Command::Lab(args) => lab::run(args),
+        Command::Bench | Command::Build | Command::Lab | Command::Manual => programs::exec_lab(),
         Command::Keeper => pvio_switch::keeper::run().map_err(Into::into),
     };
-    match result {
-        Err(error) if !output::is_broken_pipe(&error) => {
-            output::remark(format_args!("{error:#}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    output::conclude(result)
 }

@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 
-use super::await_some;
+use crate::await_some;
 
 /// A child process. It is killed when this is dropped, or when the thread that made it ends.
 pub struct Process {

@@ -1,22 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! Our own sources, carried inside the program so that the lab needs no checkout.
+//! Reading and writing files, and listing those that are carried inside the program.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use include_dir::{Dir, DirEntry, include_dir};
-
-pub static XEN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/xen");
-pub static LINUX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/linux");
-pub static KVM: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/kvm");
-pub static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/linux");
-pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
-pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
-static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/guest");
-static NIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/nic");
-static BODY: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/body");
-static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/include");
+use include_dir::{Dir, DirEntry};
 
 /// Paths and their contents, in order.
 pub type Files = Vec<(PathBuf, &'static [u8])>;
@@ -34,41 +23,12 @@ pub fn list(dir: &'static Dir, under: &str) -> Files {
     files
 }
 
-fn list_under(dir: &'static Dir, place: &str) -> Files {
+/// All files of `dir`, named as if it stood at `place`.
+pub fn list_under(dir: &'static Dir, place: &str) -> Files {
     list(dir, "").into_iter().map(|(path, text)| (Path::new(place).join(path), text)).collect()
 }
 
-/// Our public headers, under `include`.
-pub fn headers() -> Files {
-    list_under(&HEADERS, "include")
-}
-
-/// The two syncs and their upkeep, under `body`.
-pub fn body() -> Files {
-    let is_wanted = |path: &Path| {
-        path.extension() == Some("h".as_ref())
-            || ["txsync.c", "rxsync.c", "upkeep.c"].iter().any(|it| path.ends_with(it))
-    };
-    list_under(&BODY, "body").into_iter().filter(|it| is_wanted(&it.0)).collect()
-}
-
-/// A kernel module, with the headers that it needs.
-fn module(dir: &'static Dir) -> Files {
-    let is_source = |path: &Path| {
-        path == Path::new("Kbuild")
-            || matches!(path.extension().and_then(|it| it.to_str()), Some("c" | "h" | "S"))
-    };
-    list(dir, "").into_iter().filter(|it| is_source(&it.0)).chain(headers()).collect()
-}
-
-pub fn driver() -> Files {
-    module(&DRIVER)
-}
-
-pub fn nic_module() -> Files {
-    module(&NIC)
-}
-
+/// The contents of a carried file. It panics if the program has none of that name.
 pub fn get(dir: &'static Dir, name: &str) -> &'static [u8] {
     dir.get_file(name).unwrap_or_else(|| panic!("{name} is not built in")).contents()
 }
@@ -86,14 +46,17 @@ pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Writes each file under `root`, as [`write()`] does.
 pub fn write_all(root: &Path, files: &Files) -> Result<()> {
     files.iter().try_for_each(|(path, contents)| write(&root.join(path), contents))
 }
 
+/// A file's contents, or an error that names it.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// As [`read`], with bytes that are not UTF-8 replaced.
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&read(path)?).into_owned())
 }

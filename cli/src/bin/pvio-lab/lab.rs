@@ -7,13 +7,15 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pvio_builder::{Cache, Kernel};
+use pvio_cli::output::{Format, columns};
+use pvio_cli::programs::beside_this;
 use pvio_lab::fastio::{self, Boot};
 use pvio_lab::iosup::{self, Platform, Settings, Verdict};
-use pvio_lab::{Cache, Iommu, Kernel, Table};
+use pvio_lab::{Iommu, Table};
 use serde::Serialize;
 
-use crate::args::Workplace;
-use crate::output::{Format, columns};
+use crate::workplace::Workplace;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -122,10 +124,10 @@ pub fn run(args: Args) -> Result<()> {
         Experiment::Iosup(args) => run_iosup(cache, args),
         Experiment::Fastio(args) => run_fastio(cache, args),
         Experiment::Guest { dir, program } => {
-            pvio_lab::make_guest(cache, &std::env::current_exe()?, &program, &dir)
+            pvio_lab::make_guest(cache, &beside_this("pvio")?, &program, &dir)
         }
         Experiment::Qemu => {
-            Ok(writeln!(io::stdout(), "{}", pvio_lab::backported_qemu(cache)?.display())?)
+            Ok(writeln!(io::stdout(), "{}", pvio_builder::backported_qemu(cache)?.display())?)
         }
         Experiment::Lint => pvio_lab::lint(cache),
     })
@@ -134,7 +136,7 @@ pub fn run(args: Args) -> Result<()> {
 fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     let usual = if args.safety.is_some() { Kernel::Debug } else { Kernel::Small };
     let settings = Settings {
-        pvio: std::env::current_exe()?,
+        pvio: beside_this("pvio")?,
         kernel: args.kernel.unwrap_or(usual),
         platform: Platform { iommu: args.iommu, superpages: args.superpages },
         quick: args.quick,
@@ -163,7 +165,7 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
 }
 
 fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
-    let pvio = std::env::current_exe()?;
+    let pvio = beside_this("pvio")?;
     let is_asked_for =
         |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
     let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();

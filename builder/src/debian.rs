@@ -8,9 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::Cache;
-use crate::files;
 use crate::step::{Step, output, reports_full_disk, say};
+use crate::{Cache, files, versions};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const ARCHIVE: &str = "http://deb.debian.org/debian";
@@ -18,14 +17,12 @@ const FIX: &str = "check the network, or give --mirror another";
 const SUITES: [&str; 3] = ["", "-updates", "-security"];
 
 #[derive(Clone, Copy, Hash)]
-pub enum Release {
+pub(crate) enum Release {
     /// Debian 12 has Xen 4.17 and Linux 6.12.
     Bookworm,
     /// Debian 13 has its own Linux 6.12.
     Trixie,
 }
-
-const RELEASES: [&str; 2] = ["bookworm", "trixie"];
 
 /// Mirrors and the endings of their suites, from what `apt-get update --print-uris` printed.
 /// A mirror of one release of Debian has the other too.
@@ -33,7 +30,7 @@ fn hosts_places(uris: &str) -> BTreeSet<(String, &str)> {
     let place = |line| {
         let (mirror, suite) = str::split(line, '\'').nth(1)?.split_once("/dists/")?;
         let suite = suite.strip_suffix("/InRelease")?;
-        let ending = RELEASES.iter().find_map(|it| suite.strip_prefix(it))?;
+        let ending = versions::DEBIAN.iter().find_map(|it| suite.strip_prefix(it))?;
         SUITES.contains(&ending).then(|| (mirror.to_owned(), ending))
     };
     uris.lines().filter_map(place).collect()
@@ -48,7 +45,7 @@ fn sources_list(release: Release, mirror: Option<&str>, uris: &str) -> String {
         places = SUITES.map(|ending| (format!("{mirror}{}", archive(ending)), ending)).into();
     }
     let entry = |(mirror, ending)| {
-        let suite = format!("{}{ending}", RELEASES[release as usize]);
+        let suite = format!("{}{ending}", versions::DEBIAN[release as usize]);
         let place = format!("[arch=amd64 signed-by={KEYRING}] {mirror} {suite} main");
         format!("deb {place}\ndeb-src {place}\n")
     };
@@ -69,6 +66,7 @@ fn sources(release: Release, cache: &Cache) -> String {
     sources_list(release, cache.mirror.as_deref(), &uris.unwrap_or_default())
 }
 
+/// apt, with its lists in the cache. It installs nothing.
 pub struct Apt<'a> {
     state: PathBuf,
     step: &'a Step,
@@ -77,16 +75,17 @@ pub struct Apt<'a> {
 }
 
 impl<'a> Apt<'a> {
+    /// Fetches the lists of Debian 12's packages.
     pub fn update(cache: &Cache, step: &'a Step) -> Result<Self> {
         Self::of(Release::Bookworm, cache, step)
     }
 
-    pub fn of(release: Release, cache: &Cache, step: &'a Step) -> Result<Self> {
+    pub(crate) fn of(release: Release, cache: &Cache, step: &'a Step) -> Result<Self> {
         Self::from_list(&sources(release, cache), cache, step)
     }
 
     /// Debian 12 with its backports, whose versions are the newer.
-    pub fn with_backports(cache: &Cache, step: &'a Step) -> Result<Self> {
+    pub(crate) fn with_backports(cache: &Cache, step: &'a Step) -> Result<Self> {
         Self::from_list(&add_backports(sources(Release::Bookworm, cache)), cache, step)
     }
 
@@ -109,7 +108,7 @@ impl<'a> Apt<'a> {
     }
 
     /// Takes only Debian's revisions of that upstream version.
-    pub fn only_version(self, upstream: &str) -> Self {
+    pub(crate) fn only_version(self, upstream: &str) -> Self {
         Self { version: format!("{upstream}-"), ..self }
     }
 

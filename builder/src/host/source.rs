@@ -10,7 +10,8 @@ use include_dir::Dir;
 
 use crate::step::{make, output};
 use crate::tree::Tree;
-use crate::{Cache, files, kvm, linux, xen};
+use crate::versions::{self, is_in_series};
+use crate::{Cache, kvm, ours};
 
 pub struct Upstream {
     name: &'static str,
@@ -25,8 +26,8 @@ pub struct Upstream {
 
 pub static XEN: Upstream = Upstream {
     name: "Xen",
-    series: xen::SERIES,
-    ours: &files::XEN,
+    series: versions::XEN,
+    ours: &ours::XEN,
     top: "xen",
     numbers: &["XEN_VERSION", "XEN_SUBVERSION"],
     parts: &[],
@@ -34,24 +35,19 @@ pub static XEN: Upstream = Upstream {
 
 pub static LINUX: Upstream = Upstream {
     name: "Linux",
-    series: linux::SERIES,
-    ours: &files::LINUX,
+    series: versions::LINUX,
+    ours: &ours::LINUX,
     top: "",
     numbers: &["VERSION", "PATCHLEVEL", "SUBLEVEL"],
     parts: &[],
 };
 
-pub static KVM: Upstream = Upstream { ours: &files::KVM, parts: &kvm::PARTS, ..LINUX };
+pub static KVM: Upstream = Upstream { ours: &ours::KVM, parts: &kvm::PARTS, ..LINUX };
 
 pub struct Given {
     upstream: &'static Upstream,
     dir: PathBuf,
     pub version: String,
-}
-
-/// Whether the first two numbers of `version` are `series`.
-pub fn is_in_series(version: &str, series: &str) -> bool {
-    version.split('.').take(2).eq(series.split('.'))
 }
 
 impl Upstream {
@@ -114,6 +110,7 @@ impl Given {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::files;
 
     fn version(upstream: &'static Upstream, path: &str, makefile: &str) -> Result<String> {
         let dir = tempfile::tempdir()?;

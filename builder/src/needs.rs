@@ -6,12 +6,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+/// What any build needs.
 pub const BUILD: &str = include_str!("../packages/build");
-pub const KERNEL_DEB: &str = include_str!("../packages/kernel-deb");
+pub(crate) const KERNEL_DEB: &str = include_str!("../packages/kernel-deb");
 const QEMU: &str = include_str!("../packages/qemu");
 const BOCHS: &str = include_str!("../packages/bochs");
 
+/// The lists for a lab under QEMU.
 pub const QEMU_LAB: &[&str] = &[BUILD, QEMU];
+/// The lists for a lab under Bochs.
 pub const BOCHS_LAB: &[&str] = &[BUILD, QEMU, BOCHS];
 
 /// A program on the path, or a file by its whole name.

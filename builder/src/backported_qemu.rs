@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 
 use crate::debian::Apt;
 use crate::step::output;
+use crate::versions::BACKPORTED_QEMU;
 use crate::{Cache, files, needs};
 
 const PACKAGES: [&str; 4] =
     ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"];
 const PROGRAM: &str = "qemu-system-x86_64";
 const LAUNCHER: &[u8] = include_bytes!("../qemu/backported");
-const OLDEST: u32 = 10;
 
 /// Gets it unless the cache has it. Returns a program that takes QEMU's arguments.
 pub fn backported_qemu(cache: &Cache) -> Result<PathBuf> {
@@ -33,8 +33,8 @@ pub fn backported_qemu(cache: &Cache) -> Result<PathBuf> {
             .context("the backported QEMU does not run; it needs the libraries of Debian 12")?;
         let major = said.split([' ', '.']).find_map(|word| word.parse::<u32>().ok());
         ensure!(
-            major >= Some(OLDEST),
-            "the mirror has no QEMU {OLDEST} in bookworm-backports; give --mirror another"
+            major >= Some(BACKPORTED_QEMU),
+            "the mirror has no QEMU {BACKPORTED_QEMU} in bookworm-backports; give --mirror another"
         );
         Ok(())
     })?;

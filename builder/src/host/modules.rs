@@ -8,13 +8,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::source::{self, is_in_series};
-use super::{Built, deliver, out_dir, quoted};
+use super::{Built, deliver, out_dir, quoted, source};
 use crate::debian::{Apt, Release};
-use crate::linux::{self, SERIES};
 use crate::step::make;
 use crate::tree::Tree;
-use crate::{Cache, files, kvm, needs};
+use crate::versions::{LINUX, is_in_series};
+use crate::{Cache, files, kvm, linux, needs, ours};
 
 /// Each is one of several that will do.
 const OPTIONS: [&[&str]; 4] = [
@@ -50,8 +49,8 @@ impl Headers {
         let version = ["MAJOR", "PATCHLEVEL", "SUBLEVEL"].map(|it| number(it).unwrap_or_default());
         let version = version.join(".");
         ensure!(
-            is_in_series(&version, SERIES),
-            "gates need Linux {SERIES}, and these headers are of {release}; install such a kernel, \
+            is_in_series(&version, LINUX),
+            "gates need Linux {LINUX}, and these headers are of {release}; install such a kernel, \
              from Debian or `pvio build linux`, and give --headers its directory"
         );
         let config = files::read_text(&dir.join("include/config/auto.conf"))?;
@@ -80,7 +79,7 @@ impl Headers {
                 )
             })
         })?;
-        Ok(Tree::at(dir, "Linux", self.version.clone(), &files::KVM))
+        Ok(Tree::at(dir, "Linux", self.version.clone(), &ours::KVM))
     }
 }
 
@@ -109,7 +108,7 @@ pub fn kvm(cache: &Cache, source: Option<&Path>, headers: &Path, out: &Path) -> 
     };
     let mut modules = kvm::compile(&tree, kbuild(), "", &step)?;
     let nic = tree.dir.join("nic");
-    files::write_all(&nic, &files::nic_module())?;
+    files::write_all(&nic, &ours::nic_module())?;
     step.run(kbuild().arg(format!("M={}", nic.display())).arg("modules"))?;
     modules.push(nic.join("pvio_nic.ko"));
 

@@ -10,7 +10,7 @@ use pvio_control::{Client, Dir, Macs, Request, Status};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use super::{Namespace, Process, await_some};
+use crate::{Namespace, Process, await_some};
 
 /// A `pvio switch` in a directory of its own.
 pub struct Daemon {

@@ -9,10 +9,7 @@ use anyhow::Result;
 
 use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
-use crate::{Cache, files};
-
-/// The Xen that our patch is for.
-pub const SERIES: &str = "4.17";
+use crate::{Cache, files, ours};
 
 /// The same source gives the same image, and so the same counts, whenever and wherever it is built.
 const REPRODUCIBLE: [&str; 6] = [
@@ -28,13 +25,15 @@ const REPRODUCIBLE: [&str; 6] = [
 /// A hypervisor or kernel that QEMU can boot.
 #[derive(Clone)]
 pub struct Image {
+    /// The image itself.
     pub file: PathBuf,
     /// As `nm -n` prints them.
     pub symbols: PathBuf,
 }
 
+/// Debian's Xen source, which is fetched unless the cache has it.
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    Tree::get(cache, "Xen", &files::XEN, |apt, _, dir| apt.unpack_source("xen", dir))
+    Tree::get(cache, "Xen", &ours::XEN, |apt, _, dir| apt.unpack_source("xen", dir))
 }
 
 fn config_name(debug: bool) -> &'static str {
@@ -42,7 +41,7 @@ fn config_name(debug: bool) -> &'static str {
 }
 
 /// Brings this configuration's build directory up to date, and returns it.
-pub fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Result<PathBuf> {
+pub(crate) fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Result<PathBuf> {
     tree.switch_to(variant, step)?;
     let objects = tree.dir.join(config_name(debug));
     files::write(&objects.join(".config"), if debug { b"CONFIG_DEBUG=y\n" } else { b"\n" })?;
@@ -54,6 +53,7 @@ pub fn compile(tree: &Tree, variant: Variant, debug: bool, step: &Step) -> Resul
     Ok(objects)
 }
 
+/// Builds Xen, unless the cache has that build.
 pub fn build(cache: &Cache, variant: Variant, debug: bool) -> Result<Image> {
     let (tree, config) = (tree(cache)?, config_name(debug));
     let name = format!("xen-{config}-{}", variant.name());

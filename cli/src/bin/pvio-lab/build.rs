@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pvio_lab::host::{self, Built, Config, Project};
+use pvio_builder::host::{self, Built, Config, Project};
+use pvio_cli::output::Format;
 
-use crate::args::Workplace;
-use crate::output::Format;
+use crate::workplace::Workplace;
 
 #[derive(clap::Args)]
 pub struct Args {

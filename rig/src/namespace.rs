@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use nix::sched::{CloneFlags, setns, unshare};
 
-use super::{Process, aside};
+use crate::{Process, aside};
 
 /// A network namespace with no name, which goes once this and its processes have.
 pub struct Namespace(File);

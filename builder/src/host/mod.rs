@@ -15,11 +15,8 @@ use serde::Serialize;
 pub use self::kernel::{Config, linux};
 pub use self::modules::kvm;
 pub use self::series::{Project, series};
-pub use self::source::is_in_series;
-pub use crate::linux::SERIES as LINUX_SERIES;
 use crate::tree::Variant;
-pub use crate::xen::SERIES as XEN_SERIES;
-use crate::{Cache, files, needs, xen};
+use crate::{Cache, files, needs, versions, xen};
 
 /// What a build left.
 #[derive(Serialize)]
@@ -63,7 +60,7 @@ pub fn xen(cache: &Cache, source: Option<&Path>, out: &Path) -> Result<Built> {
     let step = cache.step("host-xen", &format!("building Xen {}", tree.version))?;
     let objects = xen::compile(&tree, Variant::Ours, false, &step)?;
     let named = |(from, ending): (&str, &str)| {
-        let to = out.join(format!("xen-{}-pvio.{ending}", xen::SERIES));
+        let to = out.join(format!("xen-{}-pvio.{ending}", versions::XEN));
         deliver(&files::read(&objects.join(from))?, to)
     };
     let files: Vec<_> =

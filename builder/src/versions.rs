@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: MIT
+//! The upstream versions that pvio is built for.
+
+/// The Xen series that our patch is for.
+pub const XEN: &str = "4.17";
+/// The Linux series that our patches for the page-table cache and for KVM are for.
+pub const LINUX: &str = "6.12";
+/// The code names of Debian 12, which has both of those, and of Debian 13, which has that Linux.
+pub(crate) const DEBIAN: [&str; 2] = ["bookworm", "trixie"];
+/// The oldest major version of QEMU that is taken from Debian 12's backports.
+pub(crate) const BACKPORTED_QEMU: u32 = 10;
+
+/// Whether the first two numbers of `version` are `series`.
+pub fn is_in_series(version: &str, series: &str) -> bool {
+    version.split('.').take(2).eq(series.split('.'))
+}

@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+//! The sources of what the lab runs in and beside its emulators. The program carries them, so that
+//! the lab needs no checkout.
+
+use std::path::Path;
+
+use include_dir::{Dir, include_dir};
+use pvio_builder::files::{Files, list_under};
+
+pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
+pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
+static BODY: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/body");
+
+/// The two syncs and their upkeep, under `body`.
+pub fn body() -> Files {
+    let is_wanted = |path: &Path| {
+        path.extension() == Some("h".as_ref())
+            || ["txsync.c", "rxsync.c", "upkeep.c"].iter().any(|it| path.ends_with(it))
+    };
+    list_under(&BODY, "body").into_iter().filter(|it| is_wanted(&it.0)).collect()
+}
