@@ -46,7 +46,7 @@ pub struct Tree {
 }
 
 /// The size of our change to a tree. Code lines leave out blanks and comments.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Size {
     /// How many of upstream's files we patch.
     pub upstream_files: usize,

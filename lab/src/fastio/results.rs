@@ -14,7 +14,7 @@ use super::peer::Tally;
 use super::samples::{self, Cost};
 use super::targets;
 use super::{Boot, Settings};
-use crate::verdicts::Target;
+use crate::verdicts::{self, Target};
 
 /// Of the results as JSON. Within one format, fields are only added.
 const FORMAT: u32 = 1;
@@ -102,7 +102,9 @@ fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
     let pages = totals.filter(|it| it.0.contains("pages") || it.0.contains("tables"));
     Gate {
         frames: polling.map(|it| it.count as u64),
-        gate_exits: polling.map(|it| it.gate_exits),
+        gate_exits: polling
+            .filter(|it| it.totals.contains_key("gate_exits"))
+            .map(|it| it.gate_exits),
         gate_interruptions: polling.map(|it| it.gate_interruptions),
         forkwait_slowdown: forkwait.map(|it| it.slowdown),
         forkwait_exits_per_fork: forkwait.map(|it| it.exits),
@@ -132,6 +134,7 @@ impl Results {
         let (mut costs, mut cases, mut wire) = (Costs::new(), BTreeMap::new(), BTreeMap::new());
         let (mut passed, mut faults) = (Vec::new(), Vec::new());
         let mut selftests = BTreeMap::<String, [Option<u8>; 2]>::new();
+        let plans: Vec<_> = runs.iter().map(|run| run.plan).collect();
         for Run { plan, console, wire: tally } in runs {
             let (mut found, mut gate) = (console.faults(), String::new());
             costs.append(&mut samples::costs(&console, plan.instructions_a_second)?);
@@ -173,12 +176,12 @@ impl Results {
             faults,
             report: settings.report.clone(),
         };
-        results.targets = targets::judge(&results);
+        results.targets = targets::judge(&results, &plans);
         Ok(results)
     }
 
-    /// The targets that were not met.
-    pub fn missed(&self) -> Vec<&str> {
-        self.targets.iter().filter(|it| !it.met).map(|it| it.target.as_str()).collect()
+    /// The targets that were not met, or for which a boot gave no figure.
+    pub fn missed(&self) -> Vec<String> {
+        verdicts::missed(&self.targets)
     }
 }

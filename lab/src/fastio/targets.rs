@@ -1,93 +1,130 @@
 // SPDX-License-Identifier: MIT
-//! What the results must show. Only what was run is judged.
+//! What the results must show. Each boot that ran owes a figure for each of its targets, and the
+//! targets of other boots are left out.
 
+use std::convert::identity;
+
+use super::Boot;
+use super::boots::Plan;
 use super::hostile::{Case, Outcome};
 use super::results::{Gate, Results};
-use crate::verdicts::Target;
+use crate::verdicts::{Target, ratio, worst};
 
 const PAPERS_EXITS_A_FORK: f64 = 273.0;
 
-#[derive(Default)]
-struct Targets(Vec<Target>);
-
-impl Targets {
-    fn add(&mut self, target: impl ToString, found: impl ToString, met: bool) {
-        self.0.push(Target::new(target, found, met));
-    }
-
-    /// For a ratio that must be at most that many percent above one.
-    fn add_excess(&mut self, target: impl ToString, ratio: Option<f64>, most: f64) {
-        if let Some(percent) = ratio.map(|it| 100.0 * (it - 1.0)) {
-            self.add(target, format!("{percent:+.2}%"), percent < most);
-        }
-    }
-
-    fn of_gate(&mut self, name: &str, gate: &Gate) {
-        if let Some((frames, exits)) = gate.frames.zip(gate.gate_exits) {
-            let met = exits == 0 && frames >= 100_000;
-            self.add(format!("{name}: no exit by the gate in 100,000 frames"), exits, met);
-        }
-        if name == "vmfunc" {
-            self.add_excess("vmfunc: forkwait within 2% of no gate", gate.forkwait_slowdown, 2.0);
-        } else if let Some(exits) = gate.forkwait_exits_per_fork {
-            let met = exits < PAPERS_EXITS_A_FORK;
-            self.add("cr3: fewer exits a fork than the paper's 273", format!("{exits:.0}"), met);
-        }
-        let compute = gate.jobs.get("compute").map(|it| it.slowdown);
-        self.add_excess(format!("{name}: under 1% more for a warm compute job"), compute, 1.0);
-        if !gate.hostile.is_empty() {
-            let count =
-                |holds: fn(&Case) -> bool| gate.hostile.iter().filter(|it| holds(it)).count();
-            let contained = count(|it| it.outcome == Outcome::Contained);
-            self.add(format!("{name}: all 13 cases contained"), contained, contained == 13);
-            let real = count(|it| it.can_get_through);
-            self.add(format!("{name}: each gets through with its guard off"), real, real == 13);
-        }
-    }
-
-    fn of_frames(&mut self, results: &Results) {
-        let over = |kind: &str, other: &str| {
-            let ways = &results.traffic[kind];
-            Some(ways.get("vmfunc")?.instructions / ways.get(other)?.instructions)
-        };
-        self.add_excess(
-            "vmfunc: a frame within 10% of a direct call",
-            over("loop", "direct"),
-            10.0,
-        );
-        if let Some(ratio) = over("rings", "vhost-net") {
-            self.add("vmfunc: a frame a tenth of vhost-net's", format!("{ratio:.3}"), ratio <= 0.1);
-        }
-    }
-
-    fn of_nic(&mut self, results: &Results) {
-        let sent = results.nic.iter().filter(|it| it.direction == "send" && it.way == "zero-copy");
-        if let Some(copies) = sent.filter_map(|it| it.copies).reduce(f64::max) {
-            self.add("NIC: no copy on transmit", copies, copies == 0.0);
-        }
-        for (cpus, tally) in &results.wire {
-            let (least, most) = (tally.shares.iter().min(), tally.shares.iter().max());
-            let spread = least.zip(most).map(|(&least, &most)| most as f64 / least as f64);
-            self.add_excess(
-                format!("NIC: four senders' shares within 10%, {cpus} CPU"),
-                spread,
-                10.0,
-            );
-        }
-    }
+/// For a ratio that must be less than `most` percent above one.
+fn excess(target: impl ToString, ratio: Option<f64>, most: f64) -> Target {
+    let percent = ratio.map(|ratio| 100.0 * (ratio - 1.0));
+    Target::judged(target, percent, |percent| (format!("{percent:+.2}%"), percent < most))
 }
 
-pub fn judge(results: &Results) -> Vec<Target> {
-    let mut targets = Targets::default();
-    results.gates.iter().for_each(|(name, gate)| targets.of_gate(name, gate));
-    targets.of_frames(results);
-    targets.of_nic(results);
-    if !results.selftests.is_empty() {
-        let on_stock = results.selftests.values().filter(|it| it[0] == Some(0));
-        let (all, ours) =
-            (on_stock.clone().count(), on_stock.filter(|it| it[1] == Some(0)).count());
-        let target = "KVM's selftests that pass on stock pass on ours";
-        targets.add(target, format!("{ours} of {all}"), ours == all && all > 0);
-    }
-    targets.0
+fn gate_costs(name: &str, gate: &Gate) -> [Target; 3] {
+    let slowdown = |job| {
+        let job = gate.jobs.get(job)?;
+        ratio(job.off.instructions, job.on.instructions)
+    };
+    let polling = Target::judged(
+        format!("{name}: no exit by the gate in 100,000 frames"),
+        gate.frames.zip(gate.gate_exits),
+        |(frames, exits)| (exits.to_string(), exits == 0 && frames >= 100_000),
+    );
+    let forks = if name == "vmfunc" {
+        excess("vmfunc: forkwait within 2% of no gate", slowdown("forkwait"), 2.0)
+    } else {
+        Target::judged(
+            "cr3: fewer exits a fork than the paper's 273",
+            gate.forkwait_exits_per_fork,
+            |exits| (format!("{exits:.0}"), exits < PAPERS_EXITS_A_FORK),
+        )
+    };
+    let compute = format!("{name}: under 1% more for a warm compute job");
+    [polling, forks, excess(compute, slowdown("compute"), 1.0)]
 }
+
+fn hostile_cases(name: &str, cases: &[Case]) -> [Target; 2] {
+    let all_13 = |what: &str, holds: fn(&Case) -> bool| {
+        let count = (!cases.is_empty()).then(|| cases.iter().filter(|case| holds(case)).count());
+        Target::judged(format!("{name}: {what}"), count, |count| (count.to_string(), count == 13))
+    };
+    [
+        all_13("all 13 cases contained", |case| case.outcome == Outcome::Contained),
+        all_13("each gets through with its guard off", |case| case.can_get_through),
+    ]
+}
+
+fn vmfunc_frames(results: &Results) -> [Target; 2] {
+    let over = |kind: &str, other: &str| {
+        let ways = &results.traffic[kind];
+        ratio(ways.get(other)?.instructions, ways.get("vmfunc")?.instructions)
+    };
+    [
+        excess("vmfunc: a frame within 10% of a direct call", over("loop", "direct"), 10.0),
+        Target::judged(
+            "vmfunc: a frame a tenth of vhost-net's",
+            over("rings", "vhost-net"),
+            |ratio| (format!("{ratio:.3}"), ratio <= 0.1),
+        ),
+    ]
+}
+
+/// The most copies of a frame that one to four guests send, on a host with any of `host_cpus`.
+fn nic_copies(results: &Results, host_cpus: &[usize]) -> Target {
+    let copies = |agents, cpus| {
+        let mut sent =
+            results.nic.iter().filter(|it| it.direction == "send" && it.way == "zero-copy");
+        sent.find(|shape| shape.agents == agents && shape.host_cpus == cpus)?.copies
+    };
+    let all = host_cpus.iter().flat_map(|&cpus| (1..=4).map(move |agents| copies(agents, cpus)));
+    Target::judged("NIC: no copy on transmit", worst(all, identity), |copies| {
+        (copies.to_string(), copies == 0.0)
+    })
+}
+
+fn nic_shares(results: &Results, cpus: usize) -> Target {
+    let spread = results.wire.get(&cpus).and_then(|tally| {
+        ratio(*tally.shares.iter().min()? as f64, *tally.shares.iter().max()? as f64)
+    });
+    excess(format!("NIC: four senders' shares within 10%, {cpus} CPU"), spread, 10.0)
+}
+
+fn selftests(results: &Results) -> Target {
+    let statuses: Option<Vec<_>> =
+        results.selftests.values().map(|[stock, ours]| stock.zip(*ours)).collect();
+    let statuses = statuses.filter(|statuses| !statuses.is_empty());
+    Target::judged("KVM's selftests that pass on stock pass on ours", statuses, |statuses| {
+        let all = statuses.iter().filter(|(stock, _)| *stock == 0).count();
+        let ours = statuses.iter().filter(|both| **both == (0, 0)).count();
+        (format!("{ours} of {all}"), ours == all && all > 0)
+    })
+}
+
+/// The targets of the `plans` that ran.
+pub fn judge(results: &Results, plans: &[&Plan]) -> Vec<Target> {
+    let ran = |boot, gate| plans.iter().any(|plan| plan.boot == boot && plan.gates.contains(&gate));
+    let mut targets = Vec::new();
+    for (&name, gate) in &results.gates {
+        if ran(Boot::Rings, name) {
+            targets.extend(gate_costs(name, gate));
+        }
+        if ran(Boot::Hostile, name) {
+            targets.extend(hostile_cases(name, &gate.hostile));
+        }
+    }
+    if ran(Boot::Rings, "vmfunc") {
+        targets.extend(vmfunc_frames(results));
+    }
+    let with_nic = plans.iter().filter(|plan| matches!(plan.boot, Boot::Nic | Boot::NicSmp));
+    let mut host_cpus: Vec<_> = with_nic.map(|plan| plan.cpus).collect();
+    host_cpus.sort();
+    if !host_cpus.is_empty() {
+        targets.push(nic_copies(results, &host_cpus));
+        targets.extend(host_cpus.iter().map(|&cpus| nic_shares(results, cpus)));
+    }
+    if plans.iter().any(|plan| plan.boot == Boot::Selftests) {
+        targets.push(selftests(results));
+    }
+    targets
+}
+
+#[cfg(test)]
+mod tests;

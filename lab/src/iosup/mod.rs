@@ -85,7 +85,7 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
         targets: Vec::new(),
         report: settings.report.clone(),
     };
-    results.targets = targets::judge(&results);
+    results.targets = targets::judge(&results, settings.quick);
     if let Some(path) = &settings.report {
         page::write(path, "IOSUP in Xen and Linux", results.html()?)?;
     }

@@ -13,7 +13,7 @@ use super::costs::Costs;
 use super::measure::{Group, Phase, Platform, Run};
 use super::trace::Flushes;
 use crate::profile::Profile;
-use crate::verdicts::Target;
+use crate::verdicts::{self, Target};
 
 pub const HEADLINE: &str = "fork+exit";
 /// Each with what one of its operations is.
@@ -199,13 +199,9 @@ pub struct Results {
 }
 
 impl Results {
-    /// The targets that do not hold, but for the paper's figures, which were times.
-    pub fn missed(&self) -> Vec<&str> {
-        self.targets
-            .iter()
-            .filter(|it| !it.met && !it.from_paper)
-            .map(|it| it.target.as_str())
-            .collect()
+    /// The targets with no figure, and those that do not hold but for the paper's, which were times.
+    pub fn missed(&self) -> Vec<String> {
+        verdicts::missed(&self.targets)
     }
 }
 

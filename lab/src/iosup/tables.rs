@@ -41,8 +41,9 @@ impl Results {
     ) -> Table {
         let row = |(name, _)| {
             let stock = self.groups[&Group::Stock].workloads.get(name)?;
-            let cells =
-                self.groups.iter().map(|(group, it)| cell(&it.workloads[name], stock, *group));
+            let cells = self.groups.iter().map(|(group, figures)| {
+                figures.workloads.get(name).map_or("no figure".into(), |it| cell(it, stock, *group))
+            });
             Some([str::to_owned(name)].into_iter().chain(cells).collect())
         };
         let columns = [&["Workload"][..], &Group::ALL.map(Group::name)].concat();

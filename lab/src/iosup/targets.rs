@@ -1,103 +1,121 @@
 // SPDX-License-Identifier: MIT
-//! What the figures must show.
+//! What the figures must show. Each boot owes a figure for each of its targets; a quick run leaves
+//! out the targets of the workloads that it does not run.
+
+use std::collections::BTreeMap;
+use std::convert::identity;
 
 use super::measure::Group::{self, Disabled, Dynamic, PreEnabled, Relaxed, Stock};
-use super::results::{Figures, Results, change};
-use crate::verdicts::Target;
+use super::measure::Platform;
+use super::results::{Bench, Figures, HEADLINE, Results, WORKLOADS};
+use crate::verdicts::{Target, ratio, worst};
 
-#[derive(Default)]
-struct Targets(Vec<Target>);
+type Groups = BTreeMap<Group, Figures>;
 
-impl Targets {
-    fn add(&mut self, target: impl ToString, found: impl ToString, met: bool) {
-        self.0.push(Target::new(target, found, met));
-    }
-
-    fn at_most(&mut self, target: impl ToString, percent: f64, limit: f64) {
-        self.add(target, format!("{percent:+.1}%"), percent <= limit);
-    }
-
-    fn paper(&mut self, what: &str, percent: f64, saving: f64) {
-        self.at_most(format!("{what} {saving}% below stock, as in the paper"), percent, -saving);
-        self.0.last_mut().into_iter().for_each(|it| it.from_paper = true);
-    }
-
-    fn within_one_percent(&mut self, target: String, changes: impl Iterator<Item = f64>) {
-        if let Some(worst) = changes.max_by(|a, b| a.abs().total_cmp(&b.abs())) {
-            self.add(target, format!("{worst:+.2}%"), worst.abs() <= 1.0);
-        }
-    }
+/// By how many percent `new` is above `old`.
+fn change(old: f64, new: f64) -> Option<f64> {
+    ratio(old, new).map(|ratio| 100.0 * (ratio - 1.0))
 }
 
-/// Where the cached groups differ, the worse one counts.
-pub fn judge(results: &Results) -> Vec<Target> {
-    let (groups, mut list) = (&results.groups, Targets::default());
-    let (stock, cached) = (&groups[&Stock], [&groups[&PreEnabled], &groups[&Dynamic]]);
-    let worst = |of: &dyn Fn(&Figures) -> f64| of(cached[0]).max(of(cached[1]));
-
-    let others = results.elsewhere.iter().map(|it| (it.platform, &it.groups));
-    for (platform, groups) in [(results.platform, groups)].into_iter().chain(others) {
-        let flushes: u64 =
-            groups.iter().filter(|it| it.0.is_cached()).map(|it| it.1.flushes()).sum();
-        // Stock's flushes show that the trace would have had ours.
-        let control = groups[&Stock].flushes();
-        let target = format!("no flush once warm, on {}", platform.name());
-        list.add(target, format!("{flushes} (stock: {control})"), flushes == 0 && control > 0);
-    }
-
-    let against = |base: Group| {
-        worst(&|it| change(groups[&base].instructions_per_fork, it.instructions_per_fork))
-    };
-    list.at_most("fork+exit below relaxed", against(Relaxed), -f64::EPSILON);
-    list.paper("fork+exit", against(Stock), 11.0);
-    for (part, (what, percent)) in [("allocating", 45.0), ("freeing", 71.0)].into_iter().enumerate()
-    {
-        let found = worst(&|it| change(stock.costs.sums()[part], it.costs.sums()[part]));
-        list.paper(&format!("{what} tables, once warm,"), found, percent);
-    }
-
-    let change_in = |name: &str, of: &Figures| {
-        let [old, new] =
-            [stock, of].map(|it| Some(it.workloads.get(name)?.instructions_per_operation));
-        Some(change(old?, new?))
-    };
-    let disabled = stock.workloads.keys().filter_map(|name| change_in(name, &groups[&Disabled]));
-    list.within_one_percent("disabled within 1% of stock".into(), disabled);
-    for name in ["compute", "tcp"] {
-        let changes = cached.iter().filter_map(|it| change_in(name, it));
-        list.within_one_percent(format!("{name} within 1% of stock"), changes);
-    }
-
-    let peak = worst(&|it| it.pool_pages_peak as f64);
-    list.add(
-        "pool of at most 250 pages in the fork workloads",
-        peak,
-        (1.0..=250.0).contains(&peak),
-    );
-    if !stock.timeline.is_empty() {
-        let pools = |of: &Figures| {
-            of.timeline
-                .iter()
-                .map(|it| it.pool_pages.iter().sum::<u64>() as f64)
-                .collect::<Vec<_>>()
-        };
-        let most = worst(&|it| pools(it).into_iter().fold(0.0, f64::max));
-        let last = worst(&|it| pools(it).pop().unwrap_or(most));
-        list.add("pool shrinks when the load ends", format!("{most} to {last}"), last < most / 2.0);
-
-        let (by_xen, traced) = groups[&Disabled].cross_check;
-        let found = format!("{by_xen} and {traced}");
-        list.add(
-            "Xen's flush counter agrees with the trace",
-            found,
-            by_xen == traced && traced > 0,
-        );
-    }
-    if let Some(bench) = &results.ptcache_bench {
-        let off = bench.workloads.iter().map(|it| it.off.flushes).fold(f64::MAX, f64::min);
-        let on = bench.workloads.iter().map(|it| it.on.flushes).fold(0.0, f64::max);
-        let found = format!("{off:.2} or more to {on:.2}");
-        list.add("pvio ptcache bench sees the flushes go", found, on < off / 10.0);
-    }
-    list.0
+/// Where the two cached groups differ, the larger figure counts.
+fn worst_cached(groups: &Groups, figure: impl Fn(&Figures) -> Option<f64>) -> Option<f64> {
+    worst([PreEnabled, Dynamic].map(|group| figure(&groups[&group])), identity)
 }
+
+fn at_most(target: impl ToString, percent: Option<f64>, limit: f64) -> Target {
+    Target::judged(target, percent, |percent| (format!("{percent:+.1}%"), percent <= limit))
+}
+
+fn no_flush(platform: Platform, groups: &Groups, workloads: &[&str]) -> Target {
+    let cached = || groups.iter().filter(|(group, _)| group.is_cached()).map(|(_, it)| it);
+    let ran_all = cached().all(|it| workloads.iter().all(|name| it.workloads.contains_key(name)));
+    let flushes = ran_all.then(|| cached().map(Figures::flushes).sum::<u64>());
+    // Stock's flushes show that the trace would have had ours.
+    let control = groups[&Stock].flushes();
+    Target::judged(format!("no flush once warm, on {}", platform.name()), flushes, |flushes| {
+        (format!("{flushes} (stock: {control})"), flushes == 0 && control > 0)
+    })
+}
+
+fn fork_costs(groups: &Groups) -> [Target; 4] {
+    let against = |base: Group, cost: fn(&Figures) -> f64| {
+        worst_cached(groups, |cached| change(cost(&groups[&base]), cost(cached)))
+    };
+    let paper = |what: &str, cost, saving: f64| {
+        let target = format!("{what} {saving}% below stock, as in the paper");
+        Target { from_paper: true, ..at_most(target, against(Stock, cost), -saving) }
+    };
+    let whole_fork: fn(&Figures) -> f64 = |it| it.instructions_per_fork;
+    [
+        at_most("fork+exit below relaxed", against(Relaxed, whole_fork), -f64::EPSILON),
+        paper("fork+exit", whole_fork, 11.0),
+        paper("allocating tables, once warm,", |it| it.costs.sums()[0], 45.0),
+        paper("freeing tables, once warm,", |it| it.costs.sums()[1], 71.0),
+    ]
+}
+
+/// Each of the `workloads` must cost each of the `compared` groups what it costs stock.
+fn like_stock(what: &str, groups: &Groups, compared: &[Group], workloads: &[&str]) -> Target {
+    let cost = |group, name| Some(groups[group].workloads.get(name)?.instructions_per_operation);
+    let changes = compared.iter().flat_map(|group| {
+        workloads.iter().map(move |name| change(cost(&Stock, name)?, cost(group, name)?))
+    });
+    Target::judged(format!("{what} within 1% of stock"), worst(changes, f64::abs), |percent| {
+        (format!("{percent:+.2}%"), percent.abs() <= 1.0)
+    })
+}
+
+fn pool_peak(groups: &Groups) -> Target {
+    let peak = worst_cached(groups, |it| Some(it.pool_pages_peak as f64));
+    Target::judged("pool of at most 250 pages in the fork workloads", peak, |peak| {
+        (peak.to_string(), (1.0..=250.0).contains(&peak))
+    })
+}
+
+fn pool_shrinks(groups: &Groups) -> Target {
+    let sizes = |of: &Figures| -> Vec<f64> {
+        of.timeline.iter().map(|second| second.pool_pages.iter().sum::<u64>() as f64).collect()
+    };
+    let most = worst_cached(groups, |it| sizes(it).into_iter().reduce(f64::max));
+    let last = worst_cached(groups, |it| sizes(it).pop());
+    Target::judged("pool shrinks when the load ends", most.zip(last), |(most, last)| {
+        (format!("{most} to {last}"), last < most / 2.0)
+    })
+}
+
+fn counter_agrees(groups: &Groups) -> Target {
+    let (by_xen, traced) = groups[&Disabled].cross_check;
+    let found = format!("{by_xen} and {traced}");
+    Target::new("Xen's flush counter agrees with the trace", found, by_xen == traced && traced > 0)
+}
+
+fn bench_sees_no_flush(bench: Option<&Bench>) -> Target {
+    let workloads = || bench.iter().flat_map(|bench| &bench.workloads);
+    let off = workloads().map(|it| it.off.flushes).reduce(f64::min);
+    let on = workloads().map(|it| it.on.flushes).reduce(f64::max);
+    Target::judged("pvio ptcache bench sees the flushes go", off.zip(on), |(off, on)| {
+        (format!("{off:.2} or more to {on:.2}"), on < off / 10.0)
+    })
+}
+
+/// The targets of a whole run, or of a `quick` one, which runs only fork+exit.
+pub fn judge(results: &Results, quick: bool) -> Vec<Target> {
+    let groups = &results.groups;
+    let workloads = if quick { &[HEADLINE][..] } else { &WORKLOADS.map(|(name, _)| name) };
+    let mut targets = vec![no_flush(results.platform, groups, workloads)];
+    targets.extend(results.elsewhere.iter().map(|it| no_flush(it.platform, &it.groups, workloads)));
+    targets.extend(fork_costs(groups));
+    targets.push(like_stock("disabled", groups, &[Disabled], workloads));
+    for name in ["compute", "tcp"].into_iter().filter(|name| workloads.contains(name)) {
+        targets.push(like_stock(name, groups, &[PreEnabled, Dynamic], &[name]));
+    }
+    targets.push(pool_peak(groups));
+    if !quick {
+        let bench = bench_sees_no_flush(results.ptcache_bench.as_ref());
+        targets.extend([pool_shrinks(groups), counter_agrees(groups), bench]);
+    }
+    targets
+}
+
+#[cfg(test)]
+mod tests;

@@ -75,7 +75,7 @@ struct IosupArgs {
     /// Where to write the HTML report [default: iosup.html]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Fail if a target is missed, other than the paper's three percentages
+    /// Fail if a target has no figure, or is missed and is not one of the paper's three percentages
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -99,7 +99,7 @@ struct FastioArgs {
     /// Where to write the HTML report [default: fastio.html]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Fail if a target is missed. A failed check always fails
+    /// Fail if a target is missed, or a boot gives no figure for one of its targets. A failed check always fails
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
