@@ -13,6 +13,7 @@ mod generate;
 mod hosts;
 mod isolation;
 mod ivshmem;
+mod lab_program;
 mod links;
 mod loops;
 mod manual;
