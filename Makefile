@@ -7,7 +7,8 @@ DEBS := $(or $(CARGO_TARGET_DIR),target)/deb
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
+SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
+	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
 	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
@@ -20,7 +21,10 @@ SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
+# The labs share the trees in one cache, and cargo uses every core by itself.
+.NOTPARALLEL:
 .PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
+.PHONY: test-sanitize test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
 
 all:
 	@scripts/setup build
@@ -29,12 +33,24 @@ all:
 run: all
 	$(RELEASE)/pvio demo
 
+# This is run after every edit, so a check that needs another build gets a target of its own.
 test:
 	@scripts/setup test
-	$(MAKE) --no-print-directory all
 	cargo test --locked --workspace
+
+test-sanitize:
+	@scripts/setup test
 	$(SANITIZED) --skip stepping::
+
+test-install: all
+	@scripts/setup test
 	fastio/client/tests/installed
+
+test-ci:
+	.ci/tests/if-changed
+
+model:
+	@scripts/setup model
 	fastio/core/model/check
 
 proof:
@@ -60,13 +76,23 @@ lab: all
 	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
 	$(RELEASE)/pvio lab fastio $(LAB_FLAGS)
 
-test-lab: all
+test-lab: test-lab-iosup test-lab-fastio lint-kernel
+
+test-lab-iosup: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
-	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
-	$(RELEASE)/pvio lab lint
+	builder/tests/series $(RELEASE)/pvio xen linux
 	builder/tests/bad-input $(RELEASE)/pvio
+
+test-lab-fastio: all
+	@scripts/setup lab
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
+	builder/tests/series $(RELEASE)/pvio kvm
+
+lint-kernel: all
+	@scripts/setup lab
+	$(RELEASE)/pvio lab lint
 
 lint:
 	@scripts/setup lint
