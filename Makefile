@@ -7,9 +7,10 @@ DEBS := $(or $(CARGO_TARGET_DIR),target)/deb
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
-	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
-	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
+SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
+	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
+	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
 CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
@@ -20,7 +21,10 @@ SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
+# The labs share the trees in one cache, and cargo uses every core by itself.
+.NOTPARALLEL:
 .PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
+.PHONY: test-sanitize test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
 
 all:
 	@scripts/setup build
@@ -29,12 +33,24 @@ all:
 run: all
 	$(RELEASE)/pvio demo
 
+# This is run after every edit, so a check that needs another build gets a target of its own.
 test:
 	@scripts/setup test
-	$(MAKE) --no-print-directory all
 	cargo test --locked --workspace
+
+test-sanitize:
+	@scripts/setup test
 	$(SANITIZED) --skip stepping::
+
+test-install: all
+	@scripts/setup test
 	fastio/client/tests/installed
+
+test-ci:
+	.ci/tests/if-changed
+
+model:
+	@scripts/setup model
 	fastio/core/model/check
 
 proof:
@@ -60,13 +76,23 @@ lab: all
 	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
 	$(RELEASE)/pvio lab fastio $(LAB_FLAGS)
 
-test-lab: all
+test-lab: test-lab-iosup test-lab-fastio lint-kernel
+
+test-lab-iosup: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
+	builder/tests/series $(RELEASE)/pvio xen linux
+	builder/tests/bad-input $(RELEASE)/pvio
+
+test-lab-fastio: all
+	@scripts/setup lab
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
+	builder/tests/series $(RELEASE)/pvio kvm
+
+lint-kernel: all
+	@scripts/setup lab
 	$(RELEASE)/pvio lab lint
-	lab/tests/bad-input $(RELEASE)/pvio
 
 lint:
 	@scripts/setup lint
@@ -88,8 +114,8 @@ bench: all
 
 # It does not build, so that it can run under sudo after a plain make.
 install:
-	@test -x $(RELEASE)/pvio || { echo "Run make first." >&2; exit 1; }
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio
+	@test -x $(RELEASE)/pvio && test -x $(RELEASE)/pvio-lab || { echo "Run make first." >&2; exit 1; }
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio $(RELEASE)/pvio-lab
 	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h
