@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One life of a port as its client has it: the connection, the slab, and who runs the body.
+//! The client's side of one attachment to a port: its connection, and how it gets its syncs run.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -14,118 +14,127 @@ use crate::direct::Direct;
 use crate::options::Target;
 use crate::{Error, Events, guest};
 
+/// Who runs the body for this port.
 enum Runner {
-    Served {
-        doorbell: OwnedFd,
-        alarm: OwnedFd,
-        rung_tx: Ticket,
-        rung_rx: Ticket,
-    },
+    /// A leader of the daemon does. We ring `doorbell` to wake it, and it makes `wakeup` readable
+    /// to wake us.
+    Served { doorbell: OwnedFd, wakeup: OwnedFd, tx_ticket: Ticket, rx_ticket: Ticket },
+    /// This process does.
     Direct(Box<Direct>),
-    /// The driver's device.
+    /// The guest's driver does, behind a gate, when we call its device.
     Gated(OwnedFd),
 }
 
 impl Runner {
-    fn served(doorbell: OwnedFd, alarm: OwnedFd) -> Self {
-        Self::Served { doorbell, alarm, rung_tx: Ticket::default(), rung_rx: Ticket::default() }
+    fn served(doorbell: OwnedFd, wakeup: OwnedFd) -> Self {
+        Self::Served {
+            doorbell,
+            wakeup,
+            tx_ticket: Ticket::default(),
+            rx_ticket: Ticket::default(),
+        }
     }
 }
 
-/// What makes the port ours for as long as it is open.
-enum Hold {
+/// The descriptor that reserves the port for this process while it stays open.
+enum Lease {
+    /// A connection to the daemon.
     Switch(Client),
-    /// Inside a guest.
+    /// Inside a guest, the driver's device.
     Driver(OwnedFd),
 }
 
 pub(crate) struct Attachment {
-    hold: Hold,
+    lease: Lease,
     runner: Runner,
     ticket: Ticket,
     process: u32,
 }
 
 impl Drop for Attachment {
-    /// Closing is not enough to free the port while a forked child, or a mapping, has a copy.
+    /// Detaches explicitly, since closing does not free the port while a forked child or a mapping
+    /// still refers to the descriptor. A forked child leaves its parent's port attached.
     fn drop(&mut self) {
-        match &self.hold {
+        match &self.lease {
             _ if self.process != std::process::id() => {}
-            Hold::Switch(client) => drop(shutdown(client.as_fd().as_raw_fd(), Shutdown::Both)),
-            Hold::Driver(device) => guest::detach(device),
+            Lease::Switch(client) => drop(shutdown(client.as_fd().as_raw_fd(), Shutdown::Both)),
+            Lease::Driver(device) => guest::detach(device),
         }
     }
 }
 
 impl Attachment {
-    fn of(hold: Hold, runner: Runner) -> Self {
-        Self { hold, runner, ticket: Ticket::fresh(), process: std::process::id() }
+    fn of(lease: Lease, runner: Runner) -> Self {
+        Self { lease, runner, ticket: Ticket::fresh(), process: std::process::id() }
     }
 
+    /// Attaches to the target. Returns the attachment, the switch's description of it, and its
+    /// slab.
     pub fn new(target: &Target) -> Result<(Self, Attached, Slab), Error> {
         if let (Some(path), Request::Attach(attach)) = (&target.device, &target.request) {
-            let (device, about, slab) = guest::attach(path, attach)?;
-            let runner = match about.mode {
+            let (device, attached, slab) = guest::attach(path, attach)?;
+            let runner = match attached.mode {
                 Mode::Gated => Runner::Gated(device.try_clone()?),
                 _ => Runner::served(device.try_clone()?, device.try_clone()?),
             };
-            return Ok((Self::of(Hold::Driver(device), runner), about, slab));
+            return Ok((Self::of(Lease::Driver(device), runner), attached, slab));
         }
         let mut client = target.connect()?;
         client.ask(&target.request)?;
-        let (about, fds) = client.reply::<Attached>(PATIENCE)?;
+        let (attached, fds) = client.reply::<Attached>(PATIENCE)?;
         let mut fds = fds.into_iter();
         let mut fd = || fds.next().ok_or(SlabError);
-        let (runner, slab) = if about.mode == Mode::Direct {
+        let (runner, slab) = if attached.mode == Mode::Direct {
             let direct = Direct::new(
-                &about,
+                &attached,
                 &PortMemory { slab: fd()?, state: fd()? },
                 fd()?,
                 fd()?.as_fd(),
             )?;
-            let slab = direct.life.slab();
+            let slab = direct.port.slab();
             (Runner::Direct(Box::new(direct)), slab)
         } else {
             let slab = Slab::map(fd()?.as_fd())?;
             (Runner::served(fd()?, fd()?), slab)
         };
-        Ok((Self::of(Hold::Switch(client), runner), about, slab))
+        Ok((Self::of(Lease::Switch(client), runner), attached, slab))
     }
 
-    /// It hangs up when the port is no longer ours.
+    /// Returns the descriptor that hangs up when the switch ends the attachment.
     pub fn connection(&self) -> BorrowedFd<'_> {
-        match &self.hold {
-            Hold::Switch(client) => client.as_fd(),
-            Hold::Driver(device) => device.as_fd(),
+        match &self.lease {
+            Lease::Switch(client) => client.as_fd(),
+            Lease::Driver(device) => device.as_fd(),
         }
     }
 
-    /// Syncs the rings that are given.
+    /// Publishes the heads of the given rings, has the body run for them, and fetches their tails.
     #[inline]
     pub fn sync(&mut self, mut tx: Option<&mut Ring>, mut rx: Option<&mut Ring>) {
         let sent = tx.as_mut().is_some_and(|ring| ring.publish_head());
         let returned = rx.as_mut().is_some_and(|ring| ring.publish_head());
         match &mut self.runner {
             Runner::Direct(direct) => {
-                if let (Some(_), Hold::Switch(client)) = (&tx, &mut self.hold) {
+                if let (Some(_), Lease::Switch(client)) = (&tx, &mut self.lease) {
                     direct.txsync(client);
                 }
                 if rx.is_some() {
-                    direct.life.rxsync();
+                    direct.port.rxsync();
                 }
             }
             Runner::Gated(device) => {
-                // Also with nothing new to send: only a txsync gives back what a NIC had borrowed.
+                // Sync even with nothing new to send: only a txsync returns the slots that a NIC borrowed.
                 let has_slots_out = tx.as_ref().is_some_and(|ring| ring.space() < ring.slots());
                 guest::sync(device, has_slots_out, rx.is_some());
             }
-            Runner::Served { doorbell, rung_tx, rung_rx, .. } if sent || returned => {
+            Runner::Served { doorbell, tx_ticket, rx_ticket, .. } if sent || returned => {
                 // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
                 fence(SeqCst);
-                let asleep = |ring: &Option<&mut Ring>, rung: &mut Ticket| {
-                    ring.as_ref().is_some_and(|ring| rung.needs_ring(&ring.shared().switch_sleeps))
+                let asleep = |ring: &Option<&mut Ring>, ticket: &mut Ticket| {
+                    ring.as_ref()
+                        .is_some_and(|ring| ticket.needs_ring(&ring.shared().switch_sleeps))
                 };
-                if (sent && asleep(&tx, rung_tx)) | (returned && asleep(&rx, rung_rx)) {
+                if (sent && asleep(&tx, tx_ticket)) | (returned && asleep(&rx, rx_ticket)) {
                     let _ = nix::unistd::write(doorbell, &1u64.to_ne_bytes());
                 }
             }
@@ -134,12 +143,13 @@ impl Attachment {
         [tx, rx].into_iter().flatten().for_each(Ring::fetch_tail);
     }
 
-    /// Asks to be rung for those events, or for none.
+    /// Asks the switch to make [`Self::wakeup`] readable on those events. `Events::NONE` withdraws
+    /// the request.
     pub fn set_sleeping(&mut self, events: Events, tx: &Ring, rx: &Ring) {
         let ticket = self.ticket.issue();
         let word = |wanted: Events| if events.intersects(wanted) { ticket } else { 0 };
         match &self.runner {
-            Runner::Direct(direct) => direct.life.sleeps().store(word(Events::READ), Relaxed),
+            Runner::Direct(direct) => direct.port.sleeps().store(word(Events::READ), Relaxed),
             Runner::Served { .. } | Runner::Gated(_) => {
                 rx.shared().port_sleeps.store(word(Events::READ), Relaxed);
                 tx.shared().port_sleeps.store(word(Events::WRITE | Events::SENT), Relaxed);
@@ -149,26 +159,28 @@ impl Attachment {
         fence(SeqCst);
     }
 
-    /// Readable once we have been rung.
-    pub fn bell(&self) -> BorrowedFd<'_> {
+    /// Returns the descriptor that becomes readable when the switch wakes this port.
+    pub fn wakeup(&self) -> BorrowedFd<'_> {
         match &self.runner {
-            Runner::Served { alarm, .. } | Runner::Gated(alarm) => alarm.as_fd(),
-            Runner::Direct(direct) => direct.bell.as_fd(),
+            Runner::Served { wakeup, .. } | Runner::Gated(wakeup) => wakeup.as_fd(),
+            Runner::Direct(direct) => direct.wakeup.as_fd(),
         }
     }
 
-    pub fn silence_bell(&self) {
+    /// Reads the pending wake-ups, without waiting for any.
+    pub fn clear_wakeup(&self) {
         let mut rings = [0; 64];
-        let _ = match (&self.runner, &self.hold) {
-            (Runner::Served { alarm, .. }, Hold::Switch(_)) => {
-                recv(alarm.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
+        let _ = match (&self.runner, &self.lease) {
+            (Runner::Served { wakeup, .. }, Lease::Switch(_)) => {
+                recv(wakeup.as_raw_fd(), &mut rings, MsgFlags::MSG_DONTWAIT)
             }
-            _ => nix::unistd::read(self.bell(), &mut rings),
+            _ => nix::unistd::read(self.wakeup(), &mut rings),
         };
     }
 
-    /// The keeper holds the other end through a restart, so this means that it is gone too.
-    pub fn is_cut_off(&self) -> bool {
+    /// Returns whether the connection has hung up. The keeper holds it open through a restart of
+    /// the daemon, so this means that the switch has really gone.
+    pub fn has_hung_up(&self) -> bool {
         poll(&mut [PollFd::new(self.connection(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
     }
 }

@@ -13,40 +13,44 @@ use crate::Error;
 
 /// The longest that a txsync waits for the daemon to hand over a new port.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-/// After that it asks again this often, and does not wait.
+/// Once the daemon has missed that deadline, txsync asks again this often, without waiting.
 const RETRY: Duration = Duration::from_millis(250);
 
+/// Another port that this process can send to.
 struct Peer {
-    life: Arc<MappedPort>,
-    bell: OwnedFd,
-    rung: Ticket,
+    port: Arc<MappedPort>,
+    wakeup: OwnedFd,
+    ticket: Ticket,
 }
 
+/// A direct port's own mapping of the switch.
 pub(crate) struct Direct {
-    pub life: Arc<MappedPort>,
-    pub bell: OwnedFd,
+    pub port: Arc<MappedPort>,
+    pub wakeup: OwnedFd,
     view: Arc<View>,
     peers: Vec<Option<Peer>>,
+    /// The switch's topology number when `peers` was last complete.
     topology: Option<u32>,
     retry_at: Option<Instant>,
     wakes: Wakes,
 }
 
 impl Direct {
+    /// Maps the switch's state and this port's memory. Other ports are mapped by the first txsync.
     pub fn new(
-        about: &Attached,
+        attached: &Attached,
         memory: &PortMemory,
-        bell: OwnedFd,
+        wakeup: OwnedFd,
         switch: BorrowedFd<'_>,
     ) -> Result<Self, Error> {
         let view = View::open(switch, Build::Best)?;
-        let id = PortId::new(about.id.into()).ok_or(SlabError)?;
+        let id = PortId::new(attached.id.into()).ok_or(SlabError)?;
         // SAFETY: the view is this port's own, and only `&mut self` calls the body on it.
-        let life = unsafe { MappedPort::map(&view, id, about.generation, memory) }?;
+        let port = unsafe { MappedPort::map(&view, id, attached.generation, memory) }?;
         let peers = (0..PORTS).map(|_| None).collect();
         Ok(Self {
-            life,
-            bell,
+            port,
+            wakeup,
             view,
             peers,
             topology: None,
@@ -55,13 +59,15 @@ impl Direct {
         })
     }
 
+    /// Sends all that is on the transmit ring, and wakes the receivers that sleep. If ports have
+    /// come or gone, it first asks the daemon for their memory through `client`.
     #[inline]
     pub fn txsync(&mut self, client: &mut Client) {
         loop {
             if self.topology != Some(self.view.topology()) {
                 self.refresh(client);
             }
-            let synced = self.life.txsync(&mut self.wakes);
+            let synced = self.port.txsync(&mut self.wakes);
             if synced.wake() {
                 self.ring_sleepers();
             }
@@ -74,19 +80,20 @@ impl Direct {
     fn ring_sleepers(&mut self) {
         for id in &mut self.wakes {
             if let Some(peer) = &mut self.peers[id.index()]
-                && peer.rung.needs_ring(peer.life.sleeps())
+                && peer.ticket.needs_ring(peer.port.sleeps())
             {
-                let _ = nix::unistd::write(&peer.bell, &1u64.to_ne_bytes());
+                let _ = nix::unistd::write(&peer.wakeup, &1u64.to_ne_bytes());
             }
         }
     }
 
-    /// Unmaps the lives that have ended, and lists some that are not mapped yet.
+    /// Unmaps the attachments that have ended. Returns the IDs of published ports that are not
+    /// mapped, up to as many as one request may name.
     fn missing(&mut self) -> Vec<u16> {
         let mut missing = Vec::new();
-        for id in PortId::all().filter(|&id| id != self.life.id()) {
+        for id in PortId::all().filter(|&id| id != self.port.id()) {
             let (peer, generation) = (&mut self.peers[id.index()], self.view.generation(id));
-            peer.take_if(|peer| peer.life.generation() != generation);
+            peer.take_if(|peer| peer.port.generation() != generation);
             if peer.is_none() && generation != 0 && missing.len() < PEERS_MAX {
                 missing.push(id.index() as u16);
             }
@@ -94,29 +101,31 @@ impl Direct {
         missing
     }
 
+    /// Asks the daemon for those ports' memory, and maps what it sends within `timeout`.
     fn fetch(
         &mut self,
         client: &mut Client,
         ids: Vec<u16>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), Error> {
         let asked = client.ask(&Request::Peers { ids });
-        let (reply, fds) = client.reply::<Peers>(patience)?;
+        let (reply, fds) = client.reply::<Peers>(timeout)?;
         let mut fds = fds.into_iter();
         let mut fd = || fds.next().ok_or(SlabError);
         for (id, generation) in reply.peers {
             let id = PortId::new(id.into()).ok_or(SlabError)?;
-            let (memory, bell) = (PortMemory { slab: fd()?, state: fd()? }, fd()?);
+            let (memory, wakeup) = (PortMemory { slab: fd()?, state: fd()? }, fd()?);
             if self.peers[id.index()].is_none() {
                 // SAFETY: as in new().
-                let life = unsafe { MappedPort::map(&self.view, id, generation, &memory) }?;
-                self.peers[id.index()] = Some(Peer { life, bell, rung: Ticket::default() });
+                let port = unsafe { MappedPort::map(&self.view, id, generation, &memory) }?;
+                self.peers[id.index()] = Some(Peer { port, wakeup, ticket: Ticket::default() });
             }
         }
         Ok(asked?)
     }
 
-    /// If this fails, the body drops and counts the frames for the ports that it lacks.
+    /// Brings the mapped peers up to date. If that fails, the body drops and counts the frames for
+    /// ports that are not mapped, and a later txsync tries again.
     #[cold]
     fn refresh(&mut self, client: &mut Client) {
         if self.retry_at.is_some_and(|at| Instant::now() < at) {
@@ -130,8 +139,8 @@ impl Direct {
                 self.retry_at = None;
                 return;
             }
-            let patience = if self.retry_at.is_some() { Duration::ZERO } else { FIRST_WAIT };
-            if self.fetch(client, ids, patience).is_err() {
+            let timeout = if self.retry_at.is_some() { Duration::ZERO } else { FIRST_WAIT };
+            if self.fetch(client, ids, timeout).is_err() {
                 self.retry_at = Some(Instant::now() + RETRY);
                 return;
             }

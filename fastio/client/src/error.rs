@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What can go wrong, for people and as an errno.
+//! The library's errors, as messages and as errno values.
+#![forbid(unsafe_code)]
 
 use std::io;
 
@@ -7,17 +8,17 @@ use nix::errno::Errno;
 use pvio_control::Code;
 use pvio_core::{SendError, SlabError};
 
-/// Each prints as one line with the cause and the fix.
+/// Why a call failed. Each error prints as one line that gives the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The switch could not be reached, or said no.
+    /// The switch could not be reached, or refused the request.
     #[error(transparent)]
     Control(#[from] pvio_control::Error),
-    /// An argument makes no sense.
+    /// An argument is not valid.
     #[error("{0}")]
     Invalid(String),
-    /// The port was deleted. This is final.
+    /// The port was deleted. Every later sync fails the same way.
     #[error("port {0} was deleted; add it again with `pvio port add`, and reopen it")]
     Deleted(String),
     /// The switch went away and has not come back in time. Later calls keep trying.
@@ -29,7 +30,7 @@ pub enum Error {
     /// The switch's memory is not what this library expects.
     #[error(transparent)]
     Slab(#[from] SlabError),
-    /// The kernel said no.
+    /// A system call failed.
     #[error("cannot set up the port: {0}")]
     System(#[from] io::Error),
 }
@@ -41,7 +42,7 @@ impl From<Errno> for Error {
 }
 
 impl Error {
-    /// The errno that the C API reports for it.
+    /// Returns the positive errno for this error. The C API returns its negative.
     pub fn errno(&self) -> i32 {
         use pvio_control::Error as Control;
         let errno = match self {

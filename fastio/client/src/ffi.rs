@@ -29,10 +29,12 @@ struct RawOptions {
 }
 
 thread_local! {
-    /// Not on the heap, since a full or empty ring is a failure on the data path.
+    /// The text that `pvio_error()` returns. It is not on the heap, because a full or empty ring is
+    /// a failure on the data path.
     static MESSAGE: RefCell<[u8; 512]> = const { RefCell::new([0; 512]) };
 }
 
+/// Records the message for `pvio_error()`, and returns the negative errno.
 fn fail(errno: i32, why: impl fmt::Display) -> c_int {
     MESSAGE.with_borrow_mut(|message| {
         let room = message.len() - 1;
@@ -42,7 +44,7 @@ fn fail(errno: i32, why: impl fmt::Display) -> c_int {
     -errno
 }
 
-fn outcome(result: Result<c_int, Error>) -> c_int {
+fn to_c_result(result: Result<c_int, Error>) -> c_int {
     result.unwrap_or_else(|error| fail(error.errno(), &error))
 }
 
@@ -97,7 +99,7 @@ unsafe extern "C" fn pvio_open(
         .map(|port| opened = Box::into_raw(Box::new(port)));
     // SAFETY: as the header asks.
     unsafe { port.write(opened) };
-    outcome(result.map(|()| 0))
+    to_c_result(result.map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
@@ -127,31 +129,31 @@ extern "C" fn pvio_rx_ring(port: &mut Port, queue: u32) -> Option<&mut Ring> {
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_txsync(port: &mut Port) -> c_int {
-    outcome(port.txsync().map(|()| 0))
+    to_c_result(port.txsync().map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_rxsync(port: &mut Port) -> c_int {
-    outcome(port.rxsync().map(|()| 0))
+    to_c_result(port.rxsync().map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_sync(port: &mut Port) -> c_int {
-    outcome(port.sync().map(|()| 0))
+    to_c_result(port.sync().map(|()| 0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_wait(port: &mut Port, events: c_int, timeout_ms: c_int) -> c_int {
     let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
     match port.wait_or_signal(Events(events as u32), timeout).transpose() {
-        Some(result) => outcome(result.map(|ready| ready.0 as c_int)),
+        Some(result) => to_c_result(result.map(|ready| ready.0 as c_int)),
         None => fail(Errno::EINTR as i32, "a signal interrupted the wait"),
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn pvio_prepare_wait(port: &mut Port, events: c_int) -> c_int {
-    outcome(port.prepare_wait(Events(events as u32)).map(|ready| ready.0 as c_int))
+    to_c_result(port.prepare_wait(Events(events as u32)).map(|ready| ready.0 as c_int))
 }
 
 #[unsafe(no_mangle)]
@@ -163,7 +165,7 @@ extern "C" fn pvio_fd(port: &Port) -> c_int {
 /// `start` is null, or points to `len` bytes.
 unsafe fn frame<'a>(start: *const u8, len: usize) -> &'a [u8] {
     if start.is_null() || len > crate::FRAME_MAX {
-        // Which is refused for its length, as the frame would be.
+        // An empty frame fails with EMSGSIZE, which is the right error for these too.
         return &[];
     }
     // SAFETY: the caller's promise.
@@ -173,7 +175,7 @@ unsafe fn frame<'a>(start: *const u8, len: usize) -> &'a [u8] {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvio_send(port: &mut Port, start: *const u8, len: usize) -> c_int {
     // SAFETY: as the header asks.
-    outcome(port.send(unsafe { frame(start, len) }).map(|()| len as c_int))
+    to_c_result(port.send(unsafe { frame(start, len) }).map(|()| len as c_int))
 }
 
 #[unsafe(no_mangle)]
@@ -192,7 +194,7 @@ unsafe extern "C" fn pvio_push_like(
     // SAFETY: as the header asks.
     let pushed =
         port.tx.push_frame(unsafe { frame(start, len) }, like.copied().unwrap_or_default());
-    outcome(pushed.map(|()| len as c_int).map_err(Error::from))
+    to_c_result(pushed.map(|()| len as c_int).map_err(Error::from))
 }
 
 #[unsafe(no_mangle)]
@@ -211,7 +213,7 @@ unsafe extern "C" fn pvio_recv_slot(
     if port.rx.space() == 0
         && let Err(error) = port.rxsync()
     {
-        return outcome(Err(error));
+        return to_c_result(Err(error));
     }
     let Some(frame) = port.rx.peek(0) else {
         return fail(Errno::EAGAIN as i32, "no frame has arrived");

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Inside a guest: a `vm` port's rings, from our driver. See `pvio/guest.h`.
+//! Inside a guest: attaching to a `vm` port through pvio's driver. `pvio/guest.h` defines the
+//! interface.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -15,7 +16,8 @@ use pvio_core::abi::{ATTACH_GATE, GATE_RX, GATE_TX, IOCTL_ATTACH, IOCTL_DETACH, 
 
 use crate::Error;
 
-/// The device of the port with that name, or at that path.
+/// Returns the path of the driver's device for a port's name or a path, or `None` if there is no
+/// such character device.
 pub fn find(name: &str) -> Option<PathBuf> {
     let path = Path::new("/dev/pvio").join(name);
     fs::metadata(&path).is_ok_and(|file| file.file_type().is_char_device()).then_some(path)
@@ -28,6 +30,8 @@ fn command(device: &OwnedFd, number: u32, argument: u32) -> nix::Result<i32> {
     })
 }
 
+/// Takes the port's rings from its network interface, with a gate if one is available. Returns the
+/// open device, a description of the attachment, and the slab.
 pub fn attach(path: &Path, attach: &Attach) -> Result<(OwnedFd, Attached, Slab), Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let refuse =
@@ -62,13 +66,15 @@ pub fn attach(path: &Path, attach: &Attach) -> Result<(OwnedFd, Attached, Slab),
     Ok((device, Attached { name, id: 0, mode, fallback, generation: 0 }, slab))
 }
 
-/// If the gate has closed, the driver says so in the slab.
+/// Runs a gated port's syncs. Errors are ignored: if the gate has closed, the driver reports that
+/// in the slab's header, which the next sync checks.
 #[inline]
 pub fn sync(device: &OwnedFd, tx: bool, rx: bool) {
     let wanted = (u32::from(tx) * GATE_TX) | (u32::from(rx) * GATE_RX);
     while wanted != 0 && command(device, IOCTL_SYNC, wanted) == Err(Errno::EAGAIN) {}
 }
 
+/// Gives the rings back to the network interface.
 pub fn detach(device: &OwnedFd) {
     let _ = command(device, IOCTL_DETACH, 0);
 }

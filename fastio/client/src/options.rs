@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! How to open a port, and finding the socket for it.
+//! The options for opening a port, and the choice of the socket to open it through.
+#![forbid(unsafe_code)]
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use pvio_core::abi::LAYOUT;
 
 use crate::{Error, Port, guest};
 
-/// How to open a port. By default: served, no offloads, and made for the run if it is missing.
+/// How to open a port. By default it is served, accepts no offloads, and is created if it does not
+/// exist.
 #[derive(Clone, Debug)]
 pub struct Options {
     dir: Option<PathBuf>,
@@ -31,17 +33,18 @@ impl Default for Options {
     }
 }
 
-/// What to ask for, and where: kept, so that it can be asked again of a new switch.
+/// Where and how a port was opened. The port keeps this so that it can reconnect to a new switch.
 #[derive(Debug)]
 pub(crate) struct Target {
     sockets: Vec<PathBuf>,
-    /// Instead, inside a guest.
+    /// Inside a guest, the driver's device, which is used instead of the sockets.
     pub device: Option<PathBuf>,
     pub request: Request,
 }
 
 impl Target {
-    /// The first socket that lets us in. Failing that, a missing permission says the most.
+    /// Connects to the first socket that accepts. If none does, it returns the most useful error:
+    /// one such as a missing permission, or else that of the control socket.
     pub fn connect(&self) -> Result<Client, Error> {
         let mut failures = Vec::new();
         for socket in &self.sockets {
@@ -50,52 +53,59 @@ impl Target {
                 Err(error) => failures.push(error),
             }
         }
-        let telling =
+        let informative =
             failures.iter().position(|error| !matches!(error, pvio_control::Error::NoSwitch(_)));
         let control =
             self.sockets.iter().position(|socket| socket.extension() == Some("ctl".as_ref()));
-        Err(failures.swap_remove(telling.or(control).unwrap_or(0)).into())
+        Err(failures.swap_remove(informative.or(control).unwrap_or(0)).into())
     }
 }
 
 impl Options {
-    /// The defaults.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The switch's directory. The default is `$PVIO_DIR`, `$XDG_RUNTIME_DIR/pvio` or `/run/pvio`.
+    /// Sets the switch's directory. The default is `$PVIO_DIR`, `$XDG_RUNTIME_DIR/pvio` or
+    /// `/run/pvio`.
     pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.dir = Some(dir.into());
         self
     }
 
-    /// Who runs the body. Direct mode needs a switch that was started with `--allow-direct`.
+    /// Sets who runs the body. Direct mode needs a switch that was started with `--allow-direct`.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
         self
     }
 
-    /// The `OFFLOAD_` flags of the unfinished frames that the program can take.
+    /// Sets the `OFFLOAD_` flags for the offload work that the program accepts in received frames.
+    /// The switch does all other such work before it delivers a frame.
     pub fn offloads(mut self, offloads: u32) -> Self {
         self.offloads = offloads;
         self
     }
 
-    /// Whether a missing port is made for as long as it is open. That needs the control socket.
+    /// Sets whether a port that does not exist is created, and kept for as long as it is open.
+    /// Creating one needs access to the control socket.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
         self
     }
 
-    /// How long the switch may be gone before calls fail. The default is 5 seconds.
+    /// Sets how long the switch may be gone before syncs fail with [`Error::Disconnected`]. The
+    /// default is 5 seconds.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = patience;
         self
     }
 
-    /// Opens the `app` port of that name, or the one at that socket if the name has a `/`.
-    /// Inside a guest, it opens the guest's own `vm` port of that name.
+    /// Opens the `app` port of that name, or the one at that socket if the name has a `/`. Inside a
+    /// guest, it opens the guest's own `vm` port of that name.
+    ///
+    /// It fails if no switch answers, if the port is in use, or if it does not exist and may not be
+    /// created.
     pub fn open(&self, name: &str) -> Result<Port, Error> {
         let mut attach = Attach {
             name: None,
@@ -118,8 +128,9 @@ impl Options {
         self.open_at(sockets, guest::find(name), Request::Attach(attach))
     }
 
-    /// Opens a port that gets a copy of the frames from and to `watch`, or of all frames.
-    /// Those may have any offload. It needs the control socket.
+    /// Opens a mirror port, which gets a copy of the frames from and to the port `watch`, or of all
+    /// frames if that is `None`. The copies may have any offload. It needs access to the control
+    /// socket.
     pub fn monitor(&self, watch: Option<&str>) -> Result<Port, Error> {
         let request = Request::Monitor { watch: watch.map(str::to_owned) };
         self.open_at(vec![Dir::to_use(self.dir.clone()).control()], None, request)

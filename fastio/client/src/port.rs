@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! An open port: its rings, its syncs, and finding the switch again when it has gone.
+//! An open port: its rings, its syncs, and reconnecting after the switch has gone.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use crate::{Error, Events};
 pub(crate) const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// How long a port in a guest waits for its last frames when it is closed.
 const LINGER: Duration = Duration::from_secs(1);
-/// Syncs between looks at the clock.
+/// The clock is read once in this many syncs.
 const CLOCK_EVERY: u32 = 64;
 
 /// A port on the switch. One thread may use it at a time.
@@ -30,20 +30,22 @@ pub struct Port {
     pub(crate) attachment: Option<Attachment>,
     pub(crate) waiter: Waiter,
     slab: Slab,
-    taken_epoch: u32,
-    /// What the slab said when we let go of it. In a guest it says nothing after that.
+    /// The slab's epoch when the rings were taken from it.
+    rings_epoch: u32,
+    /// Whether the slab said "deleted" when we detached. A guest cannot read the slab after that.
     deleted: bool,
-    /// Kept mapped, so that a C program's pointer from before a reset does not fault.
+    /// The slab from before the last reconnection. It stays mapped so that a C program's old
+    /// pointers do not fault.
     previous: Option<Slab>,
-    about: Attached,
+    attached: Attached,
     target: Target,
     patience: Duration,
     syncs: u32,
-    checked: Instant,
-    lost: Instant,
+    last_check: Instant,
+    disconnected_at: Instant,
 }
 
-/// For a slab that has just been handed over.
+/// Returns the rings of a slab that the switch has just handed over.
 fn take_rings(slab: &Slab, mode: Mode) -> Result<(TxRing, RxRing), Error> {
     // SAFETY: the daemon gives each slab to one client, once.
     let (mut tx, rx) = unsafe { slab.rings() }?;
@@ -55,103 +57,114 @@ fn take_rings(slab: &Slab, mode: Mode) -> Result<(TxRing, RxRing), Error> {
 
 impl Port {
     pub(crate) fn open(target: Target, patience: Duration) -> Result<Self, Error> {
-        let (attachment, about, slab) = Attachment::new(&target)?;
-        let (tx, rx) = take_rings(&slab, about.mode)?;
+        let (attachment, attached, slab) = Attachment::new(&target)?;
+        let (tx, rx) = take_rings(&slab, attached.mode)?;
         let waiter = Waiter::new()?;
-        waiter.watch(attachment.bell(), attachment.connection())?;
+        waiter.watch(attachment.wakeup(), attachment.connection())?;
         let (attachment, now) = (Some(attachment), Instant::now());
         Ok(Self {
             tx,
             rx,
             attachment,
             waiter,
-            taken_epoch: slab.header().epoch.load(Relaxed),
+            rings_epoch: slab.header().epoch.load(Relaxed),
             slab,
             deleted: false,
             previous: None,
-            about,
+            attached,
             target,
             patience,
             syncs: 0,
-            checked: now,
-            lost: now,
+            last_check: now,
+            disconnected_at: now,
         })
     }
 
-    /// The port's name.
+    /// Returns the port's name.
     pub fn name(&self) -> &str {
-        &self.about.name
+        &self.attached.name
     }
 
-    /// Who runs the body.
+    /// Returns who runs the body. That can differ from the requested mode: see
+    /// [`fallback`](Self::fallback).
     pub fn mode(&self) -> Mode {
-        self.about.mode
+        self.attached.mode
     }
 
-    /// Why that is not the mode that was asked for.
+    /// Returns why the port is not in the requested mode, or `None` if it is.
     pub fn fallback(&self) -> Option<&str> {
-        self.about.fallback.as_deref()
+        self.attached.fallback.as_deref()
     }
 
-    /// Changes whenever the rings start afresh.
+    /// Returns a number that changes whenever the rings start afresh. Frames that were on the old
+    /// rings are lost then.
     #[inline]
     pub fn epoch(&self) -> u32 {
         self.slab.header().epoch.load(Relaxed)
     }
 
-    /// False while the port is wired to a peer whose link is down. No wait ends when it changes.
+    /// Returns false while the port is wired to a peer whose link is down. A change does not end a
+    /// [`wait`](Self::wait).
     pub fn has_carrier(&self) -> bool {
         self.slab.header().no_carrier.load(Relaxed) == 0
     }
 
-    /// False while the library is looking for the switch.
+    /// Returns false while the library is trying to reconnect to the switch.
     pub fn is_connected(&self) -> bool {
         self.attachment.is_some()
     }
 
-    /// The ring to the switch.
+    /// Returns the transmit ring, which carries frames to the switch.
     #[inline]
     pub fn tx(&mut self) -> &mut TxRing {
         &mut self.tx
     }
 
-    /// The ring from the switch.
+    /// Returns the receive ring, which carries frames from the switch.
     #[inline]
     pub fn rx(&mut self) -> &mut RxRing {
         &mut self.rx
     }
 
-    /// Both rings at once.
+    /// Returns both rings, so that frames can be copied from one to the other.
     #[inline]
     pub fn rings(&mut self) -> (&mut TxRing, &mut RxRing) {
         (&mut self.tx, &mut self.rx)
     }
 
-    /// Hands over the slots that were pushed, and takes back those that have been sent.
+    /// Hands the pushed slots to the switch, and takes back those that it has sent. It fails as
+    /// [`sync`](Self::sync) does.
     #[inline]
     pub fn txsync(&mut self) -> Result<(), Error> {
         self.sync_rings(true, false)
     }
 
-    /// Gives back the frames that were released, and takes those that have arrived.
+    /// Gives released frames back to the switch, and takes those that have arrived. It fails as
+    /// [`sync`](Self::sync) does.
     #[inline]
     pub fn rxsync(&mut self) -> Result<(), Error> {
         self.sync_rings(false, true)
     }
 
-    /// Both syncs, for less than the cost of the two.
+    /// Does both syncs, at less cost than calling each.
+    ///
+    /// It fails with [`Error::Deleted`] once the port has been deleted, and with
+    /// [`Error::Disconnected`] while the switch has been gone for longer than the
+    /// [patience](crate::Options::patience).
     #[inline]
     pub fn sync(&mut self) -> Result<(), Error> {
         self.sync_rings(true, true)
     }
 
-    /// Sends a copy of one finished frame. It does not wait: a full ring is an error.
+    /// Sends a copy of one frame that needs no offload work, and syncs the transmit ring. It does
+    /// not wait for room: it fails with [`Error::Send`] if the ring is full or the frame's length
+    /// is not valid.
     pub fn send(&mut self, frame: &[u8]) -> Result<(), Error> {
         self.send_like(frame, Slot::default())
     }
 
-    /// As [`send`](Self::send), with the flags and offload fields of `like`. To forward a frame,
-    /// pass the slot that it came in.
+    /// Does what [`send`](Self::send) does, with the flags and offload fields of `like`. To forward
+    /// a frame, pass the slot that it came in.
     #[inline]
     pub fn send_like(&mut self, frame: &[u8], like: Slot) -> Result<(), Error> {
         if let Err(error) = self.tx.push_frame(frame, like) {
@@ -164,8 +177,9 @@ impl Port {
         self.txsync()
     }
 
-    /// The next frame, if there is one. It does not wait. On a port that was opened with offloads,
-    /// its slot says what is unfinished in it.
+    /// Returns the next frame, or `None` if none has arrived. It syncs the receive ring if that is
+    /// empty, but does not wait. On a port that was opened with offloads, the frame's slot says
+    /// which work it still needs.
     pub fn recv(&mut self) -> Result<Option<Frame<'_>>, Error> {
         if self.rx.space() == 0 {
             self.rxsync()?;
@@ -176,7 +190,7 @@ impl Port {
     #[inline(always)]
     fn sync_rings(&mut self, tx: bool, rx: bool) -> Result<(), Error> {
         if self.waiter.armed {
-            self.wake_up(Some(Duration::ZERO));
+            self.await_event(Some(Duration::ZERO));
         }
         self.syncs = self.syncs.wrapping_add(1);
         if self.syncs.is_multiple_of(CLOCK_EVERY)
@@ -200,58 +214,59 @@ impl Port {
     fn state(&self) -> u32 {
         // In a guest, the rings can start afresh in the same slab.
         match self.slab.header().state.load(Relaxed) {
-            SLAB_ATTACHED if self.epoch() != self.taken_epoch => SLAB_STALE,
+            SLAB_ATTACHED if self.epoch() != self.rings_epoch => SLAB_STALE,
             state => state,
         }
     }
 
-    /// Closing the connection tells the daemon that we have left the body for good.
+    /// Ends the attachment. Closing the connection tells the daemon that this process will not run
+    /// the body on that memory again, so it can reclaim the port's lanes.
     pub(crate) fn disconnect(&mut self) {
         if let Some(attachment) = self.attachment.take() {
             self.deleted = self.state() == SLAB_DELETED;
-            self.waiter.unwatch(attachment.bell(), attachment.connection());
-            self.lost = Instant::now();
+            self.waiter.unwatch(attachment.wakeup(), attachment.connection());
+            self.disconnected_at = Instant::now();
         }
     }
 
     #[cold]
     fn check_connection(&mut self) -> Result<(), Error> {
-        let due = self.checked.elapsed() >= CHECK_EVERY / 2;
+        let due = self.last_check.elapsed() >= CHECK_EVERY / 2;
         if due {
-            self.checked = Instant::now();
+            self.last_check = Instant::now();
         }
         if self.state() != SLAB_ATTACHED
-            || (due && self.attachment.as_ref().is_some_and(Attachment::is_cut_off))
+            || (due && self.attachment.as_ref().is_some_and(Attachment::has_hung_up))
         {
             self.disconnect();
         }
         if self.deleted {
-            Err(Error::Deleted(self.about.name.clone()))
+            Err(Error::Deleted(self.attached.name.clone()))
         } else if self.is_connected()
             || (due && self.reconnect().is_ok())
-            || self.lost.elapsed() < self.patience
+            || self.disconnected_at.elapsed() < self.patience
         {
             Ok(())
         } else {
-            Err(Error::Disconnected(self.about.name.clone()))
+            Err(Error::Disconnected(self.attached.name.clone()))
         }
     }
 
     fn reconnect(&mut self) -> Result<(), Error> {
-        let (attachment, about, slab) = Attachment::new(&self.target)?;
-        let rings = take_rings(&slab, about.mode)?;
-        self.waiter.watch(attachment.bell(), attachment.connection())?;
+        let (attachment, attached, slab) = Attachment::new(&self.target)?;
+        let rings = take_rings(&slab, attached.mode)?;
+        self.waiter.watch(attachment.wakeup(), attachment.connection())?;
         (self.tx, self.rx) = rings;
         self.previous = Some(std::mem::replace(&mut self.slab, slab));
-        self.taken_epoch = self.epoch();
+        self.rings_epoch = self.epoch();
         self.attachment = Some(attachment);
-        self.about = about;
+        self.attached = attached;
         Ok(())
     }
 }
 
 impl Drop for Port {
-    /// The switch still sends what was pushed.
+    /// Hands over the slots that were pushed, so that the switch still sends them.
     fn drop(&mut self) {
         self.rx.ring_mut().publish_head();
         if self.state() == SLAB_ATTACHED && self.tx.pending() > 0 {

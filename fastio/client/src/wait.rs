@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Sleeping until a ring has moved.
+#![forbid(unsafe_code)]
 
 use std::ops::BitOr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,12 +13,12 @@ use pvio_core::abi::{BUF_SIZE, FRAME_MAX};
 use crate::port::CHECK_EVERY;
 use crate::{Error, Port};
 
-/// Things to wait for. Combine them with `|`.
+/// A set of conditions to wait for. Combine them with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Events(pub(crate) u32);
 
 impl Events {
-    /// Nothing.
+    /// The empty set.
     pub const NONE: Self = Self(0);
     /// The receive ring has a frame.
     pub const READ: Self = Self(1);
@@ -26,7 +27,7 @@ impl Events {
     /// The switch has taken every slot that was pushed.
     pub const SENT: Self = Self(4);
 
-    /// Whether the two have any event in common.
+    /// Returns whether the two sets have a condition in common.
     pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
@@ -40,15 +41,17 @@ impl BitOr for Events {
     }
 }
 
-const BELL: u64 = 0;
+const WAKEUP: u64 = 0;
 const CONNECTION: u64 = 1;
 const RETRY: u64 = 2;
 
-/// One descriptor that stays the same through all of a port's lives.
+/// The epoll instance behind a port's descriptor, which stays the same when the port reconnects.
 pub(crate) struct Waiter {
     epoll: Epoll,
-    /// Ticks while there is no connection.
+    /// Fires periodically while there is no connection, so that a sleeping program tries to
+    /// reconnect.
     retry: TimerFd,
+    /// Whether a wake-up was requested, which the next sync must then clear.
     pub armed: bool,
 }
 
@@ -63,15 +66,17 @@ impl Waiter {
         Ok(Self { epoll, retry, armed: false })
     }
 
-    pub fn watch(&self, bell: BorrowedFd<'_>, connection: BorrowedFd<'_>) -> nix::Result<()> {
-        self.epoll.add(bell, EpollEvent::new(EpollFlags::EPOLLIN, BELL))?;
+    /// Starts watching a new attachment's descriptors, and stops the retry timer.
+    pub fn watch(&self, wakeup: BorrowedFd<'_>, connection: BorrowedFd<'_>) -> nix::Result<()> {
+        self.epoll.add(wakeup, EpollEvent::new(EpollFlags::EPOLLIN, WAKEUP))?;
         self.epoll.add(connection, EpollEvent::new(EpollFlags::EPOLLRDHUP, CONNECTION))?;
         self.retry.unset()
     }
 
-    pub fn unwatch(&self, bell: BorrowedFd<'_>, connection: BorrowedFd<'_>) {
+    /// Stops watching an attachment's descriptors, and starts the retry timer.
+    pub fn unwatch(&self, wakeup: BorrowedFd<'_>, connection: BorrowedFd<'_>) {
         // None of these can fail on descriptors that watch() took.
-        let _ = (self.epoll.delete(bell), self.epoll.delete(connection));
+        let _ = (self.epoll.delete(wakeup), self.epoll.delete(connection));
         let _ =
             self.retry.set(Expiration::Interval(CHECK_EVERY.into()), TimerSetTimeFlags::empty());
     }
@@ -96,8 +101,9 @@ impl Port {
         }
     }
 
-    /// Waits for the descriptor, and clears what made it readable. False if a signal came first.
-    pub(crate) fn wake_up(&mut self, timeout: Option<Duration>) -> bool {
+    /// Waits until the port's descriptor is readable or the timeout passes, and clears what made it
+    /// readable. Returns false if a signal came first.
+    pub(crate) fn await_event(&mut self, timeout: Option<Duration>) -> bool {
         let rounded_up = |time: Duration| {
             EpollTimeout::try_from(time.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX)
         };
@@ -107,7 +113,7 @@ impl Port {
         self.set_sleeping(Events::NONE);
         for event in &fired[..count.unwrap_or(0)] {
             match event.data() {
-                BELL => self.attachment.iter().for_each(|attachment| attachment.silence_bell()),
+                WAKEUP => self.attachment.iter().for_each(|attachment| attachment.clear_wakeup()),
                 CONNECTION => self.disconnect(),
                 _ => drop(self.waiter.retry.wait()),
             }
@@ -116,7 +122,8 @@ impl Port {
     }
 
     /// Syncs both rings and returns those of `events` that hold. If none does, the port's
-    /// descriptor will become readable when one may. Call this before each `poll`.
+    /// descriptor will become readable when one may. Call this before each `poll`. It fails as
+    /// [`sync`](Self::sync) does.
     pub fn prepare_wait(&mut self, events: Events) -> Result<Events, Error> {
         self.sync()?;
         if self.ready(events) == Events::NONE {
@@ -127,12 +134,14 @@ impl Port {
         Ok(self.ready(events))
     }
 
-    /// Syncs both rings and sleeps until one of `events` holds. Returns those that do: none
-    /// after the timeout or a signal.
+    /// Syncs both rings and sleeps until one of `events` holds. Returns those that hold, or
+    /// [`Events::NONE`] after the timeout or a signal. With no timeout it waits without limit. It
+    /// fails as [`sync`](Self::sync) does.
     pub fn wait(&mut self, events: Events, timeout: Option<Duration>) -> Result<Events, Error> {
         Ok(self.wait_or_signal(events, timeout)?.unwrap_or_default())
     }
 
+    /// Does what [`wait`](Self::wait) does, but returns `None` after a signal.
     pub(crate) fn wait_or_signal(
         &mut self,
         events: Events,
@@ -154,7 +163,7 @@ impl Port {
             if left == Some(Duration::ZERO) {
                 return Ok(Some(Events::NONE));
             }
-            if !self.wake_up(left) {
+            if !self.await_event(left) {
                 return Ok(None);
             }
         }
@@ -162,7 +171,8 @@ impl Port {
 }
 
 impl AsFd for Port {
-    /// For `poll` and the like, after [`prepare_wait`](Port::prepare_wait). Never read it.
+    /// Returns a descriptor for `poll` and the like, to be used after
+    /// [`prepare_wait`](Port::prepare_wait). Never read from it.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.waiter.epoll.0.as_fd()
     }
