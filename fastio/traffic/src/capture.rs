@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Reading pcap and pcapng files. All of a file is checked before any of it is sent.
+#![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::ops::Range;

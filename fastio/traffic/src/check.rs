@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
 //! Checking every byte of every test frame, and each sender's order.
+#![forbid(unsafe_code)]
 
 use std::collections::HashMap;
 
 use pvio::{Frame, RxRing};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of, vectorised};
+use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of};
+use crate::simd::vectorised;
 
 /// Senders whose order is followed. The frames of any more are only checked one by one.
 const STREAMS_MAX: usize = 65536;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Writing what a port receives as a pcap stream.
+#![forbid(unsafe_code)]
 
 use std::io::{BufWriter, Write};
 use std::time::{Instant, SystemTime};

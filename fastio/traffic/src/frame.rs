@@ -9,11 +9,14 @@
 //! | 28–30 | the frame's length |
 //! | 31 | 0; or for a stamped frame, 1 + its place in the table of noise |
 //! | 32– | noise, from a place in that table that otherwise depends on the sequence number |
+#![forbid(unsafe_code)]
 
 use std::hash::{BuildHasher, RandomState};
 
 use pvio::{BUF_SIZE, FRAME_MAX, Port, Slot, TxRing};
 use pvio_control::Mac;
+
+use crate::simd::vectorised;
 
 /// The smallest test frame: its header.
 pub const SIZE_MIN: usize = 32;
@@ -69,17 +72,6 @@ pub(crate) fn place_of(number: u64) -> usize {
 #[inline(always)]
 pub(crate) fn noise(place: usize) -> &'static [u8] {
     &NOISE.0[place % PLACES * 64..][..FRAME_MAX]
-}
-
-/// Runs `work`, which must be inlined, with AVX2 if the CPU has it.
-#[inline(always)]
-pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[target_feature(enable = "avx2")]
-    fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-        work()
-    }
-    // SAFETY: the CPU has it.
-    if is_x86_feature_detected!("avx2") { unsafe { with_avx2(work) } } else { work() }
 }
 
 /// Makes one stream of frames, writing every byte of each.

@@ -9,6 +9,7 @@ mod ping;
 mod plan;
 mod receive;
 mod send;
+mod simd;
 
 pub use capture::Capture;
 pub use check::{Checker, Tally};

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Round trips, one frame at a time.
+#![forbid(unsafe_code)]
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! When a run ends, how fast it goes, and how it waits.
+#![forbid(unsafe_code)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

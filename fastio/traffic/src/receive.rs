@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Receiving and checking frames.
+#![forbid(unsafe_code)]
 
 use std::time::{Duration, Instant};
 

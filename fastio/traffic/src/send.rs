@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! Sending test frames, or those of a capture.
+#![forbid(unsafe_code)]
 
 use std::time::Instant;
 
