@@ -11,7 +11,9 @@ SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/pr
 	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
-CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
+include fastio/core/flags.mk
+CHECK_BODY := $(CHECK_C) $(BODY_BASE) $(BODY_WARNINGS) $(BODY_FREESTANDING)
+BINDGEN := cargo run --locked --quiet --profile tool --package pvio-bindgen --features generate --
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
 
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
@@ -71,16 +73,22 @@ test-lab: all
 lint:
 	@scripts/setup lint
 	cargo fmt --check
-	cargo clippy --locked --workspace --all-targets --features pvio-fuzz/libfuzzer -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --features pvio-fuzz/libfuzzer,pvio-bindgen/generate -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
 	shellcheck $(SCRIPTS)
+	$(BINDGEN) --check
 	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
-		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
+		$(CHECK_BODY) $(BODY_PLAIN) $$file && $(CHECK_BODY) $(BODY_AVX2) $$file || exit; \
 	done
-	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
+	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c lab/*.c lab/qemu/*.c \
 		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done
+
+.PHONY: bindings
+bindings:
+	@scripts/setup bindings
+	$(BINDGEN)
 
 bench: all
 	@scripts/setup bench

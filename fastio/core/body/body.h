@@ -8,7 +8,7 @@
 
 #include <pvio/slab.h>
 
-#include "once.h"
+#include "counters.h"
 
 #define PVIO_PORTS 1024u /* IDs; 0 is the daemon's and never a port's */
 #define PVIO_MONITORS 4u
@@ -50,20 +50,23 @@ struct header {
 	u64 low, high;
 };
 
-/* A frame in one piece, with nothing left to do. Its header is the copy that was classified. */
+/*
+ * A frame in one buffer, of at least 16 bytes, that needs no offload work. Its header is the copy
+ * that was classified.
+ */
 struct plain {
 	struct header header;
 	const u8 *at;
 	u32 len;
 };
 
-/* Any frame, checked. */
+/* Any frame, after its slots have been checked. */
 struct chain;
 
-/* Like a transmit slot, for memory that is no slab. 63 more bytes after it must be readable. */
+/* One buffer of a frame that lies outside any slab. It takes the place of a transmit slot. */
 struct pvio_piece {
-	const u8 *at;
-	struct pvio_slot slot; /* offset is unused */
+	const u8 *at; /* Its first byte. The 63 bytes after its last must be readable too. */
+	struct pvio_slot slot; /* Its length and its frame's offload fields. The offset is unused. */
 };
 
 /*
@@ -82,7 +85,7 @@ enum pvio_role {
 	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
 };
 
-/* What a tenant's port may do. Zeros are for no rule. */
+/* What a tenant's port may do. In each setting, zero means no rule. */
 struct pvio_rules {
 	u64 trunk[PVIO_VLANS / 64]; /* the VLANs that it has with a tag */
 	u64 allowed[PVIO_ALLOWED]; /* its source addresses */
@@ -91,50 +94,6 @@ struct pvio_rules {
 	u32 max_addresses;
 	u32 vlan; /* the one that it has with no tag */
 	u32 all_vlans; /* in place of trunk and vlan: it has every VLAN, and frames pass unchanged */
-};
-
-enum pvio_drop {
-	/* Counted on the sender. */
-	PVIO_DROP_BAD_INDEX,
-	PVIO_DROP_BAD_OFFSET,
-	PVIO_DROP_BAD_LENGTH,
-	PVIO_DROP_BAD_CHAIN,
-	PVIO_DROP_BAD_FLAGS,
-	PVIO_DROP_BAD_OFFLOAD,
-	PVIO_DROP_BAD_SOURCE,
-	PVIO_DROP_SAME_PORT,
-	PVIO_DROP_NO_RECEIVER,
-	PVIO_DROP_WRONG_VLAN,
-	PVIO_DROP_NOT_ALLOWED,
-	PVIO_DROP_OVER_RATE,
-	PVIO_DROP_LINK_LOCAL,
-	PVIO_DROP_BLOCKED,
-	PVIO_DROP_PROBE,
-	PVIO_DROP_TX_FULL,
-	/* Counted on the receiver. */
-	PVIO_DROP_RX_FULL,
-	PVIO_DROP_UNREAD,
-	PVIO_DROP_LINK_DOWN,
-	PVIO_DROP_REFUSED,
-	PVIO_DROP_TOO_LONG,
-	PVIO_DROP_SELFISH,
-	PVIO_DROPS,
-};
-
-struct pvio_counters {
-	u64 tx_frames;
-	u64 tx_bytes;
-	u64 tx_syncs;
-	u64 tx_flooded;
-	u64 not_learned;
-	u64 address_conflicts;
-	u64 probes;
-	u64 rx_frames;
-	u64 rx_bytes;
-	u64 rx_syncs;
-	u64 rx_queued;
-	u64 calls;
-	u64 drops[PVIO_DROPS];
 };
 
 struct pvio_address {
@@ -162,6 +121,11 @@ struct pvio_address {
 u32 fastio_txsync_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 u32 fastio_txsync_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 u32 fastio_rxsync(const struct pvio_view *view, u32 id);
+/* For the benchmark alone: the AVX2 build with tenants' rules compiled out. */
+u32 fastio_txsync_unruled(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
+
+/* What a gate calls, with the base of the privileged view. pvio/gate.h has the rest. */
+long fastio_gate(u8 *base, u64 handle, u64 wanted);
 
 /*
  * For leaders alone: txsync with a sink, and the same for frames that lie in a
@@ -207,10 +171,6 @@ bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop wh
 #define PVIO_DRIVER_DAEMON (PVIO_PORTS + 1)
 u32 fastio_nic_drive(const struct pvio_view *view, u32 id, u32 driver, u64 wake[PVIO_PORTS / 64]);
 
-#define PVIO_NIC_COUNTERS(each) \
-	each(guest_drives) each(leader_drives) each(takeovers) each(resets) \
-	each(sent_in_place) each(sent_from_copies) each(received_in_place) each(receive_copies)
-
 /* Words that a caller of the body watches or sleeps on. */
 u32 *fastio_topology(struct pvio_switch *sw);
 u32 *fastio_generations(struct pvio_switch *sw);
@@ -249,5 +209,23 @@ u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOM
 bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
 bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
 void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
+
+/* The daemon's upkeep of a NIC. */
+u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
+void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);
+bool fastio_port_has_returns(const struct pvio_view *view, u32 id);
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool borrows);
+u64 fastio_nic_lock(const struct pvio_view *view, u32 id);
+bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen);
+void fastio_nic_release(const struct pvio_view *view, u32 id);
+void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id);
+bool fastio_nic_review(const struct pvio_view *view, u32 id);
+bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot);
+const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id);
+void fastio_nic_start(const struct pvio_view *view, u32 id, bool again);
+bool fastio_nic_has_borrowed(const struct pvio_view *view, u32 id, u32 lender);
+u64 fastio_nic_lane_end(const struct pvio_view *view, u32 id, u32 sender);
+bool fastio_nic_has_taken(const struct pvio_view *view, u32 id, u32 sender, u64 lane_end, u32 *slot);
+bool fastio_nic_has_passed(const struct pvio_view *view, u32 id, u32 slot);
 
 #endif

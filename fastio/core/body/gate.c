@@ -14,8 +14,6 @@ PVIO_ASSERT(PVIO_VIEW_SIZE - PVIO_VIEW_SLABS == (u64)PVIO_PORTS * PVIO_SLAB_SIZE
 PVIO_ASSERT(PVIO_VIEW_NIC == PVIO_VIEW_SWITCH + PVIO_SWITCH_SIZE);
 PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
 
-long fastio_gate(u8 *base, u64 handle, u64 wanted);
-
 /* Changes whenever a sleeper may need another report. */
 INLINE u32 sleep_of(const struct pvio_view *view, u32 id)
 {

@@ -18,7 +18,7 @@ INLINE void alert_daemon(struct pvio_switch *sw)
 {
 	/* Pairs with the daemon's reset of the word, after which it takes the reports once more. */
 	if (!load_ordered(&sw->alert))
-		(void)replace(&sw->alert, 0, 1);
+		(void)replace(&sw->alert, PVIO_ALERT_QUIET, PVIO_ALERT_RAISED);
 }
 
 /* A source that is not learned cannot be seen to move, so a loop of its frames would go unnoticed. */

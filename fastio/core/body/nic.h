@@ -18,6 +18,10 @@
 #define NIC_BUFFERS 1024u
 #define NIC_COUNTER(name) u64 name;
 
+struct nic_counters {
+	PVIO_NIC_COUNTERS(NIC_COUNTER)
+};
+
 union nic_lock {
 	struct {
 		u32 driver; /* 0 if there is none */
@@ -43,9 +47,7 @@ struct nic {
 	APART u32 tx_slot; /* the first on the port's receive ring that the card does not have */
 	u32 tx_told, rx_told; /* the last indices that the card was given */
 	u32 rx_next, rx_posted;
-	struct nic_counters {
-		PVIO_NIC_COUNTERS(NIC_COUNTER)
-	} count;
+	struct nic_counters count;
 	u32 tx_index[2 * PVIO_RING_SLOTS]; /* for each slot, its first descriptor */
 	struct nic_lender lender[CARD_RING];
 };

@@ -5,6 +5,18 @@
 
 #include "body.h"
 
+/*
+ * Callers from different builds share this state only if their layout IDs agree: a restarted
+ * daemon with its predecessor, and a direct program with the daemon. The ID covers every offset,
+ * size and constant, this one among them.
+ *
+ * Raise the revision when no offset or constant changes, yet old and new code must not run on the
+ * same state. That is so if a shared word gets another meaning or encoding, if the steps of a
+ * protocol or the table's hash change, or if the body enforces a rule that an older one does not.
+ * tests/body/revision.rs asks for this decision after each change to the code.
+ */
+#define PVIO_REVISION 1u
+
 #define LINE 64u
 /* Two lines, because CPUs fetch them in pairs. */
 #define APART __attribute__((aligned(2 * LINE)))
@@ -96,6 +108,13 @@ struct pvio_account {
 	u32 addresses; /* its entries in the table, which each sweep counts anew */
 } __attribute__((aligned(LINE)));
 
+/* The values of the switch's alert word. */
+enum {
+	PVIO_ALERT_QUIET,
+	PVIO_ALERT_RAISED, /* the body has something for the daemon to look at */
+	PVIO_ALERT_NOTICED, /* a leader has woken the control thread for it */
+};
+
 /* The daemon writes all but the alert, the accounts and the table. */
 struct pvio_switch {
 	u64 seed;
@@ -113,7 +132,7 @@ struct pvio_switch {
 	union pvio_route route[PVIO_PORTS];
 	union pvio_ruling ruling[PVIO_PORTS];
 	APART u64 clock;
-	APART u32 alert; /* the body turns 0 into 1 when it has something for the daemon to look at */
+	APART u32 alert;
 	/* For each hash of an address, the ports that have such an address on their list. */
 	APART u64 listed_by[LISTED_BUCKETS][PVIO_PORTS / 64];
 	APART struct pvio_account account[PVIO_PORTS];
@@ -172,6 +191,13 @@ union pvio_spare {
 struct pvio_gauge {
 	u16 cost[2]; /* sixteenths of a clock tick for a line: cached, and streamed */
 	u32 visits;
+};
+
+/* One sender's lane to a port: see lane.h. */
+struct pvio_lane {
+	u64 claim;
+	u64 frames, bytes;
+	struct pvio_gauge gauge;
 };
 
 /*
@@ -243,11 +269,7 @@ struct pvio_port_state {
 	APART u32 owner[CHUNKS];
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];
-	APART struct pvio_lane {
-		u64 claim;
-		u64 frames, bytes;
-		struct pvio_gauge gauge;
-	} lane[PVIO_PORTS];
+	APART struct pvio_lane lane[PVIO_PORTS];
 };
 
 PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* The search, for Rust: built once as KVM builds it, and once for AVX2. */
-#include "../body/once.h"
-#include "opcode.h"
+#include "search.h"
 
-size_t BUILT(fastio_search)(u32 which, const u8 *bytes, size_t size, size_t from);
+#include "opcode.h"
 
 /* In the order of Opcode in search.rs. */
 size_t BUILT(fastio_search)(u32 which, const u8 *bytes, size_t size, size_t from)

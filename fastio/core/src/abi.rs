@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The C headers' constants without their `PVIO_` prefix; the headers document them.
-//! The build fails here if a struct differs between C and Rust.
+//! The C headers' constants, without their `PVIO_` prefix. The headers document them.
 #![allow(missing_docs)]
+#![forbid(unsafe_code)]
 
-use crate::gate::{HostPort, HostSetup, HostStatus};
-use crate::leading::RawSink;
-use crate::nic_device::{NicPin, NicTake};
-use crate::slab::{SlabHeader, SlabQueue, SlabRing};
-use crate::view::RawView;
-use crate::{Address, Counters, Piece, Plain, RawRing, Rules, Slot};
+include!("generated/constants.rs");
 
-include!(concat!(env!("OUT_DIR"), "/layout.rs"));
+/// Identifies the layout of shared state. Two builds may work on the same switch only if they
+/// agree on it.
+///
+/// It is a hash of the shared structs' offsets and sizes, and of the constants. [`REVISION`] is
+/// one of those; `body/state.h` says when to raise it.
+pub const LAYOUT: u64 = include!(concat!(env!("OUT_DIR"), "/layout.rs"));

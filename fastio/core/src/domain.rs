@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Broadcast domains: see `PVIO_APART`.
+//! Broadcast domains. `PVIO_APART` in `body/body.h` explains how they are numbered.
+#![forbid(unsafe_code)]
 
 use std::fmt;
 
@@ -7,18 +8,19 @@ use crate::abi::{APART, DOMAINS};
 
 pub(crate) type DomainBits = [u64; DOMAINS / 64];
 
-/// What a broadcast reaches. Each has addresses of its own.
+/// A broadcast domain. MAC addresses are learned separately in each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Domain(pub u16);
 
 impl Domain {
-    /// The VLAN's ID, or 0 for frames with no 802.1Q tag.
+    /// Returns the VLAN ID, or 0 for frames with no 802.1Q tag.
     pub fn vlan(self) -> u16 {
         self.0 % APART
     }
 
-    /// Whether it is for tagged frames among the ports with no VLAN setting.
+    /// Returns whether the domain holds tagged frames of ports that have no VLAN setting. Those are
+    /// kept apart from the configured VLAN with the same ID.
     pub fn is_apart(self) -> bool {
         self.0 >= APART
     }
@@ -41,7 +43,7 @@ impl fmt::Display for Domain {
     }
 }
 
-/// The numbers of the bits that are set, in order.
+/// Returns the numbers of the bits that are set, in ascending order.
 pub(crate) fn set_bits<const N: usize>(words: [u64; N]) -> impl Iterator<Item = u16> {
     let words = (0..).step_by(64).zip(words).filter(|&(_, word)| word != 0);
     words.flat_map(|(first, word)| {

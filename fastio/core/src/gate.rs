@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The daemon's side of our KVM modules: see `pvio/gate_host.h`.
+//! The daemon's interface to pvio's KVM modules, which `pvio/gate_host.h` defines.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -9,69 +9,59 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::abi::{self, HOST_COUNTERS, HOST_COUNTERS_MAX, HOST_KEY_SIZE, HOST_KEYS, LAYOUT};
-use crate::{Nic, PortId, PortMemory};
+use crate::abi::{self, HOST_COUNTER_NAMES, HOST_KEY_SIZE};
+use crate::{Nic, PortId, PortMemory, sys};
 
-/// The gates and the body, as a guest runs them. The build has checked it.
+/// The machine code that a guest runs: the gates and the body. The build has checked that it has no
+/// writable data, and loads CR3 only in the gate.
 pub const GATE_CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/gate.bin"));
 
-/// An uncompressed P-256 point.
+/// Identifies [`GATE_CODE`] together with the [layout](abi::LAYOUT) that it works on.
+///
+/// Signing puts it into the image's header, and KVM refuses an image whose ID is not the daemon's.
+/// A guest therefore cannot run the body of a build with other code, even one with the same layout
+/// and a valid signature.
+pub const BODY_ID: u64 = include!(concat!(env!("OUT_DIR"), "/body_id.rs"));
+
+/// A public key that KVM checks signed bodies with: an uncompressed P-256 point.
 pub type GateKey = [u8; HOST_KEY_SIZE];
 
-#[repr(C)]
-pub(crate) struct HostSetup {
-    pub version: u32,
-    pub lowest_body: u32,
-    pub layout: u64,
-    pub state_fd: i32,
-    pub event_fd: i32,
-    pub key_count: u32,
-    pub reserved: u32,
-    pub keys: [GateKey; HOST_KEYS],
-}
-
-#[repr(C)]
-pub(crate) struct HostPort {
-    pub id: u32,
-    pub gate: u32,
-    pub slab_fd: i32,
-    pub state_fd: i32,
-}
-
-/// What KVM knows of one port's gate.
-#[repr(C)]
-pub struct HostStatus {
-    pub(crate) id: u32,
-    pub(crate) registered: u32,
-    pub(crate) counters: [u64; HOST_COUNTERS_MAX],
-    pub(crate) why: [u8; 120],
-}
+/// What KVM reports about one port's gate.
+pub struct HostStatus(sys::pvio_host_status);
 
 impl HostStatus {
-    /// Whether its guest has the gate open.
+    /// Returns whether the port's guest has registered a body, and so has the gate open.
     pub fn is_registered(&self) -> bool {
-        self.registered != 0
+        self.0.registered != 0
     }
 
-    /// Why the gate last closed, or was refused.
+    /// Returns why the gate last closed or was refused, or `None` if neither has happened.
     pub fn why(&self) -> Option<&str> {
-        CStr::from_bytes_until_nul(&self.why).ok()?.to_str().ok().filter(|it| !it.is_empty())
+        // SAFETY: the array is of C characters, which are bytes.
+        let bytes =
+            unsafe { std::slice::from_raw_parts(self.0.why.as_ptr().cast(), self.0.why.len()) };
+        CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok().filter(|it| !it.is_empty())
     }
 
-    /// Its VM's counters, by name.
+    /// Returns the name and value of each counter that KVM keeps for the port's whole VM.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        HOST_COUNTERS.split_whitespace().zip(self.counters)
+        HOST_COUNTER_NAMES.split_whitespace().zip(self.0.counters)
     }
 }
 
-/// One switch, as KVM knows it. Dropping this closes the gates of all its guests.
+/// A switch's registration with KVM. Dropping it closes the gates of all the switch's guests.
 pub struct GateHost(File);
 
 impl GateHost {
-    /// Where our KVM modules listen.
+    /// The device that pvio's KVM modules create.
     pub const DEVICE: &str = "/dev/pvio-gate";
 
-    /// Any gate that an earlier daemon opened on this `state` has closed when this returns.
+    /// Registers the switch whose state is in the file `state`. KVM will run only this build's
+    /// body, signed by one of `keys` with a version of at least `lowest_body`. It signals the
+    /// eventfd `event` whenever a gate closes or is refused.
+    ///
+    /// When this returns, every gate that an earlier daemon opened on the same state has closed. It
+    /// fails if the modules are not loaded, or if the device may not be opened.
     pub fn open(
         state: BorrowedFd<'_>,
         event: BorrowedFd<'_>,
@@ -79,10 +69,10 @@ impl GateHost {
         lowest_body: u32,
     ) -> io::Result<Self> {
         let host = Self(File::options().read(true).write(true).open(Self::DEVICE)?);
-        let setup = HostSetup {
+        let setup = sys::pvio_host_setup {
             version: 1,
             lowest_body,
-            layout: LAYOUT,
+            layout: BODY_ID,
             state_fd: state.as_raw_fd(),
             event_fd: event.as_raw_fd(),
             key_count: keys.len() as u32,
@@ -100,49 +90,54 @@ impl GateHost {
             .map(drop)
     }
 
-    /// Before the life is published. The VM that has its slab may register for `gate`, unless that is 0.
+    /// Gives KVM an attachment's memory, so that gated guests can send to it. Call this before
+    /// [`View::publish`](crate::View::publish). The VM that maps the slab may then register for
+    /// `gate`, which is `GATE_CR3` or `GATE_VMFUNC`; 0 offers no gate.
     pub fn add(&self, id: PortId, memory: &PortMemory, gate: u32) -> nix::Result<()> {
         let (slab_fd, state_fd) = (memory.slab.as_raw_fd(), memory.state.as_raw_fd());
-        let port = HostPort { id: id.raw(), gate, slab_fd, state_fd };
+        let port = sys::pvio_host_port { id: id.raw(), gate, slab_fd, state_fd };
         // SAFETY: see open().
         unsafe { self.call(abi::HOST_ADD, (&raw const port).expose_provenance()) }
     }
 
-    /// After the life was taken down. Once this returns, no guest touches its memory.
+    /// Takes an attachment's memory away from KVM. Call this after the port was unpublished. Once
+    /// it returns, no guest touches that memory.
     pub fn remove(&self, id: PortId) {
         // SAFETY: see open(). It fails only for a port that KVM does not have.
         let _ = unsafe { self.call(abi::HOST_REMOVE, id.index()) };
     }
 
-    /// Lets the port's guest run its syncs. Returns false unless that has registered.
+    /// Lets the port's guest run its own syncs. Returns false if the guest has not registered.
     pub fn allow(&self, id: PortId) -> bool {
         // SAFETY: see open().
         unsafe { self.call(abi::HOST_ALLOW, id.index()) }.is_ok()
     }
 
-    /// Takes the syncs back, even from the middle of a call.
+    /// Stops the port's guest from running its syncs, even in the middle of a call.
     pub fn revoke(&self, id: PortId) {
         // SAFETY: see remove().
         let _ = unsafe { self.call(abi::HOST_REVOKE, id.index()) };
     }
 
-    /// Returns once no call that the port's VM has begun can run on.
+    /// Ends the gate calls that the port's VM has begun, and returns once none of them can
+    /// continue.
     pub fn cut_short(&self, id: PortId) {
         // SAFETY: see remove().
         let _ = unsafe { self.call(abi::HOST_CUT_SHORT, id.index()) };
     }
 
-    /// Gives guests a NIC's registers before its port is published, or takes them back after its end.
+    /// Maps a NIC's registers for gated guests, or with `None` unmaps them. Map them before the
+    /// NIC's port is published, and unmap them after it is unpublished.
     pub fn set_nic(&self, nic: Option<&Nic>) -> nix::Result<()> {
         // SAFETY: see open(). KVM checks what is mapped there.
         unsafe { self.call(abi::HOST_NIC, nic.map_or(0, |it| it.registers().addr().get())) }
     }
 
-    /// `None` for a port that KVM does not have.
+    /// Returns the state of the port's gate, or `None` if the port was not [added](Self::add).
     pub fn status(&self, id: PortId) -> Option<HostStatus> {
-        let mut status = HostStatus { id: id.raw(), registered: 0, counters: [0; _], why: [0; _] };
+        let mut status = sys::pvio_host_status { id: id.raw(), ..Default::default() };
         // SAFETY: see open().
         unsafe { self.call(abi::HOST_STATUS, (&raw mut status).expose_provenance()) }.ok()?;
-        Some(status)
+        Some(HostStatus(status))
     }
 }

@@ -1,87 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A leader's calls into the body, which can take frames from and to devices with rings of their own.
+//! A leader's calls into the body. Unlike other callers, a leader can pass frames straight from and
+//! to devices that have rings of their own, such as vhost-user and AF_XDP ports.
 
 use std::ffi::c_void;
 use std::ptr::copy_nonoverlapping;
 
-use crate::abi::{self, PORTS, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
-use crate::view::RawView;
-use crate::{Frame, MappedPort, PortId, Slot, Synced, Wakes};
+use crate::abi::{self, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
+use crate::{Frame, MappedPort, Piece, Plain, PortId, Slot, Synced, Wakes, sys};
 
-type WakeBits = [u64; PORTS / 64];
-
-unsafe extern "C" {
-    fn fastio_lead_plain(view: &RawView, id: u32, wake: &mut WakeBits, sink: &RawSink) -> u32;
-    fn fastio_lead_avx2(view: &RawView, id: u32, wake: &mut WakeBits, sink: &RawSink) -> u32;
-    fn fastio_send_plain(
-        view: &RawView,
-        id: u32,
-        wake: &mut WakeBits,
-        sink: &RawSink,
-        lane: u32,
-        pieces: *const Piece,
-        count: u32,
-    ) -> u32;
-    fn fastio_send_avx2(
-        view: &RawView,
-        id: u32,
-        wake: &mut WakeBits,
-        sink: &RawSink,
-        lane: u32,
-        pieces: *const Piece,
-        count: u32,
-    ) -> u32;
-    fn fastio_chain_describe(chain: *const c_void, out: &mut Slot);
-    fn fastio_chain_copy(chain: *const c_void, to: *mut u8, at: u32, len: u32);
-    fn fastio_frame_finish(frame: &Piece, n: u32, out: *mut u8) -> u32;
-    fn fastio_port_has_queued(view: &RawView, id: u32) -> bool;
-    fn fastio_port_bypass(view: &RawView, id: u32, on: bool);
-    fn fastio_port_accept(view: &RawView, id: u32, offloads: u32);
-}
-
-/// `struct pvio_piece`: like a transmit slot, for memory that is no slab.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Piece {
-    /// Its bytes.
-    pub at: *const u8,
-    /// Its length, and what is unfinished in its frame. The offset is unused.
-    pub slot: Slot,
-}
-
-/// A frame on its way to a device. Its sender may still be writing it, so it is only ever copied.
+/// A frame on its way to a device. Its sender may still be writing to it, so its bytes can be
+/// copied but never borrowed.
 pub trait Packet {
-    /// Its length, and what is unfinished in it.
+    /// Returns the frame's length and offload fields. The offset means nothing.
     fn slot(&self) -> Slot;
 
-    /// Copies `len` bytes from position `at`.
+    /// Copies `len` bytes, starting `at` bytes into the frame, to `to`.
     ///
     /// # Safety
-    /// They must lie within the frame, and `to` must have room for them.
+    /// The bytes must lie within the frame, and `to` must have room for them.
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize);
-}
-
-/// `struct plain`: a frame in one piece, of at least 16 bytes, with nothing left to do.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Plain {
-    pub(crate) header: [u8; 16],
-    pub(crate) at: *const u8,
-    pub(crate) len: u32,
 }
 
 impl Plain {
     /// A frame of no bytes, to fill an array with.
-    pub const NONE: Self = Self { header: [0; 16], at: std::ptr::dangling(), len: 0 };
+    pub const NONE: Self =
+        Self { header: sys::header { low: 0, high: 0 }, at: std::ptr::dangling(), len: 0 };
 
-    /// `None` unless the frame is plain.
+    /// Describes a received frame without copying it. Returns `None` if the frame is shorter than
+    /// 16 bytes or needs offload work.
     ///
     /// # Safety
-    /// The result must not be used once the frame has been given back.
+    /// The result must not be used once the frame has been released from its ring.
     #[inline]
     pub unsafe fn of(frame: Frame<'_>) -> Option<Self> {
-        let header = *frame.data.first_chunk().filter(|_| frame.slot.flags == 0)?;
+        let bytes: &[u8; 16] = frame.data.first_chunk().filter(|_| frame.slot.flags == 0)?;
+        // SAFETY: a header is 16 bytes, and any bytes make one.
+        let header = unsafe { bytes.as_ptr().cast::<sys::header>().read_unaligned() };
         Some(Self { header, at: frame.data.as_ptr(), len: frame.data.len() as u32 })
+    }
+
+    #[inline(always)]
+    fn header_bytes(&self) -> &[u8; size_of::<sys::header>()] {
+        // SAFETY: the sizes are equal, and a header has no padding.
+        unsafe { &*(&raw const self.header).cast() }
     }
 }
 
@@ -97,14 +58,14 @@ impl Packet for Plain {
         unsafe {
             if at == 0 && (48..=80).contains(&len) {
                 // Copies of fixed sizes need no call.
-                copy_nonoverlapping(self.header.as_ptr(), to, 16);
+                copy_nonoverlapping(self.header_bytes().as_ptr(), to, 16);
                 copy_nonoverlapping(self.at.add(16), to.add(16), 32);
                 copy_nonoverlapping(self.at.add(len - 32), to.add(len - 32), 32);
                 return;
             }
             copy_nonoverlapping(self.at.add(at), to, len);
-            // The header that was classified, and not what the sender's buffer holds by now.
-            match self.header.get(at..) {
+            // Deliver the header that was classified: the sender may have changed its buffer since.
+            match self.header_bytes().get(at..) {
                 Some(all) if at == 0 && len >= 16 => copy_nonoverlapping(all.as_ptr(), to, 16),
                 Some(rest) => copy_nonoverlapping(rest.as_ptr(), to, rest.len().min(len)),
                 None => {}
@@ -125,13 +86,15 @@ impl Packet for Frame<'_> {
 }
 
 impl Frame<'_> {
-    /// The `nth` of the finished frames that it stands for, as a port without offloads gets them.
-    /// `None` past the last, or if its slot does not fit it.
+    /// Segments the frame and completes its checksums, as for a port without offloads, and returns
+    /// segment number `nth`. A frame without segmentation offload is one segment.
+    ///
+    /// Returns `None` past the last segment, or if the offload fields do not fit the frame.
     pub fn finished(&self, nth: u32) -> Option<Vec<u8>> {
         let (piece, mut out) =
             (Piece { at: self.data.as_ptr(), slot: Packet::slot(self) }, vec![0; self.data.len()]);
         // SAFETY: it reads the frame's own bytes alone, and writes no more than that many.
-        let len = unsafe { fastio_frame_finish(&piece, nth, out.as_mut_ptr()) };
+        let len = unsafe { sys::fastio_frame_finish(&piece, nth, out.as_mut_ptr()) };
         out.truncate(len as usize);
         (len > 0).then_some(out)
     }
@@ -157,12 +120,12 @@ impl Packet for Chain {
 
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise, and a chain lives for the sink's call.
-        unsafe { fastio_chain_copy(self.0, to, at as u32, len as u32) }
+        unsafe { sys::fastio_chain_copy(self.0, to, at as u32, len as u32) }
     }
 }
 
 impl Slot {
-    /// The `OFFLOAD_` flags that a receiver needs to take this frame as it is.
+    /// Returns the `OFFLOAD_` flags that a receiver needs to take this frame as it is.
     pub fn offloads(self) -> u32 {
         let when = |flag: u8, offload: u32| if self.flags & flag != 0 { offload } else { 0 };
         let segments = match self.flags & SLOT_GSO_MASK {
@@ -175,24 +138,20 @@ impl Slot {
     }
 }
 
-/// Takes frames straight to the devices of the ports that have [`MappedPort::set_bypass`] on.
+/// Writes frames straight into the devices of the ports that have [`MappedPort::set_bypass`] on.
+/// The body calls it during a leader's sync, and queues in the slab whatever it refuses.
 pub trait Sink {
-    /// Takes the frames whose bits are set in `which`. Returns those that found no room.
+    /// Delivers `frames[i]` to `receiver` for each bit `i` that is set in `which`, in order.
+    /// Returns the bits of the frames that the device had no room for.
     fn take_plain(&self, receiver: PortId, frames: &[Plain], which: u64) -> u64;
 
-    /// Returns false if it found no room.
+    /// Delivers one frame, which may need offloads that `receiver` accepts. Returns false if the
+    /// device had no room for it.
     fn take_one(&self, receiver: PortId, frame: &dyn Packet) -> bool;
 }
 
-/// `struct pvio_sink`.
-#[repr(C)]
-pub(crate) struct RawSink {
-    pub take: unsafe extern "C" fn(*const c_void, u32, *const Plain, *const c_void, u64) -> u64,
-    pub context: *const c_void,
-}
-
 unsafe extern "C" fn take(
-    context: *const c_void,
+    context: *mut c_void,
     receiver: u32,
     plain: *const Plain,
     chain: *const c_void,
@@ -209,66 +168,76 @@ unsafe extern "C" fn take(
     }
     let mut slot = Slot::default();
     // SAFETY: the body's chain lives for this call.
-    unsafe { fastio_chain_describe(chain, &mut slot) };
+    unsafe { sys::fastio_chain_describe(chain, &mut slot) };
     u64::from(!sink.take_one(receiver, &Chain(chain, slot)))
 }
 
-/// What a leader brings to each call.
+/// What a leader passes to each of its calls into the body.
 pub struct Leading<'a> {
-    /// Its devices.
+    /// The devices that the leader can write to directly.
     pub sink: &'a dyn Sink,
-    /// The sleepers that it must wake afterwards.
+    /// Collects the sleeping receivers, which the leader must wake after the call.
     pub wakes: &'a mut Wakes,
 }
 
 impl Leading<'_> {
-    fn raw(&self) -> RawSink {
-        RawSink { take, context: (&raw const self.sink).cast() }
+    fn raw(&self) -> sys::pvio_sink {
+        sys::pvio_sink { take: Some(take), context: (&raw const self.sink).cast_mut().cast() }
     }
 
-    /// As [`MappedPort::txsync`].
+    /// Does what [`MappedPort::txsync`] does, but passes frames to the sink where it can.
     #[inline]
-    pub fn txsync(&mut self, life: &MappedPort) -> Synced {
-        let (lead, sink) =
-            (if life.view.avx2 { fastio_lead_avx2 } else { fastio_lead_plain }, self.raw());
+    pub fn txsync(&mut self, port: &MappedPort) -> Synced {
+        let (lead, sink) = (
+            if port.view.avx2 { sys::fastio_lead_avx2 } else { sys::fastio_lead_plain },
+            self.raw(),
+        );
         // SAFETY: as in MappedPort::txsync().
-        Synced(unsafe { lead(&life.view.raw, life.id().raw(), &mut self.wakes.0, &sink) })
+        Synced(unsafe { lead(&port.view.raw, port.id().raw(), &mut self.wakes.0, &sink) })
     }
 
-    /// Sends frames as that port, in the lanes of `lane`, which nobody else may be using.
-    /// Returns the cost, in cache lines.
+    /// Switches frames that lie in a device's memory, as sent by `port`. Returns the work done, in
+    /// cache lines, so that the caller can keep to a budget.
+    ///
+    /// The frames travel in the lanes of the ID `lane`, which allow [one caller at a
+    /// time](crate#concurrent-calls).
     ///
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]
-    pub unsafe fn send(&mut self, life: &MappedPort, lane: PortId, pieces: &[Piece]) -> u32 {
-        let (send, sink) =
-            (if life.view.avx2 { fastio_send_avx2 } else { fastio_send_plain }, self.raw());
-        let (view, id, count) = (&life.view.raw, life.id().raw(), pieces.len() as u32);
+    pub unsafe fn send(&mut self, port: &MappedPort, lane: PortId, pieces: &[Piece]) -> u32 {
+        let (send, sink) = (
+            if port.view.avx2 { sys::fastio_send_avx2 } else { sys::fastio_send_plain },
+            self.raw(),
+        );
+        let (view, id, count) = (&port.view.raw, port.id().raw(), pieces.len() as u32);
         // SAFETY: as in MappedPort::txsync(), and the caller's promise.
         unsafe { send(view, id, &mut self.wakes.0, &sink, lane.raw(), pieces.as_ptr(), count) }
     }
 }
 
 impl MappedPort {
-    /// Whether an rxsync would find new frames. Only for whoever runs that.
+    /// Returns whether an rxsync would find new frames. The answer is reliable only for the thread
+    /// that runs the port's rxsync.
     #[inline]
     pub fn has_queued(&self) -> bool {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.
-        unsafe { fastio_port_has_queued(&self.view.raw, self.id().raw()) }
+        unsafe { sys::fastio_port_has_queued(&self.view.raw, self.id().raw()) }
     }
 
-    /// Lets leaders pass the slab by. It must be off from before an rxsync until that sync's
-    /// frames have gone to the device, or later frames would overtake them.
+    /// Sets whether leaders may give this port's frames to their [`Sink`] instead of its slab.
+    ///
+    /// Turn it off before an rxsync, and on again only when that sync's frames have all gone to the
+    /// device. Otherwise later frames would overtake them.
     pub fn set_bypass(&self, on: bool) {
         // SAFETY: see has_queued().
-        unsafe { fastio_port_bypass(&self.view.raw, self.id().raw(), on) }
+        unsafe { sys::fastio_port_bypass(&self.view.raw, self.id().raw(), on) }
     }
 
-    /// Changes the offloads that the port takes, for frames that are sent from now on. Frames that
-    /// Linux would refuse are segmented for it all the same.
+    /// Sets the `OFFLOAD_` flags that the port accepts, for frames sent from now on. It also marks
+    /// the port as leading to Linux, so frames that Linux would refuse are segmented anyway.
     pub fn accept(&self, offloads: u32) {
         // SAFETY: see has_queued().
-        unsafe { fastio_port_accept(&self.view.raw, self.id().raw(), offloads) }
+        unsafe { sys::fastio_port_accept(&self.view.raw, self.id().raw(), offloads) }
     }
 }

@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The Rust binding of the fastio switch's core: a port's side of its slab ([`TxRing`],
-//! [`RxRing`]), and a trusted caller's side of the whole switch ([`View`], [`MappedPort`]).
+//! The Rust side of the fastio switch's core.
+//!
+//! A port's program uses [`TxRing`] and [`RxRing`], which touch only its own slab. A trusted
+//! caller, such as the daemon or a direct program, uses [`View`] and [`MappedPort`] to run the body
+//! on the whole switch.
+//!
+//! An *attachment* is one program's or device's time on a port. Each has fresh memory
+//! ([`PortMemory`]) and a new generation number, so a sender that was paused during an earlier
+//! attachment cannot write into a later one.
+//!
+//! # Concurrent calls
+//!
+//! Several methods, such as [`MappedPort::txsync`], allow only one caller at a time for each port.
+//! Rust cannot enforce that, because the callers may be in other processes or in guests: the daemon
+//! decides whose turn it is. These methods are safe all the same. The body treats every shared word
+//! as hostile and checks each index that it reads, so overlapping calls stay inside the switch's
+//! shared memory. They can lose, repeat or garble that port's frames, miscount them, and stall its
+//! lanes.
 
 pub mod abi;
 mod claim;
@@ -18,19 +34,24 @@ mod rules;
 mod search;
 mod slab;
 mod streaming;
+pub mod sys;
 mod view;
 
 pub use claim::Claim;
-pub use counters::{Counters, Reason};
+pub use counters::Reason;
 pub use domain::Domain;
-pub use gate::{GATE_CODE, GateHost, GateKey, HostStatus};
-pub use leading::{Leading, Packet, Piece, Plain, Sink};
+pub use gate::{BODY_ID, GATE_CODE, GateHost, GateKey, HostStatus};
+pub use leading::{Leading, Packet, Sink};
 pub use mapped_port::{MappedPort, PortMemory, Synced, Wakes};
 pub use memory::Mapping;
 pub use nic::{Departure, Driving, Nic, NicLock};
 pub use nic_device::{NicDevice, Pin};
-pub use ring::{Frame, RawRing, Ring, RxRing, SendError, TxRing};
-pub use rules::Rules;
+pub use ring::{Frame, Ring, RxRing, SendError, TxRing};
 pub use search::Opcode;
-pub use slab::{Slab, SlabError, Slot, Ticket};
+pub use slab::{Slab, SlabError, Ticket};
+pub use sys::{Counters, Piece, Plain, Rules, Slot, pvio_ring as RawRing};
 pub use view::{Address, Build, PortId, Route, View};
+
+/// The compiler flags that keep the body free of vector registers and of outside calls. They are
+/// for programs that compile the body's sources themselves.
+pub const PLAIN_FLAGS: &[&str] = include!(concat!(env!("OUT_DIR"), "/plain_flags.rs"));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! One life of a port, mapped into a view, and the calls into the body for it.
+//! One attachment of a port, mapped into a view, and the calls into the body for it.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,34 +10,21 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use crate::abi::{self, PORT_STATE_SIZE, PORTS, SLAB_SIZE};
 use crate::memory::sealed_file;
-use crate::slab::SlabQueue;
-use crate::view::{RawView, STATES};
+use crate::sys::{self, SlabQueue};
+use crate::view::STATES;
 use crate::{Counters, PortId, Reason, Slab, View};
 
-unsafe extern "C" {
-    fn fastio_rxsync(view: &RawView, id: u32) -> u32;
-    fn fastio_sleeps(view: &RawView, id: u32) -> *const AtomicU32;
-    fn fastio_queue(view: &RawView, id: u32) -> *const SlabQueue;
-    fn fastio_port_init(view: &RawView, id: u32, epoch: u32, offloads: u32);
-    fn fastio_port_resume(view: &RawView, id: u32);
-    fn fastio_port_count(view: &RawView, id: u32, out: &mut Counters);
-    fn fastio_port_drop(view: &RawView, id: u32, why: u32, frames: u64);
-    fn fastio_port_unsent(view: &RawView, id: u32, why: u32, frames: u64);
-    fn fastio_port_is_link_up(view: &RawView, id: u32) -> bool;
-    fn fastio_port_carrier(view: &RawView, id: u32, on: bool);
-}
-
-/// The two files of a life.
+/// The two shared-memory files of one attachment.
 #[derive(Debug)]
 pub struct PortMemory {
-    /// The port may map this one.
+    /// The rings and buffers. The port's program may map this file.
     pub slab: OwnedFd,
-    /// Only trusted callers may map this one.
+    /// The port's state and counters. Only trusted callers may map this file.
     pub state: OwnedFd,
 }
 
 impl PortMemory {
-    /// Fresh memory, of which nothing is resident yet.
+    /// Creates both files, zeroed and sealed against resizing. No page is resident yet.
     pub fn create() -> io::Result<Self> {
         Ok(Self {
             slab: sealed_file("pvio-slab", SLAB_SIZE)?,
@@ -45,62 +32,64 @@ impl PortMemory {
         })
     }
 
-    /// Frees an ended life's slab now, though a stopped direct sender may still have it mapped.
+    /// Frees the slab's pages after the attachment has ended. Closing the file would not free them
+    /// while a stopped direct sender still has it mapped.
     pub fn discard(&self) -> io::Result<()> {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        // The first page tells a client that outlives its port what became of it.
+        // Keep the first page: its header tells a client why the port has gone.
         Ok(fallocate(&self.slab, punch, 4096, SLAB_SIZE as i64 - 4096)?)
     }
 }
 
-/// What a sync did.
+/// The outcome of a sync.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Synced(pub(crate) u32);
 
 impl Synced {
-    /// The ring's tail moved.
+    /// Returns whether the ring's tail moved.
     #[inline]
     pub fn moved(self) -> bool {
         self.0 & abi::SYNC_MOVED != 0
     }
 
-    /// txsync used up its budget with slots left.
+    /// Returns whether the call used up its budget with work left, and so should be repeated.
     #[inline]
     pub fn again(self) -> bool {
         self.0 & abi::SYNC_AGAIN != 0
     }
 
-    /// txsync delivered to a sleeper.
+    /// Returns whether the call added a sleeping receiver to its [`Wakes`].
     #[inline]
     pub fn wake(self) -> bool {
         self.0 & abi::SYNC_WAKE != 0
     }
 
-    /// The receive ring has no room.
+    /// Returns whether the receive ring is full.
     #[inline]
     pub fn full(self) -> bool {
         self.0 & abi::SYNC_FULL != 0
     }
 
-    /// Another driver has the NIC.
+    /// Returns whether the call did nothing because another caller is driving the NIC.
     #[inline]
     pub fn busy(self) -> bool {
         self.0 & abi::SYNC_BUSY != 0
     }
 
-    /// Chunks wait for the port to give frames back.
+    /// Returns whether chunks are waiting for the port to release frames. If so, another rxsync is
+    /// due when it does.
     #[inline]
     pub fn holds(self) -> bool {
         self.0 & abi::SYNC_HOLDS != 0
     }
 }
 
-/// The receivers that got frames while they slept. Iterating takes them out.
+/// The set of receivers that got frames while they slept. Iterating removes them from the set.
 #[derive(Debug, Default)]
 pub struct Wakes(pub(crate) [u64; PORTS / 64]);
 
 impl Wakes {
-    /// For when it is not known who must be woken.
+    /// Adds every port ID. Use it after a takeover, when it is unknown who got frames.
     pub fn add_everybody(&mut self) {
         self.0.fill(u64::MAX);
         self.0[0] &= !1;
@@ -118,7 +107,7 @@ impl Iterator for Wakes {
     }
 }
 
-/// A port's slab and state, mapped at its ID's place in a view until this is dropped.
+/// One attachment's slab and state, mapped into a [`View`] until this is dropped.
 pub struct MappedPort {
     pub(crate) view: Arc<View>,
     id: PortId,
@@ -126,11 +115,12 @@ pub struct MappedPort {
 }
 
 impl MappedPort {
-    /// Maps a life. It fails if the view has one for that ID.
+    /// Maps `memory` as the attachment of port `id` with that `generation`, which must not be 0. It
+    /// fails with `AlreadyExists` if the view already maps an attachment of that port.
     ///
     /// # Safety
     /// The result must not be dropped while another thread is in a call to the body on this view
-    /// that began when the port was up, since that call may be delivering to it.
+    /// that began while the port was published, since that call may be delivering to it.
     pub unsafe fn map(
         view: &Arc<View>,
         id: PortId,
@@ -140,11 +130,11 @@ impl MappedPort {
         if view.mapped[id.index()].load(SeqCst) != 0 {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        let life = Self { view: view.clone(), id, generation };
+        let port = Self { view: view.clone(), id, generation };
         // SAFETY: the body keeps away from an ID while `mapped` is 0.
-        unsafe { life.place(Some(memory)) }?;
+        unsafe { port.place(Some(memory)) }?;
         view.mapped[id.index()].store(generation, SeqCst);
-        Ok(Arc::new(life))
+        Ok(Arc::new(port))
     }
 
     unsafe fn place(&self, memory: Option<&PortMemory>) -> io::Result<()> {
@@ -160,98 +150,109 @@ impl MappedPort {
         }
     }
 
-    /// Sets up fresh memory, before anybody else has it.
+    /// Sets up the rings in fresh memory. Call it once, before the memory is shared or published.
+    /// The port accepts the `OFFLOAD_` flags in `offloads`, and its program sees `epoch`.
     pub fn init(&self, epoch: u32, offloads: u32) {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.
-        unsafe { fastio_port_init(&self.view.raw, self.id.raw(), epoch, offloads) }
+        unsafe { sys::fastio_port_init(&self.view.raw, self.id.raw(), epoch, offloads) }
     }
 
-    /// Takes over rxsync from a caller that was killed.
+    /// Repairs the receive side after the caller of its rxsync was killed, so that another can
+    /// carry on. No rxsync of the port may be under way.
     pub fn resume(&self) {
         // SAFETY: see init().
-        unsafe { fastio_port_resume(&self.view.raw, self.id.raw()) }
+        unsafe { sys::fastio_port_resume(&self.view.raw, self.id.raw()) }
     }
 
-    /// The port's ID.
+    /// Returns the port's ID.
     #[inline]
     pub fn id(&self) -> PortId {
         self.id
     }
 
-    /// What tells this life from the ID's others.
+    /// Returns the number that tells this attachment from others of the same ID.
     pub fn generation(&self) -> u32 {
         self.generation
     }
 
-    /// The port's slab.
+    /// Returns a handle on the slab, which keeps this attachment mapped.
     pub fn slab(self: &Arc<Self>) -> Slab {
         Slab::within(self.view.space.at(self.id.index() * SLAB_SIZE), self.clone())
     }
 
-    /// The slab's shared words, found without trusting its header.
+    /// Returns the rings' shared indices and sleep words. They are found at a fixed offset, since
+    /// the port can overwrite the slab's header.
     #[inline]
     pub fn queue(&self) -> &SlabQueue {
         // SAFETY: see init().
-        unsafe { &*fastio_queue(&self.view.raw, self.id.raw()) }
+        unsafe { &*sys::fastio_queue(&self.view.raw, self.id.raw()) }
     }
 
-    /// The sleep word of whoever runs this port's rxsync.
+    /// Returns the word in which the caller of this port's rxsync stores a
+    /// [`Ticket`](crate::Ticket) before it sleeps.
     #[inline]
     pub fn sleeps(&self) -> &AtomicU32 {
         // SAFETY: see init().
-        unsafe { &*fastio_sleeps(&self.view.raw, self.id.raw()) }
+        unsafe { AtomicU32::from_ptr(sys::fastio_sleeps(&self.view.raw, self.id.raw())) }
     }
 
-    /// Sends what is on the transmit ring. One caller at a time.
+    /// Switches the frames on the transmit ring, up to a budget, and adds the receivers that must
+    /// be woken to `wakes`. It never waits: a frame that finds no room is dropped and counted.
+    ///
+    /// A port's txsync allows [one caller at a time](crate#concurrent-calls).
     #[inline]
     pub fn txsync(&self, wakes: &mut Wakes) -> Synced {
         // SAFETY: see init(); of other ports, it touches only those that the view has mapped.
         Synced(unsafe { (self.view.txsync)(&self.view.raw, self.id.raw(), &mut wakes.0) })
     }
 
-    /// Takes back the receive slots that the port has passed, and fills more. One caller at a time.
+    /// Takes back the receive slots that the port has released, and fills free slots with queued
+    /// frames.
+    ///
+    /// A port's rxsync allows [one caller at a time](crate#concurrent-calls).
     #[inline]
     pub fn rxsync(&self) -> Synced {
         // SAFETY: see init().
-        Synced(unsafe { fastio_rxsync(&self.view.raw, self.id.raw()) })
+        Synced(unsafe { sys::fastio_rxsync(&self.view.raw, self.id.raw()) })
     }
 
-    /// This life's counters.
+    /// Returns this attachment's counters. Under traffic they are not all from the same instant.
     pub fn counters(&self) -> Counters {
         let mut counters = Counters::default();
         // SAFETY: see init().
-        unsafe { fastio_port_count(&self.view.raw, self.id.raw(), &mut counters) };
+        unsafe { sys::fastio_port_count(&self.view.raw, self.id.raw(), &mut counters) };
         counters
     }
 
-    /// Counts frames that were taken for the port and could not be passed on.
+    /// Counts as dropped frames that reached the port's slab but could not be passed to its device.
     pub fn count_drops(&self, why: Reason, frames: u32) {
         // SAFETY: see init().
-        unsafe { fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames.into()) }
+        unsafe { sys::fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames.into()) }
     }
 
-    /// Counts as sent and dropped the frames from the port that the body never saw.
+    /// Counts as both sent and dropped frames from the port that were lost before the body saw
+    /// them.
     pub fn count_unsent(&self, why: Reason, frames: u64) {
         // SAFETY: see init().
-        unsafe { fastio_port_unsent(&self.view.raw, self.id.raw(), why as u32, frames) }
+        unsafe { sys::fastio_port_unsent(&self.view.raw, self.id.raw(), why as u32, frames) }
     }
 
-    /// What [`View::set_link`] last said.
+    /// Returns the link state that [`View::set_link`] last set for the port.
     #[inline]
     pub fn is_link_up(&self) -> bool {
         // SAFETY: see init().
-        unsafe { fastio_port_is_link_up(&self.view.raw, self.id.raw()) }
+        unsafe { sys::fastio_port_is_link_up(&self.view.raw, self.id.raw()) }
     }
 
-    /// The switch that it is in.
+    /// Returns the view that the port is mapped into.
     pub fn view(&self) -> &View {
         &self.view
     }
 
-    /// Tells the port's program or guest whether the far side of its link is up.
+    /// Tells the port's program or guest whether it has carrier, which means that its peer is up.
     pub fn set_carrier(&self, on: bool) {
         // SAFETY: see init().
-        unsafe { fastio_port_carrier(&self.view.raw, self.id.raw(), on) }
+        unsafe { sys::fastio_port_carrier(&self.view.raw, self.id.raw(), on) }
     }
 }
 

@@ -10,11 +10,13 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-/// The kernel backs shared memory with huge pages, where it is set to, only if it is aligned so.
+/// Mappings are aligned to this size, so that a kernel that is set to back shared memory with huge
+/// pages can do so.
 const HUGE_PAGE: usize = 2 << 20;
 const RESERVED: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
 
-/// The seals keep a port from shrinking the file under those who have it mapped.
+/// Creates a memfd of a fixed size. A port that could shrink the file would make the others who map
+/// it fault.
 pub(crate) fn sealed_file(name: &str, size: usize) -> io::Result<OwnedFd> {
     let file = memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
     nix::unistd::ftruncate(&file, size as i64)?;
@@ -23,7 +25,7 @@ pub(crate) fn sealed_file(name: &str, size: usize) -> io::Result<OwnedFd> {
     Ok(file)
 }
 
-/// A range of addresses that faults wherever no file has been placed.
+/// A reserved range of addresses. An access faults wherever no file has been placed.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
@@ -37,7 +39,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// A range with nothing in it yet.
+    /// Reserves `size` bytes of address space, which take no memory.
     pub fn reserve(size: usize) -> io::Result<Self> {
         let whole = NonZeroUsize::MIN.saturating_add(size + HUGE_PAGE - 1);
         // SAFETY: the kernel picks addresses that are not in use.
@@ -46,7 +48,7 @@ impl Mapping {
         Ok(Self { start, skipped: start.align_offset(HUGE_PAGE), size })
     }
 
-    /// Maps the first `size` bytes of a file.
+    /// Maps the first `size` bytes of a file, shared and writable. It fails if the file is shorter.
     pub fn of(file: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
         let mapping = Self::reserve(size)?;
         // SAFETY: nothing refers to the new range yet.
@@ -54,14 +56,16 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// The address of the byte at `offset`.
+    /// Returns the address of the byte at `offset`. It panics if that is outside the range.
     pub fn at(&self, offset: usize) -> NonNull<u8> {
         assert!(offset < self.size);
         // SAFETY: inside the reserved range, by the line above.
         unsafe { self.start.add(self.skipped + offset) }
     }
 
-    /// Puts a file, or nothing, in place of what was there.
+    /// Maps the first `size` bytes of `file` at `offset`, in place of what was there. With `None`,
+    /// that part faults again. It fails if the file is too short, and panics if the part is outside
+    /// the range.
     ///
     /// # Safety
     /// Nothing may be using that part of the range.
@@ -86,7 +90,7 @@ impl Mapping {
             }?;
             return Ok(());
         };
-        // A guest's device has no size, and its driver checks.
+        // A character device has no size. Its driver checks the length instead.
         let about = nix::sys::stat::fstat(file)?;
         if about.st_mode & nix::libc::S_IFMT != nix::libc::S_IFCHR && about.st_size < size as i64 {
             return Err(io::Error::other("the shared memory file is too small"));

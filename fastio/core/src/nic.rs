@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A NIC's port: driving it, and its upkeep. See `body/nic.h`.
+//! A shared NIC's port: driving the card, and the daemon's upkeep of it. See `body/nic.h`.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -7,108 +7,95 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::abi::{DMA_PAGE, DRIVER_LEADER, NIC_COUNTERS, PORTS, SLAB_SIZE, VIEW_NIC_SIZE};
-use crate::view::{REGISTERS, RawView};
-use crate::{MappedPort, PortId, Synced, Wakes};
+use crate::abi::{DMA_PAGE, DRIVER_LEADER, NIC_COUNTER_NAMES, SLAB_SIZE, VIEW_NIC_SIZE};
+use crate::view::REGISTERS;
+use crate::{MappedPort, PortId, Synced, Wakes, sys};
 
 type DmaTable = [AtomicU64; SLAB_SIZE / DMA_PAGE];
 
-unsafe extern "C" {
-    fn fastio_nic_drive(view: &RawView, id: u32, driver: u32, wake: &mut [u64; PORTS / 64]) -> u32;
-    fn fastio_port_dma(view: &RawView, id: u32) -> *const DmaTable;
-    fn fastio_port_pinned(view: &RawView, id: u32, generation: u32);
-    fn fastio_port_has_returns(view: &RawView, id: u32) -> bool;
-    fn fastio_nic_init(view: &RawView, id: u32, generation: u32, borrows: bool);
-    fn fastio_nic_lock(view: &RawView, id: u32) -> u64;
-    fn fastio_nic_seize(view: &RawView, id: u32, seen: u64) -> bool;
-    fn fastio_nic_release(view: &RawView, id: u32);
-    fn fastio_nic_want_interrupt(view: &RawView, id: u32);
-    fn fastio_nic_review(view: &RawView, id: u32) -> bool;
-    fn fastio_nic_is_sending(view: &RawView, id: u32, slot: &mut u32) -> bool;
-    fn fastio_nic_counters(view: &RawView, id: u32) -> *const AtomicU64;
-    fn fastio_nic_start(view: &RawView, id: u32, again: bool);
-    fn fastio_nic_has_borrowed(view: &RawView, id: u32, lender: u32) -> bool;
-    fn fastio_nic_lane_end(view: &RawView, id: u32, sender: u32) -> u64;
-    fn fastio_nic_has_taken(view: &RawView, id: u32, sender: u32, end: u64, slot: &mut u32)
-    -> bool;
-    fn fastio_nic_has_passed(view: &RawView, id: u32, slot: u32) -> bool;
-}
-
 impl MappedPort {
-    /// The NIC's address for each page of the slab, or 0.
+    /// Returns the table of DMA addresses, with one for each page of the slab. A page that is not
+    /// pinned has 0.
     pub fn dma(&self) -> &DmaTable {
         // SAFETY: here and below, the port's memory is mapped for as long as `self` lives.
-        unsafe { &*fastio_port_dma(&self.view.raw, self.id().raw()) }
+        unsafe { &*sys::fastio_port_dma(&self.view.raw, self.id().raw()).cast() }
     }
 
-    /// Lets that NIC use the pages that `pin` puts in [`Self::dma`], if it succeeds.
+    /// Clears [`Self::dma`] and calls `pin` to fill it in. If that succeeds, `nic` may send from
+    /// and receive into those pages without a copy. Otherwise its error is returned.
     pub fn pin_for<E>(&self, nic: &Nic, pin: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
         // An earlier NIC may have had more pages, which are no longer pinned.
         self.dma().iter().for_each(|address| address.store(0, Relaxed));
         pin()?;
         // SAFETY: see dma().
-        unsafe { fastio_port_pinned(&self.view.raw, self.id().raw(), nic.life.generation()) };
+        unsafe { sys::fastio_port_pinned(&self.view.raw, self.id().raw(), nic.life.generation()) };
         Ok(())
     }
 
-    /// Whether the NIC has given back slots that no txsync has shown yet.
+    /// Returns whether the NIC has finished with transmit slots that the port's next txsync would
+    /// give back.
     pub fn has_returns(&self) -> bool {
         // SAFETY: see dma().
-        unsafe { fastio_port_has_returns(&self.view.raw, self.id().raw()) }
+        unsafe { sys::fastio_port_has_returns(&self.view.raw, self.id().raw()) }
     }
 }
 
-/// Who drives, and in which turn.
+/// A snapshot of the NIC's lock: who drives, and in which turn. Two equal snapshots mean that the
+/// lock did not change hands between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NicLock(u64);
 
 impl NicLock {
-    /// The port whose guest drives, if any does.
+    /// Returns the port whose guest holds the lock, or `None` if no guest does.
     pub fn guest(self) -> Option<PortId> {
         PortId::new(self.0 as u32 as usize)
     }
 }
 
-/// How far the NIC has got with the loans of a port that has left.
+/// Tracks the transmit buffers that a detached port has lent to the NIC. Its slab must stay pinned
+/// until [`Driving::is_done_with`] says otherwise.
 pub struct Departure {
     sender: PortId,
     lane_end: u64,
     slot: Option<u32>,
 }
 
-/// A life whose view has a card's registers, until this is dropped. A view has one at most.
+/// A NIC's port, with the card's registers mapped into its view until this is dropped.
 pub struct Nic {
-    /// Its port's.
+    /// The attachment through which the NIC sends and receives.
     pub life: Arc<MappedPort>,
 }
 
-/// The daemon is the driver until this is dropped.
+/// A guard for the NIC's lock. The daemon is the driver until it is dropped.
 pub struct Driving<'a>(&'a Nic);
 
 impl Nic {
-    /// Nobody can drive it before [`Self::first_driver`] has been dropped.
+    /// Maps the card's `registers` and makes `port` the switch's NIC. With `borrows`, the card
+    /// receives straight into other ports' slabs. The lock starts out held, so nobody can drive the
+    /// card until the guard from [`Self::first_driver`] has been dropped.
     ///
     /// # Safety
-    /// The life must be fresh, and its view must have no other NIC.
+    /// The port's memory must be freshly initialised, and its view must have no other NIC.
     pub unsafe fn new(
-        life: Arc<MappedPort>,
+        port: Arc<MappedPort>,
         registers: BorrowedFd<'_>,
         borrows: bool,
     ) -> io::Result<Self> {
-        // SAFETY: the caller's promise. Here and below, the life and the registers are mapped.
+        // SAFETY: the caller's promise. Here and below, the port and the registers are mapped.
         unsafe {
-            life.view.space.place(REGISTERS, VIEW_NIC_SIZE, Some(registers))?;
-            fastio_nic_init(&life.view.raw, life.id().raw(), life.generation(), borrows);
+            port.view.space.place(REGISTERS, VIEW_NIC_SIZE, Some(registers))?;
+            sys::fastio_nic_init(&port.view.raw, port.id().raw(), port.generation(), borrows);
         }
-        Ok(Self { life })
+        Ok(Self { life: port })
     }
 
-    /// Only once.
+    /// Returns the guard for the lock that [`Self::new`] took. Call it only once: dropping a second
+    /// guard would release the lock under whoever holds it then.
     pub fn first_driver(&self) -> Driving<'_> {
         Driving(self)
     }
 
-    fn view(&self) -> &RawView {
+    fn view(&self) -> &sys::pvio_view {
         &self.life.view.raw
     }
 
@@ -120,58 +107,69 @@ impl Nic {
         self.life.view.space.at(REGISTERS)
     }
 
-    /// As the leader, or as a guest's port would.
+    /// Moves frames between the card and the switch, and adds the receivers that must be woken to
+    /// `wakes`. A leader passes `None`; a test can pass the port of the guest that it stands for.
+    /// If another caller is driving, it does nothing and reports [`Synced::busy`].
     #[inline]
     pub fn drive(&self, guest: Option<PortId>, wakes: &mut Wakes) -> Synced {
         let driver = guest.map_or(DRIVER_LEADER, PortId::raw);
         // SAFETY: see new(); of other ports, it touches only those that the view has mapped.
-        Synced(unsafe { fastio_nic_drive(self.view(), self.id(), driver, &mut wakes.0) })
+        Synced(unsafe { sys::fastio_nic_drive(self.view(), self.id(), driver, &mut wakes.0) })
     }
 
-    /// How the lock stands.
+    /// Returns a snapshot of the lock, without taking it.
     pub fn lock(&self) -> NicLock {
         // SAFETY: see new().
-        NicLock(unsafe { fastio_nic_lock(self.view(), self.id()) })
+        NicLock(unsafe { sys::fastio_nic_lock(self.view(), self.id()) })
     }
 
-    /// Fails if the lock has changed, or if the daemon has it. A guest that has it must have been
-    /// cut short since it was `seen`, and everybody must then be woken.
+    /// Takes the lock for the daemon. Returns `None` if the lock has changed since it was `seen`,
+    /// or if the daemon or its leader holds it.
+    ///
+    /// If a guest holds it, that guest's calls must have been cut short since the snapshot, and the
+    /// caller must afterwards wake every port.
     pub fn seize(&self, seen: NicLock) -> Option<Driving<'_>> {
         // SAFETY: see drive().
-        unsafe { fastio_nic_seize(self.view(), self.id(), seen.0) }.then(|| Driving(self))
+        unsafe { sys::fastio_nic_seize(self.view(), self.id(), seen.0) }.then(|| Driving(self))
     }
 
-    /// For one interrupt.
+    /// Unmasks the card's interrupts. The kernel module masks them again after the next one.
     pub fn want_interrupt(&self) {
         // SAFETY: see new().
-        unsafe { fastio_nic_want_interrupt(self.view(), self.id()) }
+        unsafe { sys::fastio_nic_want_interrupt(self.view(), self.id()) }
     }
 
-    /// Lets guests that were cut short drive again, and returns whether the link is up.
+    /// Does the periodic upkeep: it lets guests that were cut short drive again, and counts the
+    /// frames that the card missed. Returns whether the link is up.
     pub fn review(&self) -> bool {
         // SAFETY: see new().
-        unsafe { fastio_nic_review(self.view(), self.id()) }
+        unsafe { sys::fastio_nic_review(self.view(), self.id()) }
     }
 
-    /// A number for the frame that the card has and has not sent, if there is one.
+    /// Returns the ring index of the oldest frame that the card has not sent yet, if there is one.
+    /// An index that stays the same shows that the card has hung.
     pub fn unsent(&self) -> Option<u32> {
         let mut slot = 0;
         // SAFETY: see new().
-        unsafe { fastio_nic_is_sending(self.view(), self.id(), &mut slot) }.then_some(slot)
+        unsafe { sys::fastio_nic_is_sending(self.view(), self.id(), &mut slot) }.then_some(slot)
     }
 
-    /// Its counters, by name. The first counts the turns that guests have had.
+    /// Returns the name and value of each of the NIC's counters. The first counts the turns that
+    /// guests have had as the driver.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
         // SAFETY: see new(); there is one for each name.
-        let count =
-            |i| unsafe { &*fastio_nic_counters(self.view(), self.id()).add(i) }.load(Relaxed);
-        NIC_COUNTERS.split_whitespace().zip((0..).map(count))
+        let count = |i| {
+            unsafe { &*sys::fastio_nic_counters(self.view(), self.id()).add(i).cast::<AtomicU64>() }
+                .load(Relaxed)
+        };
+        NIC_COUNTER_NAMES.split_whitespace().zip((0..).map(count))
     }
 
-    /// For a port whose last txsync has ended, before another life has its ID.
+    /// Starts tracking the buffers that `sender` has lent. Call it after that port's last txsync,
+    /// and before another attachment gets its ID.
     pub fn departure(&self, sender: PortId) -> Departure {
         // SAFETY: see new().
-        let lane_end = unsafe { fastio_nic_lane_end(self.view(), self.id(), sender.raw()) };
+        let lane_end = unsafe { sys::fastio_nic_lane_end(self.view(), self.id(), sender.raw()) };
         Departure { sender, lane_end, slot: None }
     }
 }
@@ -184,30 +182,32 @@ impl Drop for Nic {
 }
 
 impl Driving<'_> {
-    /// After a reset of the card. If that was not the first, everybody must be woken.
+    /// Sets up the card's rings after a reset, and drops the frames that it had. `again` is false
+    /// for the first start only. After a later one, the caller must wake every port.
     pub fn start(&self, again: bool) {
         // SAFETY: here and below, see Nic::drive().
-        unsafe { fastio_nic_start(self.0.view(), self.0.id(), again) }
+        unsafe { sys::fastio_nic_start(self.0.view(), self.0.id(), again) }
     }
 
-    /// Whether the card may write to that port's slab.
+    /// Returns whether the card holds receive buffers in the slab of `lender`, and so may write to
+    /// it.
     pub fn has_borrowed(&self, lender: PortId) -> bool {
         // SAFETY: see start().
-        unsafe { fastio_nic_has_borrowed(self.0.view(), self.0.id(), lender.raw()) }
+        unsafe { sys::fastio_nic_has_borrowed(self.0.view(), self.0.id(), lender.raw()) }
     }
 
-    /// Whether the card will read no more of that port's slab.
+    /// Returns whether the card will read no more from the slab of the detached port.
     pub fn is_done_with(&self, departure: &mut Departure) -> bool {
         let (view, id, mut slot) = (self.0.view(), self.0.id(), 0);
         let Departure { sender, lane_end, .. } = *departure;
         // SAFETY: see start().
         unsafe {
             if departure.slot.is_none()
-                && fastio_nic_has_taken(view, id, sender.raw(), lane_end, &mut slot)
+                && sys::fastio_nic_has_taken(view, id, sender.raw(), lane_end, &mut slot)
             {
                 departure.slot = Some(slot);
             }
-            departure.slot.is_some_and(|slot| fastio_nic_has_passed(view, id, slot))
+            departure.slot.is_some_and(|slot| sys::fastio_nic_has_passed(view, id, slot))
         }
     }
 }
@@ -215,6 +215,6 @@ impl Driving<'_> {
 impl Drop for Driving<'_> {
     fn drop(&mut self) {
         // SAFETY: see start().
-        unsafe { fastio_nic_release(self.0.view(), self.0.id()) }
+        unsafe { sys::fastio_nic_release(self.0.view(), self.0.id()) }
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The daemon's side of `pvio_nic.ko`: see `pvio/nic.h`.
+//! The daemon's interface to `pvio_nic.ko`, which `pvio/nic.h` defines.
 
 use std::fs::File;
 use std::io;
@@ -9,49 +9,39 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::MappedPort;
 use crate::abi::{self, DMA_PAGE, SLAB_SIZE};
+use crate::{MappedPort, sys};
 
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct NicTake {
-    pub version: u32,
-    pub event_fd: i32,
-    pub domain: u32,
-    pub bus: u8,
-    pub device: u8,
-    pub function: u8,
-    pub reserved: [u8; 17],
-}
-
-#[repr(C)]
-pub(crate) struct NicPin {
-    pub start: usize,
-    pub size: usize,
-    pub addresses: usize,
-    pub reserved: u64,
-}
-
-/// Pages that stay until they are unpinned, or until the NIC has been given back.
+/// A handle on pages that are pinned for DMA. They stay pinned until [`NicDevice::unpin`], or until
+/// the NIC goes back to the host.
 #[must_use]
 pub struct Pin(usize);
 
-/// A NIC that we have taken from the host. It goes back once this and its mappings have gone.
+/// A NIC that was taken from its host driver. It goes back once this is dropped and its registers
+/// are unmapped. Mapping the descriptor gives those registers.
 pub struct NicDevice(File);
 
 impl NicDevice {
-    /// Where our module listens.
+    /// The device that `pvio_nic.ko` creates.
     pub const DEVICE: &str = "/dev/pvio-nic";
 
-    /// `event` is signalled at each interrupt.
+    /// Takes the NIC at that PCI address. The eventfd `event` is signalled at each interrupt.
+    /// `pvio/nic.h` lists the errors.
     pub fn take(
         (domain, bus, device, function): (u32, u8, u8, u8),
         event: BorrowedFd<'_>,
     ) -> io::Result<Self> {
         let nic = Self(File::options().read(true).write(true).open(Self::DEVICE)?);
         let event_fd = event.as_raw_fd();
-        let take =
-            NicTake { version: 1, event_fd, domain, bus, device, function, ..<_>::default() };
+        let take = sys::pvio_nic_take {
+            version: 1,
+            event_fd,
+            domain,
+            bus,
+            device,
+            function,
+            ..<_>::default()
+        };
         // SAFETY: here and below, the argument is what the command takes.
         unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }?;
         Ok(nic)
@@ -62,13 +52,15 @@ impl NicDevice {
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), command.into(), argument) })
     }
 
-    /// Pins that part of a slab, and fills in the life's table of addresses.
-    pub fn pin(&self, life: &MappedPort, part: Range<usize>) -> nix::Result<Pin> {
-        let addresses = &life.dma()[part.start / DMA_PAGE..part.end / DMA_PAGE];
-        let pin = NicPin {
-            start: life.view.space.at(life.id().index() * SLAB_SIZE + part.start).addr().get(),
-            size: part.len(),
-            addresses: addresses.as_ptr().expose_provenance(),
+    /// Pins `part` of the port's slab, given in bytes and made of whole pages, and writes the
+    /// pages' addresses into [`MappedPort::dma`].
+    pub fn pin(&self, port: &MappedPort, part: Range<usize>) -> nix::Result<Pin> {
+        let addresses = &port.dma()[part.start / DMA_PAGE..part.end / DMA_PAGE];
+        let pin = sys::pvio_nic_pin {
+            start: port.view.space.at(port.id().index() * SLAB_SIZE + part.start).addr().get()
+                as u64,
+            size: part.len() as u64,
+            addresses: addresses.as_ptr().expose_provenance() as u64,
             reserved: 0,
         };
         // SAFETY: see take(); it writes one address for each page.
@@ -76,6 +68,8 @@ impl NicDevice {
             .map(|handle| Pin(handle as usize))
     }
 
+    /// Unpins pages that [`Self::pin`] pinned.
+    ///
     /// # Safety
     /// The NIC must be done with those pages, and no driver may give them to it again.
     pub unsafe fn unpin(&self, pin: Pin) {
@@ -83,7 +77,7 @@ impl NicDevice {
         let _ = unsafe { self.call(abi::NIC_UNPIN, pin.0) };
     }
 
-    /// Ends all its DMA. It fails if the NIC does not answer.
+    /// Resets the card, which ends all its DMA. It fails if the card does not answer.
     pub fn reset(&self) -> nix::Result<()> {
         // SAFETY: see take().
         unsafe { self.call(abi::NIC_RESET, 0) }.map(drop)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A port's side of its rings: `pvio/ring.h` in Rust. Nothing is seen by the switch until a sync.
+//! A port's side of its rings, like `pvio/ring.h` for C. The switch sees no change until a sync.
 
 use std::ops::Deref;
 use std::ptr::NonNull;
@@ -7,25 +7,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{fmt, slice};
 
 use crate::abi::{BUF_SIZE, BUF_SMALL, BUF_STRIDE, FRAME_MAX, FRAME_MIN, SLAB_SIZE, SLOT_MORE};
-use crate::slab::SlabRing;
 use crate::streaming::Gauge;
-use crate::{Slab, Slot};
+use crate::sys::SlabRing;
+use crate::{RawRing, Slab, Slot};
 
-/// `struct pvio_ring`.
-#[derive(Debug)]
-#[repr(C)]
-pub struct RawRing {
-    pub(crate) head: u32,
-    pub(crate) tail: u32,
-    pub(crate) mask: u32,
-    pub(crate) buffers: u32,
-    pub(crate) small_buffers: u32,
-    pub(crate) origin: u32,
-    pub(crate) slots: NonNull<Slot>,
-    pub(crate) slab: NonNull<u8>,
-}
-
-/// What both kinds of ring can do. The port owns the slots from head up to tail.
+/// The part that transmit and receive rings have in common. The port owns the slots from the head
+/// up to the tail.
 #[repr(C)]
 pub struct Ring {
     raw: RawRing,
@@ -42,25 +29,26 @@ impl Ring {
         Self { published: raw.head, raw, shared: shared.into(), _slab: slab }
     }
 
-    /// How many slots the ring has.
+    /// Returns the number of slots in the ring, which is a power of two.
     #[inline]
     pub fn slots(&self) -> u32 {
         self.raw.mask + 1
     }
 
-    /// Empty slots on a transmit ring; frames on a receive ring.
+    /// Returns how many slots the port owns: empty ones on a transmit ring, and frames on a receive
+    /// ring.
     #[inline]
     pub fn space(&self) -> u32 {
         self.raw.tail.wrapping_sub(self.raw.head)
     }
 
-    /// The index of the port's first slot. It counts up through all 32 bits.
+    /// Returns the index of the port's first slot. Indices count up through all 32 bits.
     #[inline]
     pub fn head(&self) -> u32 {
         self.raw.head
     }
 
-    /// The words that the port shares with the switch.
+    /// Returns the indices and sleep words that the port shares with the switch.
     #[doc(hidden)]
     #[inline]
     pub fn shared(&self) -> &SlabRing {
@@ -68,7 +56,8 @@ impl Ring {
         unsafe { self.shared.as_ref() }
     }
 
-    /// The first half of a sync. Returns whether head had moved.
+    /// Shows the head to the switch, which is the first half of a sync. Returns whether it had
+    /// moved.
     #[doc(hidden)]
     #[inline]
     pub fn publish_head(&mut self) -> bool {
@@ -81,7 +70,7 @@ impl Ring {
         moved
     }
 
-    /// The second half of a sync.
+    /// Reads the switch's tail, which is the second half of a sync.
     #[doc(hidden)]
     #[inline]
     pub fn fetch_tail(&mut self) {
@@ -93,7 +82,7 @@ impl Ring {
     }
 
     #[inline]
-    fn slot(&self, index: u32) -> NonNull<Slot> {
+    fn slot(&self, index: u32) -> *mut Slot {
         // SAFETY: Slab::ring() checked that mask + 1 slots fit.
         unsafe { self.raw.slots.add((index & self.raw.mask) as usize) }
     }
@@ -133,13 +122,15 @@ impl TxRing {
         Self { ring, buffers_size, gauge: None }
     }
 
-    /// Slots that the switch had not yet sent at the last sync, and those pushed since.
+    /// Returns the number of slots that the switch had not sent at the last sync, plus those pushed
+    /// since.
     #[inline]
     pub fn pending(&self) -> u32 {
         self.slots().wrapping_sub(self.space())
     }
 
-    /// Queues a slot that points wherever the caller likes. Returns false if the ring is full.
+    /// Queues a slot as it is, for a buffer that the caller has filled. Returns false if the ring
+    /// is full. The switch drops and counts a slot that points outside the slab's buffers.
     #[inline]
     pub fn push_slot(&mut self, slot: Slot) -> bool {
         if self.space() == 0 {
@@ -151,14 +142,14 @@ impl TxRing {
         true
     }
 
-    /// Queues the slot at head with its own buffer, which is returned to be filled.
-    /// `None` if the ring is full or `len` is above `BUF_SIZE`.
+    /// Queues a frame of `len` bytes, and returns its buffer, which the caller must fill before the
+    /// next sync. Returns `None` if the ring is full or `len` is above `BUF_SIZE`.
     #[inline]
     pub fn push(&mut self, len: usize) -> Option<&mut [u8]> {
         self.push_with(len, Slot::default())
     }
 
-    /// As [`push`](Self::push), with the flags and offload fields of `like`.
+    /// Does what [`push`](Self::push) does, with the flags and offload fields of `like`.
     #[inline]
     pub fn push_with(&mut self, len: usize, like: Slot) -> Option<&mut [u8]> {
         let RawRing { head, mask, origin, slab, .. } = self.ring.raw;
@@ -168,16 +159,17 @@ impl TxRing {
             return None;
         }
         // SAFETY: Slab::rings() checked that the buffers fit, and the switch never writes them.
-        Some(unsafe { slice::from_raw_parts_mut(slab.add(offset as usize).as_ptr(), len) })
+        Some(unsafe { slice::from_raw_parts_mut(slab.add(offset as usize), len) })
     }
 
-    /// As [`push`](Self::push) for up to `count` frames of one length, and faster. `fill` gets
-    /// each buffer in turn. Returns how many were queued.
+    /// Queues up to `count` frames of `len` bytes, and calls `fill` with each buffer in turn. It is
+    /// faster than repeating [`push`](Self::push). Returns how many frames were queued: fewer if
+    /// the ring fills up, and none if `len` is above `BUF_SIZE`.
     #[inline(always)]
     pub fn push_each(&mut self, count: u32, len: usize, mut fill: impl FnMut(&mut [u8])) -> u32 {
         self.push_buffers(count, len, |buffer| {
             // SAFETY: as in push_with().
-            fill(unsafe { slice::from_raw_parts_mut(buffer.as_ptr(), len) })
+            fill(unsafe { slice::from_raw_parts_mut(buffer, len) })
         })
     }
 
@@ -186,7 +178,7 @@ impl TxRing {
         &mut self,
         count: u32,
         len: usize,
-        mut fill: impl FnMut(NonNull<u8>),
+        mut fill: impl FnMut(*mut u8),
     ) -> u32 {
         let RawRing { head, mask, origin, slots, slab, .. } = self.ring.raw;
         let (first, stride) = self.buffers_for(len);
@@ -207,7 +199,7 @@ impl TxRing {
         count
     }
 
-    /// The offset of the first buffer for that length, and the distance to the next.
+    /// Returns the offset of the first buffer for frames of that length, and the buffers' stride.
     #[inline]
     fn buffers_for(&self, len: usize) -> (u32, u32) {
         match len {
@@ -216,8 +208,8 @@ impl TxRing {
         }
     }
 
-    /// Queues a copy of a frame of any size, in as many slots as it takes, with the
-    /// flags and offload fields of `like`.
+    /// Queues a copy of a frame in as many slots as it needs, with the flags and offload fields of
+    /// `like`. If it fails, nothing was queued.
     #[inline]
     pub fn push_frame(&mut self, frame: &[u8], like: Slot) -> Result<(), SendError> {
         if !(FRAME_MIN..=FRAME_MAX).contains(&frame.len()) {
@@ -236,25 +228,26 @@ impl TxRing {
         Ok(())
     }
 
-    /// The whole transmit area and its offset, for those who lay it out themselves.
-    /// [`push`](Self::push) uses it too.
+    /// Returns the transmit area's offset in the slab and its bytes, for a program that lays out
+    /// its own buffers for [`push_slot`](Self::push_slot). The other methods use the same area, so
+    /// do not mix them.
     #[inline]
     pub fn buffers(&mut self) -> (u32, &mut [u8]) {
         let RawRing { buffers, slab, .. } = self.ring.raw;
         // SAFETY: as in push_with().
         (buffers, unsafe {
-            slice::from_raw_parts_mut(slab.add(buffers as usize).as_ptr(), self.buffers_size)
+            slice::from_raw_parts_mut(slab.add(buffers as usize), self.buffers_size)
         })
     }
 }
 
-/// A received frame, in place.
+/// A received frame, borrowed from the slab.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Frame<'a> {
-    /// Its bytes, from the Ethernet header on.
+    /// The frame's bytes, from the Ethernet header on.
     pub data: &'a [u8],
-    /// Its slot, with the offload fields.
+    /// The slot that the frame came in, which has its offload fields.
     pub slot: Slot,
 }
 
@@ -276,30 +269,33 @@ impl RxRing {
         let offset = slot.offset as usize % SLAB_SIZE;
         let len = (slot.len as usize).min(SLAB_SIZE - offset);
         // SAFETY: inside the slab, and not written again until a sync, which needs `&mut self`.
-        let data = unsafe { slice::from_raw_parts(self.ring.raw.slab.add(offset).as_ptr(), len) };
+        let data = unsafe { slice::from_raw_parts(self.ring.raw.slab.add(offset), len) };
         Frame { data, slot }
     }
 
-    /// The frame `ahead` slots after head, which stays on the ring.
+    /// Returns the frame `ahead` slots after the head and leaves it on the ring, or returns `None`
+    /// if the ring has no such frame.
     #[inline]
     pub fn peek(&self, ahead: u32) -> Option<Frame<'_>> {
         (ahead < self.space()).then(|| self.frame(self.head().wrapping_add(ahead)))
     }
 
-    /// All the frames on the ring, which stay there.
+    /// Returns all the frames on the ring, oldest first, and leaves them there.
     #[inline]
     pub fn frames(&self) -> impl ExactSizeIterator<Item = Frame<'_>> {
         let head = self.head();
         (0..self.space()).map(move |ahead| self.frame(head.wrapping_add(ahead)))
     }
 
-    /// Advances head over that many frames, or all that there are. The next sync gives them back.
+    /// Releases the oldest `frames` frames, or all if there are fewer. The next sync gives their
+    /// buffers back to the switch.
     #[inline]
     pub fn release(&mut self, frames: u32) {
         self.ring.raw.head = self.head().wrapping_add(frames.min(self.space()));
     }
 
-    /// Takes the frame at head.
+    /// Releases the oldest frame and returns it, or returns `None` if the ring is empty. Its bytes
+    /// stay valid until the next sync.
     #[inline]
     pub fn pop(&mut self) -> Option<Frame<'_>> {
         let head = self.head();
@@ -323,7 +319,7 @@ macro_rules! is_a_ring {
         }
 
         impl $kind {
-            /// For the library's syncs.
+            /// Returns the common part of the ring, on which libpvio runs its syncs.
             #[doc(hidden)]
             #[inline]
             pub fn ring_mut(&mut self) -> &mut Ring {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The public layout of `pvio/slab.h`, and a handle on one mapped slab.
+//! A handle on one mapped slab, and the tickets by which its two sides sleep and wake each other.
+//! `pvio/slab.h` defines the layout.
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
@@ -8,94 +9,33 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 
 use crate::abi::{BUF_SMALL, BUF_STRIDE, SLAB_MAGIC, SLAB_SIZE, SLAB_VERSION};
+use crate::sys::{SlabHeader, SlabQueue, SlabRing};
 use crate::{Mapping, RawRing, Ring, RxRing, TxRing};
 
-/// `struct pvio_slot`: where a frame lies, and what is unfinished in it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Slot {
-    /// From the start of the slab.
-    pub offset: u32,
-    /// In bytes.
-    pub len: u32,
-    /// The `SLOT_` constants.
-    pub flags: u8,
-    /// From `csum_start` to the checksum field.
-    pub csum_offset: u8,
-    /// Where the checksummed bytes start.
-    pub csum_start: u16,
-    /// Payload bytes in each segment.
-    pub gso_size: u16,
-    /// The tag to insert.
-    pub vlan_tci: u16,
-}
-
-/// `struct pvio_slab_ring`.
-#[derive(Debug)]
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct SlabRing {
-    pub slots_offset: AtomicU32,
-    pub slot_count: AtomicU32,
-    pub buffers_offset: AtomicU32,
-    pub buffers_size: AtomicU32,
-    reserved0: [AtomicU32; 28],
-    pub head: AtomicU32,
-    reserved1: [AtomicU32; 31],
-    pub tail: AtomicU32,
-    reserved2: [AtomicU32; 31],
-    pub port_sleeps: AtomicU32,
-    reserved3: [AtomicU32; 15],
-    pub switch_sleeps: AtomicU32,
-    reserved4: [AtomicU32; 15],
-}
-
-/// `struct pvio_slab_queue`.
-#[derive(Debug)]
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct SlabQueue {
-    pub tx: SlabRing,
-    pub rx: SlabRing,
-}
-
-/// `struct pvio_slab_header`.
-#[derive(Debug)]
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct SlabHeader {
-    pub magic: AtomicU32,
-    pub version: AtomicU32,
-    pub size: AtomicU32,
-    pub epoch: AtomicU32,
-    pub state: AtomicU32,
-    pub offloads: AtomicU32,
-    pub queue_count: AtomicU32,
-    pub queues_offset: AtomicU32,
-    pub features: AtomicU32,
-    pub claim_offset: AtomicU32,
-    for_guests: [AtomicU32; 20],
-    pub no_carrier: AtomicU32,
-    reserved: [AtomicU32; 33],
-}
-
-/// The last ticket on a sleep word, as either of its two sides remembers it.
+/// The last ticket in a sleep word, as the sleeper or the waker remembers it.
+///
+/// A side that is about to sleep stores a new ticket, and the other side rings its doorbell once
+/// for each ticket. A busy sender therefore makes one system call for each sleep, not for each
+/// frame.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ticket(u32);
 
 impl Ticket {
-    /// A sleeper's ticket that is unlikely to repeat one of an earlier process.
+    /// Returns a starting point for a sleeper, whose tickets are unlikely to repeat those of an
+    /// earlier process.
     pub fn fresh() -> Self {
         Self(std::process::id().wrapping_mul(0x9e37_79b9))
     }
 
-    /// The sleeper's side: the next ticket to store. A fence must follow the store.
+    /// Returns the sleeper's next ticket, which is never 0. The sleeper must store it, fence, and
+    /// look at its ring once more before it sleeps.
     pub fn issue(&mut self) -> u32 {
         self.0 = self.0.wrapping_add(1).max(1);
         self.0
     }
 
-    /// The waker's side, after its fence: whether the word holds a ticket not yet rung for.
+    /// Returns whether `word` holds a ticket that this waker has not rung for, and remembers it.
+    /// The waker must fence between moving its index and this call.
     #[inline]
     pub fn needs_ring(&mut self, word: &AtomicU32) -> bool {
         let ticket = word.load(Relaxed);
@@ -128,18 +68,18 @@ unsafe impl Send for Slab {}
 unsafe impl Sync for Slab {}
 
 impl Slab {
-    /// `owner` must keep `SLAB_SIZE` bytes mapped at `start`.
+    /// Wraps a slab that is mapped already. `owner` must keep `SLAB_SIZE` bytes mapped at `start`.
     pub(crate) fn within(start: NonNull<u8>, owner: Arc<dyn Send + Sync>) -> Self {
         Self { start, _owner: owner }
     }
 
-    /// Maps a slab's file on its own, as a served port does.
+    /// Maps a slab's file on its own, as a served program does. It fails if the file is too short.
     pub fn map(file: BorrowedFd<'_>) -> std::io::Result<Self> {
         let mapping = Mapping::of(file, SLAB_SIZE)?;
         Ok(Self::within(mapping.at(0), Arc::new(mapping)))
     }
 
-    /// The header.
+    /// Returns the slab's header. The port can overwrite it, so the switch must not trust it.
     #[inline]
     pub fn header(&self) -> &SlabHeader {
         // SAFETY: mapped and aligned, and made of atomics, for which any bits will do.
@@ -164,7 +104,7 @@ impl Slab {
             return Err(SlabError);
         }
         let raw = RawRing {
-            slots: self.part(shared.slots_offset.load(Relaxed), count as usize)?,
+            slots: self.part(shared.slots_offset.load(Relaxed), count as usize)?.as_ptr(),
             head: shared.head.load(Relaxed),
             // Pairs with the release in show_tail().
             tail: shared.tail.load(Acquire),
@@ -172,15 +112,16 @@ impl Slab {
             buffers,
             small_buffers: buffers + count * BUF_STRIDE as u32,
             origin: 0,
-            slab: self.start,
+            slab: self.start.as_ptr(),
         };
         Ok((Ring::new(raw, shared, self.clone()), size))
     }
 
-    /// Takes up the rings of the first queue where they stand.
+    /// Returns the transmit and receive rings of the first queue, at their present indices. It
+    /// fails if the header has another version, or describes rings that do not fit the slab.
     ///
     /// # Safety
-    /// Only one pair may be in use for a slab, in all processes together.
+    /// Only one pair of rings may be in use for a slab, in all processes together.
     pub unsafe fn rings(&self) -> Result<(TxRing, RxRing), SlabError> {
         let header = self.header();
         if header.magic.load(Relaxed) != SLAB_MAGIC || header.version.load(Relaxed) != SLAB_VERSION

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Writing transmit buffers that another core will read: through the caches or round them,
-//! whichever has been cheaper. `body/gauge.h` has the reasons.
+//! Filling transmit buffers that another core will read, with cached or with non-temporal stores,
+//! whichever has been faster. `body/gauge.h` explains why that varies.
 
 use std::arch::x86_64::{__m128i, _mm_load_si128, _mm_mfence, _mm_stream_si128};
 use std::time::Instant;
@@ -8,15 +8,16 @@ use std::time::Instant;
 use crate::TxRing;
 use crate::abi::BUF_SIZE;
 
-/// Fewer bytes than this are not worth timing, and small frames gain nothing.
+/// A batch of fewer bytes is not worth timing.
 const BULK_BYTES: usize = 8192;
+/// Shorter frames gain nothing from non-temporal stores.
 const BULK_FRAME: usize = 256;
-/// One batch in this many takes the slower way, to see whether it still is.
+/// One batch in this many uses the slower kind of store, to see whether it is still slower.
 const TRIAL: u32 = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Gauge {
-    /// Nanoseconds for a byte: cached, and streamed.
+    /// Nanoseconds for each byte, with cached stores and with non-temporal ones.
     cost: [f32; 2],
     batches: u32,
 }
@@ -38,8 +39,8 @@ impl Gauge {
 struct Scratch([u8; BUF_SIZE]);
 
 impl TxRing {
-    /// As [`push_each`](Self::push_each), for a `fill` that writes every byte and reads none.
-    /// On a served port whose leader shares no cache with this core, it is twice as fast.
+    /// Does what [`push_each`](Self::push_each) does, for a `fill` that writes every byte and reads
+    /// none. On a served port whose leader shares no cache with this core, it is twice as fast.
     #[inline(always)]
     pub fn write_each(&mut self, count: u32, len: usize, mut fill: impl FnMut(&mut [u8])) -> u32 {
         let bulk = (BULK_FRAME..=BUF_SIZE).contains(&len)
@@ -55,9 +56,7 @@ impl TxRing {
                 let (from, to) = (scratch.0.as_ptr().cast::<__m128i>(), buffer.cast::<__m128i>());
                 for part in 0..len.next_multiple_of(64) / size_of::<__m128i>() {
                     // SAFETY: both have BUF_SIZE bytes and are aligned, and the fence follows.
-                    unsafe {
-                        _mm_stream_si128(to.add(part).as_ptr(), _mm_load_si128(from.add(part)))
-                    };
+                    unsafe { _mm_stream_si128(to.add(part), _mm_load_si128(from.add(part))) };
                 }
             })
         } else {
@@ -70,7 +69,8 @@ impl TxRing {
         pushed
     }
 
-    /// Says that the leader, and not this thread, will read the buffers.
+    /// Records that a leader on another core will read the buffers, which lets
+    /// [`write_each`](Self::write_each) try non-temporal stores.
     #[doc(hidden)]
     pub fn set_served(&mut self) {
         self.gauge = Some(Gauge::default());

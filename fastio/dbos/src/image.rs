@@ -3,20 +3,20 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::mem::offset_of;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use pvio_core::GATE_CODE;
-use pvio_core::abi::{
-    IMAGE_CODE_AT, IMAGE_CODE_MAX, IMAGE_CODE_MIN, IMAGE_CODE_SIZE_AT, IMAGE_FORMAT,
-    IMAGE_FORMAT_AT, IMAGE_LAYOUT_AT, IMAGE_SIGNATURE_MAX, IMAGE_VERSION_AT, LAYOUT,
-};
+use pvio_core::abi::{IMAGE_CODE_MAX, IMAGE_CODE_MIN, IMAGE_FORMAT, IMAGE_SIGNATURE_MAX};
+use pvio_core::sys::pvio_image;
+use pvio_core::{BODY_ID, GATE_CODE};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::{PrivateKey, PublicKey};
 
 const MAGIC: &[u8] = b"pviobody";
+const IMAGE_CODE_AT: usize = size_of::<pvio_image>();
 const SIZE_MAX: usize = IMAGE_CODE_AT + IMAGE_CODE_MAX + IMAGE_SIGNATURE_MAX;
 
 /// A header and code, and perhaps a signature.
@@ -30,9 +30,9 @@ pub struct Image {
 pub struct Description {
     /// The signer's number for it.
     pub version: u32,
-    /// Of the switch state that it was built for.
+    /// The ID of its code and of the switch state that it was built for: see [`BODY_ID`].
     pub layout: String,
-    /// Whether that is this program's.
+    /// Whether that ID is this program's. KVM refuses the body otherwise.
     pub fits_this_release: bool,
     /// Of the gate and the body.
     pub code_bytes: usize,
@@ -49,18 +49,18 @@ fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 impl Image {
     /// This release's body, not yet signed.
     pub fn built_in(version: u32) -> Self {
-        Self::of(GATE_CODE, LAYOUT, version)
+        Self::of(GATE_CODE, BODY_ID, version)
     }
 
     /// Any code, not yet signed.
-    pub fn of(code: &[u8], layout: u64, version: u32) -> Self {
+    pub fn of(code: &[u8], body_id: u64, version: u32) -> Self {
         let mut bytes = vec![0; IMAGE_CODE_AT];
         for (at, value) in [
             (0, MAGIC),
-            (IMAGE_FORMAT_AT, &IMAGE_FORMAT.to_le_bytes()),
-            (IMAGE_CODE_SIZE_AT, &(code.len() as u32).to_le_bytes()),
-            (IMAGE_LAYOUT_AT, &layout.to_le_bytes()),
-            (IMAGE_VERSION_AT, &version.to_le_bytes()),
+            (offset_of!(pvio_image, format), &IMAGE_FORMAT.to_le_bytes()),
+            (offset_of!(pvio_image, code_size), &(code.len() as u32).to_le_bytes()),
+            (offset_of!(pvio_image, layout), &body_id.to_le_bytes()),
+            (offset_of!(pvio_image, version), &version.to_le_bytes()),
         ] {
             bytes[at..][..value.len()].copy_from_slice(value);
         }
@@ -78,9 +78,9 @@ impl Image {
             bytes.len() >= IMAGE_CODE_AT && bytes.starts_with(MAGIC),
             "{path:?} is no body; make one with pvio sign"
         );
-        let format = u32::from_le_bytes(field(&bytes, IMAGE_FORMAT_AT));
+        let format = u32::from_le_bytes(field(&bytes, offset_of!(pvio_image, format)));
         ensure!(format == IMAGE_FORMAT, "{path:?} has format {format}; use a newer pvio");
-        let code = u32::from_le_bytes(field(&bytes, IMAGE_CODE_SIZE_AT)) as usize;
+        let code = u32::from_le_bytes(field(&bytes, offset_of!(pvio_image, code_size))) as usize;
         let signed_size = IMAGE_CODE_AT + code;
         ensure!(
             (IMAGE_CODE_MIN..=IMAGE_CODE_MAX).contains(&code)
@@ -104,11 +104,11 @@ impl Image {
         let Some(key) = keys.iter().find(|key| key.verifies(signed, signature)) else {
             bail!("the body is altered, or was signed with another key; sign it again")
         };
-        let layout = u64::from_le_bytes(field(signed, IMAGE_LAYOUT_AT));
+        let layout = u64::from_le_bytes(field(signed, offset_of!(pvio_image, layout)));
         Ok(Description {
-            version: u32::from_le_bytes(field(signed, IMAGE_VERSION_AT)),
+            version: u32::from_le_bytes(field(signed, offset_of!(pvio_image, version))),
             layout: format!("{layout:016x}"),
-            fits_this_release: layout == LAYOUT,
+            fits_this_release: layout == BODY_ID,
             code_bytes: signed.len() - IMAGE_CODE_AT,
             sha256: format!("{:x}", Sha256::digest(signed)),
             key: key.fingerprint(),

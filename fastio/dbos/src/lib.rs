@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! What a gate needs in user space: keys, signed bodies, and a scanner for opcodes.
+#![forbid(unsafe_code)]
 
 mod image;
 mod keys;

@@ -13,13 +13,15 @@ use std::sync::LazyLock;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use p256::ecdsa::Signature;
 use p256::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
+use pvio_core::BODY_ID;
 use pvio_core::Opcode;
-use pvio_core::abi::{
-    IMAGE_CODE_AT, IMAGE_CODE_MAX, IMAGE_CODE_MIN, IMAGE_CODE_SIZE_AT, IMAGE_SIGNATURE_MAX, LAYOUT,
-};
+use pvio_core::abi::{IMAGE_CODE_MAX, IMAGE_CODE_MIN, IMAGE_SIGNATURE_MAX};
+use pvio_core::sys::pvio_image;
 use pvio_dbos::{Image, Kind, PrivateKey, PublicKey, scan};
 use pvio_fuzz::Tape;
 
+const IMAGE_CODE_AT: usize = size_of::<pvio_image>();
+const IMAGE_CODE_SIZE_AT: usize = std::mem::offset_of!(pvio_image, code_size);
 const SIGNED: usize = IMAGE_CODE_AT + IMAGE_CODE_MIN;
 
 /// The product reads by path, so this is a path to those bytes.
@@ -49,7 +51,7 @@ static ORIGINALS: LazyLock<Originals> = LazyLock::new(|| {
         secret.public_key().to_public_key_pem(LineEnding::LF).unwrap(),
     ];
     let key = PrivateKey::read(file_of(pems[0].as_bytes())).unwrap();
-    let image = Image::of(&[0xcc; IMAGE_CODE_MIN], LAYOUT, 1).signed(&key).into_bytes();
+    let image = Image::of(&[0xcc; IMAGE_CODE_MIN], BODY_ID, 1).signed(&key).into_bytes();
     Originals { key, image, pems }
 });
 

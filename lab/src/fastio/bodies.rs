@@ -2,8 +2,8 @@
 //! The images that the tiny guests register: the real one, and ones that each lack a guard.
 
 use anyhow::{Result, ensure};
-use pvio_core::GATE_CODE;
-use pvio_core::abi::{BUFFERS_SIZE, LAYOUT};
+use pvio_core::abi::{SLAB_END, SLAB_TX_BUFFERS};
+use pvio_core::{BODY_ID, GATE_CODE};
 use pvio_dbos::{Image, PrivateKey};
 
 use crate::files;
@@ -11,6 +11,7 @@ use crate::initramfs::Initramfs;
 
 /// The lowest that the lab's switch takes.
 const VERSION: u32 = 2;
+const BUFFERS_SIZE: u32 = (SLAB_END - SLAB_TX_BUFFERS) as u32;
 const NOP: u8 = 0x90;
 
 /// Fails if the code no longer has what was to be taken out.
@@ -41,7 +42,7 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
     let no_bounds =
         replaced(&BUFFERS_SIZE.to_le_bytes(), &i32::MAX.to_le_bytes(), "the bounds check")?;
 
-    let image = |code: &[u8]| Image::of(code, LAYOUT, VERSION);
+    let image = |code: &[u8]| Image::of(code, BODY_ID, VERSION);
     let good = image(GATE_CODE).signed(&key).into_bytes();
     let unsigned = image(&no_bounds).into_bytes();
     for (name, bytes) in [
@@ -49,8 +50,8 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
         ("good", good),
         ("unsigned", unsigned),
         ("other-key", image(&no_bounds).signed(&other_key).into_bytes()),
-        ("too-old", Image::of(&no_bounds, LAYOUT, VERSION - 1).signed(&key).into_bytes()),
-        ("other-layout", Image::of(&no_bounds, !LAYOUT, VERSION).signed(&key).into_bytes()),
+        ("too-old", Image::of(&no_bounds, BODY_ID, VERSION - 1).signed(&key).into_bytes()),
+        ("other-layout", Image::of(&no_bounds, !BODY_ID, VERSION).signed(&key).into_bytes()),
         ("no-bounds", image(&no_bounds).signed(&key).into_bytes()),
         ("no-exit-check", image(&no_exit_check).signed(&key).into_bytes()),
         ("no-lock", image(&no_lock).signed(&key).into_bytes()),

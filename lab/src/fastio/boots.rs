@@ -20,9 +20,6 @@ use crate::{Cache, Iommu, files, guest, qemu};
 
 const FIRMWARE: [&str; 3] =
     ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin"];
-/// As the body is built for guests.
-const PLAIN: [&str; 3] =
-    ["-mgeneral-regs-only", "-fno-stack-protector", "-fno-tree-loop-distribute-patterns"];
 /// The same code runs in the tiny guests, which have no C library.
 const FOR_TINY_GUESTS: [&str; 2] = ["-fno-pie", "-mno-red-zone"];
 /// Two e1000s on one wire.
@@ -143,7 +140,7 @@ impl<'a> Rig<'a> {
     fn program(&self, name: &str, flags: &[&str], root: &mut Initramfs) -> Result<()> {
         let body = if name == "exercise" { files::body() } else { Vec::new() };
         let source = [files::list(&files::GUEST, name), files::headers(), body].concat();
-        let flags = [&["-static", "-s", "-Iinclude"], &PLAIN[..], flags].concat();
+        let flags = [&["-static", "-s", "-Iinclude"], pvio_core::PLAIN_FLAGS, flags].concat();
         root.copy(format!("bin/{name}"), &guest::compile(self.cache, name, &source, &flags)?)
     }
 

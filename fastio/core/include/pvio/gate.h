@@ -80,7 +80,7 @@ struct pvio_image {
 	uint8_t magic[8]; /* "pviobody" */
 	uint32_t format;
 	uint32_t code_size;
-	uint64_t layout; /* of switch state */
+	uint64_t layout; /* identifies both the code and the layout of switch state */
 	uint32_t version; /* the signer's, so that a host can refuse older bodies */
 	uint32_t reserved[9];
 };

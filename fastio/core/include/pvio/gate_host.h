@@ -68,7 +68,7 @@ struct pvio_gate_port {
 struct pvio_host_setup {
 	uint32_t version; /* 1 */
 	uint32_t lowest_body;
-	uint64_t layout;
+	uint64_t layout; /* an image must have the same: see struct pvio_image */
 	int32_t state_fd;
 	int32_t event_fd; /* signalled when a gate closes or is refused */
 	uint32_t key_count;

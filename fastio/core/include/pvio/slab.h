@@ -44,15 +44,18 @@
 /* The TCP header has CWR set, which only the first segment may keep. */
 #define PVIO_SLOT_GSO_ECN 0x40u
 
-/* In a chain, the first slot's fields after len describe the whole frame. */
+/*
+ * Where a frame lies, and which offload work it still needs. In a chain, the
+ * first slot's fields after len describe the whole frame.
+ */
 struct pvio_slot {
-	uint32_t offset; /* from the start of the slab */
-	uint32_t len;
-	uint8_t flags;
-	uint8_t csum_offset;
-	uint16_t csum_start;
-	uint16_t gso_size;
-	uint16_t vlan_tci;
+	uint32_t offset; /* Where the buffer starts, in bytes from the start of the slab. */
+	uint32_t len; /* The buffer's length in bytes. */
+	uint8_t flags; /* Any of the SLOT_ flags. */
+	uint8_t csum_offset; /* The distance from csum_start to the checksum field. */
+	uint16_t csum_start; /* Where the checksummed bytes start in the frame. */
+	uint16_t gso_size; /* The payload bytes in each segment. */
+	uint16_t vlan_tci; /* The 802.1Q tag to insert. */
 };
 
 /*

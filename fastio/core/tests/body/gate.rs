@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! What the gate calls, on memory that lies as KVM lays it out: whom it has the leader wake.
 
+use std::mem::offset_of;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use pvio_core::abi::*;
+use pvio_core::sys::{fastio_gate, pvio_gate_cpu, pvio_gate_port};
 use pvio_core::{Claim, Mapping, PortId, PortMemory, Wakes};
 
 use crate::card::*;
 use crate::rig::*;
 
-unsafe extern "C" {
-    fn fastio_gate(base: *mut u8, handle: u64, wanted: u64) -> i64;
-}
-
-/// Fields of `struct pvio_gate_cpu` and `struct pvio_gate_port`.
-const CPU_NUMBER: usize = VIEW_CPU + 16;
-const CALLERS: [(u32, usize); 2] = [(GATE_TX, VIEW_PORTS + 64), (GATE_RX, VIEW_PORTS + 128)];
+const CPU_NUMBER: usize = VIEW_CPU + offset_of!(pvio_gate_cpu, number);
+const TX_CALLER: usize = VIEW_PORTS + offset_of!(pvio_gate_port, caller);
+/// Each of the two callers has a cache line.
+const RX_CALLER: usize = TX_CALLER + 64;
+const CALLERS: [(u32, usize); 2] = [(GATE_TX, TX_CALLER), (GATE_RX, RX_CALLER)];
 
 struct Guest<'a> {
     view: Mapping,

@@ -10,6 +10,7 @@ mod nic;
 mod object;
 mod offloads;
 mod reference;
+mod revision;
 mod rig;
 mod rings;
 mod search;
