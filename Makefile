@@ -77,7 +77,7 @@ lint:
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
 	shellcheck $(SCRIPTS)
 	$(BINDGEN) --check
-	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
+	for file in fastio/core/body/*/*.c fastio/core/host/*.c fastio/core/search/*.c; do \
 		$(CHECK_BODY) $(BODY_PLAIN) $$file && $(CHECK_BODY) $(BODY_AVX2) $$file || exit; \
 	done
 	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c lab/*.c lab/qemu/*.c \

@@ -9,6 +9,7 @@ fn main() {
         "../fastio/kvm",
         "../fastio/nic",
         "../fastio/core/body",
+        "../fastio/core/host",
         "../fastio/core/include",
         "../fastio/core/search",
         "guest",

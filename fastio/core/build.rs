@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+const HOST: [&str; 8] = ["claim", "counters", "device", "loop", "nic", "port", "rules", "table"];
 const LAYOUT_ASSERTIONS: &str = "src/generated/layout.c";
 
 /// Returns the flags of the variable `BODY_<group>` in `flags.mk`.
@@ -48,9 +49,9 @@ fn gate_image(image: &Path) -> Vec<u8> {
         let mut link = freestanding().get_compiler().to_command();
         link.args(flags("PLAIN").chain(flags("IMAGE")))
             .args([format!("-falign-functions={alignment}"), format!("-falign-loops={alignment}")])
-            .args(["body/gate.S", "body/vmfunc.S", "body/gate.c"])
-            .args(["body/txsync.c", "body/rxsync.c", "body/nic.c"])
-            .args(["-nostdlib", "-static", "-no-pie", "-Wl,-T,body/gate.ld,--build-id=none"])
+            .args(["body/gate/gate.S", "body/gate/vmfunc.S", "body/gate/gate.c"])
+            .args(["body/tx/txsync.c", "body/rx/rxsync.c", "body/nic/nic.c"])
+            .args(["-nostdlib", "-static", "-no-pie", "-Wl,-T,body/gate/gate.ld,--build-id=none"])
             .args(["-Wl,--oformat=binary,--fatal-warnings", "-o"]);
         assert!(link.arg(image).status().expect("a C compiler").success(), "the gate must link");
         let code = fs::read(image).expect("the image");
@@ -86,7 +87,7 @@ fn main() {
     let arch = env::var("CARGO_CFG_TARGET_ARCH").expect("set by cargo");
     assert!(arch == "x86_64", "pvio runs on x86-64 only, not on {arch}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("set by cargo"));
-    for source in ["bindgen/headers.h", "body", "include", "search", LAYOUT_ASSERTIONS] {
+    for source in ["bindgen/headers.h", "body", "host", "include", "search", LAYOUT_ASSERTIONS] {
         println!("cargo::rerun-if-changed={source}");
     }
 
@@ -104,31 +105,21 @@ fn main() {
 
     body()
         .flags(flags("PLAIN"))
-        .files(["body/nic.c", "body/txsync.c", "body/rxsync.c"])
+        .files(["body/nic/nic.c", "body/tx/txsync.c", "body/rx/rxsync.c"])
         .compile("pvio_body");
     for (source, name) in [
-        ("body/txsync.c", "pvio_body_avx2"),
-        ("body/unruled.c", "pvio_unruled_avx2"),
-        ("body/leader.c", "pvio_leader_avx2"),
+        ("body/tx/txsync.c", "pvio_body_avx2"),
+        ("body/tx/unruled.c", "pvio_unruled_avx2"),
+        ("body/tx/leader.c", "pvio_leader_avx2"),
         ("search/search.c", "pvio_search_avx2"),
     ] {
         body().out_dir(out.join("avx2")).flags(flags("AVX2")).file(source).compile(name);
     }
     body()
-        .files([
-            "body/claim.c",
-            "body/device.c",
-            // Only tests call it outside its image.
-            "body/gate.c",
-            "body/leader.c",
-            "body/loop_upkeep.c",
-            "body/nic_upkeep.c",
-            "body/rule_upkeep.c",
-            "body/table_upkeep.c",
-            "body/upkeep.c",
-            "search/search.c",
-        ])
-        .compile("pvio_upkeep");
+        .files(HOST.map(|name| format!("host/{name}.c")))
+        // Only tests call gate.c outside its image.
+        .files(["body/gate/gate.c", "body/tx/leader.c", "search/search.c"])
+        .compile("pvio_host");
     if env::var_os("CARGO_FEATURE_SANITIZE").is_some() {
         println!("cargo::rustc-link-lib=asan\ncargo::rustc-link-lib=ubsan");
     }

@@ -8,9 +8,9 @@ use pvio_core::abi::{
     FRAME_MAX, GSO_MAX, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6,
     SLOT_GSO_UDP,
 };
+use pvio_reference::TAGS;
 
 use crate::tenant::VLANS;
-use crate::unfinished::TAGS;
 use crate::{Frame, Tape, mac};
 
 /// It has no zeros and no short period, so that a missing or misplaced byte shows.

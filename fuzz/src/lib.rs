@@ -4,16 +4,13 @@
 
 mod frames;
 mod network;
-mod reference;
 mod shared_file;
 mod tape;
 mod tenant;
-mod unfinished;
 
 pub use frames::{frame, net_header};
 pub use network::{Network, Port, assert_among};
-pub use reference::Reference;
+pub use pvio_reference::{Frame, Reference, SLOT_FLAGS, Tenant, longest};
 pub use shared_file::SharedFile;
 pub use tape::Tape;
-pub use tenant::{Tenant, mac};
-pub use unfinished::{Frame, SLOT_FLAGS, longest};
+pub use tenant::{any_receiver, any_sender, mac};

@@ -16,6 +16,7 @@ pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
 static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/guest");
 static NIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/nic");
 static BODY: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/body");
+static HOST: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/host");
 static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/include");
 
 /// Paths and their contents, in order.
@@ -43,13 +44,14 @@ pub fn headers() -> Files {
     list_under(&HEADERS, "include")
 }
 
-/// The two syncs and their upkeep, under `body`.
+/// The two syncs under `body`, and what sets up their ports under `host`.
 pub fn body() -> Files {
     let is_wanted = |path: &Path| {
         path.extension() == Some("h".as_ref())
-            || ["txsync.c", "rxsync.c", "upkeep.c"].iter().any(|it| path.ends_with(it))
+            || ["txsync.c", "rxsync.c", "port.c"].iter().any(|it| path.ends_with(it))
     };
-    list_under(&BODY, "body").into_iter().filter(|it| is_wanted(&it.0)).collect()
+    let sources = [list_under(&BODY, "body"), list_under(&HOST, "host")].concat();
+    sources.into_iter().filter(|it| is_wanted(&it.0)).collect()
 }
 
 /// A kernel module, with the headers that it needs.

@@ -5,6 +5,7 @@
 #include <pvio/nic.h>
 #include <pvio/ring.h>
 
-#include "../body/borrow.h"
-#include "../body/txsync.h"
+#include "../body/nic/borrow.h"
+#include "../body/tx/txsync.h"
+#include "../host/host.h"
 #include "../search/search.h"

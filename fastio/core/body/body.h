@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * What the body and its upkeep offer to trusted callers. All of it is private to
- * one build, so the functions stay out of libpvio's pvio_ names.
+ * The body's interface to its trusted callers. This folder is the data path: all that a guest
+ * or a direct program runs in a sync. The daemon's upkeep is in ../host.
+ *
+ * All of it is private to one build, so the functions stay out of libpvio's pvio_ names.
  */
 #ifndef PVIO_BODY_H
 #define PVIO_BODY_H
@@ -85,6 +87,9 @@ enum pvio_role {
 	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
 };
 
+/* Who runs the syncs of a port with PVIO_FEATURE_CLAIM. */
+enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GATED, PVIO_CLAIM_GIVEN_UP };
+
 /* What a tenant's port may do. In each setting, zero means no rule. */
 struct pvio_rules {
 	u64 trunk[PVIO_VLANS / 64]; /* the VLANs that it has with a tag */
@@ -94,13 +99,6 @@ struct pvio_rules {
 	u32 max_addresses;
 	u32 vlan; /* the one that it has with no tag */
 	u32 all_vlans; /* in place of trunk and vlan: it has every VLAN, and frames pass unchanged */
-};
-
-struct pvio_address {
-	u8 mac[6];
-	u16 domain;
-	u16 port;
-	u16 age; /* in ticks */
 };
 
 #define PVIO_SYNC_MOVED 0x01u /* the ring's tail moved */
@@ -142,26 +140,6 @@ u32 fastio_send_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS 
 u32 fastio_send_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
 		     const struct pvio_sink *sink, u32 lane, const struct pvio_piece *pieces,
 		     u32 count);
-void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out);
-void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len);
-u32 fastio_frame_finish(const struct pvio_piece *frame, u32 n, u8 *out);
-bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
-void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);
-void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads);
-
-/* For a port with PVIO_FEATURE_CLAIM. All after the first three are for its leader. */
-enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GATED, PVIO_CLAIM_GIVEN_UP };
-void fastio_claim_offer(const struct pvio_view *view, u32 id, const u8 *name, u32 name_len,
-			const u8 mac[6]);
-enum pvio_claim fastio_claim_state(const struct pvio_view *view, u32 id);
-bool fastio_claim_mark_stale(const struct pvio_view *view, u32 id);
-u32 fastio_claim_request(const struct pvio_view *view, u32 id);
-void fastio_claim_set(const struct pvio_view *view, u32 id, enum pvio_claim claim);
-enum pvio_claim fastio_claim_restart(const struct pvio_view *view, u32 id, u32 offloads_allowed);
-void fastio_claim_grant(const struct pvio_view *view, u32 id, u32 request, const u8 *image,
-			u32 image_size);
-bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
-bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop why);
 
 /*
  * Moves frames between the NIC's rings and the switch, as the port with that ID
@@ -170,62 +148,5 @@ bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop wh
 #define PVIO_DRIVER_LEADER PVIO_PORTS
 #define PVIO_DRIVER_DAEMON (PVIO_PORTS + 1)
 u32 fastio_nic_drive(const struct pvio_view *view, u32 id, u32 driver, u64 wake[PVIO_PORTS / 64]);
-
-/* Words that a caller of the body watches or sleeps on. */
-u32 *fastio_topology(struct pvio_switch *sw);
-u32 *fastio_generations(struct pvio_switch *sw);
-u32 *fastio_sleeps(const struct pvio_view *view, u32 id);
-struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id);
-
-/* Upkeep, by the daemon alone. */
-void fastio_switch_init(struct pvio_switch *sw, u64 seed);
-void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads);
-void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer);
-void fastio_port_link(struct pvio_switch *sw, u32 id, bool up);
-bool fastio_port_is_link_up(const struct pvio_view *view, u32 id);
-void fastio_port_carrier(const struct pvio_view *view, u32 id, bool on);
-void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules);
-void fastio_port_forgive(struct pvio_switch *sw, u32 id);
-void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
-void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
-void fastio_port_recover(const struct pvio_view *view, u32 id);
-void fastio_port_resume(const struct pvio_view *view, u32 id);
-void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
-void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
-void fastio_port_unsent(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
-void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
-void fastio_port_tags(const struct pvio_view *view, u32 id, u64 out[PVIO_VLANS / 64]);
-void fastio_table_tick(const struct pvio_view *view, u32 oldest);
-void fastio_table_forget(const struct pvio_view *view, u32 id, const u64 domains[PVIO_DOMAINS / 64]);
-void fastio_table_reserve(const struct pvio_view *view);
-bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
-
-/* The daemon's search for loops: see loop.h. */
-u32 *fastio_alert(struct pvio_switch *sw);
-void fastio_probe_source(struct pvio_switch *sw, u64 mac);
-void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60]);
-u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD]);
-u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64]);
-bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
-bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
-void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
-
-/* The daemon's upkeep of a NIC. */
-u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
-void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);
-bool fastio_port_has_returns(const struct pvio_view *view, u32 id);
-void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool borrows);
-u64 fastio_nic_lock(const struct pvio_view *view, u32 id);
-bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen);
-void fastio_nic_release(const struct pvio_view *view, u32 id);
-void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id);
-bool fastio_nic_review(const struct pvio_view *view, u32 id);
-bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot);
-const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id);
-void fastio_nic_start(const struct pvio_view *view, u32 id, bool again);
-bool fastio_nic_has_borrowed(const struct pvio_view *view, u32 id, u32 lender);
-u64 fastio_nic_lane_end(const struct pvio_view *view, u32 id, u32 sender);
-bool fastio_nic_has_taken(const struct pvio_view *view, u32 id, u32 sender, u64 lane_end, u32 *slot);
-bool fastio_nic_has_passed(const struct pvio_view *view, u32 id, u32 slot);
 
 #endif

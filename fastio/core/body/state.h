@@ -76,7 +76,8 @@ union pvio_monitor {
 	u32 word;
 };
 
-union pvio_life {
+/* Names one program's or device's time on a port. Each has a new generation. */
+union pvio_attachment {
 	struct {
 		u32 id, generation;
 	};
@@ -102,7 +103,7 @@ union pvio_ruling {
 	u32 word;
 };
 
-/* What a port has used. It outlasts a life, or attaching anew would wipe it. */
+/* What a port has used. It outlasts an attachment, so that reattaching does not reset a limit. */
 struct pvio_account {
 	u64 frames_paid, bytes_paid; /* when the clock will have paid for what it has sent */
 	u32 addresses; /* its entries in the table, which each sweep counts anew */
@@ -122,7 +123,7 @@ struct pvio_switch {
 	u32 tick;
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
-	union pvio_life nic; /* stale unless that life is up */
+	union pvio_attachment nic; /* stale unless that attachment is published */
 	u32 nic_takeovers; /* each may have lost loans */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
@@ -201,8 +202,8 @@ struct pvio_lane {
 };
 
 /*
- * One life of a port. Like its slab it is fresh memory, so a sender that was
- * paused during an earlier life writes only to memory that nobody reads.
+ * The state of one attachment. Like the slab it is fresh memory, so a sender that was
+ * paused during an earlier attachment writes only to memory that nobody reads.
  */
 struct pvio_port_state {
 	/* Written by the caller of this port's txsync. */
@@ -293,38 +294,7 @@ INLINE struct pvio_port_state *state_of(const struct pvio_view *view, u32 id)
 	return (void *)(view->states + (u64)(id % PVIO_PORTS) * PVIO_PORT_STATE_SIZE);
 }
 
-/* Writes all that a port reads before it starts. No sync may be under way. */
-INLINE void slab_describe(u8 *slab, struct pvio_port_state *port)
-{
-	struct pvio_slab_header *header = (void *)slab;
-	struct pvio_slab_queue *queue = queue_of(slab);
-
-	header->magic = PVIO_SLAB_MAGIC;
-	header->version = PVIO_SLAB_VERSION;
-	header->size = PVIO_SLAB_SIZE;
-	header->epoch = port->epoch;
-	header->state = PVIO_SLAB_ATTACHED;
-	header->offloads = port->offloads;
-	header->no_carrier = load_once(&port->no_carrier);
-	header->queue_count = 1;
-	header->queues_offset = SLAB_QUEUES;
-
-	queue->tx.slots_offset = SLAB_TX_SLOTS;
-	queue->tx.slot_count = PVIO_RING_SLOTS;
-	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
-	queue->tx.buffers_size = SLAB_TX_SIZE;
-	queue->tx.head = port->progress.slot;
-	queue->tx.tail = port->tx_shown = port->progress.slot + PVIO_RING_SLOTS;
-
-	queue->rx.slots_offset = SLAB_RX_SLOTS;
-	queue->rx.slot_count = PVIO_RING_SLOTS;
-	queue->rx.buffers_offset = SLAB_POOL;
-	queue->rx.buffers_size = SLAB_END - SLAB_POOL;
-	queue->rx.head = port->rx_head;
-	queue->rx.tail = port->rx_shown = port->rx_tail;
-}
-
-/* Whether the port is up, and what this caller has mapped for it is its present life. */
+/* Whether the port is up, and what this caller has mapped for it is its present attachment. */
 INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 {
 	/* Pairs with the release in fastio_port_publish(). */
@@ -334,15 +304,15 @@ INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 }
 
 /* The NIC's ID and generation, or zeros. */
-INLINE union pvio_life nic_life(const struct pvio_view *view)
+INLINE union pvio_attachment nic_attachment(const struct pvio_view *view)
 {
-	union pvio_life nic = { .word = load_once(&view->sw->nic.word) };
+	union pvio_attachment nic = { .word = load_once(&view->sw->nic.word) };
 	u32 id = nic.id % PVIO_PORTS;
 
 	/* Pairs with the release in fastio_port_publish(). */
 	if (!nic.word || load_acquire(&view->sw->generation[id]) != nic.generation)
-		return (union pvio_life){ { 0, 0 } };
-	return (union pvio_life){ { id, nic.generation } };
+		return (union pvio_attachment){ { 0, 0 } };
+	return (union pvio_attachment){ { id, nic.generation } };
 }
 
 INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)

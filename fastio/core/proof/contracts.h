@@ -29,27 +29,28 @@ static void copy_frame(u8 *to, struct line line, const u8 *from, u64 len, bool s
 }
 
 /*
- * A pen that has just been found to fit. The contract leaves its note where it was, and the
+ * A cursor that has just been found to fit. The contract leaves its note where it was, and the
  * lemma shows that from there it may write frame after frame for as long as they fit.
  */
-static void pen_is(enum mode mode, struct pen *pen)
+static void cursor_is(enum mode mode, struct cursor *cursor)
 {
-	POINTS(pen->chunk, slab_memory, SLAB_POOL, LAST_CHUNK, LINE);
-	POINTS(pen->note, slab_memory, SLAB_POOL, LAST_CHUNK + (0xffff + PVIO_RING_SLOTS) * 4, 4);
+	POINTS(cursor->chunk, slab_memory, SLAB_POOL, LAST_CHUNK, LINE);
+	POINTS(cursor->note, slab_memory, SLAB_POOL, LAST_CHUNK + (0xffff + PVIO_RING_SLOTS) * 4, 4);
 	if (mode == MAKE)
-		pen->at = BETWEEN(0, POOL_LINES) * LINE;
-	CHECK(pen->at % LINE == 0 && pen->at <= POOL_LINES * LINE);
-	ANY(pen->bytes);
+		cursor->at = BETWEEN(0, POOL_LINES) * LINE;
+	CHECK(cursor->at % LINE == 0 && cursor->at <= POOL_LINES * LINE);
+	ANY(cursor->bytes);
 }
 
-static void pen_write(struct pen *pen, struct line first, const u8 *from, u64 len, bool streaming)
+static void cursor_write(struct cursor *cursor, struct line first, const u8 *from, u64 len,
+			 bool streaming)
 {
-	u8 *to = pen->chunk;
+	u8 *to = cursor->chunk;
 
-	pen_is(HOLDS, pen);
+	cursor_is(HOLDS, cursor);
 	copy_frame_needs(HOLDS, &to, &from, &len);
-	pen->at = BETWEEN(0, POOL_LINES + PVIO_FRAME_MAX / LINE) * LINE;
-	pen->bytes = anything;
+	cursor->at = BETWEEN(0, POOL_LINES + PVIO_FRAME_MAX / LINE) * LINE;
+	cursor->bytes = anything;
 }
 
 static bool writer_make_room(struct writer *w, u32 lines)

@@ -21,8 +21,8 @@ CUT(looks_plain)
 #define looks_plain(slot) ((slot).is.len >= 16 && (slot).is.len <= PVIO_FRAME_MAX && MAYBE)
 CUT(is_plain)
 #define is_plain(slot) (looks_plain(slot) && in_bounds((slot).is.offset, (slot).is.len))
-CUT(pen_fits)
-#define pen_fits(pen, len) ((pen)->at <= POOL_LINES * LINE && ((len) ^ anything))
+CUT(cursor_fits)
+#define cursor_fits(cursor, len) ((cursor)->at <= POOL_LINES * LINE && ((len) ^ anything))
 
 /* Assembly, taken at its word. A prefetch cannot fault, but it too must stay in the slab. */
 CUT(stream_block)
@@ -34,7 +34,7 @@ CUT(stream_fence)
 
 struct call;
 struct line;
-struct pen;
+struct cursor;
 struct run;
 struct sender;
 struct source;
@@ -46,8 +46,8 @@ CUT(classify)
 static u32 classify(const struct sender *, struct header);
 CUT(copy_frame)
 static void copy_frame(u8 *, struct line, const u8 *, u64, bool);
-CUT(pen_write)
-static void pen_write(struct pen *, struct line, const u8 *, u64, bool);
+CUT(cursor_write)
+static void cursor_write(struct cursor *, struct line, const u8 *, u64, bool);
 CUT(writer_make_room)
 static bool writer_make_room(struct writer *, u32);
 CUT(deliver_begin)

@@ -2,7 +2,7 @@
 /* The gate's C, for any handle and any request. */
 #include "lemma.h"
 
-#include "body/gate.c"
+#include "body/gate/gate.c"
 
 #include "invariants.h"
 

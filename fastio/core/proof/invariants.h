@@ -7,7 +7,7 @@
 #ifndef PROOF_INVARIANTS_H
 #define PROOF_INVARIANTS_H
 
-#include "run.h"
+#include "tx/run.h"
 
 enum mode { HOLDS, MAKE };
 

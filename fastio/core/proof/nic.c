@@ -5,7 +5,7 @@
 #define SWITCH_EXTENT (PVIO_VIEW_SWITCH_SIZE + PVIO_VIEW_NIC_SIZE)
 #include "lemma.h"
 
-#include "body/nic.c"
+#include "body/nic/nic.c"
 
 #include "contracts.h"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include "lemma.h"
 
-#include "body/rxsync.c"
+#include "body/rx/rxsync.c"
 
 void prove_rxsync(void)
 {

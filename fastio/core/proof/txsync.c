@@ -3,9 +3,9 @@
 #include "lemma.h"
 
 #ifdef PVIO_LEADER
-#include "body/leader.c"
+#include "body/tx/leader.c"
 #else
-#include "body/txsync.c"
+#include "body/tx/txsync.c"
 #endif
 
 #include "contracts.h"
@@ -46,7 +46,7 @@ static u64 some_of(const struct run *run)
 void prove_tests(void)
 {
 	union slot slot = { .half = { anything, anything } };
-	struct pen pen = { .end = BETWEEN(0, POOL_LINES * LINE) };
+	struct cursor cursor = { .end = BETWEEN(0, POOL_LINES * LINE) };
 
 	READ(real_in_bounds(anything, anything));
 	CHECK(!real_in_bounds(BETWEEN(SLAB_END + 1, ~0u), anything));
@@ -58,8 +58,8 @@ void prove_tests(void)
 	READ(real_looks_plain(slot) | real_is_plain(slot));
 	slot.is.offset = BETWEEN(SLAB_END + 1, ~0u);
 	CHECK(!real_is_plain(slot));
-	pen.at = BETWEEN(POOL_LINES * LINE + 1, ~0u);
-	CHECK(!real_pen_fits(&pen, (u32)anything));
+	cursor.at = BETWEEN(POOL_LINES * LINE + 1, ~0u);
+	CHECK(!real_cursor_fits(&cursor, (u32)anything));
 }
 
 void prove_classify(void)
@@ -82,27 +82,27 @@ void prove_copy_frame(void)
 	real_copy_frame(to, any_line, from, len, MAYBE);
 }
 
-void prove_pen_write(void)
+void prove_cursor_write(void)
 {
-	struct pen pen;
+	struct cursor cursor;
 	loose_u32 *note;
 	const u8 *from;
 	u64 len;
 	u8 *to;
 
 	copy_frame_needs(MAKE, &to, &from, &len);
-	/* Each frame moves the note by one, and the pen by a line or more. */
-	pen_is(MAKE, &pen);
-	pen.at = 0;
-	pen.note = note = (loose_u32 *)slab_memory;
-	real_pen_write(&pen, any_line, from, len, MAYBE);
-	CHECK(pen.note == note + 1 && pen.at >= LINE);
+	/* Each frame moves the note by one, and the cursor by a line or more. */
+	cursor_is(MAKE, &cursor);
+	cursor.at = 0;
+	cursor.note = note = (loose_u32 *)slab_memory;
+	real_cursor_write(&cursor, any_line, from, len, MAYBE);
+	CHECK(cursor.note == note + 1 && cursor.at >= LINE);
 
-	/* So while the pen fits, the note has moved by this much at most. */
-	pen_is(MAKE, &pen);
-	pen.note += BETWEEN(0, POOL_LINES);
-	real_pen_write(&pen, any_line, from, len, MAYBE);
-	CHECK(pen.at % LINE == 0 && pen.at <= POOL_LINES * LINE + PVIO_FRAME_MAX);
+	/* So while the cursor fits, the note has moved by this much at most. */
+	cursor_is(MAKE, &cursor);
+	cursor.note += BETWEEN(0, POOL_LINES);
+	real_cursor_write(&cursor, any_line, from, len, MAYBE);
+	CHECK(cursor.at % LINE == 0 && cursor.at <= POOL_LINES * LINE + PVIO_FRAME_MAX);
 }
 
 void prove_writer_make_room(void)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A shared NIC's port: driving the card, and the daemon's upkeep of it. See `body/nic.h`.
+//! A shared NIC's port: driving the card, and the daemon's upkeep of it. See `body/nic/nic.h`.
 
 use std::io;
 use std::os::fd::BorrowedFd;

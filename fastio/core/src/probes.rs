@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Loop detection: the body's reports of MAC moves, and the daemon's probes. See `body/loop.h`.
+//! Loop detection: the body's reports of MAC moves, and the daemon's probes. See `body/table/loop.h`.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

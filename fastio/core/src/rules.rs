@@ -85,7 +85,7 @@ impl View {
     /// this when the ID goes to another port or the limit changes.
     pub fn reset_rate_limit(&self, id: PortId) {
         // SAFETY: switch state is mapped for as long as the view lives.
-        unsafe { sys::fastio_port_forgive(self.raw.sw, id.raw()) }
+        unsafe { sys::fastio_port_reset_rate(self.raw.sw, id.raw()) }
     }
 
     /// Sets the clock that rate limits go by. `now` must never decrease.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Filling transmit buffers that another core will read, with cached or with non-temporal stores,
-//! whichever has been faster. `body/gauge.h` explains why that varies.
+//! whichever has been faster. `body/tx/gauge.h` explains why that varies.
 
 use std::arch::x86_64::{__m128i, _mm_load_si128, _mm_mfence, _mm_stream_si128};
 use std::time::Instant;

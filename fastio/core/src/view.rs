@@ -214,13 +214,13 @@ impl View {
     /// Removes all the addresses that were learned on the port.
     pub fn flush_addresses(&self, id: PortId) {
         // SAFETY: see create().
-        unsafe { sys::fastio_table_forget(&self.raw, id.raw(), &[u64::MAX; _]) }
+        unsafe { sys::fastio_table_flush(&self.raw, id.raw(), &[u64::MAX; _]) }
     }
 
     /// Removes the addresses that were learned on the port in those domains.
     pub fn flush_addresses_in(&self, id: PortId, domains: impl IntoIterator<Item = Domain>) {
         // SAFETY: see create().
-        unsafe { sys::fastio_table_forget(&self.raw, id.raw(), &Domain::bits(domains)) }
+        unsafe { sys::fastio_table_flush(&self.raw, id.raw(), &Domain::bits(domains)) }
     }
 
     /// Removes each entry whose address is reserved by another port's list of allowed addresses.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The vmfunc gate's outer page, which a guest may enter at any byte: see `body/vmfunc.S`.
+//! The vmfunc gate's outer page, which a guest may enter at any byte: see `body/gate/vmfunc.S`.
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use pvio_core::GATE_CODE;

@@ -6,7 +6,7 @@
 
 use pvio_core::abi::{CHAIN_MAX, OFFLOAD_ALL, SLOT_MORE};
 use pvio_core::{Piece, Slot};
-use pvio_fuzz::{Frame, Network, Tape, Tenant, frame, net_header};
+use pvio_fuzz::{Frame, Network, Tape, any_receiver, frame, net_header};
 use pvio_switch::fuzzing::{header_from, slot_from};
 
 const SENDER: usize = 0;
@@ -46,7 +46,7 @@ fn pass_on(frame: &Frame) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tape = &mut Tape(input);
-    let mut tenants: Vec<_> = (0..4).map(|_| Tenant::receiver(tape)).collect();
+    let mut tenants: Vec<_> = (0..4).map(|_| any_receiver(tape)).collect();
     (tenants[1].offloads, tenants[2].offloads) = (0, OFFLOAD_ALL);
     tenants[3].is_linux = tape.flag();
     Network::with(tape.flag(), tenants, |network| {

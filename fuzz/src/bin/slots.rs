@@ -12,7 +12,9 @@ use pvio_core::abi::{
     SLOT_VLAN,
 };
 use pvio_core::{Reason, Slot};
-use pvio_fuzz::{Frame, Network, SLOT_FLAGS, Tape, Tenant, frame, longest};
+use pvio_fuzz::{
+    Frame, Network, SLOT_FLAGS, Tape, Tenant, any_receiver, any_sender, frame, longest,
+};
 
 const HOSTILE: usize = 0;
 const HONEST: [usize; 3] = [1, 2, 3];
@@ -160,11 +162,11 @@ impl Program<'_> {
     }
 
     fn receive(&mut self, tape: &mut Tape) {
-        let life = &self.network.ports[HOSTILE].life;
-        let ring = &life.queue().rx;
+        let port = &self.network.ports[HOSTILE].life;
+        let ring = &port.queue().rx;
         let edges = [&ring.tail, &ring.head].map(|it| it.load(Relaxed).into());
         ring.head.store(tape.near(&edges) as u32, Relaxed);
-        life.rxsync();
+        port.rxsync();
     }
 
     /// A flood that is cut short reads its slots again. The reference cannot follow, but the
@@ -234,8 +236,8 @@ impl Program<'_> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tape = &mut Tape(input);
-    let mut tenants = vec![Tenant::sender(tape)];
-    tenants.extend(HONEST.map(|_| Tenant::receiver(tape)));
+    let mut tenants = vec![any_sender(tape)];
+    tenants.extend(HONEST.map(|_| any_receiver(tape)));
     match tape.below(8) {
         6 => tenants[HOSTILE].peer = Some(1),
         7 => tenants[3] = Tenant { monitor: true, ..Tenant::default() },

@@ -2,8 +2,8 @@
 /* The body with no gate before it. */
 #include <sys/mman.h>
 
-#include "body/body.h"
 #include "exercise.h"
+#include "host/host.h"
 
 static struct pvio_view view;
 

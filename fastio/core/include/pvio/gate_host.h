@@ -100,7 +100,7 @@ struct pvio_host_status {
 };
 
 #define PVIO_HOST_SETUP _IOW('v', 0xd0, struct pvio_host_setup)
-/* Before anybody can send to that life of the port. */
+/* Before anybody can send to that attachment of the port. */
 #define PVIO_HOST_ADD _IOW('v', 0xd1, struct pvio_host_port)
 /* This and the next two take an ID. It returns once no call can touch the port's memory. */
 #define PVIO_HOST_REMOVE _IO('v', 0xd2)

@@ -718,6 +718,8 @@ const _: () = {
     ][::std::mem::offset_of!(pvio_sink, context) - 8usize];
 };
 pub type pvio_role = ::std::os::raw::c_uint;
+/// Who runs the syncs of a port with PVIO_FEATURE_CLAIM.
+pub type pvio_claim = ::std::os::raw::c_uint;
 /// What a tenant's port may do. In each setting, zero means no rule.
 #[repr(C)]
 #[derive(Debug)]
@@ -763,34 +765,6 @@ const _: () = {
         "Offset of field: Rules::all_vlans",
     ][::std::mem::offset_of!(Rules, all_vlans) - 2072usize];
 };
-#[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct pvio_address {
-    pub mac: [u8_; 6usize],
-    pub domain: u16_,
-    pub port: u16_,
-    /// in ticks
-    pub age: u16_,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of pvio_address"][::std::mem::size_of::<pvio_address>() - 12usize];
-    ["Alignment of pvio_address"][::std::mem::align_of::<pvio_address>() - 2usize];
-    [
-        "Offset of field: pvio_address::mac",
-    ][::std::mem::offset_of!(pvio_address, mac) - 0usize];
-    [
-        "Offset of field: pvio_address::domain",
-    ][::std::mem::offset_of!(pvio_address, domain) - 6usize];
-    [
-        "Offset of field: pvio_address::port",
-    ][::std::mem::offset_of!(pvio_address, port) - 8usize];
-    [
-        "Offset of field: pvio_address::age",
-    ][::std::mem::offset_of!(pvio_address, age) - 10usize];
-};
-/// For a port with PVIO_FEATURE_CLAIM. All after the first three are for its leader.
-pub type pvio_claim = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union pvio_route {
@@ -882,42 +856,43 @@ impl Default for pvio_monitor {
         }
     }
 }
+/// Names one program's or device's time on a port. Each has a new generation.
 #[repr(C)]
 #[derive(Copy, Clone)]
-pub union pvio_life {
-    pub __bindgen_anon_1: pvio_life__bindgen_ty_1,
+pub union pvio_attachment {
+    pub __bindgen_anon_1: pvio_attachment__bindgen_ty_1,
     pub word: u64_,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
-pub struct pvio_life__bindgen_ty_1 {
+pub struct pvio_attachment__bindgen_ty_1 {
     pub id: u32_,
     pub generation: u32_,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     [
-        "Size of pvio_life__bindgen_ty_1",
-    ][::std::mem::size_of::<pvio_life__bindgen_ty_1>() - 8usize];
+        "Size of pvio_attachment__bindgen_ty_1",
+    ][::std::mem::size_of::<pvio_attachment__bindgen_ty_1>() - 8usize];
     [
-        "Alignment of pvio_life__bindgen_ty_1",
-    ][::std::mem::align_of::<pvio_life__bindgen_ty_1>() - 4usize];
+        "Alignment of pvio_attachment__bindgen_ty_1",
+    ][::std::mem::align_of::<pvio_attachment__bindgen_ty_1>() - 4usize];
     [
-        "Offset of field: pvio_life__bindgen_ty_1::id",
-    ][::std::mem::offset_of!(pvio_life__bindgen_ty_1, id) - 0usize];
+        "Offset of field: pvio_attachment__bindgen_ty_1::id",
+    ][::std::mem::offset_of!(pvio_attachment__bindgen_ty_1, id) - 0usize];
     [
-        "Offset of field: pvio_life__bindgen_ty_1::generation",
-    ][::std::mem::offset_of!(pvio_life__bindgen_ty_1, generation) - 4usize];
+        "Offset of field: pvio_attachment__bindgen_ty_1::generation",
+    ][::std::mem::offset_of!(pvio_attachment__bindgen_ty_1, generation) - 4usize];
 };
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of pvio_life"][::std::mem::size_of::<pvio_life>() - 8usize];
-    ["Alignment of pvio_life"][::std::mem::align_of::<pvio_life>() - 8usize];
+    ["Size of pvio_attachment"][::std::mem::size_of::<pvio_attachment>() - 8usize];
+    ["Alignment of pvio_attachment"][::std::mem::align_of::<pvio_attachment>() - 8usize];
     [
-        "Offset of field: pvio_life::word",
-    ][::std::mem::offset_of!(pvio_life, word) - 0usize];
+        "Offset of field: pvio_attachment::word",
+    ][::std::mem::offset_of!(pvio_attachment, word) - 0usize];
 };
-impl Default for pvio_life {
+impl Default for pvio_attachment {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -971,7 +946,7 @@ impl Default for pvio_ruling {
         }
     }
 }
-/// What a port has used. It outlasts a life, or attaching anew would wipe it.
+/// What a port has used. It outlasts an attachment, so that reattaching does not reset a limit.
 #[repr(C)]
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
@@ -1052,6 +1027,32 @@ impl Default for chain_part {
         }
     }
 }
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_address {
+    pub mac: [u8_; 6usize],
+    pub domain: u16_,
+    pub port: u16_,
+    /// in ticks
+    pub age: u16_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_address"][::std::mem::size_of::<pvio_address>() - 12usize];
+    ["Alignment of pvio_address"][::std::mem::align_of::<pvio_address>() - 2usize];
+    [
+        "Offset of field: pvio_address::mac",
+    ][::std::mem::offset_of!(pvio_address, mac) - 0usize];
+    [
+        "Offset of field: pvio_address::domain",
+    ][::std::mem::offset_of!(pvio_address, domain) - 6usize];
+    [
+        "Offset of field: pvio_address::port",
+    ][::std::mem::offset_of!(pvio_address, port) - 8usize];
+    [
+        "Offset of field: pvio_address::age",
+    ][::std::mem::offset_of!(pvio_address, age) - 10usize];
+};
 unsafe extern "C" {
     /** The body. At any moment a port has one caller of each; that caller may be
  stopped or killed at any instruction. txsync sets the bit of each receiver
@@ -1115,12 +1116,20 @@ unsafe extern "C" {
         pieces: *const Piece,
         count: u32_,
     ) -> u32_;
+    pub fn fastio_nic_drive(
+        view: *const pvio_view,
+        id: u32_,
+        driver: u32_,
+        wake: *mut [u64_; 16usize],
+    ) -> u32_;
+    /// For a leader's devices.
     pub fn fastio_chain_describe(chain: *const chain, out: *mut Slot);
     pub fn fastio_chain_copy(chain: *const chain, to: *mut u8_, at: u32_, len: u32_);
     pub fn fastio_frame_finish(frame: *const Piece, n: u32_, out: *mut u8_) -> u32_;
     pub fn fastio_port_has_queued(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_bypass(view: *const pvio_view, id: u32_, on: bool);
     pub fn fastio_port_accept(view: *const pvio_view, id: u32_, offloads: u32_);
+    /// For a port with PVIO_FEATURE_CLAIM. All after the first three are for its leader.
     pub fn fastio_claim_offer(
         view: *const pvio_view,
         id: u32_,
@@ -1150,12 +1159,6 @@ unsafe extern "C" {
         wake: *mut [u64_; 16usize],
     ) -> bool;
     pub fn fastio_port_discard(view: *const pvio_view, id: u32_, why: pvio_drop) -> bool;
-    pub fn fastio_nic_drive(
-        view: *const pvio_view,
-        id: u32_,
-        driver: u32_,
-        wake: *mut [u64_; 16usize],
-    ) -> u32_;
     /// Words that a caller of the body watches or sleeps on.
     pub fn fastio_topology(sw: *mut pvio_switch) -> *mut u32_;
     pub fn fastio_generations(sw: *mut pvio_switch) -> *mut u32_;
@@ -1179,7 +1182,7 @@ unsafe extern "C" {
     pub fn fastio_port_is_link_up(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_carrier(view: *const pvio_view, id: u32_, on: bool);
     pub fn fastio_port_rule(view: *const pvio_view, id: u32_, rules: *const Rules);
-    pub fn fastio_port_forgive(sw: *mut pvio_switch, id: u32_);
+    pub fn fastio_port_reset_rate(sw: *mut pvio_switch, id: u32_);
     pub fn fastio_clock_set(sw: *mut pvio_switch, nanoseconds: u64_);
     pub fn fastio_port_publish(sw: *mut pvio_switch, id: u32_, generation: u32_);
     pub fn fastio_port_recover(view: *const pvio_view, id: u32_);
@@ -1205,7 +1208,7 @@ unsafe extern "C" {
     );
     pub fn fastio_port_tags(view: *const pvio_view, id: u32_, out: *mut [u64_; 64usize]);
     pub fn fastio_table_tick(view: *const pvio_view, oldest: u32_);
-    pub fn fastio_table_forget(
+    pub fn fastio_table_flush(
         view: *const pvio_view,
         id: u32_,
         domains: *const [u64_; 128usize],
@@ -1216,7 +1219,7 @@ unsafe extern "C" {
         index: u32_,
         out: *mut pvio_address,
     ) -> bool;
-    /// The daemon's search for loops: see loop.h.
+    /// The daemon's search for loops: see body/table/loop.h.
     pub fn fastio_alert(sw: *mut pvio_switch) -> *mut u32_;
     pub fn fastio_probe_source(sw: *mut pvio_switch, mac: u64_);
     pub fn fastio_probe_send(

@@ -24,7 +24,7 @@ fn a_port_that_cycles_through_addresses_loses_its_own_entries_and_nobody_elses()
     for build in BUILDS {
         let switch = Switch::of(build);
         let [mut early, mut late, mut cycling] = switch.ports();
-        cycling.life.set_rules(&access(20));
+        cycling.mapped.set_rules(&access(20));
         let table = TABLE_ENTRIES as usize;
         teach(&mut early, (0..500).map(mac));
         teach(&mut cycling, (0..2 * table).map(mac));
@@ -52,7 +52,9 @@ fn a_listed_address_is_learned_only_on_ports_that_list_it_while_one_of_them_is_u
     let [mut first, mut second, mut stranger, mut elsewhere] = switch.ports();
     let (shared, ids) = (mac(99), [&first, &second, &stranger].map(|it| Some(it.id().index())));
     teach(&mut stranger, [shared]);
-    [&first, &second].iter().for_each(|it| it.life.set_rules(&Rules::NONE.allow([it.mac, shared])));
+    [&first, &second]
+        .iter()
+        .for_each(|it| it.mapped.set_rules(&Rules::NONE.allow([it.mac, shared])));
     switch.0.evict_reserved();
     teach(&mut stranger, [shared]);
     assert!(owner(&switch, shared).is_none() && stranger.counters().address_conflicts > 0);
@@ -71,7 +73,7 @@ fn a_listed_address_is_learned_only_on_ports_that_list_it_while_one_of_them_is_u
 
     // A list reserves nothing in another VLAN.
     switch.0.set_link(first.id(), true);
-    elsewhere.life.set_rules(&access(10));
+    elsewhere.mapped.set_rules(&access(10));
     teach(&mut elsewhere, [first.mac]);
     assert_eq!(owner(&switch, first.mac), Some(elsewhere.id().index()));
 }
@@ -81,7 +83,7 @@ fn a_router_that_has_handed_over_to_one_behind_an_uplink_stops_getting_its_frame
     let switch = Switch::new();
     let [mut router, mut uplink] = switch.ports();
     let (vrrp, own) = ([0, 0, 0x5e, 0, 1, 7], router.mac);
-    router.life.set_rules(&Rules::NONE.allow([own, vrrp]));
+    router.mapped.set_rules(&Rules::NONE.allow([own, vrrp]));
     teach(&mut router, [own, vrrp]);
     for is_kept in [true, false] {
         switch.0.tick(60);
@@ -96,18 +98,18 @@ fn whatever_has_happened_to_its_port_an_entry_that_is_left_draws_no_frame() {
     let mishaps: [(&str, Mishap); 6] = [
         ("down", |switch, old, _| switch.0.set_link(old.id(), false)),
         ("deleted", |switch, old, _| switch.0.publish(old.id(), 0)),
-        ("in a new VLAN", |_, old, _| old.life.set_rules(&access(20))),
-        ("in no VLAN", |_, old, _| old.life.set_rules(&Rules::NONE)),
-        ("blocked", |_, old, _| old.life.set_rules(&access(10).block([Domain(10)]))),
+        ("in a new VLAN", |_, old, _| old.mapped.set_rules(&access(20))),
+        ("in no VLAN", |_, old, _| old.mapped.set_rules(&Rules::NONE)),
+        ("blocked", |_, old, _| old.mapped.set_rules(&access(10).block([Domain(10)]))),
         ("left for a port at its cap", |_, old, new| {
-            new.life.set_rules(&access(10).max_addresses(1));
+            new.mapped.set_rules(&access(10).max_addresses(1));
             teach(new, [new.mac, old.mac]);
         }),
     ];
     for ((what, mishap), build) in mishaps.iter().flat_map(|it| BUILDS.map(|build| (it, build))) {
         let switch = Switch::of(build);
         let [mut a, mut old, mut new] = switch.ports();
-        [&a, &old, &new].iter().for_each(|it| it.life.set_rules(&access(10)));
+        [&a, &old, &new].iter().for_each(|it| it.mapped.set_rules(&access(10)));
         let address = old.mac;
         teach(&mut old, [address]);
         mishap(&switch, &old, &mut new);

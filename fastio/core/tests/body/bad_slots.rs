@@ -133,7 +133,7 @@ fn a_nonsense_index_is_counted_once_and_moves_nothing() {
             .head
             .store(b.rx.head().wrapping_add(if round == 0 { 4 } else { jump }), Relaxed);
         for _ in 0..3 {
-            assert!(!a.life.txsync(&mut a.wakes).moved() && !b.life.rxsync().moved());
+            assert!(!a.mapped.txsync(&mut a.wakes).moved() && !b.mapped.rxsync().moved());
         }
         assert_eq!([&a, &b].map(|port| port.dropped(Reason::BadIndex)), [round as u64 + 1; 2]);
         assert_eq!(b.drain_numbers(), [0, 1, 2]);
@@ -194,13 +194,13 @@ fn a_port_that_scribbles_over_its_slab_during_syncs_harms_no_other() {
                 a.send_numbers(BROADCAST, round..round + 1, 200);
                 head = head.wrapping_add(50);
                 loop {
-                    bad.life.queue().tx.head.store(head, Relaxed);
-                    if !bad.life.txsync(&mut bad.wakes).again() {
+                    bad.mapped.queue().tx.head.store(head, Relaxed);
+                    if !bad.mapped.txsync(&mut bad.wakes).again() {
                         break;
                     }
                 }
-                bad.life.queue().rx.head.store(bad.life.queue().rx.tail.load(Relaxed), Relaxed);
-                bad.life.rxsync();
+                bad.mapped.queue().rx.head.store(bad.mapped.queue().rx.tail.load(Relaxed), Relaxed);
+                bad.mapped.rxsync();
                 a.drain();
                 let honest: Vec<_> =
                     b.drain().into_iter().filter(|frame| frame[6..12] == a.mac).collect();

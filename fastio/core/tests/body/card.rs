@@ -27,8 +27,8 @@ pub struct Card {
 impl Card {
     pub fn new(switch: &Switch, borrows: bool) -> Self {
         let (port, file) = (switch.port_with(1, 0), PortMemory::create().unwrap().slab);
-        // SAFETY: the life is fresh.
-        let nic = unsafe { Nic::new(port.life.clone(), file.as_fd(), borrows) }.unwrap();
+        // SAFETY: the port is fresh.
+        let nic = unsafe { Nic::new(port.mapped.clone(), file.as_fd(), borrows) }.unwrap();
         let registers = Mapping::of(file.as_fd(), VIEW_NIC_SIZE).unwrap();
         let slabs = vec![give_addresses(&port, SLAB_END)];
         let mut card = Self { nic, port, file, registers, slabs };
@@ -42,7 +42,7 @@ impl Card {
     }
 
     pub fn pin(&mut self, port: &Port, end: usize) {
-        let Ok(()) = port.life.pin_for::<Infallible>(&self.nic, || {
+        let Ok(()) = port.mapped.pin_for::<Infallible>(&self.nic, || {
             self.slabs.push(give_addresses(port, end));
             Ok(())
         });
@@ -113,7 +113,7 @@ impl Card {
 fn give_addresses(port: &Port, end: usize) -> Mapping {
     let slab = Mapping::of(port.memory.slab.as_fd(), SLAB_SIZE).unwrap();
     for at in (SLAB_TX_BUFFERS..end).step_by(DMA_PAGE) {
-        port.life.dma()[at / DMA_PAGE]
+        port.mapped.dma()[at / DMA_PAGE]
             .store(slab.at(at).as_ptr().expose_provenance() as u64, Relaxed);
     }
     slab

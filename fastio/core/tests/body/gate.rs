@@ -53,7 +53,7 @@ impl<'a> Guest<'a> {
         // SAFETY: new() has mapped all that is published.
         let result = unsafe { fastio_gate(self.view.at(0).as_ptr(), 0, wanted.into()) };
         let mut wakes = Wakes::default();
-        self.port.life.relay(&mut wakes);
+        self.port.mapped.relay(&mut wakes);
         u32::try_from(result).unwrap() & GATE_RING != 0 && wakes.any(|it| it == sleeper)
     }
 }
@@ -63,10 +63,10 @@ fn a_lender_that_sleeps_on_is_woken_for_each_return_of_its_buffers() {
     for claim in [Claim::Gated, Claim::Running] {
         let (switch, mut card, [mut lender, poller]) = rig(false);
         let poller = Guest::new(&switch, &card, &poller, &lender);
-        lender.life.set_claim(claim);
+        lender.mapped.set_claim(claim);
         lender.send_numbers(FAR, 0..10, 60);
         card.drive();
-        let ring = &lender.life.queue().tx;
+        let ring = &lender.mapped.queue().tx;
         if claim == Claim::Gated { &ring.port_sleeps } else { &ring.switch_sleeps }
             .store(7, Relaxed);
         for _ in 0..10 {

@@ -2,6 +2,7 @@
 //! The body on real shared memory, with each sync called by the test: no daemon, no scheduler.
 
 mod addresses;
+mod against_reference;
 mod bad_slots;
 mod card;
 mod gate;
@@ -9,11 +10,11 @@ mod loops;
 mod nic;
 mod object;
 mod offloads;
-mod reference;
 mod revision;
 mod rig;
 mod rings;
 mod search;
+mod seed;
 mod shares;
 mod stepping;
 mod switching;

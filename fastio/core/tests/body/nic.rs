@@ -10,7 +10,7 @@ use crate::rig::*;
 #[test]
 fn a_tenant_cannot_edit_a_frame_on_its_way_to_the_card() {
     let (_switch, mut card, [mut a]) = rig(false);
-    a.life.set_rules(&Rules::NONE.allow([a.mac]));
+    a.mapped.set_rules(&Rules::NONE.allow([a.mac]));
     a.send_numbers(FAR, 0..1, 60);
     a.tx.buffers().1.fill(0xee);
     assert_eq!(card.send(1), [frame(a.mac, FAR, 0, 60)]);
@@ -19,7 +19,7 @@ fn a_tenant_cannot_edit_a_frame_on_its_way_to_the_card() {
 #[test]
 fn nor_can_a_port_with_no_vlan_setting_add_a_tag_on_the_way_to_a_trunk() {
     let (_switch, mut card, [mut a]) = rig(false);
-    card.port.life.set_rules(&Rules::NONE.all_vlans());
+    card.port.mapped.set_rules(&Rules::NONE.all_vlans());
     a.send_numbers(FAR, 0..1, 60);
     a.tx.buffers().1.fill(0x81);
     assert_eq!(card.send(1), [frame(a.mac, FAR, 0, 60)]);
@@ -205,7 +205,7 @@ fn a_guest_that_never_calls_loses_its_frames_and_no_other_port_does() {
     ports[0].drain();
     drop(earlier);
     let mut card = Card::new(&switch, false);
-    ports[0].life.set_claim(Claim::Gated);
+    ports[0].mapped.set_claim(Claim::Gated);
     for number in 0..5000 {
         ports.iter().for_each(|port| card.receive(&frame(FAR, port.mac, number, 60)));
         card.drive();

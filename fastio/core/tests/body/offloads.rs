@@ -10,8 +10,8 @@ use proptest::prelude::*;
 use pvio_core::abi::*;
 use pvio_core::{Reason, Rules, Slot};
 
-use crate::reference::seeded;
 use crate::rig::*;
+use crate::seed::seeded;
 use crate::tenants::{access, tagged};
 
 #[derive(Clone, Copy, Debug)]
@@ -136,7 +136,7 @@ fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
         let ((ours, sent), (theirs, wanted)) = (&forms[from], &forms[to]);
         [(&a, ours), (&without, theirs), (&with, theirs)]
             .iter()
-            .for_each(|it| it.0.life.set_rules(it.1));
+            .for_each(|it| it.0.mapped.set_rules(it.1));
         a.tx.push_frame(&sent.0, sent.1).unwrap();
         a.txsync();
         let formed = |it: &Vec<u8>| if to == 1 { tagged(it, 10) } else { it.clone() };
@@ -150,7 +150,7 @@ fn offloads_follow_a_tag_that_is_put_in_or_taken_out() {
 #[test]
 fn each_segment_counts_toward_a_rate_limit() {
     let [mut a, mut b] = Switch::new().ports();
-    a.life.set_rules(&Rules::NONE.rate(100, 0));
+    a.mapped.set_rules(&Rules::NONE.rate(100, 0));
     let (sent, slot) = TCP4.unfinished(&[7; 6000], 1000);
     (0..5).for_each(|_| a.tx.push_frame(&sent, slot).unwrap());
     a.txsync();
@@ -181,8 +181,8 @@ fn the_longest_ip_packet_is_segmented_for_everybody_with_a_tag_put_in_too() {
     for (flow, headers) in [(TCP4, 52), (Flow { ipv6: true, ..TCP4 }, 32)] {
         let switch = Switch::new();
         let [mut a, mut b] = [2, 4].map(|id| switch.port_with(id, OFFLOAD_ALL));
-        a.life.set_rules(&access(10));
-        b.life.set_rules(&Rules::NONE.all_vlans());
+        a.mapped.set_rules(&access(10));
+        b.mapped.set_rules(&Rules::NONE.all_vlans());
         let payload = vec![7; 65_535 - headers];
         push_whole(&mut a, &flow.unfinished(&payload, 40_000));
         let segments = [(0, &payload[..40_000]), (1, &payload[40_000..])]
@@ -197,7 +197,7 @@ fn the_longest_ip_packet_is_segmented_for_everybody_with_a_tag_put_in_too() {
 #[test]
 fn a_frame_of_linuxs_largest_mtu_crosses_with_tags_but_never_to_a_program() {
     let [mut a, mut kernel, mut program] = Switch::new().ports();
-    [&a, &kernel].iter().for_each(|it| it.life.accept(OFFLOAD_ALL));
+    [&a, &kernel].iter().for_each(|it| it.mapped.accept(OFFLOAD_ALL));
     let longest = tagged(&tagged(&frame(a.mac, BROADCAST, 0, 65_535), 1), 2);
     push_whole(&mut a, &(longest.clone(), Slot::default()));
     assert!(kernel.drain() == [longest] && program.drain().is_empty());
@@ -210,14 +210,14 @@ fn what_linux_would_refuse_is_segmented_for_it() {
     let cases = [(udp, 6400, 100, 1), (udp, 6401, 100, 65), (TCP4, 6401, 100, 1)];
     for (flow, len, gso_size, frames) in cases {
         let [mut a, mut b] = Switch::new().ports();
-        b.life.accept(OFFLOAD_ALL);
+        b.mapped.accept(OFFLOAD_ALL);
         push_whole(&mut a, &flow.unfinished(&vec![7; len], gso_size));
         assert_eq!(b.drain().len(), frames);
     }
     // Neither a size that Linux reserves nor headers with no payload reach it as segments.
     for (payload, gso_size, flags) in [(&[7; 100][..], u16::MAX, 0), (&[], 1000, SLOT_CSUM)] {
         let [mut a, mut b] = Switch::new().ports();
-        b.life.accept(OFFLOAD_ALL);
+        b.mapped.accept(OFFLOAD_ALL);
         push_whole(&mut a, &TCP4.unfinished(payload, gso_size));
         b.rxsync();
         assert_eq!(b.rx.pop().unwrap().slot.flags, flags);

@@ -31,7 +31,7 @@ pub fn number(frame: &[u8]) -> u32 {
 pub struct Switch(pub Arc<View>, pub OwnedFd);
 
 pub struct Port {
-    pub life: Arc<MappedPort>,
+    pub mapped: Arc<MappedPort>,
     pub memory: PortMemory,
     pub tx: TxRing,
     pub rx: RxRing,
@@ -54,14 +54,14 @@ impl Switch {
         let (memory, generation) =
             (PortMemory::create().unwrap(), GENERATION.fetch_add(1, Relaxed));
         // SAFETY: no test drops a port while another thread is in the body.
-        let life =
+        let mapped =
             unsafe { MappedPort::map(&self.0, PortId::new(id).unwrap(), generation, &memory) }
                 .unwrap();
-        life.init(generation, offloads);
-        self.0.publish(life.id(), generation);
+        mapped.init(generation, offloads);
+        self.0.publish(mapped.id(), generation);
         // SAFETY: the only pair.
-        let (tx, rx) = unsafe { life.slab().rings() }.unwrap();
-        Port { life, memory, tx, rx, wakes: Wakes::default(), mac: mac(id) }
+        let (tx, rx) = unsafe { mapped.slab().rings() }.unwrap();
+        Port { mapped, memory, tx, rx, wakes: Wakes::default(), mac: mac(id) }
     }
 
     /// The IDs leave gaps, so that an access just outside a slab faults.
@@ -84,12 +84,12 @@ impl Switch {
 
 impl Port {
     pub fn id(&self) -> PortId {
-        self.life.id()
+        self.mapped.id()
     }
 
     pub fn txsync_once(&mut self) -> Synced {
         self.tx.ring_mut().publish_head();
-        let synced = self.life.txsync(&mut self.wakes);
+        let synced = self.mapped.txsync(&mut self.wakes);
         self.tx.ring_mut().fetch_tail();
         synced
     }
@@ -100,7 +100,7 @@ impl Port {
 
     pub fn rxsync(&mut self) -> Synced {
         self.rx.ring_mut().publish_head();
-        let synced = self.life.rxsync();
+        let synced = self.mapped.rxsync();
         self.rx.ring_mut().fetch_tail();
         synced
     }
@@ -138,7 +138,7 @@ impl Port {
     }
 
     pub fn counters(&self) -> Counters {
-        self.life.counters()
+        self.mapped.counters()
     }
 
     pub fn dropped(&self, why: Reason) -> u64 {

@@ -106,7 +106,7 @@ fn nothing_from_beyond_a_frames_end_reaches_the_receivers_slab() {
     for build in BUILDS {
         let [mut a, b] = Switch::of(build).known_ports();
         // The epoch depends on which tests ran first, and may look like the secret.
-        b.life.slab().header().epoch.store(0, std::sync::atomic::Ordering::Relaxed);
+        b.mapped.slab().header().epoch.store(0, std::sync::atomic::Ordering::Relaxed);
         let header = frame(a.mac, b.mac, 0, 14);
         for (len, to) in (14..200).chain([3000]).flat_map(|len| [(len, b.mac), (len, BROADCAST)]) {
             a.tx.buffers().1.fill(SECRET);

@@ -24,7 +24,7 @@ fn pieces() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(crate::reference::seeded(500))]
+    #![proptest_config(crate::seed::seeded(500))]
 
     #[test]
     fn every_match_is_found_at_every_offset(bytes in pieces()) {

@@ -111,7 +111,7 @@ impl Snapshot {
 impl Port {
     fn reopen_rings(&mut self) {
         // SAFETY: the new pair replaces the old.
-        (self.tx, self.rx) = unsafe { self.life.slab().rings() }.unwrap();
+        (self.tx, self.rx) = unsafe { self.mapped.slab().rings() }.unwrap();
     }
 
     /// How many chunks a sender can get in this port: at most half of those that are free.
@@ -173,7 +173,7 @@ fn a_sender_that_is_stopped_at_any_instruction_stalls_nobody() {
             .for_each(|port| switch.0.route(port.id(), pvio_core::Route::Wired(Some(rx.id()))));
         let sent = prepare(&mut victim, rx.mac);
         rx.drain();
-        let child = Child::start(|| _ = victim.life.txsync(&mut Wakes::default()));
+        let child = Child::start(|| _ = victim.mapped.txsync(&mut Wakes::default()));
         let (mut steps, mut from_victim) = (0, Vec::new());
         while child.step() {
             others.iter_mut().for_each(|other| other.send_numbers(rx.mac, steps..steps + 1, 1500));
@@ -200,7 +200,7 @@ fn a_sender_that_is_killed_at_any_instruction_leaks_and_repeats_nothing() {
     let [mut victim, mut rx, mut other] = switch.known_ports();
     let sent = prepare(&mut victim, rx.mac);
     rx.drain();
-    let child = Child::start(|| _ = victim.life.txsync(&mut Wakes::default()));
+    let child = Child::start(|| _ = victim.mapped.txsync(&mut Wakes::default()));
     let mut last = Snapshot::of(&[]);
     let (mut kills, mut lossy) = (0, 0);
     while child.step() {
@@ -237,7 +237,7 @@ fn a_new_caller_takes_over_an_rxsync_that_was_killed_at_any_instruction() {
     rx.rx.ring_mut().publish_head();
     a.send_numbers(rx.mac, 2..4, 40_000);
     others.iter_mut().for_each(|other| other.send_numbers(rx.mac, 0..1, 60));
-    let child = Child::start(|| _ = rx.life.rxsync());
+    let child = Child::start(|| _ = rx.mapped.rxsync());
     let (mut last, mut kills) = (Snapshot::of(&[]), 0);
     while child.step() {
         if Snapshot::of(&[&rx]).0.get(1).map(|file| &file.1) == last.0.get(1).map(|file| &file.1) {
@@ -245,7 +245,7 @@ fn a_new_caller_takes_over_an_rxsync_that_was_killed_at_any_instruction() {
         }
         last = Snapshot::of(&[&rx]);
         let snapshot = Snapshot::of(&[&rx, &a]);
-        rx.life.resume();
+        rx.mapped.resume();
         rx.rxsync();
         // Into whatever was freed, while frames are still on the ring.
         a.send_numbers(rx.mac, 4..9, 40_000);
@@ -278,7 +278,7 @@ fn a_frame_that_changes_during_its_sync_costs_the_receiver_nothing() {
             let buffer = sender.tx.buffers().0;
             sender.push(&frame(sender.mac, rx.mac, 0, 100));
             sender.tx.ring_mut().publish_head();
-            let child = Child::start(|| _ = sender.life.txsync(&mut Wakes::default()));
+            let child = Child::start(|| _ = sender.mapped.txsync(&mut Wakes::default()));
             if !child.run(steps * STRIDE) {
                 assert!(steps > 10);
                 break;

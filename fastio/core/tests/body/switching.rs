@@ -180,7 +180,7 @@ fn a_monitor_sees_what_one_port_sends_and_gets() {
 #[test]
 fn only_a_sleeping_receiver_is_reported_for_waking() {
     let [mut a, b, _c] = Switch::new().known_ports();
-    b.life.sleeps().store(1, Relaxed);
+    b.mapped.sleeps().store(1, Relaxed);
     a.send_numbers(BROADCAST, 0..1, 60);
     assert_eq!(a.wakes.collect::<Vec<_>>(), [b.id()]);
 }
@@ -189,7 +189,7 @@ fn only_a_sleeping_receiver_is_reported_for_waking() {
 fn a_sender_that_has_an_old_life_mapped_never_writes_there_or_to_the_new_one() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.known_ports();
-    switch.0.publish(b.id(), b.life.generation() + 1_000_000);
+    switch.0.publish(b.id(), b.mapped.generation() + 1_000_000);
     a.send_numbers(b.mac, 0..3, 60);
     assert_eq!((b.drain().len(), a.dropped(Reason::NoReceiver)), (0, 3));
 }

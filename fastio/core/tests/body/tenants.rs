@@ -10,8 +10,8 @@ use pvio_core::abi::{ALLOWED, FRAME_MAX, SLAB_SIZE, SLOT_VLAN};
 use pvio_core::{Mapping, PortId, Reason, Route, Rules, Slot};
 
 use crate::bad_slots::with_meddler;
-use crate::reference::seeded;
 use crate::rig::*;
+use crate::seed::seeded;
 
 pub fn access(vlan: u16) -> Rules {
     Rules::NONE.vlans(vlan, [])
@@ -55,9 +55,9 @@ proptest! {
         let switch = Switch::of(BUILDS[build]);
         let mut ports: [Port; 6] = switch.ports();
         for (port, (vlan, trunk)) in ports.iter().zip(SETTINGS) {
-            port.life.set_rules(&Rules::NONE.vlans(vlan, trunk.iter().copied()));
+            port.mapped.set_rules(&Rules::NONE.vlans(vlan, trunk.iter().copied()));
         }
-        ports[0].life.set_rules(&Rules::NONE.all_vlans());
+        ports[0].mapped.set_rules(&Rules::NONE.all_vlans());
         for (from, batch) in batches {
             let mut wanted = [const { Vec::new() }; 6];
             for (to, tci, by_slot, len, times) in batch {
@@ -86,8 +86,8 @@ proptest! {
 fn a_second_tag_or_another_kind_of_tag_leads_into_no_other_vlan() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.ports();
-    a.life.set_rules(&access(10));
-    b.life.set_rules(&Rules::NONE.vlans(10, [20]));
+    a.mapped.set_rules(&access(10));
+    b.mapped.set_rules(&Rules::NONE.vlans(10, [20]));
     let inner = tagged(&frame(a.mac, BROADCAST, 0, 60), 20);
     let of_type = |kind: u16| [&inner[..12], &kind.to_be_bytes(), &inner[14..]].concat();
     let [service, old] = [0x88a8, 0x9100].map(of_type);
@@ -101,8 +101,8 @@ fn no_kind_of_tag_passes_between_a_port_with_no_vlan_setting_and_one_with_any() 
     for build in BUILDS {
         let switch = Switch::of(build);
         let [mut a, mut b, mut all, mut tenant] = switch.ports();
-        all.life.set_rules(&Rules::NONE.all_vlans());
-        tenant.life.set_rules(&access(10));
+        all.mapped.set_rules(&Rules::NONE.all_vlans());
+        tenant.mapped.set_rules(&access(10));
         // Each has the same address, in a domain of its own.
         let hidden = |to| {
             let ten = tagged(&frame(mac(99), to, 0, 60), 10);
@@ -129,7 +129,7 @@ fn no_kind_of_tag_passes_between_a_port_with_no_vlan_setting_and_one_with_any() 
         let in_no_vlan = [tagged(&bare, 0xa000), bare];
         in_no_vlan.iter().for_each(|frame| a.send(frame));
         assert_eq!(all.drain(), in_no_vlan);
-        assert_eq!(Vec::from_iter(a.life.tags_sent()), [10]);
+        assert_eq!(Vec::from_iter(a.mapped.tags_sent()), [10]);
     }
 }
 
@@ -137,8 +137,8 @@ fn no_kind_of_tag_passes_between_a_port_with_no_vlan_setting_and_one_with_any() 
 fn a_frame_that_cannot_take_or_lose_a_tag_or_that_nobody_gets_is_counted() {
     let switch = Switch::new();
     let [mut a, mut plain] = switch.ports();
-    a.life.set_rules(&access(10));
-    plain.life.set_rules(&Rules::NONE.all_vlans());
+    a.mapped.set_rules(&access(10));
+    plain.mapped.set_rules(&Rules::NONE.all_vlans());
     a.send(&frame(a.mac, BROADCAST, 0, FRAME_MAX - 3));
     plain.send(&tagged(&frame(plain.mac, BROADCAST, 0, 60), 10)[..17]);
     plain.send(&frame(plain.mac, BROADCAST, 0, 60));
@@ -151,9 +151,9 @@ fn a_frame_that_cannot_take_or_lose_a_tag_or_that_nobody_gets_is_counted() {
 fn a_flooded_frame_that_nobody_gets_is_counted_though_its_flood_takes_several_calls() {
     let switch = Switch::new();
     let mut ports: [Port; 40] = switch.ports();
-    ports.iter().for_each(|port| port.life.set_rules(&access(10)));
+    ports.iter().for_each(|port| port.mapped.set_rules(&access(10)));
     let a = &mut ports[0];
-    a.life.set_rules(&Rules::NONE.all_vlans());
+    a.mapped.set_rules(&Rules::NONE.all_vlans());
     (0..64).for_each(|n| a.push(&tagged(&frame(a.mac, BROADCAST, 0, 2000), 10 + n % 2)));
     assert!(a.txsync_once().again());
     a.txsync();
@@ -165,8 +165,8 @@ fn rules_hold_on_a_wire_too() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.ports();
     switch.0.route(a.id(), Route::Wired(Some(b.id())));
-    a.life.set_rules(&Rules::NONE.allow([a.mac]));
-    b.life.set_rules(&Rules::NONE.vlans(0, [10]));
+    a.mapped.set_rules(&Rules::NONE.allow([a.mac]));
+    b.mapped.set_rules(&Rules::NONE.vlans(0, [10]));
     let frames = [(a.mac, 10), (mac(99), 10), (a.mac, 20), (a.mac, 10)]
         .map(|(from, vlan)| tagged(&frame(from, b.mac, 0, 60), vlan));
     frames.iter().for_each(|frame| a.push(frame));
@@ -179,7 +179,7 @@ fn rules_hold_on_a_wire_too() {
 fn only_listed_addresses_send_or_are_learned() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.known_ports();
-    a.life.set_rules(&Rules::NONE.allow((100..100 + ALLOWED).map(mac)));
+    a.mapped.set_rules(&Rules::NONE.allow((100..100 + ALLOWED).map(mac)));
     for from in (99..101 + ALLOWED).map(mac).chain([b.mac, [0; 6]]) {
         a.send(&frame(from, b.mac, 0, 60));
     }
@@ -191,7 +191,7 @@ fn only_listed_addresses_send_or_are_learned() {
 fn an_address_that_stays_allowed_loses_nothing_while_its_list_changes() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.known_ports();
-    let (life, own) = (a.life.clone(), a.mac);
+    let (mapped, own) = (a.mapped.clone(), a.mac);
     let others = |first| (first..first + ALLOWED - 1).map(mac);
     let lists = [
         Rules::NONE.allow(others(100).chain([own])),
@@ -201,7 +201,7 @@ fn an_address_that_stays_allowed_loses_nothing_while_its_list_changes() {
     ];
     std::thread::scope(|scope| {
         let changing =
-            scope.spawn(|| lists.iter().cycle().take(100_000).for_each(|it| life.set_rules(it)));
+            scope.spawn(|| lists.iter().cycle().take(100_000).for_each(|it| mapped.set_rules(it)));
         while !changing.is_finished() {
             // Headers that differ are each checked.
             [b.mac, BROADCAST].repeat(32).iter().for_each(|&to| a.push(&frame(own, to, 0, 60)));
@@ -218,7 +218,7 @@ fn a_port_teaches_no_more_than_its_cap_until_its_addresses_have_aged() {
     let switch = Switch::new();
     let [mut a] = switch.ports();
     let mut b = switch.known_port(9, 0);
-    a.life.set_rules(&Rules::NONE.max_addresses(5));
+    a.mapped.set_rules(&Rules::NONE.max_addresses(5));
     let taught = || switch.0.addresses().filter(|it| it.port == 2).count();
     for first in [100, 200] {
         (first..first + 20).for_each(|n| a.send(&frame(mac(n), b.mac, 0, 60)));
@@ -236,7 +236,7 @@ fn a_port_teaches_no_more_than_its_cap_until_its_addresses_have_aged() {
 fn passed(rules: Rules, to: Option<[u8; 6]>, len: usize) -> u64 {
     let switch = Switch::new();
     let [mut a, mut b] = switch.known_ports();
-    a.life.set_rules(&rules);
+    a.mapped.set_rules(&rules);
     let mut got = 0;
     for step in 0..1000 {
         switch.0.set_clock(Duration::from_secs(400 * 86_400) + step * Duration::from_millis(10));
@@ -258,12 +258,12 @@ fn a_rate_limit_passes_its_rate_and_one_burst() {
 }
 
 #[test]
-fn a_new_life_brings_no_new_burst() {
+fn a_new_attachment_brings_no_new_burst() {
     let switch = Switch::new();
     let mut b = switch.known_port(9, 0);
     let mut burst = || {
         let mut a = switch.port_with(2, 0);
-        a.life.set_rules(&Rules::NONE.rate(100, 0));
+        a.mapped.set_rules(&Rules::NONE.rate(100, 0));
         a.send_numbers(b.mac, 0..50, 60);
         b.drain().len()
     };
@@ -277,9 +277,9 @@ fn a_header_that_is_edited_after_the_check_gains_nothing() {
     for (build, len) in BUILDS.into_iter().flat_map(|build| [(build, 60), (build, 200)]) {
         let switch = Switch::of(build);
         let [mut a, mut same, mut trunk] = switch.ports();
-        a.life.set_rules(&access(10).allow([a.mac]));
-        same.life.set_rules(&Rules::NONE.vlans(10, [20]));
-        trunk.life.set_rules(&Rules::NONE.all_vlans());
+        a.mapped.set_rules(&access(10).allow([a.mac]));
+        same.mapped.set_rules(&Rules::NONE.vlans(10, [20]));
+        trunk.mapped.set_rules(&Rules::NONE.all_vlans());
         let honest = frame(a.mac, BROADCAST, 0, len);
         let forged = [frame(mac(99), BROADCAST, 0, len), tagged(&honest, 20)];
         let forged = [&forged[..], &[tagged(&forged[1], 10), honest.clone()]].concat();

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* What one txsync keeps on its stack: the call, and the run of frames that it is sending. */
+#ifndef PVIO_CALL_H
+#define PVIO_CALL_H
+
+#include "classify.h"
+#include "offload.h"
+
+/* Only a leader's build calls out, to sinks. */
+#ifndef PVIO_LEADER
+#define PVIO_LEADER 0
+#endif
+
+#define RUN_MAX 64u
+
+/*
+ * Consecutive frames, checked and classified, of which all are flooded or none:
+ * either one chain, or up to RUN_MAX plain frames of one slot each.
+ */
+struct run {
+	u32 frames, slots, bytes;
+	u32 cost; /* of delivering it once, in lines */
+	bool mixed; /* the verdicts differ */
+	bool chained;
+	u16 verdict[RUN_MAX];
+	union {
+		struct plain plain[RUN_MAX];
+		struct chain chain;
+	};
+};
+
+INLINE u64 all_of(const struct run *run)
+{
+	return ~0ull >> (RUN_MAX - run->frames);
+}
+
+/* One txsync. */
+struct call {
+	const struct pvio_view *view;
+	struct sender from;
+	const u8 *slab;
+	const struct pvio_sink *sink; /* only in a leader's build */
+	union pvio_attachment nic;
+	u64 *wake;
+	u32 result;
+	u32 spent; /* in lines */
+	struct writer writer;
+};
+
+#endif

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Gathering frames into runs, and sending a run to the ports that it is for. */
+#ifndef PVIO_RUN_H
+#define PVIO_RUN_H
+
+#include "../nic/lend.h"
+#include "rate.h"
+#include "deliver.h"
+
+#define RUN_BYTES (128u << 10)
+/* What visiting a receiver costs, besides the copying. */
+#define VISIT_LINES 16u
+/* For each receiver of one flooded frame. Linux's smallest segments cost two thirds of this. */
+#define FLOOD_LINES_MAX 65536u
+
+/* Stops at the first slot that is not a valid plain frame. */
+INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
+			 u32 ready, bool resumed)
+{
+	struct header last = { 0, 0 };
+	u32 verdict = 0, bytes = 0, n = 0;
+
+	run->mixed = false;
+	ready = MIN(ready, RUN_MAX);
+	//@ dynamic_split n;
+	for (; n < ready && bytes < RUN_BYTES; n++) {
+		struct header header;
+		union slot slot;
+		const u8 *at;
+
+		if (unlikely(!source_read(source, index + n, &slot, &at) || !looks_plain(slot)))
+			break;
+		header = header_read(at);
+		if (unlikely(!n || header.low != last.low || header.high != last.high)) {
+			u32 now = classify(&call->from, header);
+
+			if (n && now != verdict) {
+				if (!resumed && (now == VERDICT_FLOOD || verdict == VERDICT_FLOOD))
+					break;
+				run->mixed = true;
+			}
+			verdict = now;
+			last = header;
+		}
+		run->plain[n] = (struct plain){ header, at, slot.is.len };
+		run->verdict[n] = (u16)verdict;
+		bytes += slot.is.len;
+	}
+	run->frames = run->slots = n;
+	run->bytes = bytes;
+	run->cost = bytes / LINE + n;
+	run->chained = false;
+}
+
+OUTLINE void gather_chain(struct call *call, struct source source, struct run *run, u32 index,
+			  u32 ready)
+{
+	struct chain *chain = &run->chain;
+	enum pvio_drop why =
+		chain_read(chain, source, index, ready, longest_frame(call->from.port), &run->slots);
+	struct header header;
+
+	run->frames = 1;
+	run->chained = true;
+	if (why == NO_DROP && !offload_check(chain))
+		why = PVIO_DROP_BAD_OFFLOAD;
+	if (why != NO_DROP) {
+		run->verdict[0] = (u16)VERDICT_DROP(why);
+		run->bytes = 0;
+		run->cost = run->slots;
+		return;
+	}
+	__builtin_memcpy(&header, chain->head, sizeof(header));
+	run->verdict[0] = (u16)classify(&call->from, header);
+	run->bytes = chain->len;
+	run->cost = chain->len / LINE + chain->segments * ((CHAIN_HEAD + chain->payload_at) / LINE);
+}
+
+/* Reads the next run, out of that many slots. */
+INLINE void gather(struct call *call, struct source source, struct run *run, u32 index, u32 ready,
+		   bool resumed)
+{
+	gather_plain(call, source, run, index, ready, resumed);
+	if (!run->frames) {
+		gather_chain(call, source, run, index, ready);
+		if (unlikely(run->cost > FLOOD_LINES_MAX) && (resumed || run->verdict[0] == VERDICT_FLOOD))
+			run->verdict[0] = VERDICT_DROP(PVIO_DROP_BAD_OFFLOAD);
+	}
+	if (unlikely(call->from.ruling.has & RULE_RATE))
+		limit_rate(&call->from, run, resumed);
+}
+
+/* The frames that have this verdict. */
+INLINE u64 select_verdict(const struct run *run, u32 verdict)
+{
+	u64 which = 0;
+
+	for (u32 i = 0; i < run->frames; i++)
+		which |= (u64)(run->verdict[i] == verdict) << i;
+	return which;
+}
+
+/* The frames of a flood that a port gets. */
+INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
+{
+	struct receiver to = receiver_of(call->view, id);
+	u64 which = all_of(run);
+
+	if (!has_bit(call->from.sw->flood, id) || !is_reachable(call->view, id))
+		return 0;
+	for (u32 i = 0; i < run->frames; i++) {
+		struct header header = header_of(run, i);
+
+		if (form_for(&call->from, header, id, to) == FORM_NONE ||
+		    is_blocked(to.ruling, to.port, frame_domain(&call->from, header)))
+			which &= ~BIT(i);
+	}
+	return which;
+}
+
+OUTLINE void mirror(struct call *call, const struct run *run)
+{
+	struct pvio_switch *sw = call->from.sw;
+
+	/* A frame that could not be read has no bytes to show. */
+	for (u32 i = 0; run->bytes && i < PVIO_MONITORS; i++) {
+		union pvio_monitor monitor = { .word = load_once(&sw->monitors[i].word) };
+		u32 watched = monitor.watched % PVIO_PORTS;
+		u64 which = all_of(run);
+
+		if (watched && watched != call->from.id)
+			which = run->verdict[0] == VERDICT_FLOOD ? select_flooded(call, run, watched) :
+								   select_verdict(run, watched);
+		if (which && monitor.id != call->from.id && is_reachable(call->view, monitor.id)) {
+			deliver(call, monitor.id % PVIO_PORTS, run, which);
+			call->spent += run->cost;
+		}
+	}
+}
+
+INLINE void unicast(struct call *call, const struct run *run)
+{
+	for (u64 left = all_of(run), which; left; left &= ~which) {
+		u32 verdict = run->verdict[lowest_bit(left)];
+		u64 foreign;
+
+		which = run->mixed ? select_verdict(run, verdict) : left;
+		if (verdict > VERDICT_FLOOD) {
+			count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
+		} else if (will_lend(call, verdict) && !run->chained) {
+			if (!lend(call, run, which))
+				count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+		} else if (unlikely(foreign = deliver(call, verdict, run, which))) {
+			count_drops(call->from.port, PVIO_DROP_WRONG_VLAN, bits_in(foreign));
+		}
+	}
+	call->spent += run->cost;
+}
+
+/* Returns the frames that were not for that port. */
+INLINE u64 flood_to(struct call *call, u32 id, const struct run *run)
+{
+	u64 foreign = deliver(call, id, run, all_of(run));
+
+	call->spent += foreign == all_of(run) ? run->frames : run->cost + VISIT_LINES;
+	return foreign;
+}
+
+/* The call sends as port id, in the lanes of the ID lane. */
+INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, u32 lane, u64 *wake)
+{
+	call->from.view = call->view = view;
+	call->from.sw = view->sw;
+	call->from.port = state_of(view, id);
+	call->from.id = id % PVIO_PORTS;
+	call->from.stamp = entry_make(0, id, load_once(&view->sw->tick));
+	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
+	call->from.ruling = ruling_of(view->sw, id);
+	call->slab = slab_of(view, id);
+	call->nic = nic_attachment(view);
+	call->wake = wake;
+	call->spent = 0;
+	writer_init(&call->writer, slab_of(view, id), lane);
+}
+
+#endif

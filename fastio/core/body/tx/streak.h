@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * The short cut for a streak: consecutive plain frames with one header, or from
+ * a wired port. They share a verdict, so each is checked and copied in one pass.
+ */
+#ifndef PVIO_STREAK_H
+#define PVIO_STREAK_H
+
+#include "../nic/lend.h"
+
+/* After a shorter streak, runs are likely to be the faster way. */
+#define STREAK_MIN 16u
+
+struct streak {
+	struct line model; /* has the header */
+	struct line checked; /* a mask: the header, or nothing for a wired port */
+	const u8 *slab;
+	const u8 *slot, *end;
+};
+
+INLINE bool streak_takes(const struct streak *s, struct line line)
+{
+	return same_header(line, s->model, s->checked);
+}
+
+/* Frames of one line that are as long as the first: all but the copy is done once for them. */
+INLINE void write_equal_frames(struct streak *s, struct cursor *cursor, u32 len, bool streaming)
+{
+	struct line mask = line_mask(len);
+	u64 room = MIN(cursor->end - cursor->at, PVIO_RING_SLOTS * LINE) / LINE;
+	u64 most = MIN((u64)(s->end - s->slot) / sizeof(union slot), room);
+	u32 note = cursor_note(cursor, len);
+	u8 *to = cursor->chunk + cursor->at;
+	u64 n;
+
+	for (n = 0; n < most; n++, note += 1u << NOTE_LINE_SHIFT) {
+		union slot slot = slot_read(s->slot + n * sizeof(union slot));
+		struct line line;
+
+		if (unlikely(slot.is.len != len) || unlikely(slot.is.flags) ||
+		    unlikely(!in_bounds(slot.is.offset, LINE)))
+			break;
+		line = line_load_hostile(s->slab + slot.is.offset);
+		if (unlikely(!streak_takes(s, line)))
+			break;
+		line_store(to + n * LINE, line_and(line, mask), streaming);
+		cursor->note[n] = note;
+	}
+	s->slot += n * sizeof(union slot);
+	cursor->note += n;
+	cursor->at += n * LINE;
+	cursor->bytes += n * len;
+}
+
+/* Returns false if it met a frame that does not belong, and true if slots or room ran out. */
+INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool streaming)
+{
+	struct cursor cursor = cursor_take(w);
+	bool unbroken = true;
+
+	if (first_len <= LINE)
+		write_equal_frames(&s, &cursor, first_len, streaming);
+	for (; s.slot < s.end; s.slot += sizeof(union slot)) {
+		union slot slot = slot_read(s.slot);
+		struct line line;
+
+		if (unlikely(!is_plain(slot))) {
+			unbroken = false;
+			break;
+		}
+		if (unlikely(!cursor_fits(&cursor, slot.is.len)))
+			break;
+		line = line_load_hostile(s.slab + slot.is.offset);
+		unbroken = streak_takes(&s, line);
+		if (unlikely(!unbroken))
+			break;
+		cursor_write(&cursor, line, s.slab + slot.is.offset, slot.is.len, streaming);
+	}
+	cursor_return(w, cursor);
+	return unbroken;
+}
+
+OUTLINE bool start_streak(struct call *call, const struct header *header, u32 first_len, u32 index,
+			  u32 ready)
+{
+	static const struct header none = { 0, 0 }, all = { ~0ull, ~0ull };
+	struct writer *w = &call->writer;
+	const u8 *notes = w->chunk + w->frames * sizeof(u32);
+	struct streak s = {
+		.model = line_with_header((struct line){}, header),
+		.checked = line_with_header((struct line){}, is_wired(&call->from) ? &none : &all),
+		.slab = call->slab,
+		.slot = slot_address(call->slab, index),
+	};
+
+	ready = MIN(ready, PVIO_RING_SLOTS - index % PVIO_RING_SLOTS);
+	s.end = s.slot + ready * sizeof(union slot);
+	for (u32 at = 0; at < MIN(ready, (w->end - w->line) / lines_for(first_len)) * sizeof(u32);
+	     at += LINE)
+		prefetch_to_write(notes + at);
+	return w->streaming ? write_streak(w, s, first_len, true) :
+			      write_streak(w, s, first_len, false);
+}
+
+/* Whether the first frame's header speaks for all, and they may go as they are. */
+INLINE bool streak_keeps_rules(const struct call *call, struct header header, u32 receiver)
+{
+	const struct sender *from = &call->from;
+
+	if (likely(!(from->ruling.has & ~RULE_ALL_VLANS)) && !is_filtered(from, receiver))
+		return true;
+	return !(from->ruling.has & RULE_RATE) && !is_wired(from) && is_reachable(call->view, receiver) &&
+	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
+}
+
+/* Returns whether it is worth trying another. It drops nothing: that is left to a run. */
+INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
+{
+	struct pvio_port_state *port = call->from.port;
+	struct writer *w = &call->writer;
+	union slot slot = slot_read(slot_address(call->slab, at->slot));
+	struct header header;
+	u32 verdict, lines, sent;
+	bool unbroken;
+	u64 bytes;
+
+	if (at->flood_slots || load_once(&call->from.sw->monitored) || !is_plain(slot))
+		return false;
+	header = header_read(call->slab + slot.is.offset);
+	if (is_group(header.low) && !is_wired(&call->from))
+		return false;
+	verdict = classify(&call->from, header);
+	lines = lines_for(slot.is.len);
+	if (verdict >= VERDICT_FLOOD || !streak_keeps_rules(call, header, verdict) ||
+	    may_bypass(call, verdict) || will_lend(call, verdict) || is_selfish(call, verdict) ||
+	    !deliver_begin(call, verdict, ready * lines) || !writer_make_room(w, lines))
+		return false;
+	sent = w->frames, bytes = w->bytes;
+	unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);
+	sent = w->frames - sent, bytes = w->bytes - bytes;
+	at->slot += sent;
+	store_once(&port->progress.word, at->word);
+	add_own(&port->tx_frames, sent);
+	add_own(&port->tx_bytes, bytes);
+	call->spent += (u32)bytes / LINE + sent;
+	return sent >= (unbroken ? 1 : STREAK_MIN);
+}
+
+#endif

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Delivering only the frames of a receiver's VLANs, each with or without a tag as it wants them. */
+#ifndef PVIO_VLAN_H
+#define PVIO_VLAN_H
+
+#include "enqueue.h"
+
+#define PRIORITY_MASK 0xf000u
+/* In place of a VLAN: a tag with a priority alone. */
+#define PRIORITY_TAG PVIO_VLANS
+/* Enough of a plain frame for the type that follows a tag. */
+#define PLAIN_HEAD 24u
+
+INLINE struct header header_of(const struct run *run, u32 i)
+{
+	const loose_u64 *head = (const loose_u64 *)run->chain.head;
+
+	return run->chained ? (struct header){ head[0], head[1] } : run->plain[i].header;
+}
+
+/* All but the head. */
+INLINE void chain_like(struct chain *out, const struct chain *chain)
+{
+	out->first = chain->first;
+	out->len = chain->len;
+	out->tag_len = chain->tag_len;
+	out->head_len = chain->head_len;
+	out->parts = chain->parts;
+	for (u32 i = 0; i < chain->parts; i++)
+		out->part[i] = chain->part[i];
+	out->ip_at = chain->ip_at;
+	out->payload_at = chain->payload_at;
+	out->segments = chain->segments;
+	out->ipv6 = chain->ipv6;
+}
+
+/* Its head goes to the place given. */
+INLINE void chain_of_plain(struct chain *out, const struct plain *frame, u64 head[PLAIN_HEAD / 8])
+{
+	out->first = (union slot){ .half = { 0, 0 } };
+	out->len = frame->len;
+	out->head_len = MIN(frame->len, PLAIN_HEAD);
+	out->tag_len = out->payload_at = out->ip_at = 0;
+	out->parts = out->segments = 1;
+	out->part[0] = (struct part){ frame->at, frame->len };
+	out->ipv6 = false;
+	head[0] = frame->header.low;
+	head[1] = frame->header.high;
+	head[2] = load_hostile(frame->at + sizeof(struct header));
+}
+
+/* Gives the chain that head, with a tag for that VLAN in place of any that it has; 0 is for none. */
+INLINE enum pvio_drop chain_retag(struct chain *chain, const u8 *head, u32 vlan)
+{
+	u32 before = get_16(head + VLAN_AT) == ETH_CTAG ? VLAN_LEN : 0, after = vlan ? VLAN_LEN : 0;
+	u32 growth = after - before;
+
+	if (chain->head_len < PVIO_FRAME_MIN + before || chain->len + growth > PVIO_GSO_MAX)
+		return PVIO_DROP_BAD_LENGTH;
+	/* A second tag would take the frame into another VLAN. */
+	if (!(vlan & VLAN_MASK) && is_tag(get_16(head + VLAN_AT + before)))
+		return PVIO_DROP_WRONG_VLAN;
+	copy_any(chain->head, head, VLAN_AT);
+	put_tag(chain->head,
+		(vlan & VLAN_MASK) | (before ? get_16(head + VLAN_AT + 2) & PRIORITY_MASK : 0));
+	copy_any(chain->head + VLAN_AT + after, head + VLAN_AT + before,
+		 chain->head_len - VLAN_AT - before);
+	chain->len += growth;
+	chain->tag_len += growth;
+	chain->head_len += growth;
+	if (chain->first.is.flags & PVIO_SLOT_CSUM)
+		chain->first.is.csum_start = (u16)(chain->first.is.csum_start + growth);
+	if (chain->first.is.flags & PVIO_SLOT_GSO_MASK) {
+		chain->ip_at = (u8)(chain->ip_at + growth);
+		chain->payload_at = (u16)(chain->payload_at + growth);
+	}
+	return NO_DROP;
+}
+
+OUTLINE void deliver_retagged(struct call *call, u32 receiver, const struct run *run, u32 i, u32 vlan)
+{
+	u64 head[PLAIN_HEAD / 8];
+	enum pvio_drop why;
+	struct run one;
+
+	if (run->chained)
+		chain_like(&one.chain, &run->chain);
+	else
+		chain_of_plain(&one.chain, &run->plain[i], head);
+	why = chain_retag(&one.chain, run->chained ? run->chain.head : (const u8 *)head, vlan);
+	one.frames = 1;
+	one.bytes = one.chain.len;
+	one.chained = true;
+	if (why == NO_DROP && !deliver_as_they_are(call, receiver, &one, 1))
+		why = PVIO_DROP_NO_RECEIVER;
+	if (why != NO_DROP)
+		count_drops(call->from.port, why, 1);
+	call->spent += CHAIN_HEAD / LINE;
+}
+
+/* Returns the frames that are of none of the receiver's VLANs. It must be reachable. */
+OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *run, u64 which)
+{
+	struct receiver to = receiver_of(call->view, receiver);
+	u64 same = 0, foreign = 0;
+
+	while (which) {
+		u32 i = lowest_bit(which);
+		struct header header = header_of(run, i);
+		enum form form = form_for(&call->from, header, receiver, to);
+
+		if (form != FORM_NONE && is_blocked(to.ruling, to.port, frame_domain(&call->from, header)) &&
+		    !passes_block(header_to(header), &to.port->bpdus_out))
+			form = FORM_NONE;
+		which &= which - 1;
+		same |= form == FORM_SAME ? BIT(i) : 0;
+		foreign |= form == FORM_NONE ? BIT(i) : 0;
+		/* Those before a frame that changes go first, to keep the order. */
+		if (same && (form > FORM_SAME || !which)) {
+			if (!deliver_as_they_are(call, receiver, run, same))
+				count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(same));
+			same = 0;
+		}
+		if (form > FORM_SAME)
+			deliver_retagged(call, receiver, run, i,
+					 form == FORM_TAGGED   ? frame_vlan(&call->from, header) :
+					 form == FORM_PRIORITY ? PRIORITY_TAG : 0);
+	}
+	return foreign;
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * What the daemon does to switch state around the body. No guest runs this code, and the proof
+ * does not cover it. Direct programs use only the functions that find words to watch.
+ */
+#ifndef PVIO_HOST_H
+#define PVIO_HOST_H
+
+#include "../body/body.h"
+
+struct pvio_address {
+	u8 mac[6];
+	u16 domain;
+	u16 port;
+	u16 age; /* in ticks */
+};
+
+/* For a leader's devices. */
+void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out);
+void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len);
+u32 fastio_frame_finish(const struct pvio_piece *frame, u32 n, u8 *out);
+bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
+void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);
+void fastio_port_accept(const struct pvio_view *view, u32 id, u32 offloads);
+
+/* For a port with PVIO_FEATURE_CLAIM. All after the first three are for its leader. */
+void fastio_claim_offer(const struct pvio_view *view, u32 id, const u8 *name, u32 name_len,
+			const u8 mac[6]);
+enum pvio_claim fastio_claim_state(const struct pvio_view *view, u32 id);
+bool fastio_claim_mark_stale(const struct pvio_view *view, u32 id);
+u32 fastio_claim_request(const struct pvio_view *view, u32 id);
+void fastio_claim_set(const struct pvio_view *view, u32 id, enum pvio_claim claim);
+enum pvio_claim fastio_claim_restart(const struct pvio_view *view, u32 id, u32 offloads_allowed);
+void fastio_claim_grant(const struct pvio_view *view, u32 id, u32 request, const u8 *image,
+			u32 image_size);
+bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
+bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop why);
+
+/* Words that a caller of the body watches or sleeps on. */
+u32 *fastio_topology(struct pvio_switch *sw);
+u32 *fastio_generations(struct pvio_switch *sw);
+u32 *fastio_sleeps(const struct pvio_view *view, u32 id);
+struct pvio_slab_queue *fastio_queue(const struct pvio_view *view, u32 id);
+
+/* Upkeep, by the daemon alone. */
+void fastio_switch_init(struct pvio_switch *sw, u64 seed);
+void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offloads);
+void fastio_port_route(struct pvio_switch *sw, u32 id, enum pvio_role role, u32 peer);
+void fastio_port_link(struct pvio_switch *sw, u32 id, bool up);
+bool fastio_port_is_link_up(const struct pvio_view *view, u32 id);
+void fastio_port_carrier(const struct pvio_view *view, u32 id, bool on);
+void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules);
+void fastio_port_reset_rate(struct pvio_switch *sw, u32 id);
+void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
+void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
+void fastio_port_recover(const struct pvio_view *view, u32 id);
+void fastio_port_resume(const struct pvio_view *view, u32 id);
+void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
+void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
+void fastio_port_unsent(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
+void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
+void fastio_port_tags(const struct pvio_view *view, u32 id, u64 out[PVIO_VLANS / 64]);
+void fastio_table_tick(const struct pvio_view *view, u32 oldest);
+void fastio_table_flush(const struct pvio_view *view, u32 id, const u64 domains[PVIO_DOMAINS / 64]);
+void fastio_table_reserve(const struct pvio_view *view);
+bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
+
+/* The daemon's search for loops: see body/table/loop.h. */
+u32 *fastio_alert(struct pvio_switch *sw);
+void fastio_probe_source(struct pvio_switch *sw, u64 mac);
+void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60]);
+u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD]);
+u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64]);
+bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
+bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
+void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
+
+/* The daemon's upkeep of a NIC. */
+u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
+void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);
+bool fastio_port_has_returns(const struct pvio_view *view, u32 id);
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool borrows);
+u64 fastio_nic_lock(const struct pvio_view *view, u32 id);
+bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen);
+void fastio_nic_release(const struct pvio_view *view, u32 id);
+void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id);
+bool fastio_nic_review(const struct pvio_view *view, u32 id);
+bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot);
+const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id);
+void fastio_nic_start(const struct pvio_view *view, u32 id, bool again);
+bool fastio_nic_has_borrowed(const struct pvio_view *view, u32 id, u32 lender);
+u64 fastio_nic_lane_end(const struct pvio_view *view, u32 id, u32 sender);
+bool fastio_nic_has_taken(const struct pvio_view *view, u32 id, u32 sender, u64 lane_end, u32 *slot);
+bool fastio_nic_has_passed(const struct pvio_view *view, u32 id, u32 slot);
+
+#endif
