@@ -157,11 +157,10 @@ impl Nic {
     /// Returns the name and value of each of the NIC's counters. The first counts the turns that
     /// guests have had as the driver.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        // SAFETY: see new(); there is one for each name.
-        let count = |i| {
-            unsafe { &*sys::fastio_nic_counters(self.view(), self.id()).add(i).cast::<AtomicU64>() }
-                .load(Relaxed)
-        };
+        // SAFETY: see new().
+        let first = unsafe { sys::fastio_nic_counters(self.view(), self.id()) }.cast::<AtomicU64>();
+        // SAFETY: there is one for each name, and the iterator borrows `self`.
+        let count = move |i| unsafe { &*first.add(i) }.load(Relaxed);
         NIC_COUNTER_NAMES.split_whitespace().zip((0..).map(count))
     }
 

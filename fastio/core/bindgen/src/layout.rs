@@ -106,7 +106,9 @@ impl Types {
 /// Returns the file's text. Its lines are sorted, so moving a declaration changes nothing.
 pub fn generate() -> Result<String> {
     let items = crate::translate(|builder| {
-        builder.allowlist_file("(bindgen/.*(body|host)|include/pvio)/.*").allowlist_recursively(false)
+        builder
+            .allowlist_file("(bindgen/.*(body|host)|include/pvio)/.*")
+            .allowlist_recursively(false)
     })?;
     let (mut types, mut lines) = (Types::default(), BTreeSet::new());
     for item in items {

@@ -186,7 +186,7 @@ fn only_a_sleeping_receiver_is_reported_for_waking() {
 }
 
 #[test]
-fn a_sender_that_has_an_old_life_mapped_never_writes_there_or_to_the_new_one() {
+fn a_sender_that_has_an_old_attachment_mapped_never_writes_there_or_to_the_new_one() {
     let switch = Switch::new();
     let [mut a, mut b] = switch.known_ports();
     switch.0.publish(b.id(), b.mapped.generation() + 1_000_000);
