@@ -2,7 +2,7 @@
 //! Cargo does not see which files `include_dir!` takes.
 
 fn main() {
-    for dir in ["../fastio/core/body", "guest", "qemu"] {
+    for dir in ["../fastio/core/body", "../fastio/core/host", "guest", "qemu"] {
         println!("cargo::rerun-if-changed={dir}");
     }
 }

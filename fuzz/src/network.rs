@@ -17,7 +17,7 @@ const IDS: [usize; 4] = [2, 4, 66, 1022];
 /// The program's side of a port, and the switch's.
 pub struct Port {
     /// For calls of the body.
-    pub life: Arc<MappedPort>,
+    pub mapped: Arc<MappedPort>,
     /// All that its program can write.
     pub slab: SharedFile,
     state: SharedFile,
@@ -79,13 +79,13 @@ impl Network {
         let port = |&id: &usize| {
             let memory = PortMemory::create().unwrap();
             // SAFETY: there is one thread.
-            let life =
+            let mapped =
                 unsafe { MappedPort::map(&view, PortId::new(id).unwrap(), 1, &memory) }.unwrap();
-            life.init(1, 0);
+            mapped.init(1, 0);
             // SAFETY: the only pair.
-            let rings = unsafe { life.slab().rings() }.unwrap();
+            let rings = unsafe { mapped.slab().rings() }.unwrap();
             let [slab, state] = [memory.slab, memory.state].map(SharedFile::of);
-            Port { life, slab, state, rings, missed: 0 }
+            Port { mapped, slab, state, rings, missed: 0 }
         };
         let ports = IDS[..ports].iter().map(port).collect();
         let state = SharedFile::of(state);
@@ -108,12 +108,12 @@ impl Network {
         // The table's seed goes too, so that a finding repeats.
         self.state.wipe();
         for (port, tenant) in self.ports.iter_mut().zip(&tenants) {
-            let (id, peer) = (port.life.id(), tenant.peer.and_then(|it| PortId::new(IDS[it])));
+            let (id, peer) = (port.mapped.id(), tenant.peer.and_then(|it| PortId::new(IDS[it])));
             port.slab.wipe();
             port.state.wipe();
-            port.life.init(1, tenant.offloads);
-            tenant.is_linux.then(|| port.life.accept(tenant.offloads));
-            port.life.set_rules(&tenant.rules());
+            port.mapped.init(1, tenant.offloads);
+            tenant.is_linux.then(|| port.mapped.accept(tenant.offloads));
+            port.mapped.set_rules(&tenant.rules());
             if tenant.monitor || peer.is_some() {
                 self.view.route(id, Route::Wired(peer));
             }
@@ -122,7 +122,7 @@ impl Network {
             }
             self.view.publish(id, 1);
             // SAFETY: they replace the only other pair.
-            (port.rings, port.missed) = (unsafe { port.life.slab().rings() }.unwrap(), 0);
+            (port.rings, port.missed) = (unsafe { port.mapped.slab().rings() }.unwrap(), 0);
         }
         self.devices = Devices::default();
         self.reference = Reference::new(tenants);
@@ -131,14 +131,14 @@ impl Network {
     /// Does a leader's work for that port.
     pub fn lead<T>(&self, port: usize, work: impl FnOnce(&mut Leading, &MappedPort) -> T) -> T {
         let mut leading = Leading { sink: &self.devices, wakes: &mut Wakes::default() };
-        work(&mut leading, &self.ports[port].life)
+        work(&mut leading, &self.ports[port].mapped)
     }
 
     /// One txsync, by a leader or by the port itself.
     pub fn txsync(&self, port: usize, led: bool) -> Synced {
-        self.lead(port, |leading, life| match led {
-            true => leading.txsync(life),
-            false => life.txsync(leading.wakes),
+        self.lead(port, |leading, mapped| match led {
+            true => leading.txsync(mapped),
+            false => mapped.txsync(leading.wakes),
         })
     }
 
@@ -154,14 +154,14 @@ impl Network {
 
     /// All that has come for an honest port.
     pub fn drain(&mut self, port: usize) -> Vec<Frame> {
-        let Port { life, slab, rings: (tx, rx), .. } = &mut self.ports[port];
+        let Port { mapped, slab, rings: (tx, rx), .. } = &mut self.ports[port];
         let mut direct = self.devices.0.borrow_mut();
         let mut frames: Vec<_> =
-            direct.extract_if(.., |it| it.0 == life.id()).map(|it| it.1).collect();
+            direct.extract_if(.., |it| it.0 == mapped.id()).map(|it| it.1).collect();
         tx.ring_mut().fetch_tail();
         loop {
             rx.ring_mut().publish_head();
-            life.rxsync();
+            mapped.rxsync();
             rx.ring_mut().fetch_tail();
             if rx.space() == 0 {
                 return frames;
@@ -187,8 +187,8 @@ impl Network {
         let expected = std::mem::take(&mut self.reference.ports[port].frames);
         assert_among(&frames, &expected);
         if frames.len() < expected.len() {
-            let Port { life, missed, .. } = &mut self.ports[port];
-            let before = std::mem::replace(missed, life.counters().dropped(Reason::RxFull));
+            let Port { mapped, missed, .. } = &mut self.ports[port];
+            let before = std::mem::replace(missed, mapped.counters().dropped(Reason::RxFull));
             let accounted = frames.len() + (*missed - before) as usize == expected.len();
             let limited = self.reference.ports[sender].tenant.rate != (0, 0);
             assert!(accounted || limited, "port {port} got {} of {}", frames.len(), expected.len());
@@ -199,7 +199,8 @@ impl Network {
     /// Fails unless the port has counted each frame that it sent, and each drop for its reason.
     pub fn check_sender(&self, port: usize) {
         use Reason::*;
-        let (counters, expected) = (self.ports[port].life.counters(), &self.reference.ports[port]);
+        let (counters, expected) =
+            (self.ports[port].mapped.counters(), &self.reference.ports[port]);
         assert_eq!(counters.tx_frames, expected.sent);
         let unreadable = [BadOffset, BadChain, BadFlags];
         let refused = [

@@ -179,7 +179,7 @@ impl Guest<'_> {
             self.network.push(PEER, &frame);
         }
         self.watch(|Self { network, front_end, .. }| match led {
-            true => while front_end.lead(&network.ports[PEER].life) {},
+            true => while front_end.lead(&network.ports[PEER].mapped) {},
             false => while network.txsync(PEER, false).again() {},
         });
     }
@@ -218,7 +218,7 @@ impl Guest<'_> {
 
     fn check_accounts(&mut self) {
         use Reason::*;
-        let [guest, peer] = [GUEST, PEER].map(|it| self.network.ports[it].life.counters());
+        let [guest, peer] = [GUEST, PEER].map(|it| self.network.ports[it].mapped.counters());
         let lost: u64 =
             [RxFull, LinkDown, Refused, TooLong].map(|it| guest.dropped(it)).iter().sum();
         let unsent: u64 = Reason::ALL.map(|it| guest.dropped(it)).iter().sum::<u64>() - lost;
@@ -288,7 +288,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     Network::with(choice >> 15 != 0, tenants.into(), |network| {
         MEMORY.with_borrow_mut(|memory| {
             memory.start(tape);
-            let front_end = FrontEnd::connect(&network.ports[GUEST].life, features, memory);
+            let front_end = FrontEnd::connect(&network.ports[GUEST].mapped, features, memory);
             let (free, honest, received) = (0, true, Vec::new());
             let mut guest = Guest {
                 network,
