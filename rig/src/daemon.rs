@@ -20,29 +20,36 @@ pub struct Daemon {
     dir: TempDir,
 }
 
+fn command_in(namespace: Option<&Namespace>, program: &Path) -> Command {
+    namespace.map_or_else(|| Command::new(program), |namespace| namespace.command(program))
+}
+
 impl Daemon {
     /// Starts one with those arguments, and waits until it is ready.
     pub fn start(program: &Path, args: &[&str], namespace: Option<&Namespace>) -> Result<Self> {
+        Self::start_with(program, command_in(namespace, program), args)
+    }
+
+    /// As [`Daemon::start`], by a `command` that runs `program` in some way of its own.
+    pub fn start_with(program: &Path, command: Command, args: &[&str]) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("pvio-").tempdir()?;
-        let process = Self::launch(program, dir.path(), args, namespace)?;
+        let process = Self::launch(command, dir.path(), args)?;
         Ok(Self { process, program: program.to_owned(), dir })
     }
 
     /// Starts another in the same directory, after the last has ended.
     pub fn start_again(&mut self, args: &[&str], namespace: Option<&Namespace>) -> Result<()> {
+        self.start_again_with(command_in(namespace, &self.program), args)
+    }
+
+    /// As [`Daemon::start_again`], by a `command` that runs the program in some way of its own.
+    pub fn start_again_with(&mut self, command: Command, args: &[&str]) -> Result<()> {
         self.process.wait()?;
-        self.process = Self::launch(&self.program, self.dir.path(), args, namespace)?;
+        self.process = Self::launch(command, self.dir.path(), args)?;
         Ok(())
     }
 
-    fn launch(
-        program: &Path,
-        dir: &Path,
-        args: &[&str],
-        namespace: Option<&Namespace>,
-    ) -> Result<Process> {
-        let mut command =
-            namespace.map_or_else(|| Command::new(program), |namespace| namespace.command(program));
+    fn launch(mut command: Command, dir: &Path, args: &[&str]) -> Result<Process> {
         let mut process = Process::start(command.arg("switch").arg("--dir").arg(dir).args(args))?;
         await_some("the switch", || {
             process.check_alive()?;

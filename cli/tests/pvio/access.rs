@@ -13,7 +13,7 @@ use pvio_control::{Attach, Attached, Client, Request};
 use crate::rig::*;
 
 /// A copy of the program that another user can reach, and a way to run it as that user.
-fn stranger() -> impl Fn(&str) -> Command {
+pub fn stranger() -> impl Fn(&str) -> Command {
     let home = tempfile::tempdir().unwrap();
     fs::set_permissions(home.path(), Permissions::from_mode(0o755)).unwrap();
     // By another process, or a fork in some other test could hold it open for writing.

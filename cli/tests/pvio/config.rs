@@ -9,35 +9,43 @@ use tempfile::TempDir;
 
 use crate::rig::*;
 
-struct File(TempDir);
+pub struct File(TempDir);
 
 impl File {
-    fn new(text: impl AsRef<[u8]>) -> Self {
+    pub fn new(text: impl AsRef<[u8]>) -> Self {
         let file = Self(tempfile::tempdir().unwrap());
         file.write(text);
         file
     }
 
-    fn write(&self, text: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join("pvio.toml"), text).unwrap();
+    pub fn path(&self) -> std::path::PathBuf {
+        self.0.path().join("pvio.toml")
     }
 
-    fn option(&self) -> String {
+    pub fn write(&self, text: impl AsRef<[u8]>) {
+        fs::write(self.path(), text).unwrap();
+    }
+
+    pub fn option(&self) -> String {
         format!("--config {}/pvio.toml", self.0.path().display())
     }
 
-    fn check(&self) -> Command {
+    pub fn check(&self) -> Command {
         let mut command = Command::new(PVIO);
         command.args(words(&format!("switch --check --json {}", self.option())));
         command
     }
 }
 
-fn app(name: &str, more: &str) -> String {
-    format!("[[port]]\nkind = 'app'\nname = '{name}'\n{more}\n")
+pub fn entry(kind: &str, name: &str, more: &str) -> String {
+    format!("[[port]]\nkind = '{kind}'\nname = '{name}'\n{more}\n")
 }
 
-fn names(daemon: &Daemon) -> Vec<String> {
+pub fn app(name: &str, more: &str) -> String {
+    entry("app", name, more)
+}
+
+pub fn names(daemon: &Daemon) -> Vec<String> {
     let mut names: Vec<_> = daemon.status().unwrap().ports.into_iter().map(|it| it.name).collect();
     names.sort();
     names

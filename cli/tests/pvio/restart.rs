@@ -2,11 +2,11 @@
 
 use crate::rig::*;
 
-fn keeper(daemon: &Daemon) -> u32 {
+pub fn keeper(daemon: &Daemon) -> u32 {
     daemon.status().unwrap().keeper_pid.unwrap()
 }
 
-fn restart(daemon: &mut Daemon, signal: Signal, args: &str) {
+pub fn restart(daemon: &mut Daemon, signal: Signal, args: &str) {
     daemon.process.signal(signal).unwrap();
     daemon.start_again(&words(args), None).unwrap();
 }
@@ -169,4 +169,26 @@ fn the_keeper_ends_by_itself_if_no_daemon_comes_back() {
     let keeper = keeper(&daemon);
     daemon.process.signal(Signal::SIGKILL).unwrap();
     until("the keeper to end", || !is_running(keeper));
+}
+
+#[test]
+fn a_failed_start_and_the_status_give_the_ports_held_and_a_countdown_that_asking_does_not_prolong()
+{
+    let mut daemon = switch("--port app:a --port vm:b");
+    let keeper = keeper(&daemon);
+    daemon.process.signal(Signal::SIGUSR2).unwrap();
+    daemon.process.finish().unwrap();
+    let fail = |keep| format!("switch --keep {keep} --port app:c,path=/dev/null/c");
+    // The second start fails before it has reached the keeper.
+    for line in [&fail("600"), "switch --config /nonexistent/pvio.toml", "status"] {
+        let said = refusal(&mut daemon.command(&words(line)), 1);
+        let (_, rest) = said.split_once("the keeper holds 2 ports (a, b) for ").expect(&said);
+        assert!((400..=600).contains(&words(rest)[0].parse().unwrap()), "{said}");
+    }
+    daemon.refuses(&fail("0.5"), "cannot make the socket");
+    until("the keeper to end", || {
+        daemon.refuses("status", "no switch is running");
+        !is_running(keeper)
+    });
+    assert!(!refusal(&mut daemon.command(&["status"]), 1).contains("keeper"));
 }

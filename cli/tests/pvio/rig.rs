@@ -179,8 +179,19 @@ pub fn is_running(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
+pub fn signal(pid: u32, signal: Signal) {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+/// Returns once the process has stopped.
+pub fn pause(pid: u32) {
+    signal(pid, Signal::SIGSTOP);
+    let stat = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    until("a process to stop", || stat().contains(") T "));
+}
+
 pub fn kill(pid: u32) {
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
+    signal(pid, Signal::SIGKILL);
     until("a killed process to end", || !is_running(pid));
 }
 
