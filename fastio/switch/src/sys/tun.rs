@@ -45,6 +45,17 @@ impl Tun {
         Ok(tun)
     }
 
+    pub fn address(&self) -> nix::Result<[u8; 6]> {
+        // SAFETY: an ifreq may be all zeros, and this request fills in its address.
+        let address = unsafe {
+            let mut reply: libc::ifreq = std::mem::zeroed();
+            let fd = self.0.as_raw_fd();
+            Errno::result(libc::ioctl(fd, libc::SIOCGIFHWADDR as _, &raw mut reply))?;
+            reply.ifr_ifru.ifru_hwaddr
+        };
+        Ok(std::array::from_fn(|at| address.sa_data[at] as u8))
+    }
+
     pub fn set_address(&self, mac: [u8; 6]) -> nix::Result<()> {
         let mut address = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data: [0; 14] };
         address.sa_data[..6].copy_from_slice(&mac.map(|byte| byte as _));

@@ -13,7 +13,7 @@ use pvio_control::{Code, Dir, InterfaceChange, Mac, PortSpec};
 use sha2::{Digest, Sha256};
 
 use crate::ports::OpenError;
-use crate::sys::netlink::{Destination, change_interface, move_interface, nsid_of};
+use crate::sys::netlink::{Destination, Link, change_interface, move_interface, nsid_of};
 use crate::sys::out_of_descriptors;
 use crate::sys::tun::Tun;
 
@@ -154,6 +154,12 @@ pub fn netlink_part(old: &PortSpec, new: &PortSpec) -> InterfaceChange {
     }
 }
 
+/// The description with the settings that the interface really has, some perhaps given by hand.
+pub fn as_it_is(tun: &Tun, spec: &PortSpec) -> io::Result<PortSpec> {
+    let (Link { mtu, name, .. }, mac) = (tun.link()?, Mac(tun.address()?));
+    Ok(PortSpec { mtu: Some(mtu), ifname: Some(name), mac: Some(mac), ..spec.clone() })
+}
+
 /// Applies what differs between the two descriptions. Returns the new offloads if those differ, and
 /// whether the [`netlink_part`] is still to be done, from inside the interface's namespace.
 pub fn change(
@@ -164,6 +170,11 @@ pub fn change(
     let apply = || -> io::Result<_> {
         let (link, part) = (tun.link()?, netlink_part(old, new));
         let is_elsewhere = link.id.nsid.is_some();
+        // In another namespace the kernel would refuse this only after the change is committed.
+        let holder = part.ifname.as_ref().and_then(|name| Link::by_name(link.id.nsid, name).ok());
+        if holder.is_some_and(|holder| holder.id != link.id) {
+            return Err(Errno::EEXIST.into());
+        }
         // The name goes first, as the one setting that the kernel may refuse.
         for (mtu, ifname) in [(None, part.ifname), (part.mtu, None)] {
             if !is_elsewhere && (mtu.is_some() || ifname.is_some()) {
