@@ -51,6 +51,9 @@ pub fn wrong_usage(why: impl std::fmt::Display) -> ! {
 
 /// A value that we refused has its cause and fix in one line, and needs no more of clap's.
 pub fn exit_on(error: clap::Error) -> ! {
+    if error.kind() == ErrorKind::InvalidUtf8 {
+        wrong_usage("an argument is not UTF-8 text; choose a name or a path that is");
+    }
     if error.kind() != ErrorKind::ValueValidation {
         error.exit();
     }

@@ -49,9 +49,16 @@ fn finish_in_namespace(place: &Place, port: &str) -> Result<()> {
 /// As [`ask`], for a reload or a `port set`. It finishes what it can of the changes that are left.
 pub fn make(place: &Place, request: &Request) -> Result<Changes> {
     let mut changes: Changes = ask(place, request)?;
-    changes.unfinished.retain_mut(|PortNote { port, note }| {
-        finish_in_namespace(place, port).inspect_err(|why| *note += &format!(" ({why:#})")).is_err()
-    });
+    for PortNote { port, note } in std::mem::take(&mut changes.unfinished) {
+        match finish_in_namespace(place, &port) {
+            Err(why) => {
+                changes.unfinished.push(PortNote { port, note: format!("{note} ({why:#})") })
+            }
+            // An earlier request left this change unfinished, so the daemon has not listed it.
+            Ok(()) if !changes.changed.contains(&port) => changes.changed.push(port),
+            Ok(()) => {}
+        }
+    }
     Ok(changes)
 }
 

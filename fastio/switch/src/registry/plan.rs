@@ -143,7 +143,8 @@ impl Registry {
         let in_place = port.filter(|_| old.is_temporary() == new.is_temporary());
         let jobs = in_place.and_then(|(port, context)| jobs_for(port, context, &new.spec, dir));
         Ok(Step {
-            has_new_options: old.spec != new.spec,
+            // A process ID that is given again is news to a port that waits for one.
+            has_new_options: old.spec != new.spec || new.may_use_pid && port.is_none(),
             was_open: port.is_some(),
             is_in_use: port.is_some_and(|(port, context)| port.is_in_use(context)),
             ..match jobs {
