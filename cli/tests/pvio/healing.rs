@@ -67,8 +67,13 @@ fn an_xdp_port_follows_its_interface_when_that_is_made_again_or_its_mtu_or_queue
     on_own_host(|| {
         let far = Container::add("far");
         plug_in(far);
+        // The kernel lets queues be added under an xdp port, but not taken away.
+        run_all(&["ip netns exec far ethtool -L eth0 tx 2", "ethtool -L nic rx 2"]);
         let daemon = switch("--port xdp:nic");
         let mut a = daemon.open("a", Mode::Served);
+        assert_eq!(daemon.port("nic").queues, 2);
+        run_all(&["ethtool -L nic rx 4", "ip netns exec far ethtool -L eth0 tx 4"]);
+        until("the new queues", || daemon.port("nic").queues == 4);
         await_datagram(far, &mut a, 100);
         let counted = daemon.port("nic").counters.tx_frames;
 
@@ -82,10 +87,6 @@ fn an_xdp_port_follows_its_interface_when_that_is_made_again_or_its_mtu_or_queue
         run("ip link set nic mtu 3000");
         far.ip("link set eth0 mtu 3000");
         await_datagram(far, &mut a, 2900);
-
-        run_all(&["ip netns exec far ethtool -L eth0 tx 2", "ethtool -L nic rx 2"]);
-        until("the new queues", || daemon.port("nic").queues == 2);
-        await_datagram(far, &mut a, 102);
     });
 }
 

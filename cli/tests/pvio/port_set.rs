@@ -105,7 +105,7 @@ fn a_guest_stays_connected_while_its_socket_moves_and_the_next_finds_the_new_one
     let options = format!("path={}/moved.sock", daemon.dir().display());
     set_under_traffic(&daemon, "v", &options, &mut |round| {
         let sent = numbered("v", Mac::BROADCAST, round);
-        first.send(0, &sent, 1, false);
+        first.send(0, &sent, 2048, false);
         assert_eq!(next_frame(&mut a), sent);
     });
     drop(first);

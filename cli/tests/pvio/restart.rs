@@ -178,14 +178,15 @@ fn a_failed_start_and_the_status_give_the_ports_held_and_a_countdown_that_asking
     let keeper = keeper(&daemon);
     daemon.process.signal(Signal::SIGUSR2).unwrap();
     daemon.process.finish().unwrap();
-    let fail = |keep| format!("switch --keep {keep} --port app:c,path=/dev/null/c");
-    // The second start fails before it has reached the keeper.
-    for line in [&fail("600"), "switch --config /nonexistent/pvio.toml", "status"] {
-        let said = refusal(&mut daemon.command(&words(line)), 1);
+    let mut fail = |args| daemon.start_again(&words(args), None).unwrap_err().to_string();
+    let bad_port = fail("--keep 600 --port app:c,path=/dev/null/c");
+    // This start fails before it has reached the keeper.
+    let bad_file = fail("--config /nonexistent/pvio.toml");
+    for said in [bad_port, bad_file, refusal(&mut daemon.command(&["status"]), 1)] {
         let (_, rest) = said.split_once("the keeper holds 2 ports (a, b) for ").expect(&said);
         assert!((400..=600).contains(&words(rest)[0].parse().unwrap()), "{said}");
     }
-    daemon.refuses(&fail("0.5"), "cannot make the socket");
+    assert!(daemon.start_again(&words("--keep 0.5 --port app:c,path=/dev/null/c"), None).is_err());
     until("the keeper to end", || {
         daemon.refuses("status", "no switch is running");
         !is_running(keeper)

@@ -1,22 +1,28 @@
 // SPDX-License-Identifier: MIT
-//! Ports of every kind misbehave and the daemon is killed, while two honest ports exchange numbered
-//! frames. `PVIO_FAULTS` is how many faults there are, and `PVIO_SEED` picks them.
+//! Ports of every kind misbehave, the keeper and the log fail, and the daemon is killed, while two
+//! honest ports exchange numbered frames. `PVIO_FAULTS` is how many faults there are, and
+//! `PVIO_SEED` picks them.
 
 mod honest;
 mod rogues;
+mod surroundings;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use honest::Honest;
 use rogues::Rogue;
+use surroundings::Surroundings;
 
 use crate::rig::*;
+use crate::unread_log::LogPipe;
 
 const SWITCH: &str = "--allow-direct --port app:left,vlan=5 --port app:right,vlan=5 \
                       --port app:neighbour,vlan=5 --port app:stranger,vlan=6";
 /// One fault in this many, until the last third, in which leaks must have time to show.
 const KILL_ONE_IN: u64 = 40;
+/// One fault in this many is of the surroundings. Those take turns, so a short run has them all.
+const SURROUNDINGS_EVERY: u64 = 35;
 /// A kill may lose what the leader was copying: at most a ring in each direction.
 const LOST_IN_A_KILL: u64 = 2048;
 
@@ -54,6 +60,7 @@ struct Run {
     namespace: Namespace,
     honest: Honest,
     rogues: Vec<Rogue>,
+    surroundings: Surroundings,
     dice: Dice,
     /// The honest ports' drops, and their losses, when this daemon had settled.
     at_start: (u64, u64),
@@ -80,14 +87,22 @@ impl Run {
     fn kill_daemon(&mut self) {
         let before = self.check_losses();
         self.daemon.process.signal(Signal::SIGKILL).unwrap();
-        self.daemon.start_again(&words(SWITCH), Some(&self.namespace)).unwrap();
+        // A start would wait a while for a log that is full.
+        self.daemon.process.wait().unwrap();
+        self.surroundings.log.read();
+        let command = self.surroundings.log.attach(self.namespace.command(PVIO));
+        self.daemon.start_again_with(command, &words(SWITCH)).unwrap();
         self.at_start = (self.drops(), self.honest.settle());
         assert!(self.at_start.1 - before <= LOST_IN_A_KILL);
     }
 
     fn cause(&mut self, faults: u64, may_kill: bool) {
         for _ in 0..faults {
-            let what = if may_kill && self.dice.below(KILL_ONE_IN) == 0 {
+            let so_far: u64 = self.done.values().sum();
+            let what = if (so_far + 1).is_multiple_of(SURROUNDINGS_EVERY) {
+                let number = so_far / SURROUNDINGS_EVERY % Surroundings::FAULTS;
+                self.surroundings.fail(&self.daemon, number, &mut self.dice).to_owned()
+            } else if may_kill && self.dice.below(KILL_ONE_IN) == 0 {
                 self.kill_daemon();
                 "daemon killed".to_owned()
             } else {
@@ -101,6 +116,9 @@ impl Run {
     /// Of the daemon and the keeper, once only the honest ports are left.
     fn usage_at_rest(&mut self) -> [[u64; 4]; 2] {
         self.rogues.iter_mut().for_each(|rogue| rogue.remove(&self.daemon));
+        self.surroundings.held.clear();
+        // The daemon takes events in turn, so it has closed those connections by the second answer.
+        self.daemon.status().unwrap();
         let status = self.daemon.status().unwrap();
         assert_eq!(status.ports.len(), 4);
         [status.pid, status.keeper_pid.unwrap()].map(usage)
@@ -115,13 +133,16 @@ fn honest_ports_come_through_any_faults_of_the_others() {
     let (faults, seed) = (setting("PVIO_FAULTS", 450), setting("PVIO_SEED", 1));
     let [namespace, far] = [(); 2].map(|()| Namespace::new().unwrap());
     far.wire_for_xdp(&namespace, "xdp", "198.18.0.2/24").unwrap();
-    let daemon = Daemon::start(Path::new(PVIO), &words(SWITCH), Some(&namespace)).unwrap();
+    let surroundings = Surroundings { log: LogPipe::new(), held: Vec::new() };
+    let command = surroundings.log.attach(namespace.command(PVIO));
+    let daemon = Daemon::start_with(Path::new(PVIO), command, &words(SWITCH)).unwrap();
     let (honest, rogues) = (Honest::start(&daemon), Rogue::all());
     let (dice, done) = (Dice(seed), BTreeMap::new());
-    let mut run = Run { daemon, namespace, honest, rogues, dice, at_start: (0, 0), done };
+    let mut run =
+        Run { daemon, namespace, honest, rogues, surroundings, dice, at_start: (0, 0), done };
 
     run.at_start.0 = run.drops();
-    // The keeper lives through it all.
+    // The last keeper must hold no more than the first.
     let keeper = run.usage_at_rest()[1];
     run.cause(faults - faults / 3, true);
     // The first such port opens a file that stays.
@@ -143,5 +164,5 @@ fn honest_ports_come_through_any_faults_of_the_others() {
         "{frames} frames checked, {lost} lost; descriptors, mappings, threads and KiB of heap"
     );
     println!("for the daemon and the keeper: from {before:?} to {after:?}");
-    assert!(run.done.len() > 25);
+    assert!(run.done.len() > 45);
 }

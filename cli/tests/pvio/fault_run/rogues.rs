@@ -175,8 +175,29 @@ impl Rogue {
         }
     }
 
+    /// Changes its port as an operator would, in ways that disconnect nobody.
+    fn reconfigure(&self, daemon: &Daemon, dice: &mut Dice) -> &'static str {
+        let (name, pick) = (self.name, dice.below(2) as usize);
+        let options = match (self.kind, name) {
+            (_, "direct") => ["mode=660", "mode="],
+            ("tap", _) => ["mtu=9000 offload=off vlan=7", "mtu= offload= vlan=5"],
+            ("xdp", _) => ["peer=nobody", "peer="],
+            _ => ["rate=2k mode=660 trunk=7", "rate=5k mode= trunk="],
+        };
+        let (line, what) = match dice.below(5) {
+            0 => (format!("port down {name}"), "is taken down"),
+            1 | 2 => (format!("port up {name}"), "is brought up"),
+            _ => (format!("port set {name} {}", options[pick]), "is changed"),
+        };
+        assert!(!daemon.run(&line).contains("disconnected"), "{line}");
+        what
+    }
+
     /// Causes one fault, and returns what it was.
     pub fn misbehave(&mut self, daemon: &Daemon, namespace: &Namespace, dice: &mut Dice) -> String {
+        if self.has_port && dice.below(6) == 0 {
+            return format!("{} {}", self.name, self.reconfigure(daemon, dice));
+        }
         let what = match (&mut self.party, dice.below(8)) {
             (None, _) => {
                 if !self.has_port {
