@@ -164,6 +164,18 @@ fn a_killed_keeper_is_replaced() {
 }
 
 #[test]
+fn a_keeper_that_is_started_beside_a_guest_holds_none_of_the_guests_descriptors() {
+    let daemon = switch("--port vhost-user:v");
+    let first = keeper(&daemon);
+    let before = holdings(first);
+    let _guest = crate::front_end::guest(&daemon, "v", 0);
+    until("the guest", || daemon.port("v").link == Link::Up);
+    kill(first);
+    until("a new keeper", || daemon.status().unwrap().keeper_pid.is_some_and(|pid| pid != first));
+    assert_eq!(holdings(keeper(&daemon)), before);
+}
+
+#[test]
 fn the_keeper_ends_by_itself_if_no_daemon_comes_back() {
     let mut daemon = switch("--keep 0.1");
     let keeper = keeper(&daemon);

@@ -152,10 +152,11 @@ fn honest_ports_come_through_any_faults_of_the_others() {
     run.cause(faults / 3, false);
     let lost = run.check_losses();
     let mut after = run.usage_at_rest();
-    until("all that the rogues had to be given back", || {
+    let given_back = pvio_rig::await_some("all that the rogues had to be given back", || {
         after = run.usage_at_rest();
-        (0..2).all(|it| (0..3).all(|what| after[it][what] <= before[it][what]))
+        Ok((0..2).all(|it| (0..3).all(|what| after[it][what] <= before[it][what])).then_some(()))
     });
+    assert!(given_back.is_ok(), "from {before:?} to {after:?}");
     assert!((0..2).all(|it| after[it][3] < before[it][3] + 2048), "{before:?} {after:?}");
 
     let frames = run.honest.finish();

@@ -12,6 +12,7 @@ use pvio_control::{Channel, PATIENCE, Versioned};
 
 use super::protocol::{Header, KeeperReply, KeeperRequest, REVISION, Report, is_trusted};
 use crate::sys::capabilities::keep_only;
+use crate::sys::inherited::close_inherited_descriptors;
 
 /// What `ps` shows.
 pub(super) const PROCESS_NAME: &std::ffi::CStr = c"pvio-keeper";
@@ -92,6 +93,9 @@ fn receive(from: &mut Channel, patience: Duration) -> io::Result<(KeeperRequest,
 /// Runs the keeper on the listening socket that is its standard input, until it is told to stop
 /// or no daemon has come for the time that the last one asked for.
 pub fn run() -> io::Result<()> {
+    // The vhost crate receives a guest's memory and eventfds without close-on-exec. A keeper that
+    // is started while a guest is connected would hold those for as long as it lives.
+    close_inherited_descriptors()?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.local_addr()?;
     // Out of the daemon's process group, so that a signal to that group spares it.

@@ -5,6 +5,7 @@ pub mod capabilities;
 pub mod ethtool;
 pub mod eventfd;
 pub mod guest_file;
+pub mod inherited;
 pub mod interface;
 pub mod netlink;
 pub mod poller;
