@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::config::{File, app, entry};
 use crate::front_end::{FrontEnd, connect, guest, numbered};
 use crate::healing::await_link;
-use crate::hosts::{given, send};
+use crate::hosts::given;
 use crate::ivshmem::Ivshmem;
 use crate::own_host::*;
 use crate::restart::restart;
@@ -60,9 +60,8 @@ fn vlans_wires_and_rates_change_under_traffic_that_loses_no_frame() {
         set_under_traffic(&daemon, "a", options, &mut exchange_between(&mut a, &mut b));
         let before = given(&daemon, "six");
         exchange_between(&mut a, &mut b)(0);
-        send(&mut a, &frame("a", Mac::of_name("a"), 14));
+        await_event(&mut a, Events::SENT);
         assert_eq!(given(&daemon, "six") > before, is_heard_in_vlan_6, "{options}");
-        while b.recv().unwrap().is_some() {}
     }
     assert_eq!((a.epoch(), &daemon.port("a").options[..]), (epoch, "vlan=5"));
 
