@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Mac, Mode, PortSpec};
+use crate::{Mac, Mode, PortCounters, PortSpec};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -97,24 +97,6 @@ pub struct GateStatus {
     /// Why not.
     pub why: Option<String>,
     pub counters: BTreeMap<String, u64>,
-}
-
-/// Totals over all the programs and guests that have had a port.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PortCounters {
-    pub tx_frames: u64,
-    pub tx_bytes: u64,
-    pub tx_syncs: u64,
-    pub tx_flooded: u64,
-    pub not_learned: u64,
-    pub address_conflicts: u64,
-    pub probes: u64,
-    pub rx_frames: u64,
-    pub rx_bytes: u64,
-    pub rx_syncs: u64,
-    pub rx_queued: u64,
-    pub drops: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 
 use crate::Counters;
 
+include!("generated/counters.rs");
 include!("generated/reason.rs");
 
 impl Counters {

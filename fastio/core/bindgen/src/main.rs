@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod constants;
+mod counters;
 mod declarations;
 mod layout;
 mod reasons;
@@ -46,9 +47,11 @@ fn main() -> Result<()> {
     env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     let mut constants = constants::generate()?;
     let reasons = reasons::generate(&mut constants)?;
+    let declarations = declarations::generate()?;
     for (name, text) in [
+        ("counters.rs", counters::generate(&declarations)?),
         ("constants.rs", pretty(constants)),
-        ("declarations.rs", pretty(declarations::generate()?)),
+        ("declarations.rs", pretty(declarations)),
         ("layout.c", layout::generate()?),
         ("reason.rs", pretty(reasons)),
     ] {

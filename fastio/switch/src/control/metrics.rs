@@ -2,24 +2,7 @@
 //! A switch's status in Prometheus's text format.
 
 use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
-use pvio_control::{Link, PortCounters, Status};
-
-type Count = fn(&PortCounters) -> u64;
-
-const COUNTERS: [(&str, &str, Count); 10] = [
-    ("tx_frames", "Frames taken from the port, dropped ones too", |it| it.tx_frames),
-    ("tx_bytes", "Bytes taken from the port", |it| it.tx_bytes),
-    ("tx_flooded", "Frames that it sent to every port of their VLAN", |it| it.tx_flooded),
-    ("tx_syncs", "Syncs that sent frames", |it| it.tx_syncs),
-    ("rx_frames", "Frames that the port has received", |it| it.rx_frames),
-    ("rx_bytes", "Bytes delivered to the port", |it| it.rx_bytes),
-    ("rx_syncs", "Syncs that gave frames back", |it| it.rx_syncs),
-    ("not_learned", "Times that one of its sources was not learned", |it| it.not_learned),
-    ("address_conflicts", "Times that it sent from another port's address", |it| {
-        it.address_conflicts
-    }),
-    ("probes", "Frames that the switch sent to it to find a loop", |it| it.probes),
-];
+use pvio_control::{Counter, Link, PortCounters, Status};
 
 /// The text that a scrape gets.
 pub fn metrics(status: &Status) -> Result<String> {
@@ -53,10 +36,12 @@ pub fn metrics(status: &Status) -> Result<String> {
         counter.inc_by(count);
         registry.register(Box::new(counter))?;
     }
-    for (name, help, count) in COUNTERS {
+    // The one that can fall is a gauge, below.
+    for Counter { name, help, get } in PortCounters::ALL.iter().filter(|it| it.name != "rx_queued")
+    {
         let counter = counter(name, help, &["port"])?;
         for port in &status.ports {
-            counter.with_label_values(&[&port.name]).inc_by(count(&port.counters));
+            counter.with_label_values(&[&port.name]).inc_by(get(&port.counters));
         }
     }
     let info = gauge("port_info", "The port's kind and mode", &["port", "kind", "mode"])?;

@@ -7,7 +7,6 @@ use pvio_core::PortId;
 use tracing::info;
 
 use super::Registry;
-use super::report::add_counters;
 use crate::fabric::AttachmentRecord;
 use crate::leader::Service;
 use crate::ports::{Event, OpenError};
@@ -135,7 +134,7 @@ impl Registry {
         self.update_link(id);
         self.loops.remove_port(id);
         if let Some(entry) = self.table.by_id_mut(id) {
-            add_counters(&mut entry.totals, &attachment.port.counters(), true);
+            entry.totals.add_ended(&attachment.port.counters());
         }
         // A client that keeps the slab mapped must not keep all its memory resident.
         if attachment.is_direct() || attachment.sharing.is_some_and(|it| it.lends_buffers) {

@@ -84,7 +84,7 @@ impl Reconciler {
             Ok(_) => false,
             Err(OpenError::Impossible(_)) => true,
             Err(OpenError::Busy(_)) => occasion == Occasion::Request,
-            // A slip of the pen must not cut off a port that works.
+            // A typing mistake must not cut off a port that works.
             Err(OpenError::Missing(_)) => occasion == Occasion::Request && step.is_in_use,
         };
         match opened {

@@ -4,10 +4,10 @@
 use std::os::fd::OwnedFd;
 
 use pvio_control::{
-    InterfaceChange, Link, Mac, MacEntry, Macs, PortCounters, PortDetails, PortNote, PortStatus,
-    Refusal, Status, Tenant,
+    InterfaceChange, Link, Mac, MacEntry, Macs, PortDetails, PortNote, PortStatus, Refusal, Status,
+    Tenant,
 };
-use pvio_core::{Counters, PortId, Reason};
+use pvio_core::PortId;
 use tracing::warn;
 
 use super::Registry;
@@ -15,25 +15,6 @@ use super::events::AGEING_TICKS;
 use super::table::{Entry, Table};
 use crate::fabric::Attachment;
 use crate::ports::LinkReport;
-
-/// Adds an attachment's counters. If it `has_ended`, the frames that were still queued are lost.
-pub fn add_counters(totals: &mut PortCounters, counters: &Counters, has_ended: bool) {
-    totals.tx_frames += counters.tx_frames;
-    totals.tx_bytes += counters.tx_bytes;
-    totals.tx_syncs += counters.tx_syncs;
-    totals.tx_flooded += counters.tx_flooded;
-    totals.not_learned += counters.not_learned;
-    totals.address_conflicts += counters.address_conflicts;
-    totals.probes += counters.probes;
-    totals.rx_frames += counters.rx_frames;
-    totals.rx_bytes += counters.rx_bytes;
-    totals.rx_syncs += counters.rx_syncs;
-    totals.rx_queued = if has_ended { 0 } else { counters.rx_queued };
-    for why in Reason::ALL {
-        let unread = if has_ended && why == Reason::Unread { counters.rx_queued } else { 0 };
-        *totals.drops.entry(why.name().to_owned()).or_default() += counters.dropped(why) + unread;
-    }
-}
 
 /// For an entry that is not open.
 pub fn why_closed(entry: &Entry) -> &str {
@@ -68,7 +49,7 @@ impl Registry {
         for (why, frames) in drops.into_iter().flatten().filter(|&(_, frames)| frames > 0) {
             if let Some(Entry { totals, .. }) = self.table.by_id_mut(id) {
                 totals.tx_frames += frames;
-                *totals.drops.entry(why.name().to_owned()).or_default() += frames;
+                totals.add_drops(why, frames);
             }
             self.table.key_of(id).map(|key| self.save(key));
         }
@@ -107,11 +88,7 @@ impl Registry {
         let (spec, id) = (&entry.wanted.spec, entry.id());
         let attachment = id.and_then(|id| self.fabric.attachment(id));
         let mut counters = entry.totals.clone();
-        add_counters(
-            &mut counters,
-            &attachment.map(|it| it.port.counters()).unwrap_or_default(),
-            false,
-        );
+        counters.add(&attachment.map(|it| it.port.counters()).unwrap_or_default());
         let LinkReport { down, advice, .. } = self.link(entry);
         let blocked = id.into_iter().flat_map(|id| self.loops.blocked(id));
         let listener = self.port_of(entry).and_then(|(port, _)| port.listener());

@@ -172,11 +172,7 @@ impl Registry {
                 if let Some((attachment, entry)) =
                     self.fabric.detach(id).zip(self.table.get_mut(key))
                 {
-                    super::report::add_counters(
-                        &mut entry.totals,
-                        &attachment.port.counters(),
-                        true,
-                    );
+                    entry.totals.add_ended(&attachment.port.counters());
                 }
                 self.set_waiting(key, error.into());
             }

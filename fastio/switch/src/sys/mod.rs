@@ -57,3 +57,11 @@ pub fn enter_test_namespace() -> bool {
     }
     entered.is_ok()
 }
+
+/// Runs `ip` with those arguments, in the calling thread's namespace.
+#[cfg(test)]
+pub fn ip(line: &str) -> String {
+    let done = std::process::Command::new("ip").args(line.split(' ')).output().unwrap();
+    assert!(done.status.success(), "{line}: {done:?}");
+    String::from_utf8(done.stdout).unwrap()
+}

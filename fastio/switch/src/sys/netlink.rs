@@ -331,7 +331,6 @@ impl LinkEvents {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
 
     use nix::sched::{CloneFlags, unshare};
     use nix::sys::socket::{setsockopt, sockopt};
@@ -339,11 +338,7 @@ mod tests {
 
     use super::*;
     use crate::sys::capabilities::keep_only;
-    use crate::sys::enter_test_namespace;
-
-    fn ip(line: &str) {
-        assert!(Command::new("ip").args(line.split(' ')).status().unwrap().success(), "{line}");
-    }
+    use crate::sys::{enter_test_namespace, ip};
 
     /// Moves the test's thread to a new namespace, whose veth `near` leads to `far` in another,
     /// which is returned.
@@ -387,7 +382,7 @@ mod tests {
         let [all, small] = [(); 2].map(|()| LinkEvents::in_all_namespaces().unwrap());
         setsockopt(&small.fd, sockopt::RcvBuf, &0).unwrap();
         assert_eq!(all.drain(), LinkChanges::Links(vec![]));
-        (1400..1405).for_each(|mtu| ip(&format!("link set near mtu {mtu}")));
+        (1400..1405).for_each(|mtu| _ = ip(&format!("link set near mtu {mtu}")));
         ip("link del near");
         assert_eq!(all.drain(), LinkChanges::Links(vec![far.peer.unwrap(), far.id]));
         assert_eq!((small.drain(), small.drain()), (LinkChanges::Lost, LinkChanges::Links(vec![])));

@@ -8,6 +8,8 @@ mod card;
 mod datapath;
 #[allow(unsafe_code, reason = "it gives a card rings in shared memory")]
 mod pins;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::AsFd;
