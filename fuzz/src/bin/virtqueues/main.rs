@@ -13,7 +13,8 @@ use std::cell::RefCell;
 
 use pvio_core::Reason;
 use pvio_core::abi::{
-    GSO_MAX, OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6, OFFLOAD_UDP,
+    FRAME_MAX, GSO_MAX, OFFLOAD_ALL, OFFLOAD_CSUM, OFFLOAD_ECN, OFFLOAD_TCP4, OFFLOAD_TCP6,
+    OFFLOAD_UDP,
 };
 use pvio_fuzz::{Frame, Network, Tape, Tenant, assert_among, frame, net_header};
 use virtio_bindings::virtio_config::{VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
@@ -76,6 +77,8 @@ struct Guest<'a> {
     received: Vec<Frame>,
     /// Frames that its peer got.
     delivered: u64,
+    /// It has sent a frame that is too long for its peer, which therefore gets the segments.
+    has_sent_oversized: bool,
     turns: usize,
 }
 
@@ -124,6 +127,7 @@ impl Guest<'_> {
             let (bytes, after) = (self.memory.read(&whole), self.header_len());
             let header = if self.has(VIRTIO_NET_F_CSUM) { Tape(&bytes).array() } else { [0; 10] };
             let frame = as_sent(header, bytes[after.min(bytes.len())..].into());
+            self.has_sent_oversized |= frame.as_ref().is_ok_and(|it| it.bytes.len() > FRAME_MAX);
             self.network.reference.send(GUEST, frame);
         }
     }
@@ -224,7 +228,11 @@ impl Guest<'_> {
         let unsent: u64 = Reason::ALL.map(|it| guest.dropped(it)).iter().sum::<u64>() - lost;
         let expected = &self.network.reference.ports[GUEST].frames;
         assert_eq!(guest.rx_frames + guest.rx_queued + lost, expected.len() as u64);
-        assert_eq!(guest.tx_frames, unsent + self.delivered + peer.dropped(RxFull));
+        let accounted = unsent + self.delivered + peer.dropped(RxFull);
+        // What a dishonest guest has sent is not known.
+        let may_be_segmented =
+            self.has_sent_oversized || !self.honest && guest.tx_bytes > FRAME_MAX as u64;
+        assert!(guest.tx_frames == accounted || may_be_segmented && guest.tx_frames < accounted);
         self.network.check_sender(PEER);
         if self.honest {
             self.network.check_sender(GUEST);
@@ -300,6 +308,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 honest,
                 received,
                 delivered: 0,
+                has_sent_oversized: false,
                 turns: 0,
             };
             guest.run(tape);
