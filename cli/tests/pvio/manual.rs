@@ -9,8 +9,9 @@ use crate::rig::*;
 
 fn pages() -> impl Iterator<Item = PathBuf> {
     let docs = read_dir(format!("{REPOSITORY}/docs")).unwrap().map(|it| it.unwrap().path());
+    let top = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"];
     docs.filter(|it| it.extension().is_some_and(|it| it == "md"))
-        .chain(["README.md", "CHANGELOG.md"].map(|it| Path::new(REPOSITORY).join(it)))
+        .chain(top.map(|it| Path::new(REPOSITORY).join(it)))
 }
 
 #[test]
