@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::output::remark;
+use crate::switch::with_held_ports;
 
 /// The most that any option in seconds may be: over ten years.
 const SECONDS_MAX: f64 = 4e8;
@@ -29,7 +30,11 @@ pub struct Place {
 impl Place {
     /// Connects to that switch's control socket.
     pub fn connect(&self) -> Result<Client> {
-        Ok(Client::connect(&Dir::to_use(self.dir.clone()).control())?)
+        let dir = Dir::to_use(self.dir.clone());
+        Client::connect(&dir.control()).map_err(|error| match error {
+            pvio_control::Error::NoSwitch(_) => with_held_ports(error.into(), &dir),
+            error => error.into(),
+        })
     }
 
     /// Sends that switch one request, and returns its answer.

@@ -7,12 +7,11 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pvio_control::{Dir, PortStatus, Request, Status};
+use pvio_control::{PortStatus, Request, Status};
 use pvio_core::Reason;
 
 use crate::args::{self, Place};
 use crate::output::{Format, columns, remark};
-use crate::switch::with_held_ports;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -117,16 +116,6 @@ fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
     text
 }
 
-/// While no daemon runs, the error says what its keeper still holds.
-fn ask(place: &Place) -> Result<Status> {
-    place.call(&Request::Status).map_err(|error| match error.downcast_ref() {
-        Some(pvio_control::Error::NoSwitch(_)) => {
-            with_held_ports(error, &Dir::to_use(place.dir.clone()))
-        }
-        _ => error,
-    })
-}
-
 /// It waits through a restart of the switch.
 fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()> {
     let show = |status: &Status, rates: &Rates<'_>| {
@@ -142,7 +131,7 @@ fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()
     show(&last.1, &Rates::new())?;
     loop {
         std::thread::sleep(every);
-        match ask(&args.place) {
+        match args.place.call(&Request::Status) {
             Ok(status) => {
                 let (then, before) = std::mem::replace(&mut last, (Instant::now(), status));
                 show(&last.1, &rates(&before, &last.1, last.0 - then))?;
@@ -153,7 +142,7 @@ fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let status = ask(&args.place)?;
+    let status = args.place.call(&Request::Status)?;
     match args.watch {
         Some(every) => watch(&args, every, (Instant::now(), status)),
         None => args.format.report(&status, |it| text(it, None)),

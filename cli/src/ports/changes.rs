@@ -50,7 +50,16 @@ fn finish_in_namespace(place: &Place, port: &str) -> Result<()> {
 pub fn make(place: &Place, request: &Request) -> Result<Changes> {
     let mut changes: Changes = ask(place, request)?;
     changes.unfinished.retain_mut(|PortNote { port, note }| {
-        finish_in_namespace(place, port).inspect_err(|why| *note += &format!(" ({why:#})")).is_err()
+        match finish_in_namespace(place, port) {
+            Err(why) => {
+                *note += &format!(" ({why:#})");
+                true
+            }
+            Ok(()) => {
+                changes.changed.extend((!changes.changed.contains(port)).then(|| port.clone()));
+                false
+            }
+        }
     });
     Ok(changes)
 }

@@ -117,6 +117,11 @@ impl Connection {
         u32::try_from(pid).ok().filter(|&pid| pid != 0)
     }
 
+    /// The user that the client ran as when it connected.
+    pub fn user(&self) -> Option<u32> {
+        Some(getsockopt(self.fd(), sockopt::PeerCredentials).ok()?.uid())
+    }
+
     fn polls_as(&self, events: PollFlags) -> bool {
         poll(&mut [PollFd::new(self.fd().as_fd(), events)], PollTimeout::ZERO) == Ok(1)
     }

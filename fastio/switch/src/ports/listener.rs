@@ -62,7 +62,7 @@ pub struct Listener {
 fn classify(refusal: Refusal) -> OpenError {
     match refusal.code {
         Code::NotFound => OpenError::Missing(refusal),
-        Code::Limit => OpenError::Busy(refusal),
+        Code::Limit | Code::Taken => OpenError::Busy(refusal),
         _ => OpenError::Impossible(refusal),
     }
 }

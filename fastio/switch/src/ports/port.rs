@@ -171,6 +171,11 @@ pub trait Port: Send {
         context.attachment().is_some()
     }
 
+    /// The user ID of the client that has connected to its listener, if one has.
+    fn client_user(&self) -> Option<u32> {
+        None
+    }
+
     /// Tells its far side whether the switch's end of the link is up. The registry has already
     /// written that into the slab's header.
     fn set_carrier(&mut self, _context: Context<'_>, _is_on: bool) {}

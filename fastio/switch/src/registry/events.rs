@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pvio_core::PortId;
 
 use super::Registry;
-use super::table::Waiting;
+use super::table::{Retry, Waiting};
 use crate::loops::LoopPort;
 use crate::ports::{Action, Event};
 use crate::sys::netlink::LinkChanges;
@@ -38,20 +38,20 @@ impl Registry {
             Action::Attach(record, offloads) => self.attach_client(id, record, offloads),
             Action::AttachDevice(offloads) => {
                 if let Err(error) = self.attach(id, Default::default(), offloads) {
-                    self.close_broken(id, error.refusal().message, false);
+                    self.close_broken(id, error.refusal().message, Retry::Regularly);
                 }
             }
             Action::Detach => self.detach_client(id),
-            Action::Reopen(why) => self.close_broken(id, why, true),
+            Action::Reopen(why) => self.close_broken(id, why, Retry::AtOnce),
         }
         self.schedule_review(id);
     }
 
-    pub(super) fn close_broken(&mut self, id: PortId, why: String, is_cheap_to_retry: bool) {
+    pub(super) fn close_broken(&mut self, id: PortId, why: String, retry: Retry) {
         let Some(key) = self.table.key_of(id) else { return };
         let closing = self.close(key);
         self.broken.push(closing);
-        self.set_waiting(key, Waiting { why, is_cheap_to_retry });
+        self.set_waiting(key, Waiting { why, retry });
     }
 
     /// Whether ports have stopped working, and wait for the reconciler.

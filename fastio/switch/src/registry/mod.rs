@@ -28,7 +28,7 @@ use pvio_core::abi::{SLAB_DELETED, SLAB_STOPPED};
 
 use self::attachments::Unconfirmed;
 pub use self::reconciler::Reconciler;
-use self::table::{Entry, Key, Table, Waiting};
+use self::table::{Entry, Key, Retry, Table, Waiting};
 pub use self::worker::ReconcilerThread;
 use crate::config::at_port_limit;
 use crate::fabric::Fabric;
@@ -156,7 +156,7 @@ impl Registry {
             }
             Err(refusal) => {
                 self.broken.push(Closing::of(port));
-                self.set_waiting(key, Waiting { why: refusal.message, is_cheap_to_retry: false });
+                self.set_waiting(key, Waiting { why: refusal.message, retry: Retry::Regularly });
             }
         }
     }

@@ -89,6 +89,11 @@ fn jobs_for(
     if old.kind != new.kind || old.differences(new).any(|option| option.effect == Effect::Reopen) {
         return None;
     }
+    // A port that is given to another user must not stay with the last one, in the new one's VLAN.
+    let owner = |spec: &PortSpec| spec.owner.and_then(|owner| owner.uid).filter(|&uid| uid != 0);
+    if owner(old).is_some() && owner(old) != owner(new) && owner(old) == port.client_user() {
+        return None;
+    }
     if old == new {
         return Some(Vec::new());
     }
@@ -143,7 +148,7 @@ impl Registry {
         let in_place = port.filter(|_| old.is_temporary() == new.is_temporary());
         let jobs = in_place.and_then(|(port, context)| jobs_for(port, context, &new.spec, dir));
         Ok(Step {
-            has_new_options: old.spec != new.spec,
+            has_new_options: old.spec != new.spec || new.may_use_pid && port.is_none(),
             was_open: port.is_some(),
             is_in_use: port.is_some_and(|(port, context)| port.is_in_use(context)),
             ..match jobs {

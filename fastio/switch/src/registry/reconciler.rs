@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use super::added::AddedFile;
 use super::plan::{Operation, Step, summarize};
-use super::table::{Key, Waiting};
+use super::table::{Key, Retry, Waiting};
 use super::wanted::{Draft, Wanted};
 use super::{Closing, SharedRegistry};
 use crate::config::{Config, Reading};
@@ -43,8 +43,9 @@ pub struct Reconciler {
 
 impl From<OpenError> for Waiting {
     fn from(error: OpenError) -> Self {
-        let is_cheap_to_retry = matches!(error, OpenError::Missing(_));
-        Self { why: error.refusal().message, is_cheap_to_retry }
+        let is_missing = matches!(error, OpenError::Missing(_));
+        let retry = if is_missing { Retry::AtLinkEvents } else { Retry::Regularly };
+        Self { why: error.refusal().message, retry }
     }
 }
 
@@ -157,9 +158,11 @@ impl Reconciler {
             .named()
             .filter(|(_, it)| it.open.is_none() && it.wanted.conflict.is_none());
         let due = closed.filter(|(_, entry)| is_due(&entry.wanted, &entry.waiting));
-        let due: Vec<_> = due.map(|(key, entry)| (key, entry.wanted.clone())).collect();
+        let due: Vec<_> =
+            due.map(|(key, entry)| (key, entry.wanted.clone(), entry.waiting.retry)).collect();
         drop(registry);
-        for (key, wanted) in &due {
+        for (key, wanted, retry) in &due {
+            let may_wait = may_wait || *retry == Retry::AtOnce;
             if let Some(entry) = self.registry.lock().table.get_mut(*key) {
                 entry.wanted.may_use_pid = false;
             }

@@ -38,12 +38,23 @@ pub struct OpenPort {
     pub review_at: Option<Instant>,
 }
 
+/// When a port that waits is tried again, besides the regular tries.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Retry {
+    /// Never, because a try that fails may itself cause link events.
+    #[default]
+    Regularly,
+    /// At any link event, because a try that fails changes nothing on the host.
+    AtLinkEvents,
+    /// At once, because it has just broken. That try waits for the kernel to release what it held.
+    AtOnce,
+}
+
 /// Why a wanted port is not open.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Waiting {
     pub why: String,
-    /// A try to open it changes nothing on the host if it fails, so any link event may prompt one.
-    pub is_cheap_to_retry: bool,
+    pub retry: Retry,
 }
 
 pub struct Entry {

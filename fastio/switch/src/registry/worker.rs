@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use pvio_control::{Code, Refusal};
 
 use super::Reconciler;
+use super::table::Retry;
 use crate::sys::spawn_vital;
 
 /// The most requests that wait for the reconciler.
@@ -57,7 +58,8 @@ fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags
             let is_regular = Instant::now() >= next_regular;
             flags.host_has_changed.store(false, SeqCst);
             reconciler.finish_closing(Vec::new());
-            reconciler.open_waiting(false, |_, waiting| is_regular || waiting.is_cheap_to_retry);
+            reconciler
+                .open_waiting(false, |_, waiting| is_regular || waiting.retry != Retry::Regularly);
             last_try = Instant::now();
             if is_regular {
                 (next_regular, tries) = (last_try + RETRY_EVERY, (tries + 1) % REPAIR_EVERY);

@@ -62,6 +62,8 @@ pub struct Link {
     pub id: LinkId,
     pub name: String,
     pub mtu: u32,
+    /// Its Ethernet address, if it has one.
+    pub address: Option<[u8; 6]>,
     /// What `ip link add` calls its type, such as "veth". A physical NIC has none.
     pub kind: Option<String>,
     /// How many receive queues it has room for. It may use fewer.
@@ -245,6 +247,7 @@ impl Link {
             // A name may hold any bytes.
             name: String::from_utf8_lossy(find(libc::IFLA_IFNAME)?).replace('\0', ""),
             mtu: parse_u32(find(libc::IFLA_MTU)?).ok()?,
+            address: find(libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()),
             kind: find(libc::IFLA_LINKINFO)
                 .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
             rx_queues: find(libc::IFLA_NUM_RX_QUEUES)

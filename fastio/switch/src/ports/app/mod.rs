@@ -285,6 +285,10 @@ impl Port for AppPort {
         LinkReport { down, ..LinkReport::default() }
     }
 
+    fn client_user(&self) -> Option<u32> {
+        self.client.connection.as_ref()?.user()
+    }
+
     fn save(&self) -> Saved {
         let mut saved = self.listener().map(|listener| listener.save()).unwrap_or_default();
         saved.descriptors.extend(self.signals.iter().flat_map(Signals::descriptors));

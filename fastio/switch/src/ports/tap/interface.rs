@@ -60,7 +60,7 @@ fn cannot_make(name: &str, error: io::Error) -> OpenError {
         )),
         Errno::EBUSY | Errno::EEXIST => OpenError::Impossible(because(
             Code::Taken,
-            "another interface has that name, and a tap port never takes one over, so choose a different name; this release has no netdev: port for an existing interface, so bridge that to a tap port",
+            "another interface has that name, so choose a different one. A tap port never takes over an existing interface: that would be a netdev: port, which this release does not have",
         )),
         Errno::ENOENT | Errno::ENODEV => OpenError::Missing(because(
             Code::Failed,

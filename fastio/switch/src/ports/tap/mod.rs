@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use nix::sys::epoll::EpollFlags;
-use pvio_control::{Dir, InterfaceChange, PortSpec, check_interface_name, check_name};
+use pvio_control::{Dir, InterfaceChange, Mac, PortSpec, check_interface_name, check_name};
 use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
@@ -76,6 +76,8 @@ struct TapPort {
     /// While it is down. It polls as writable once it is up, which takes no capability to see.
     awaits_up: Option<Watch>,
     has_carrier: bool,
+    /// The port's `allow=` list when it was last reviewed.
+    allowed: Vec<Mac>,
     /// Frames that we had taken from it when its drops were last read.
     counted_at: Option<u64>,
     uncollected_drops: Vec<(Reason, u64)>,
@@ -96,6 +98,7 @@ fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
         place: None,
         awaits_up: None,
         has_carrier: true,
+        allowed: opening.spec.tenant.allow.clone(),
         counted_at: None,
         uncollected_drops: Vec::new(),
     }))
@@ -125,7 +128,24 @@ impl TapPort {
         state.note_finished(&link)
     }
 
+    /// A new `allow=` list that lacks the interface's address would silence it, so it then gets the
+    /// address that it would get if it were made now.
+    fn follow_allowed(&mut self, spec: &PortSpec) {
+        if self.allowed == spec.tenant.allow {
+            return;
+        }
+        self.allowed = spec.tenant.allow.clone();
+        let present = self.tun.link().ok().and_then(|link| link.address).map(Mac);
+        if let Some(Mac(address)) = spec.address().filter(|_| !self.allowed.is_empty())
+            && present.is_some_and(|present| !self.allowed.contains(&present))
+        {
+            // It fails only for an interface that has gone.
+            let _ = self.tun.set_address(address);
+        }
+    }
+
     fn review(&mut self, context: Context<'_>) -> Action {
+        self.follow_allowed(context.spec);
         let must_save = self.look_at_interface();
         match self.tun.state() {
             TunState::Gone => return Action::Reopen("its interface has been deleted".to_owned()),

@@ -35,6 +35,20 @@ fn an_interface_in_our_namespace_changes_in_place() {
 }
 
 #[test]
+fn a_new_list_changes_the_interfaces_address_only_if_it_lacks_that() {
+    if !enter_test_namespace() {
+        return;
+    }
+    let mut harness = Harness::open(&KIND, |_| {}).unwrap();
+    let [a, b] = ["a", "b"].map(Mac::of_name);
+    for list in [vec![a], vec![b, a], vec![]] {
+        harness.spec.tenant.allow = list;
+        harness.send(Event::Review);
+        assert!(ip("link show dev p").contains(&a.to_string()));
+    }
+}
+
+#[test]
 fn a_missing_namespace_is_waited_for_but_an_existing_interface_is_refused() {
     if !enter_test_namespace() {
         return;

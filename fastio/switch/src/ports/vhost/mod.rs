@@ -108,12 +108,17 @@ impl Port for VhostPort {
         }
         if let Some(device) = &self.device {
             status.queues = device.queue_pairs();
-            status.pid = device.session.peer().filter(|&pid| pid != 0);
+            status.pid =
+                device.session.peer().map(|peer| peer.pid() as u32).filter(|&pid| pid != 0);
         }
     }
 
     fn is_in_use(&self, _: Context<'_>) -> bool {
         self.device.as_ref().is_some_and(|device| device.session.peer().is_some())
+    }
+
+    fn client_user(&self) -> Option<u32> {
+        Some(self.device.as_ref()?.session.peer()?.uid())
     }
 
     /// Features are agreed once, when the front end connects.

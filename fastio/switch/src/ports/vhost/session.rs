@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 use pvio_control::with_short_path;
 use vhost::vhost_user::{BackendReqHandler, Error};
 
@@ -86,13 +86,9 @@ impl Session {
         result.ok()
     }
 
-    /// The front end's process, or 0 if we cannot see it.
-    pub fn peer(&self) -> Option<u32> {
-        let stream = lock(&self.stream);
-        Some(
-            getsockopt(stream.as_deref()?, sockopt::PeerCredentials)
-                .map_or(0, |it| it.pid() as u32),
-        )
+    /// Who the front end is, if one is connected. Its process is 0 if we cannot see that.
+    pub fn peer(&self) -> Option<UnixCredentials> {
+        getsockopt(lock(&self.stream).as_deref()?, sockopt::PeerCredentials).ok()
     }
 
     pub fn close(&self) {

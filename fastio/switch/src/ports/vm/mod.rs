@@ -286,6 +286,10 @@ impl Port for VmPort {
         self.interrupt_guest();
     }
 
+    fn client_user(&self) -> Option<u32> {
+        self.client.connection.as_ref()?.user()
+    }
+
     fn save(&self) -> Saved {
         let mut saved = self.acceptor.listener.save();
         saved.descriptors.extend(self.signals.iter().flat_map(Signals::descriptors));
