@@ -22,6 +22,7 @@ mod restart;
 mod rig;
 mod scan;
 mod signing;
+mod stored;
 mod tap;
 mod tenants;
 mod vhost;
