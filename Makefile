@@ -8,6 +8,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
+	cli/tests/stored/record cli/tests/upgrade/run $(addprefix cli/tests/vm/systemd/,checks init make-root) \
 	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
@@ -54,6 +55,11 @@ test-vm:
 	@scripts/setup vm
 	cargo build --locked --workspace
 	cargo test --locked --package pvio --test vm -- --test-threads 2
+
+.PHONY: test-upgrade
+test-upgrade:
+	@scripts/setup upgrade
+	cli/tests/upgrade/run
 
 lab: all
 	@scripts/setup lab

@@ -14,4 +14,5 @@ mod newcomer;
 #[allow(dead_code)]
 #[path = "../pvio/rig.rs"]
 mod rig;
+mod systemd;
 mod traffic;
