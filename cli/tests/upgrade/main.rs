@@ -195,7 +195,7 @@ fn the_sockets_of_app_vhost_user_and_vm_ports_keep_their_owners_and_carry_frames
         let mut app = pvio::Options::new().open(mounted.to_str().unwrap()).unwrap();
         let sent = frame("vhost-user", Mac::BROADCAST, 60);
         let mut guest = front_end::guest(&host.daemon, "vhost-user", 0);
-        guest.send(0, &sent, 0, false);
+        guest.send(0, &sent, sent.len(), false);
         assert_eq!(next_frame(&mut app), sent);
 
         let sent = frame("vm", Mac::BROADCAST, 61);
