@@ -7,12 +7,15 @@ DEBS := $(or $(CARGO_TARGET_DIR),target)/deb
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-SCRIPTS := .ci/run scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
+SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
+	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
 	cli/tests/stored/record cli/tests/upgrade/run $(addprefix cli/tests/vm/systemd/,checks init make-root) \
-	packaging/make-deb $(wildcard packaging/tests/* lab/tests/*) \
-	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init lab/qemu/backported
+	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
+	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
-CHECK_BODY := $(CHECK_C) -Wconversion -Wshadow -Wvla -ffreestanding
+include fastio/core/flags.mk
+CHECK_BODY := $(CHECK_C) $(BODY_BASE) $(BODY_WARNINGS) $(BODY_FREESTANDING)
+BINDGEN := cargo run --locked --quiet --profile tool --package pvio-bindgen --features generate --
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
 
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
@@ -21,7 +24,10 @@ SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-
 FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
 endif
 
+# The labs share the trees in one cache, and cargo uses every core by itself.
+.NOTPARALLEL:
 .PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
+.PHONY: test-sanitize test-upgrade test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
 
 all:
 	@scripts/setup build
@@ -30,12 +36,24 @@ all:
 run: all
 	$(RELEASE)/pvio demo
 
+# This is run after every edit, so a check that needs another build gets a target of its own.
 test:
 	@scripts/setup test
-	$(MAKE) --no-print-directory all
 	cargo test --locked --workspace
+
+test-sanitize:
+	@scripts/setup test
 	$(SANITIZED) --skip stepping::
+
+test-install: all
+	@scripts/setup test
 	fastio/client/tests/installed
+
+test-ci:
+	.ci/tests/if-changed
+
+model:
+	@scripts/setup model
 	fastio/core/model/check
 
 proof:
@@ -56,7 +74,6 @@ test-vm:
 	cargo build --locked --workspace
 	cargo test --locked --package pvio --test vm -- --test-threads 2
 
-.PHONY: test-upgrade
 test-upgrade:
 	@scripts/setup upgrade
 	cli/tests/upgrade/run
@@ -66,27 +83,43 @@ lab: all
 	$(RELEASE)/pvio lab iosup $(LAB_FLAGS)
 	$(RELEASE)/pvio lab fastio $(LAB_FLAGS)
 
-test-lab: all
+test-lab: test-lab-iosup test-lab-fastio lint-kernel
+
+test-lab-iosup: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
+	builder/tests/series $(RELEASE)/pvio xen linux
+	builder/tests/bad-input $(RELEASE)/pvio
+
+test-lab-fastio: all
+	@scripts/setup lab
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
+	builder/tests/series $(RELEASE)/pvio kvm
+
+lint-kernel: all
+	@scripts/setup lab
 	$(RELEASE)/pvio lab lint
-	lab/tests/bad-input $(RELEASE)/pvio
 
 lint:
 	@scripts/setup lint
 	cargo fmt --check
-	cargo clippy --locked --workspace --all-targets --features pvio-fuzz/libfuzzer -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --features pvio-fuzz/libfuzzer,pvio-bindgen/generate -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --quiet
 	shellcheck $(SCRIPTS)
-	for file in fastio/core/body/*.c fastio/core/search/*.c; do \
-		$(CHECK_BODY) -mgeneral-regs-only $$file && $(CHECK_BODY) -mavx2 $$file || exit; \
+	$(BINDGEN) --check
+	for file in fastio/core/body/*/*.c fastio/core/host/*.c fastio/core/search/*.c; do \
+		$(CHECK_BODY) $(BODY_PLAIN) $$file && $(CHECK_BODY) $(BODY_AVX2) $$file || exit; \
 	done
-	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c fastio/core/layout.c lab/*.c lab/qemu/*.c \
+	for file in examples/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c lab/*.c lab/qemu/*.c \
 		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done
+
+.PHONY: bindings
+bindings:
+	@scripts/setup bindings
+	$(BINDGEN)
 
 bench: all
 	@scripts/setup bench
@@ -94,8 +127,8 @@ bench: all
 
 # It does not build, so that it can run under sudo after a plain make.
 install:
-	@test -x $(RELEASE)/pvio || { echo "Run make first." >&2; exit 1; }
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio
+	@test -x $(RELEASE)/pvio && test -x $(RELEASE)/pvio-lab || { echo "Run make first." >&2; exit 1; }
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio $(RELEASE)/pvio-lab
 	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h

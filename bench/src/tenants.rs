@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pvio_control::Mac;
 use pvio_core::{Build, MappedPort, PortId, PortMemory, RxRing, TxRing, View, Wakes};
+use pvio_rig::{aside, pin};
 use pvio_traffic::{Checker, Source};
 
 use crate::ours::{Ours, ensure_sound};
 use crate::results::Who;
-use crate::rig::{aside, pin};
 use crate::rounds::Bench;
 use crate::scale::SMALL;
 use crate::sections::{DIRECT, SERVED};
 
 /// A port whose body this thread calls.
 struct End {
-    life: Arc<MappedPort>,
+    mapped: Arc<MappedPort>,
     tx: TxRing,
     rx: RxRing,
     source: Source,
@@ -31,24 +31,24 @@ impl End {
     fn new(view: &Arc<View>, number: usize) -> Result<Self> {
         let id = PortId::new(number).context("no such port")?;
         // SAFETY: one thread calls the body on this view, and drops its ports afterwards.
-        let life = unsafe { MappedPort::map(view, id, 1, &PortMemory::create()?) }?;
-        life.init(1, 0);
+        let mapped = unsafe { MappedPort::map(view, id, 1, &PortMemory::create()?) }?;
+        mapped.init(1, 0);
         view.publish(id, 1);
         // SAFETY: the only pair.
-        let (tx, rx) = unsafe { life.slab().rings() }?;
+        let (tx, rx) = unsafe { mapped.slab().rings() }?;
         let [from, to] = [number, 3 - number].map(|it| Mac::of_name(&it.to_string()));
         let source = Source::new(from, to, SMALL.size);
-        Ok(Self { life, tx, rx, source, checker: Checker::default(), wakes: Wakes::default() })
+        Ok(Self { mapped, tx, rx, source, checker: Checker::default(), wakes: Wakes::default() })
     }
 
     fn turn(&mut self) {
         self.rx.ring_mut().publish_head();
-        self.life.rxsync();
+        self.mapped.rxsync();
         self.rx.ring_mut().fetch_tail();
         self.checker.check(&mut self.rx, SMALL.batch);
         self.source.fill(&mut self.tx, SMALL.batch);
         self.tx.ring_mut().publish_head();
-        self.life.txsync(&mut self.wakes);
+        self.mapped.txsync(&mut self.wakes);
         self.tx.ring_mut().fetch_tail();
     }
 }

@@ -5,6 +5,18 @@
 
 #include "body.h"
 
+/*
+ * Callers from different builds share this state only if their layout IDs agree: a restarted
+ * daemon with its predecessor, and a direct program with the daemon. The ID covers every offset,
+ * size and constant, this one among them.
+ *
+ * Raise the revision when no offset or constant changes, yet old and new code must not run on the
+ * same state. That is so if a shared word gets another meaning or encoding, if the steps of a
+ * protocol or the table's hash change, or if the body enforces a rule that an older one does not.
+ * tests/body/revision.rs asks for this decision after each change to the code.
+ */
+#define PVIO_REVISION 1u
+
 #define LINE 64u
 /* Two lines, because CPUs fetch them in pairs. */
 #define APART __attribute__((aligned(2 * LINE)))
@@ -64,7 +76,8 @@ union pvio_monitor {
 	u32 word;
 };
 
-union pvio_life {
+/* Names one program's or device's time on a port. Each has a new generation. */
+union pvio_attachment {
 	struct {
 		u32 id, generation;
 	};
@@ -90,11 +103,18 @@ union pvio_ruling {
 	u32 word;
 };
 
-/* What a port has used. It outlasts a life, or attaching anew would wipe it. */
+/* What a port has used. It outlasts an attachment, so that reattaching does not reset a limit. */
 struct pvio_account {
 	u64 frames_paid, bytes_paid; /* when the clock will have paid for what it has sent */
 	u32 addresses; /* its entries in the table, which each sweep counts anew */
 } __attribute__((aligned(LINE)));
+
+/* The values of the switch's alert word. */
+enum {
+	PVIO_ALERT_QUIET,
+	PVIO_ALERT_RAISED, /* the body has something for the daemon to look at */
+	PVIO_ALERT_NOTICED, /* a leader has woken the control thread for it */
+};
 
 /* The daemon writes all but the alert, the accounts and the table. */
 struct pvio_switch {
@@ -103,7 +123,7 @@ struct pvio_switch {
 	u32 tick;
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
-	union pvio_life nic; /* stale unless that life is up */
+	union pvio_attachment nic; /* stale unless that attachment is published */
 	u32 nic_takeovers; /* each may have lost loans */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
@@ -113,7 +133,7 @@ struct pvio_switch {
 	union pvio_route route[PVIO_PORTS];
 	union pvio_ruling ruling[PVIO_PORTS];
 	APART u64 clock;
-	APART u32 alert; /* the body turns 0 into 1 when it has something for the daemon to look at */
+	APART u32 alert;
 	/* For each hash of an address, the ports that have such an address on their list. */
 	APART u64 listed_by[LISTED_BUCKETS][PVIO_PORTS / 64];
 	APART struct pvio_account account[PVIO_PORTS];
@@ -174,9 +194,16 @@ struct pvio_gauge {
 	u32 visits;
 };
 
+/* One sender's lane to a port: see lane.h. */
+struct pvio_lane {
+	u64 claim;
+	u64 frames, bytes;
+	struct pvio_gauge gauge;
+};
+
 /*
- * One life of a port. Like its slab it is fresh memory, so a sender that was
- * paused during an earlier life writes only to memory that nobody reads.
+ * The state of one attachment. Like the slab it is fresh memory, so a sender that was
+ * paused during an earlier attachment writes only to memory that nobody reads.
  */
 struct pvio_port_state {
 	/* Written by the caller of this port's txsync. */
@@ -243,11 +270,7 @@ struct pvio_port_state {
 	APART u32 owner[CHUNKS];
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];
-	APART struct pvio_lane {
-		u64 claim;
-		u64 frames, bytes;
-		struct pvio_gauge gauge;
-	} lane[PVIO_PORTS];
+	APART struct pvio_lane lane[PVIO_PORTS];
 };
 
 PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);
@@ -271,38 +294,7 @@ INLINE struct pvio_port_state *state_of(const struct pvio_view *view, u32 id)
 	return (void *)(view->states + (u64)(id % PVIO_PORTS) * PVIO_PORT_STATE_SIZE);
 }
 
-/* Writes all that a port reads before it starts. No sync may be under way. */
-INLINE void slab_describe(u8 *slab, struct pvio_port_state *port)
-{
-	struct pvio_slab_header *header = (void *)slab;
-	struct pvio_slab_queue *queue = queue_of(slab);
-
-	header->magic = PVIO_SLAB_MAGIC;
-	header->version = PVIO_SLAB_VERSION;
-	header->size = PVIO_SLAB_SIZE;
-	header->epoch = port->epoch;
-	header->state = PVIO_SLAB_ATTACHED;
-	header->offloads = port->offloads;
-	header->no_carrier = load_once(&port->no_carrier);
-	header->queue_count = 1;
-	header->queues_offset = SLAB_QUEUES;
-
-	queue->tx.slots_offset = SLAB_TX_SLOTS;
-	queue->tx.slot_count = PVIO_RING_SLOTS;
-	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
-	queue->tx.buffers_size = SLAB_TX_SIZE;
-	queue->tx.head = port->progress.slot;
-	queue->tx.tail = port->tx_shown = port->progress.slot + PVIO_RING_SLOTS;
-
-	queue->rx.slots_offset = SLAB_RX_SLOTS;
-	queue->rx.slot_count = PVIO_RING_SLOTS;
-	queue->rx.buffers_offset = SLAB_POOL;
-	queue->rx.buffers_size = SLAB_END - SLAB_POOL;
-	queue->rx.head = port->rx_head;
-	queue->rx.tail = port->rx_shown = port->rx_tail;
-}
-
-/* Whether the port is up, and what this caller has mapped for it is its present life. */
+/* Whether the port is up, and what this caller has mapped for it is its present attachment. */
 INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 {
 	/* Pairs with the release in fastio_port_publish(). */
@@ -312,15 +304,15 @@ INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 }
 
 /* The NIC's ID and generation, or zeros. */
-INLINE union pvio_life nic_life(const struct pvio_view *view)
+INLINE union pvio_attachment nic_attachment(const struct pvio_view *view)
 {
-	union pvio_life nic = { .word = load_once(&view->sw->nic.word) };
+	union pvio_attachment nic = { .word = load_once(&view->sw->nic.word) };
 	u32 id = nic.id % PVIO_PORTS;
 
 	/* Pairs with the release in fastio_port_publish(). */
 	if (!nic.word || load_acquire(&view->sw->generation[id]) != nic.generation)
-		return (union pvio_life){ { 0, 0 } };
-	return (union pvio_life){ { id, nic.generation } };
+		return (union pvio_attachment){ { 0, 0 } };
+	return (union pvio_attachment){ { id, nic.generation } };
 }
 
 INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)

@@ -6,7 +6,7 @@
 
 use pvio_core::abi::{CHAIN_MAX, OFFLOAD_ALL, SLOT_MORE};
 use pvio_core::{Piece, Slot};
-use pvio_fuzz::{Frame, Network, Tape, Tenant, frame, net_header};
+use pvio_fuzz::{Frame, Network, Tape, any_receiver, frame, net_header};
 use pvio_switch::fuzzing::{header_from, slot_from};
 
 const SENDER: usize = 0;
@@ -32,7 +32,7 @@ fn send(network: &mut Network, tape: &mut Tape) {
     };
     let pieces: Vec<_> = parts.iter().enumerate().map(piece).collect();
     // SAFETY: each piece has its slack.
-    network.lead(SENDER, |leading, life| unsafe { leading.send(life, life.id(), &pieces) });
+    network.lead(SENDER, |leading, mapped| unsafe { leading.send(mapped, mapped.id(), &pieces) });
     network.reference.send(SENDER, Frame::from_virtio(header, bytes));
 }
 
@@ -46,11 +46,11 @@ fn pass_on(frame: &Frame) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tape = &mut Tape(input);
-    let mut tenants: Vec<_> = (0..4).map(|_| Tenant::receiver(tape)).collect();
+    let mut tenants: Vec<_> = (0..4).map(|_| any_receiver(tape)).collect();
     (tenants[1].offloads, tenants[2].offloads) = (0, OFFLOAD_ALL);
     tenants[3].is_linux = tape.flag();
     Network::with(tape.flag(), tenants, |network| {
-        network.ports[3].life.set_bypass(true);
+        network.ports[3].mapped.set_bypass(true);
         while !tape.is_over() && !network.reference.is_tired() {
             send(network, tape);
             (1..4)

@@ -12,7 +12,9 @@ use pvio_core::abi::{
     SLOT_VLAN,
 };
 use pvio_core::{Reason, Slot};
-use pvio_fuzz::{Frame, Network, SLOT_FLAGS, Tape, Tenant, frame, longest};
+use pvio_fuzz::{
+    Frame, Network, SLOT_FLAGS, Tape, Tenant, any_receiver, any_sender, frame, longest,
+};
 
 const HOSTILE: usize = 0;
 const HONEST: [usize; 3] = [1, 2, 3];
@@ -131,7 +133,7 @@ impl Program<'_> {
             self.network.reference.send(HOSTILE, frame);
         }
         self.head = self.sent;
-        self.network.ports[HOSTILE].life.queue().tx.head.store(self.head, Relaxed);
+        self.network.ports[HOSTILE].mapped.queue().tx.head.store(self.head, Relaxed);
     }
 
     fn finish_sync(&mut self, port: usize) {
@@ -155,16 +157,16 @@ impl Program<'_> {
             self.head = head;
             return self.sync(HOSTILE);
         }
-        self.network.ports[HOSTILE].life.queue().tx.head.store(head, Relaxed);
+        self.network.ports[HOSTILE].mapped.queue().tx.head.store(head, Relaxed);
         assert!(!self.network.txsync(HOSTILE, self.led).moved(), "a bad head moved the ring");
     }
 
     fn receive(&mut self, tape: &mut Tape) {
-        let life = &self.network.ports[HOSTILE].life;
-        let ring = &life.queue().rx;
+        let port = &self.network.ports[HOSTILE].mapped;
+        let ring = &port.queue().rx;
         let edges = [&ring.tail, &ring.head].map(|it| it.load(Relaxed).into());
         ring.head.store(tape.near(&edges) as u32, Relaxed);
-        life.rxsync();
+        port.rxsync();
     }
 
     /// A flood that is cut short reads its slots again. The reference cannot follow, but the
@@ -194,7 +196,7 @@ impl Program<'_> {
 
     fn check_rate(&self) {
         let expected = &self.network.reference.ports[HOSTILE];
-        let dropped = self.network.ports[HOSTILE].life.counters().dropped(Reason::OverRate);
+        let dropped = self.network.ports[HOSTILE].mapped.counters().dropped(Reason::OverRate);
         // It may run 100 ms and one frame ahead of the clock.
         let most = expected.tenant.rate.0 * (self.clock.as_millis() as u64 + 100) / 1000 + 1;
         let passed = expected.readable - dropped;
@@ -234,16 +236,16 @@ impl Program<'_> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tape = &mut Tape(input);
-    let mut tenants = vec![Tenant::sender(tape)];
-    tenants.extend(HONEST.map(|_| Tenant::receiver(tape)));
+    let mut tenants = vec![any_sender(tape)];
+    tenants.extend(HONEST.map(|_| any_receiver(tape)));
     match tape.below(8) {
         6 => tenants[HOSTILE].peer = Some(1),
         7 => tenants[3] = Tenant { monitor: true, ..Tenant::default() },
         _ => {}
     }
     Network::with(tape.flag(), tenants, |network| {
-        network.ports[2].life.set_bypass(true);
-        let ring = &network.ports[HOSTILE].life.queue().tx;
+        network.ports[2].mapped.set_bypass(true);
+        let ring = &network.ports[HOSTILE].mapped.queue().tx;
         let (slots_at, head) = (ring.slots_offset.load(Relaxed) as usize, ring.head.load(Relaxed));
         let (free, last, clock) = (SLAB_TX_BUFFERS, Vec::new(), Duration::ZERO);
         Program { network, slots_at, sent: head, head, free, last, clock, led: false }.run(tape);
