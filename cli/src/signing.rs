@@ -128,15 +128,16 @@ impl Trust {
         read_keys(&self.gate_key)
     }
 
-    /// A body for another release is let through, so that an upgrade leaves guests served.
-    fn body(&self, path: &Path, keys: &[PublicKey]) -> Result<Image> {
+    /// `None` for a body of another release. That is no error, so an upgrade leaves guests served.
+    fn body(&self, path: &Path, keys: &[PublicKey]) -> Result<Option<Image>> {
         let (image, lowest) = (Image::read(path)?, self.gate_lowest_version);
-        let version = image.verify(keys).with_context(|| format!("{path:?}"))?.version;
+        let description = image.verify(keys).with_context(|| format!("{path:?}"))?;
+        let version = description.version;
         ensure!(
             version >= lowest,
             "{path:?} has version {version}; sign it with --body-version {lowest}"
         );
-        Ok(image)
+        Ok(description.fits_this_release.then_some(image))
     }
 
     /// An error goes through `blame`, with the name of the option at fault.
@@ -150,9 +151,13 @@ impl Trust {
             (keys, image)
         } else {
             let key = PrivateKey::generate();
-            (vec![key.public()], Image::built_in(lowest_version).signed(&key))
+            (vec![key.public()], Some(Image::built_in(lowest_version).signed(&key)))
         };
         let keys = keys.iter().map(PublicKey::point).collect();
-        Ok(pvio_switch::Trust { keys, lowest_version, body: image.into_bytes().into() })
+        Ok(pvio_switch::Trust {
+            keys,
+            lowest_version,
+            body: image.map(|it| it.into_bytes().into()),
+        })
     }
 }

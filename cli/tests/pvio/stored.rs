@@ -247,5 +247,5 @@ fn a_switch_that_is_given_a_stored_body_opens_no_gate_and_says_that_it_is_for_an
     ));
     let gate = daemon.port("a").gate.unwrap();
     assert!(!gate.open);
-    assert_says(&(gate.why.unwrap() + &daemon.process.errors()), "another release");
+    assert_says(&gate.why.unwrap(), "another release");
 }

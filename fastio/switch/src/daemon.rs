@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pvio_control::Owner;
 use rustix::thread::CapabilitySet;
 use sd_notify::NotifyState;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::config::Config;
 use crate::control::{self, Exit, Signals};
@@ -79,6 +79,7 @@ fn run_in_directory(config: &Config, interfaces: &LinkEvents) -> Result<()> {
     if config.keep.is_zero() {
         store.stop();
     }
+    config.fabric.trust.why_no_body().inspect(|why| warn!("guests are served, since {why}"));
     info!("the switch is ready in {:?}", config.dir.0);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 

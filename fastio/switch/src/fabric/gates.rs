@@ -19,8 +19,17 @@ pub struct Trust {
     pub keys: Vec<GateKey>,
     /// The lowest of the signer's version numbers that a body may have.
     pub lowest_version: u32,
-    /// The signed body that guests are offered.
-    pub body: Arc<[u8]>,
+    /// The signed body that guests are offered, or `None` if the operator's is for another release.
+    pub body: Option<Arc<[u8]>>,
+}
+
+impl Trust {
+    /// Why no guest can be gated, if there is no body to offer.
+    pub(crate) fn why_no_body(&self) -> Option<&'static str> {
+        let why =
+            "the body of --gate-body is for another release; sign this one's with `pvio sign`";
+        self.body.is_none().then_some(why)
+    }
 }
 
 pub struct Gates {

@@ -24,7 +24,7 @@ pub struct VmDatapath {
     notifier: Notifier,
     meter: Meter,
     offloads_allowed: u32,
-    /// If the port offers a gate, and the host has them.
+    /// If the port offers a gate, and the switch can open one.
     gates: Option<Arc<Gates>>,
     /// The last tickets for which we rang a gated guest: for frames, and for slots.
     rung: [Ticket; 2],
@@ -77,7 +77,8 @@ impl VmDatapath {
             Claim::Gated if !host.is_some_and(|host| host.allow(port.id())) => Claim::Running,
             wish => wish,
         });
-        port.grant_claim(request, self.gates.as_ref().map_or(&[], |gates| &gates.trust.body));
+        let body = self.gates.as_ref().and_then(|gates| gates.trust.body.as_deref());
+        port.grant_claim(request, body.unwrap_or_default());
     }
 }
 

@@ -31,7 +31,9 @@ pub fn status(context: Context<'_>) -> Option<GateStatus> {
     let gate = Some(context.spec.gate.unwrap_or_default()).filter(|&gate| gate != Gate::Off)?;
     let (gates, known) = (&context.fabric.gates, known_to_kvm(context));
     let port = context.attachment().map(|attachment| &attachment.port);
-    let why = if gates.host().is_none() {
+    let why = if let Some(why) = gates.trust.why_no_body() {
+        Some(why.to_owned())
+    } else if gates.host().is_none() {
         Some(gates.why_closed())
     } else if known.as_ref().is_some_and(HostStatus::is_registered) {
         let is_gated = port.is_some_and(|port| port.claim() == Claim::Gated);

@@ -238,7 +238,8 @@ impl Port for VmPort {
         // KVM's modules may have been loaded since the port was opened.
         open_gates_if_offered(context);
         let (gate, gates) = (gate::offered(spec), &context.fabric.gates);
-        let gates = (gate != 0 && gates.host().is_some()).then(|| gates.clone());
+        let gates = (gate != 0 && gates.host().is_some() && gates.trust.body.is_some())
+            .then(|| gates.clone());
         let fault = Arc::new(Fault::new(&context.notifier()));
         (self.signals, self.fault) = (Some(signals.clone()), Some(fault.clone()));
         let offloads = if spec.offload == Some(false) { 0 } else { OFFLOAD_ALL };
