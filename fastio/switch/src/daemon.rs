@@ -4,6 +4,7 @@
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -54,6 +55,11 @@ fn start(
 /// Returns whether it has left them.
 fn stop(registry: &SharedRegistry, exit: Exit) -> bool {
     let mut registry = registry.lock();
+    if exit == Exit::HandOver {
+        // Programs that have just attached get their replies, which the next daemon would not send.
+        registry.store.flush();
+        registry.run_timers(Instant::now());
+    }
     let is_handed_over = exit == Exit::HandOver && registry.store.leave();
     if is_handed_over {
         registry.hand_over();

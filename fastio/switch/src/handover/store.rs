@@ -89,7 +89,14 @@ impl Store {
             return Ok(());
         }
         self.shared.state.lock().made += 1;
-        let worker = Worker { shared: self.shared.clone(), keeper, dir, keep, on_progress };
+        let worker = Worker {
+            shared: self.shared.clone(),
+            keeper,
+            keeps_old: false,
+            dir,
+            keep,
+            on_progress,
+        };
         *self.thread.lock() = Some(spawn_vital("pvio-handover", || worker.run())?);
         Ok(())
     }
@@ -155,16 +162,20 @@ impl Store {
 struct Worker {
     shared: Arc<Shared>,
     keeper: Option<Connection>,
+    /// The keeper is an earlier release's, and no other could be started.
+    keeps_old: bool,
     dir: Dir,
     keep: Duration,
     on_progress: Bell,
 }
 
 /// The daemon may be killed between any two items, and the keeper's must make sense even then.
-/// So old ports go before those that may have their IDs and names, and the switch's state comes
-/// last, because it vouches for the layout of all the ports'.
+/// So ports that have gone or closed come before those that may have their IDs and names. The
+/// switch's state comes last, because it vouches for the layout of all the ports'.
 fn send(keeper: &mut Connection, mut batch: Vec<(u32, Option<Arc<Item>>)>) -> io::Result<()> {
-    batch.sort_by_key(|(key, item)| (item.is_some(), *key == SWITCH_KEY));
+    batch.sort_by_key(|(key, item)| {
+        (item.as_ref().map(|it| !it.descriptors.is_empty()), *key == SWITCH_KEY)
+    });
     batch.into_iter().try_for_each(|(key, item)| keeper.set(key, item.as_deref()))
 }
 
@@ -182,8 +193,7 @@ impl Worker {
     fn start_keeper(&self) -> io::Result<Connection> {
         let draft = self.dir.keeper().with_extension("new");
         let mut keeper = Connection::spawn(&draft, self.keep)?;
-        let mut state = self.shared.state.lock();
-        state.changed.clear();
+        let state = self.shared.state.lock();
         let all = state.items.iter().map(|(&key, item)| (key, Some(item.clone()))).collect();
         drop(state);
         match send(&mut keeper, all).and_then(|()| std::fs::rename(&draft, self.dir.keeper())) {
@@ -205,7 +215,11 @@ impl Worker {
             pinged.and_then(|()| self.send_changes(keeper))
         });
         let answers = matches!(sent, Some(Ok(())));
-        if answers && old.as_ref().is_some_and(|keeper| keeper.is_current() || !may_start) {
+        if answers
+            && old
+                .as_ref()
+                .is_some_and(|keeper| keeper.is_current() || self.keeps_old || !may_start)
+        {
             self.keeper = old;
             return;
         }
@@ -215,6 +229,11 @@ impl Worker {
             (health.pid, health.times_lost) = (None, health.times_lost + 1);
         }
         let started = may_start.then(|| self.start_keeper());
+        if answers && matches!(started, Some(Err(_))) {
+            // An older keeper that works is better than none.
+            (self.keeper, self.keeps_old) = (old, true);
+            return;
+        }
         old.into_iter().for_each(|keeper| keeper.end(answers));
         let error = started.as_ref().and_then(|it| Some(it.as_ref().err()?.to_string()));
         self.keeper = started.and_then(Result::ok);

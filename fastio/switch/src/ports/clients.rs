@@ -56,6 +56,11 @@ impl Acceptor {
         }
     }
 
+    /// Accepts no more clients, until the next review.
+    pub fn pause(&mut self) {
+        self.watch = None;
+    }
+
     /// For [`Port::next_review`](super::Port::next_review).
     pub fn next_review(&self) -> Option<Duration> {
         (self.watch.is_none() && self.listener.fd().is_some()).then_some(PAUSE)

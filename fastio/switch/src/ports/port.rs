@@ -71,6 +71,9 @@ pub enum Event<'a> {
     Attached(Result<(), Refusal>),
     /// Its attachment has ended, and no leader uses it any more. The action is ignored.
     Detached,
+    /// It is losing its ID, and must stop watching its descriptors. This is its last event, but it
+    /// may be dropped only much later. The action is ignored.
+    Closed,
     /// Another port's attachment is about to be published. The action is ignored.
     NeighborAttached(&'a Attachment),
     /// Another port's attachment has ended, but is still mapped. The action is ignored.

@@ -3,11 +3,13 @@
 
 use std::time::{Duration, Instant};
 
+use pvio_control::PortSpec;
 use pvio_core::PortId;
 use tracing::info;
 
 use super::Registry;
-use crate::fabric::AttachmentRecord;
+use super::table::Entry;
+use crate::fabric::{Attachment, AttachmentRecord};
 use crate::leader::Service;
 use crate::ports::{Event, OpenError};
 use crate::rules::{self, RateClock};
@@ -20,7 +22,8 @@ pub struct Unconfirmed {
     id: PortId,
     /// For [`Store::is_done`](crate::handover::Store::is_done).
     ticket: u64,
-    deadline: Instant,
+    /// A direct program has none. The next daemon would give its ID away if it did not know of it.
+    deadline: Option<Instant>,
 }
 
 impl Registry {
@@ -73,11 +76,9 @@ impl Registry {
             self.reserve_addresses(id);
         }
         let ticket = self.table.key_of(id).map_or(0, |key| self.save(key));
-        self.unconfirmed.push(Unconfirmed {
-            id,
-            ticket,
-            deadline: Instant::now() + KEEPER_PATIENCE,
-        });
+        let is_direct = self.fabric.attachment(id).is_some_and(Attachment::is_direct);
+        let deadline = (!is_direct).then(|| Instant::now() + KEEPER_PATIENCE);
+        self.unconfirmed.push(Unconfirmed { id, ticket, deadline });
         Ok(())
     }
 
@@ -88,10 +89,10 @@ impl Registry {
         record: AttachmentRecord,
         offloads: u32,
     ) -> Result<(), OpenError> {
-        self.end_attachment(id);
+        self.end_and_free(id);
         self.fabric.attach(id, record, offloads)?;
         let attached = self.start(id).and_then(|service| self.activate(id, service));
-        attached.inspect_err(|_| self.end_attachment(id))
+        attached.inspect_err(|_| drop(self.end_attachment(id)))
     }
 
     pub(super) fn attach_client(&mut self, id: PortId, record: AttachmentRecord, offloads: u32) {
@@ -108,23 +109,22 @@ impl Registry {
     /// at the latest.
     pub(super) fn confirm_attachments(&mut self, now: Instant) -> Option<Instant> {
         let store = &self.store;
-        let done =
-            self.unconfirmed.extract_if(.., |it| it.deadline <= now || store.is_done(it.ticket));
+        let done = self.unconfirmed.extract_if(.., |it| {
+            it.deadline.is_some_and(|at| at <= now) || store.is_done(it.ticket)
+        });
         for Unconfirmed { id, .. } in Vec::from_iter(done) {
             self.dispatch(id, Event::Attached(Ok(())));
         }
-        self.unconfirmed.iter().map(|it| it.deadline).min()
+        self.unconfirmed.iter().filter_map(|it| it.deadline).min()
     }
 
     /// Does nothing if the port has none. A direct program must be known to have left the body.
-    pub(super) fn end_attachment(&mut self, id: PortId) {
-        if self.fabric.attachment(id).is_none() {
-            return;
-        }
+    pub(super) fn end_attachment(&mut self, id: PortId) -> Option<Attachment> {
+        self.fabric.attachment(id)?;
         self.collect_kernel_drops(id);
         self.with_port(id, |port, context| port.stop(context));
         self.unconfirmed.retain(|it| it.id != id);
-        let Some(attachment) = self.fabric.detach(id) else { return };
+        let attachment = self.fabric.detach(id)?;
         self.with_port(id, |port, context| port.on_event(context, Event::Detached));
         for listener in self.neighbor_listeners.clone() {
             self.with_port(listener, |port, context| {
@@ -136,29 +136,41 @@ impl Registry {
         if let Some(entry) = self.table.by_id_mut(id) {
             entry.totals.add_ended(&attachment.port.counters());
         }
-        // A client that keeps the slab mapped must not keep all its memory resident.
-        if attachment.is_direct() || attachment.sharing.is_some_and(|it| it.lends_buffers) {
-            self.fabric.free_slab(&attachment);
-        }
+        Some(attachment)
+    }
+
+    /// As `end_attachment`, for a client that has left. It must not keep its slab's memory resident by
+    /// keeping it mapped.
+    fn end_and_free(&mut self, id: PortId) {
+        self.end_attachment(id).inspect(|attachment| self.fabric.free_slab(attachment));
     }
 
     /// Clears up after a client that has gone. A port that was only there for it goes too.
     pub(super) fn detach_client(&mut self, id: PortId) {
-        self.end_attachment(id);
+        self.end_and_free(id);
         let Some((key, entry)) = self.table.key_of(id).zip(self.table.by_id(id)) else { return };
         if !entry.is_deleted && !entry.wanted.is_temporary() {
             self.save(key);
             return;
         }
-        let (is_named, is_wired) = (!entry.is_deleted, entry.wanted.spec.peer.is_some());
+        let (is_named, PortSpec { name, peer, .. }) =
+            (!entry.is_deleted, entry.wanted.spec.clone());
         if is_named {
-            info!("port {} deleted", entry.name());
+            info!("port {name} deleted");
         }
         // Neither sort of port has a socket by now, so this does not wait.
         drop(self.release_id(key));
         self.remove(key);
-        if is_named && is_wired {
-            self.update_all_routes();
+        // As after `port del`, its peer must not fall into the learning switch.
+        let Some(peer) = peer.filter(|_| is_named) else { return };
+        let heir = self.table.find(&peer).ok();
+        if let Some((key, Entry { wanted, .. })) =
+            heir.and_then(|key| Some((key, self.table.get_mut(key)?)))
+        {
+            wanted.has_inherited_peer |= wanted.spec.peer.is_none();
+            wanted.spec.peer.get_or_insert(name);
+            self.save(key);
         }
+        self.update_all_routes();
     }
 }

@@ -187,6 +187,8 @@ impl Registry {
     }
 
     fn release_id(&mut self, key: Key) -> Closing {
+        let id = self.table.get(key).and_then(Entry::id);
+        id.and_then(|id| self.with_port(id, |port, context| port.on_event(context, Event::Closed)));
         let Some(open) = self.table.take_open(key) else { return Closing::default() };
         self.reviews.retain(|&(_, id)| id != open.id);
         self.neighbor_listeners.remove(&open.id);

@@ -145,7 +145,8 @@ impl Registry {
             )));
         }
         let port = self.port_of(entry);
-        let in_place = port.filter(|_| old.is_temporary() == new.is_temporary());
+        let in_place =
+            port.filter(|_| old.is_temporary() == new.is_temporary() && new.conflict.is_none());
         let jobs = in_place.and_then(|(port, context)| jobs_for(port, context, &new.spec, dir));
         Ok(Step {
             has_new_options: old.spec != new.spec || new.may_use_pid && port.is_none(),
@@ -213,12 +214,15 @@ impl Registry {
     }
 
     /// Closes the port that is in a step's way, if it is open.
-    pub(super) fn close_for(&mut self, step: &Step) -> Option<Closing> {
+    pub(super) fn close_for(&mut self, step: &Step, dir: &Dir) -> Option<Closing> {
         let key = self.table.find(step.wanted.name()).ok()?;
-        let entry = self.table.get(key).filter(|entry| entry.open.is_some())?;
-        // A direct program may have attached since the plan was made.
-        (step.closes() || self.would_ignore(entry, &step.wanted.spec.tenant))
-            .then(|| self.close(key))
+        let (entry, new) = (self.table.get(key)?, &step.wanted.spec);
+        let (port, context) = self.port_of(entry)?;
+        // A client may have come since the plan was made, for which the port cannot change in place.
+        let must_close = step.closes()
+            || self.would_ignore(entry, &new.tenant)
+            || jobs_for(port, context, new, dir).is_none();
+        must_close.then(|| self.close(key))
     }
 
     fn update(&mut self, key: Key, wanted: Wanted) {
@@ -226,6 +230,7 @@ impl Registry {
         if entry.wanted.kind != wanted.kind {
             entry.totals = Default::default();
         }
+        entry.monitor.take_if(|_| !wanted.is_temporary());
         let old = std::mem::replace(&mut entry.wanted, wanted);
         let Some(id) = entry.id() else { return };
         // The port is open, so its process ID is used up.
@@ -245,8 +250,8 @@ impl Registry {
 
     /// Makes the plan's ports the wanted ones, all at once, so that no port is ever wired by half of
     /// an old list and half of a new one. Ports that are not open are left for `install`.
-    pub(super) fn commit(&mut self, steps: &[Step]) -> Vec<Closing> {
-        let closings = steps.iter().filter_map(|step| self.close_for(step)).collect();
+    pub(super) fn commit(&mut self, steps: &[Step], dir: &Dir) -> Vec<Closing> {
+        let closings = steps.iter().filter_map(|step| self.close_for(step, dir)).collect();
         for Step { operation, wanted, .. } in steps {
             let key = self.table.find(wanted.name()).ok();
             let is_open = key.and_then(|key| self.table.get(key)?.id()).is_some();

@@ -202,10 +202,13 @@ impl Reconciler {
     }
 
     fn commit(&self, mut steps: Vec<Step>) {
+        let dir = &self.config.dir;
         // One at a time, so that the control thread goes on serving the other ports meanwhile.
         let mut closings: Vec<_> =
-            steps.iter().filter_map(|step| self.registry.lock().close_for(step)).collect();
-        closings.append(&mut self.registry.lock().commit(&steps));
+            steps.iter().filter_map(|step| self.registry.lock().close_for(step, dir)).collect();
+        closings.append(&mut self.registry.lock().commit(&steps, dir));
+        // The keeper must never hold two ports with one ID, so it learns first which IDs are free.
+        self.store.flush();
         let mut later = Vec::new();
         for step in steps.iter_mut().filter(|step| step.operation != Operation::Delete) {
             let key = self.registry.lock().table.find(step.wanted.name());

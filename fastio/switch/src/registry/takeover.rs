@@ -197,7 +197,7 @@ impl Registry {
             let resumes = |entry: &Entry| entry.wanted.kind.resume != Resume::Never;
             self.fabric.attachment(id).is_some() && self.table.by_id(id).is_some_and(resumes)
         });
-        anew.iter().for_each(|&id| self.end_attachment(id));
+        anew.iter().for_each(|&id| drop(self.end_attachment(id)));
         // KVM and a NIC must have the memory of all ports before any of them runs.
         let services = resumed.iter().map(|&id| self.start(id).map_err(|error| error.refusal()));
         let services: Vec<_> = services.collect::<Result<_, _>>()?;

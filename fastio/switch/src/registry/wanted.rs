@@ -142,16 +142,18 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes what `added.json` holds. Ports that the list already has stay as they are.
+    /// Takes what `added.json` holds, but for the ports that the list already has. No added port can
+    /// then have the start refused.
     pub fn restore(&mut self, saved: &[PortSpec], disabled: &[String]) -> Result<(), Refusal> {
         let mut names: BTreeSet<_> = self.ports.iter().map(|port| port.spec.name.clone()).collect();
         for spec in saved.iter().filter(|spec| names.insert(spec.name.clone())) {
-            // Until `check` has looked at it.
-            let conflict = Some(String::new());
-            self.ports.push(Wanted { conflict, ..Wanted::new(spec.clone(), Origin::Added)? });
+            self.ports.push(Wanted::new(spec.clone(), Origin::Added)?);
         }
         for port in &mut self.ports {
             port.is_restored = port.origin == Origin::Added;
+            // This has `check` try it last. An added port that was taken over may not fit either,
+            // since a start takes back what `port set` did to the configuration's ports.
+            port.conflict = port.is_restored.then(String::new);
             port.is_disabled |= disabled.contains(&port.spec.name);
         }
         Ok(())

@@ -230,6 +230,11 @@ impl Port for AppPort {
                 if has_left { Action::Detach } else { Action::None }
             }
             Event::Ready(fd) => self.on_ready(context, fd),
+            Event::Closed => {
+                self.acceptor.iter_mut().for_each(Acceptor::pause);
+                self.visitors = Visitors::default();
+                Action::None
+            }
             Event::Attached(Err(refusal)) => {
                 let _ = self.admitted.take().map(|mut client| client.refuse(refusal));
                 Action::None

@@ -77,7 +77,6 @@ struct VmPort {
     admitted: Option<Connection>,
     client: Client,
     signals: Option<Signals>,
-    awaits_greeting: bool,
     fault: Option<Arc<Fault>>,
     progress: Progress,
     logged_gate_refusal: Option<String>,
@@ -90,7 +89,6 @@ fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
         admitted: None,
         client: Client::restore(opening.kept.take("client").ok()),
         signals: Signals::restore(&mut opening.kept, Alarm::Eventfd),
-        awaits_greeting: false,
         fault: None,
         progress: Progress::default(),
         logged_gate_refusal: None,
@@ -197,16 +195,9 @@ impl Port for VmPort {
                 warn!("port {}: {refusal}", context.spec.name);
                 self.admitted = None;
             }
-            (Event::Attached(Ok(())), Some(attachment)) if self.awaits_greeting => {
-                self.awaits_greeting = false;
-                let ends = self.client.connection.as_ref().zip(self.signals.as_ref());
-                if ends.is_none_or(|(client, signals)| greet(client, attachment, signals).is_err())
-                {
-                    return Action::Detach;
-                }
-            }
-            // It was taken over, and its guest may have missed an interrupt.
+            // If it was taken over, its guest may have missed an interrupt.
             (Event::Attached(Ok(())), _) => self.interrupt_guest(),
+            (Event::Closed, _) => self.acceptor.pause(),
             _ => {}
         }
         Action::None
@@ -230,11 +221,13 @@ impl Port for VmPort {
             Some(signals) if self.admitted.is_none() => signals,
             _ => Signals::for_guest()?,
         };
-        if self.admitted.is_some() {
+        // It is greeted before the keeper has it, so that no QEMU which is taken over still waits.
+        let greeted = self.admitted.as_ref().map(|client| {
             attachment.port.offer_claim(&spec.name, spec.address().map_or([0; 6], |mac| mac.0));
-        }
-        self.awaits_greeting = self.admitted.is_some();
+            greet(client, attachment, &signals)
+        });
         self.client.set(self.admitted.take());
+        greeted.transpose()?;
         // KVM's modules may have been loaded since the port was opened.
         open_gates_if_offered(context);
         let (gate, gates) = (gate::offered(spec), &context.fabric.gates);
