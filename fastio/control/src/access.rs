@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 /// A socket's owner: `USER`, `USER:GROUP` or `:GROUP`, by name or number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    /// `None` leaves the daemon's.
+    /// With `None`, the socket keeps the daemon's ID.
     pub uid: Option<u32>,
-    /// `None` leaves the daemon's.
+    /// With `None`, the socket keeps the daemon's ID.
     pub gid: Option<u32>,
 }
 
@@ -42,7 +42,7 @@ impl FromStr for Owner {
     }
 }
 
-/// By number.
+/// Prints numeric IDs, in the form that `from_str` reads.
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.uid.iter().try_for_each(|uid| write!(f, "{uid}"))?;

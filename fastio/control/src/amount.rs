@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
-//! Numbers as people write them.
+//! Parses numbers with an optional SI suffix, such as `20k` or `1.5M`.
 
-/// A number above 0, perhaps with k, M or G.
+/// Parses a finite number above 0. It may contain underscores, and end in k, M or G, in either
+/// case, for a power of 1,000. The error says what to write instead.
 pub fn amount(text: &str) -> Result<f64, String> {
     let text = text.trim().to_ascii_lowercase().replace('_', "");
     let scaled = [('k', 1e3), ('m', 1e6), ('g', 1e9)]
@@ -14,7 +15,7 @@ pub fn amount(text: &str) -> Result<f64, String> {
         .ok_or("write a number above 0, such as 500, 20k or 1.5M".to_owned())
 }
 
-/// An [`amount`] that is whole.
+/// Parses an [`amount`] that must be a whole number.
 pub fn count(text: &str) -> Result<u64, String> {
     let number = amount(text)?;
     let whole = (number - number.round()).abs() < 1e-3 && number > 0.5;

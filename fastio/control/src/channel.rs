@@ -15,14 +15,15 @@ use serde::de::DeserializeOwned;
 /// The kernel's `SCM_MAX_FD`.
 const FDS_MAX: usize = 253;
 
-/// A message as a line.
+/// Encodes a message as one line of JSON, with its newline.
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
 }
 
-/// Sends what fits without blocking, and with it the descriptors.
+/// Sends as many of the bytes as fit without blocking, with the descriptors attached. Returns how
+/// many bytes were sent.
 pub fn send_with_fds(
     socket: BorrowedFd<'_>,
     bytes: &[u8],
@@ -62,14 +63,15 @@ impl Channel {
         }
     }
 
-    /// Sends a whole message.
+    /// Sends a whole message with its descriptors. Fails with `TimedOut` if that takes longer than
+    /// `timeout`, in which case part of the message may have been sent.
     pub fn send(
         &self,
         message: &impl Serialize,
         mut fds: &[BorrowedFd<'_>],
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<()> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let line = encode(message)?;
         let mut rest = &line[..];
         while !rest.is_empty() {
@@ -91,7 +93,8 @@ impl Channel {
         let mut parts = [IoSliceMut::new(&mut bytes)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT;
         let got = recvmsg::<()>(self.stream.as_raw_fd(), &mut parts, Some(&mut space), flags)?;
-        // With room for any message, only the limit on open files cuts descriptors off.
+        // The buffer holds any message's descriptors, so they are truncated only if we have reached
+        // the limit on open files.
         let messages = got.cmsgs().map_err(|_| Errno::EMFILE)?;
         for message in messages {
             if let ControlMessageOwned::ScmRights(fds) = message {
@@ -104,12 +107,14 @@ impl Channel {
         if count == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 
-    /// The next message and its descriptors. After `TimedOut` it may be called again.
+    /// Waits up to `timeout` for a message, and returns it with its descriptors. If several
+    /// messages are read together, only the last is returned. After `TimedOut` it may be called
+    /// again, and no bytes are lost.
     pub fn receive<T: DeserializeOwned>(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<(T, Vec<OwnedFd>)> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while self.line.last() != Some(&b'\n') {
             match self.read_some() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -119,8 +124,9 @@ impl Channel {
             }
         }
         let (line, fds) = (std::mem::take(&mut self.line), std::mem::take(&mut self.fds));
-        // Answers to questions that were given up on can come at once. The kernel ends a read
-        // at descriptors, so any belong to the last.
+        // Late replies to requests that timed out can arrive in one read with the reply that we
+        // want. The kernel ends a read at a message with descriptors, so any belong to the last
+        // line.
         let last = line.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         Ok((serde_json::from_slice(last)?, fds))
     }

@@ -6,22 +6,23 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A guest's way into the body.
+/// The mechanism by which a guest calls the body on its own vCPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Gate {
-    /// None: the port is served.
+    /// No gate: a leader serves the port.
     Off,
-    /// The paper's: a privileged page table, kept safe by opcode subtraction.
+    /// The gate switches CR3 to a privileged page table, which opcode subtraction keeps safe. This
+    /// is the original paper's design.
     Cr3,
-    /// A second view of memory.
+    /// The gate switches to a second EPT view of memory with VMFUNC.
     #[default]
     Vmfunc,
 }
 
 impl Gate {
-    /// As on the command line.
+    /// Returns the gate's name, as it is written on the command line.
     pub fn name(self) -> &'static str {
         ["off", "cr3", "vmfunc"][self as usize]
     }
@@ -38,7 +39,7 @@ impl FromStr for Gate {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut all = [Self::Off, Self::Cr3, Self::Vmfunc].into_iter();
-        all.find(|it| it.name().eq_ignore_ascii_case(text))
+        all.find(|gate| gate.name().eq_ignore_ascii_case(text))
             .ok_or(format!("there is no gate {text:?}; write vmfunc, cr3 or off"))
     }
 }
@@ -48,12 +49,13 @@ impl FromStr for Gate {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ZeroCopy {
-    /// None.
+    /// Every frame is copied.
     Off,
-    /// Those that ports send.
+    /// The NIC reads the frames that ports send from their own buffers.
     #[default]
     Tx,
-    /// Those that they receive too, so that they can read and change each other's.
+    /// The NIC also writes received frames into the ports' buffers, which lets ports read and
+    /// change each other's frames.
     Exposed,
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The asking side of the protocol.
+//! The client's side of the control protocol.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -14,7 +14,7 @@ use crate::{Channel, Refusal, Reply, Request, Versioned, with_short_path};
 /// How long a client waits for an answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Why a request came to nothing. Each prints as one line with the cause and the fix.
+/// Why a request failed. Each variant prints as one line with the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -23,20 +23,20 @@ pub enum Error {
         "no switch is running at {0:?}; start one with `pvio switch`, or name its directory with --dir"
     )]
     NoSwitch(PathBuf),
-    /// The socket is not ours to use.
+    /// The socket's permissions do not let this user connect.
     #[error(
         "no permission to use {0:?}; run as its owner, or ask for an app port with owner= set to you"
     )]
     Permission(PathBuf),
-    /// The daemon is stopped, or being restarted.
+    /// The daemon did not answer in time: it is suspended, or being restarted.
     #[error(
         "the switch at {0:?} does not answer; check that `pvio switch` is running and not stopped"
     )]
     Silent(PathBuf),
-    /// The daemon said no.
+    /// The daemon refused the request.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// Anything else.
+    /// Any other I/O error, or a reply that could not be parsed.
     #[error("cannot talk to the switch at {0:?}: {1}")]
     Io(PathBuf, io::Error),
 }
@@ -66,7 +66,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects, without waiting behind a full backlog.
+    /// Connects to the socket at `path`. If its listen backlog is full, this fails with
+    /// [`Error::Silent`] instead of waiting.
     pub fn connect(path: &Path) -> Result<Self, Error> {
         let connected = with_short_path(path, |short| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
@@ -78,26 +79,27 @@ impl Client {
         Ok(Self { channel: Channel::new(socket.into()), path: path.to_owned() })
     }
 
-    /// Sends a request, without waiting.
+    /// Sends a request without blocking. Read the answer with [`Client::reply`].
     pub fn ask(&self, request: &Request) -> Result<(), Error> {
         self.channel
             .send(&Versioned::new(request), &[], Duration::ZERO)
             .map_err(|error| Error::at(&self.path, error))
     }
 
-    /// Reads a reply. After [`Error::Silent`] it may be called again.
+    /// Waits up to `timeout` for a reply, and returns it with its descriptors. After
+    /// [`Error::Silent`] it may be called again.
     pub fn reply<T: DeserializeOwned>(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(T, Vec<OwnedFd>), Error> {
-        let received = self.channel.receive::<Versioned<Reply<T>>>(patience);
+        let received = self.channel.receive::<Versioned<Reply<T>>>(timeout);
         match received.map_err(|error| Error::at(&self.path, error))? {
             (Versioned { body: Reply::Ok(body), .. }, fds) => Ok((body, fds)),
             (Versioned { body: Reply::Error(refusal), .. }, _) => Err(refusal.into()),
         }
     }
 
-    /// Sends a request and reads its reply.
+    /// Sends a request, and waits up to [`PATIENCE`] for its reply. Any descriptors are closed.
     pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Error> {
         self.ask(request)?;
         Ok(self.reply(PATIENCE)?.0)

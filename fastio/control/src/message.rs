@@ -27,7 +27,7 @@ pub struct Versioned<T> {
 }
 
 impl<T> Versioned<T> {
-    /// In this version.
+    /// Wraps a message with the current [`VERSION`].
     pub fn new(body: T) -> Self {
         Self { version: VERSION, body }
     }
@@ -69,7 +69,7 @@ impl FromStr for Mode {
     }
 }
 
-/// A port's own socket takes only `Attach`, and then `Peers`.
+/// A request to the daemon. A port's own socket takes only `Attach`, and then `Peers`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
 #[allow(missing_docs)]
@@ -93,7 +93,8 @@ pub enum Request {
     Down { name: String },
     /// Undoes `Down`. Replies with the port's [`PortStatus`](crate::PortStatus).
     Up { name: String },
-    /// Replies with the [`InterfaceChange`](crate::InterfaceChange) that a port still needs, if any.
+    /// Replies with the [`InterfaceChange`](crate::InterfaceChange) that a port still needs, if
+    /// any.
     InterfaceChange { name: String },
     /// Reads the configuration file again. Replies with [`Changes`](crate::Changes).
     Reload,
@@ -104,7 +105,7 @@ pub enum Request {
     Attach(Attach),
     /// As `Attach`, to a new port that gets copies of one port's frames, or of all.
     Monitor { watch: Option<String> },
-    /// For a direct client. Replies with [`Peers`].
+    /// Asks for the memory of other ports, which only a direct client may. Replies with [`Peers`].
     Peers { ids: Vec<u16> },
 }
 
@@ -112,7 +113,7 @@ pub enum Request {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attach {
-    /// Needed on the control socket.
+    /// The port's name. It is required on the control socket, but not on a port's own.
     pub name: Option<String>,
     /// Make the port if there is none, for as long as this connection lasts.
     pub create: bool,
@@ -124,8 +125,8 @@ pub struct Attach {
     pub layout: Option<String>,
 }
 
-/// Comes with descriptors. Served: slab, doorbell, alarm.
-/// Direct: slab, port state, bell, switch state.
+/// The reply to [`Request::Attach`]. In served mode its descriptors are the slab, the doorbell and
+/// the alarm. In direct mode they are the slab, the port state, the bell and the switch state.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attached {
     /// The port's name.
@@ -134,16 +135,17 @@ pub struct Attached {
     pub id: u16,
     /// The mode that was granted.
     pub mode: Mode,
-    /// Why that is not the one asked for.
+    /// Why the granted mode is not the requested one, if they differ.
     pub fallback: Option<String>,
     /// The number of this attachment, which no earlier one on this switch had.
     pub generation: u32,
 }
 
-/// Comes with slab, port state and bell for each entry.
+/// The reply to [`Request::Peers`]. Each entry comes with three descriptors: the slab, the port
+/// state and the bell.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Peers {
-    /// ID and generation of those asked for that are up.
+    /// The ID and generation of each requested port that is up.
     pub peers: Vec<(u16, u32)>,
 }
 
@@ -151,9 +153,9 @@ pub struct Peers {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply<T> {
-    /// It was done.
+    /// The request succeeded.
     Ok(T),
-    /// It was not.
+    /// The request was refused.
     Error(Refusal),
 }
 
@@ -182,14 +184,14 @@ pub enum Code {
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
-    /// For programs.
+    /// The kind of refusal, for programs to match on.
     pub code: Code,
-    /// For people: one line with the cause and the fix.
+    /// One line for people to read, with the cause and the fix.
     pub message: String,
 }
 
 impl Code {
-    /// A refusal of this kind.
+    /// Returns a refusal with this code and that message.
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: message.into() }
     }

@@ -21,13 +21,15 @@ fn from_env(name: &str) -> Option<PathBuf> {
 }
 
 impl Dir {
-    /// For a daemon: the given one, `$PVIO_DIR`, the user's runtime directory, or the system's.
+    /// Chooses a daemon's directory: `given`, else `$PVIO_DIR`, else `$XDG_RUNTIME_DIR/pvio`, else
+    /// `/run/pvio`.
     pub fn to_serve(given: Option<PathBuf>) -> Self {
         let user = || Some(from_env("XDG_RUNTIME_DIR")?.join("pvio"));
         Self(given.or_else(|| from_env("PVIO_DIR")).or_else(user).unwrap_or_else(|| SYSTEM.into()))
     }
 
-    /// For a client: the same, but the system's if only that has a switch.
+    /// Chooses a client's directory as [`Dir::to_serve`] does. But if none was named, and only
+    /// `/run/pvio` holds a switch's sockets, it chooses that one.
     pub fn to_use(given: Option<PathBuf>) -> Self {
         let chosen = given.is_some() || from_env("PVIO_DIR").is_some();
         let (dir, system) = (Self::to_serve(given), Self(SYSTEM.into()));
@@ -39,17 +41,17 @@ impl Dir {
         if !chosen && !has_sockets(&dir) && has_sockets(&system) { system } else { dir }
     }
 
-    /// The control socket.
+    /// Returns the path of the control socket.
     pub fn control(&self) -> PathBuf {
         self.0.join("switch.ctl")
     }
 
-    /// The keeper's socket.
+    /// Returns the path of the keeper's socket.
     pub fn keeper(&self) -> PathBuf {
         self.0.join("keeper.ctl")
     }
 
-    /// An `app` port's own socket, unless it has `path=`.
+    /// Returns the path of an `app` port's own socket, for a port without `path=`.
     pub fn port(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.sock"))
     }

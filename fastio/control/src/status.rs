@@ -45,7 +45,7 @@ impl fmt::Display for Link {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PortStatus {
     pub name: String,
-    /// 0 while the port waits for the host.
+    /// The ID is 0 while the port cannot be opened yet, as when its interface is missing.
     pub id: u16,
     pub kind: String,
     pub link: Link,
@@ -67,10 +67,10 @@ pub struct PortStatus {
     pub options: String,
     /// Why the link is down, the mode is not the one asked for, or frames do not cross.
     pub note: Option<String>,
-    /// Only for a port that offers one.
+    /// The state of the port's gate, if it offers one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<GateStatus>,
-    /// Only for a `nic` port.
+    /// The counters of a `nic` port's driver, by name. Other kinds of port have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nic: Option<BTreeMap<String, u64>>,
     /// Its rules, as on the command line.
@@ -94,7 +94,7 @@ pub struct PortDetails {
 pub struct GateStatus {
     pub kind: String,
     pub open: bool,
-    /// Why not.
+    /// Why the gate is not open.
     pub why: Option<String>,
     pub counters: BTreeMap<String, u64>,
 }
@@ -108,7 +108,8 @@ pub struct Macs {
 pub struct MacEntry {
     pub mac: Mac,
     pub vlan: u16,
-    /// It is a tag among the ports with no VLAN setting, and not the tenants' VLAN of that number.
+    /// True if `vlan` is a tag used among the ports that have no VLAN setting. That is a separate
+    /// broadcast domain from the tenants' VLAN with the same number.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub apart: bool,
     pub port: String,

@@ -16,31 +16,32 @@ use super::metrics;
 use crate::registry::SharedRegistry;
 use crate::sys::lock;
 
-/// Beyond this many the oldest is closed, so that silent clients lock nobody out.
-const CLIENTS: usize = 32;
+/// The most connections at once. A further one closes the oldest, so that idle clients cannot lock
+/// a scraper out.
+const CLIENTS_MAX: usize = 32;
 const REQUEST_MAX: usize = 8192;
-/// However many scrape, the status is taken no more often than this.
-const FRESH_FOR: Duration = Duration::from_millis(500);
-/// So at most 200 connections a second are taken.
+/// How long the page is cached, so that scrapers cannot keep the registry locked.
+const CACHE_TIME: Duration = Duration::from_millis(500);
+/// The pause after each accept, which limits clients to 200 connections a second.
 const ACCEPT_EVERY: Duration = Duration::from_millis(5);
 
-struct Page {
+struct MetricsPage {
     registry: SharedRegistry,
-    last: Mutex<Option<(Instant, Arc<str>)>>,
+    cached: Mutex<Option<(Instant, Arc<str>)>>,
 }
 
-impl Page {
+impl MetricsPage {
     fn text(&self) -> Result<Arc<str>> {
-        let mut last = lock(&self.last);
-        if let Some((_, text)) = last.as_ref().filter(|it| it.0.elapsed() < FRESH_FOR) {
+        let mut cached = lock(&self.cached);
+        if let Some((_, text)) = cached.as_ref().filter(|(made, _)| made.elapsed() < CACHE_TIME) {
             return Ok(text.clone());
         }
         let status = self.registry.lock().status();
         let text = metrics(&status)?;
-        Ok(last.insert((Instant::now(), text.into())).1.clone())
+        Ok(cached.insert((Instant::now(), text.into())).1.clone())
     }
 
-    /// `None` while the request is not whole.
+    /// Returns the HTTP status and body for a request, or `None` while the request is incomplete.
     fn answer(&self, bytes: &[u8]) -> Option<(&'static str, Arc<str>)> {
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
@@ -82,18 +83,18 @@ impl Page {
     }
 }
 
-/// It runs until the process ends.
+/// Starts a thread that serves `GET /metrics` on `listener` until the process ends.
 pub fn serve_metrics(listener: TcpListener, registry: SharedRegistry) -> io::Result<()> {
     info!("metrics are at http://{}/metrics", listener.local_addr()?);
-    let page = Arc::new(Page { registry, last: Mutex::default() });
+    let page = Arc::new(MetricsPage { registry, cached: Mutex::default() });
     let mut clients = VecDeque::<Weak<TcpStream>>::new();
     let named = || thread::Builder::new().name("pvio-metrics".into());
     let accept = move || {
         for client in listener.incoming() {
-            clients.retain(|it| it.strong_count() > 0);
-            if clients.len() >= CLIENTS {
-                let oldest = clients.pop_front().and_then(|it| it.upgrade());
-                let _ = oldest.map(|it| it.shutdown(Shutdown::Both));
+            clients.retain(|client| client.strong_count() > 0);
+            if clients.len() >= CLIENTS_MAX {
+                let oldest = clients.pop_front().and_then(|client| client.upgrade());
+                let _ = oldest.map(|client| client.shutdown(Shutdown::Both));
             }
             if let Ok(client) = client.map(Arc::new) {
                 let page = page.clone();

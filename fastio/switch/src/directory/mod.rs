@@ -14,31 +14,34 @@ use anyhow::{Result, anyhow, bail, ensure};
 use nix::fcntl::OFlag;
 use pvio_control::Dir;
 
-/// A daemon that was just killed may not have let go yet.
+/// How long to wait for the lock, which a daemon that was just killed may still hold.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
-/// Shows that a daemon runs in a directory, until it is dropped.
+/// The lock that keeps a second daemon out of a directory, until it is dropped.
 pub struct DirectoryLock {
     path: PathBuf,
     _lock: File,
 }
 
-/// Others may enter what this makes, whatever the umask, to reach a socket that was given to them.
+/// Creates `dir` and its missing parents. Whatever the umask, other users may enter them, so that
+/// they can reach a socket that they own.
 fn make_missing(dir: &Path) -> io::Result<()> {
-    let missing: Vec<&Path> = dir.ancestors().take_while(|step| !step.exists()).collect();
-    for step in missing.into_iter().rev() {
-        match DirBuilder::new().mode(0o755).create(step) {
+    let missing: Vec<&Path> = dir.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    for ancestor in missing.into_iter().rev() {
+        match DirBuilder::new().mode(0o755).create(ancestor) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
             made => made?,
         }
-        // It may have inherited the set-group-ID bit.
-        fs::set_permissions(step, Permissions::from_mode(step.metadata()?.mode() | 0o755))?;
+        // Add to the mode instead of replacing it, to keep an inherited set-group-ID bit.
+        fs::set_permissions(ancestor, Permissions::from_mode(ancestor.metadata()?.mode() | 0o755))?;
     }
     Ok(())
 }
 
 impl DirectoryLock {
-    /// `dir` is absolute. `state` is the file for added ports, if that is elsewhere.
+    /// Creates the directory if need be, and locks it. `dir` must be absolute. `state` is the file
+    /// for added ports, if that is kept elsewhere. Fails if another daemon holds the lock, or
+    /// another user could replace files in either place.
     pub fn take(dir: &Dir, state: Option<&Path>) -> Result<Self> {
         let unusable = |error| {
             anyhow!(
@@ -67,15 +70,17 @@ impl DirectoryLock {
         };
         check()?;
         make_missing(&dir.0).map_err(unusable)?;
-        // In a place like /tmp, another user may have made a part of it meanwhile.
+        // Check again: in a place like /tmp, another user may have created part of the path
+        // meanwhile.
         check()?;
         let path = dir.0.join("switch.lock");
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
-            let mut how = File::options();
-            how.create(true).write(true).mode(0o600).custom_flags(OFlag::O_NOFOLLOW.bits());
-            let lock = how.open(&path).map_err(unusable)?;
-            // A daemon removes the file as it stops, and a lock on that one would guard nothing.
+            let mut options = File::options();
+            options.create(true).write(true).mode(0o600).custom_flags(OFlag::O_NOFOLLOW.bits());
+            let lock = options.open(&path).map_err(unusable)?;
+            // A stopping daemon unlinks the file, and a lock on an unlinked file would exclude
+            // nobody.
             if lock.try_lock().is_ok() && lock.metadata()?.nlink() > 0 {
                 return Ok(Self { path, _lock: lock });
             }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Reading the headers of frames, for the kinds of port that must.
+//! Parses frame headers, for the kinds of port that hash flows or translate offloads.
 
 #[allow(unsafe_code, reason = "it copies a header out of a sender's ring")]
 pub mod flow;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! virtio's description of an unfinished frame, to and from a slot's.
+//! Converts between the offload fields of a virtio-net header and those of a slot.
 
 use pvio_core::Slot;
 use pvio_core::abi::{
@@ -12,14 +12,15 @@ const NEEDS_CSUM: u8 = 1;
 const GSO_ECN: u8 = 0x80;
 const GSO_TYPES: [(u8, u8); 4] =
     [(0, 0), (1, SLOT_GSO_TCP4), (4, SLOT_GSO_TCP6), (5, SLOT_GSO_UDP)];
-/// The body does no checksum that starts before the end of the smallest IP header.
+/// The body completes no checksum that starts before the end of an Ethernet and a minimal IP
+/// header.
 const CSUM_START_MIN: usize = 34;
-/// Where TCP and UDP have their checksums.
+/// The offsets of the checksum in a TCP and a UDP header.
 const TCP_CSUM: u8 = 16;
 const UDP_CSUM: usize = 6;
 const TCP_HEADER_MAX: u16 = 60;
 
-/// Of big-endian words, with the carries still to be folded in (RFC 1071).
+/// Sums big-endian 16-bit words, and leaves the carries to be folded in (RFC 1071).
 fn sum_words(bytes: &[u8]) -> u64 {
     let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
     bytes.chunks(2).map(word).sum()
@@ -34,7 +35,7 @@ fn fold(mut sum: u64) -> u16 {
 
 /// Completes a partial checksum. Returns false, and changes nothing, if it lies outside the frame.
 fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) -> bool {
-    let Some(covered) = frame.get_mut(start..).filter(|it| offset + 2 <= it.len()) else {
+    let Some(covered) = frame.get_mut(start..).filter(|covered| offset + 2 <= covered.len()) else {
         return false;
     };
     let checksum = match !fold(sum_words(covered)) {
@@ -46,22 +47,27 @@ fn finish_checksum(frame: &mut [u8], start: usize, offset: usize) -> bool {
     true
 }
 
-/// The start and offset of a checksum that virtio allows and the body does not take.
+/// Returns the start and offset of the checksum that the header asks for, if virtio allows it but
+/// the body cannot complete it.
 #[inline]
-pub fn odd_checksum(header: NetHeader) -> Option<(usize, usize)> {
+pub fn unsupported_checksum(header: NetHeader) -> Option<(usize, usize)> {
     let field = |at: usize| usize::from(u16::from_le_bytes([header[at], header[at + 1]]));
     let (start, offset) = (field(6), field(8));
-    let odd = start < CSUM_START_MIN || offset > u8::MAX.into();
-    (header[0] & NEEDS_CSUM != 0 && header[1] == 0 && odd).then_some((start, offset))
+    let unsupported = start < CSUM_START_MIN || offset > u8::MAX.into();
+    (header[0] & NEEDS_CSUM != 0 && header[1] == 0 && unsupported).then_some((start, offset))
 }
 
-/// If the header asks for such a checksum, does it here and takes the request out.
-pub fn finish_odd_checksum(header: &mut NetHeader, frame: &mut [u8]) {
-    if odd_checksum(*header).is_some_and(|(start, offset)| finish_checksum(frame, start, offset)) {
+/// If the header asks for an [`unsupported_checksum`] that lies within the frame, completes it in
+/// software and clears the header.
+pub fn finish_unsupported_checksum(header: &mut NetHeader, frame: &mut [u8]) {
+    if unsupported_checksum(*header)
+        .is_some_and(|(start, offset)| finish_checksum(frame, start, offset))
+    {
         *header = NetHeader::default();
     }
 }
 
+/// Returns a slot with the header's offload fields, and with no offset or length.
 #[inline]
 pub fn slot_from(header: NetHeader) -> Slot {
     // A field that the flags do not call for may hold anything (5.1.6.2.2).
@@ -71,7 +77,8 @@ pub fn slot_from(header: NetHeader) -> Slot {
     let needs_csum = header[0] & NEEDS_CSUM != 0;
     let kind = GSO_TYPES.iter().find(|(virtio, _)| *virtio == header[1] & !GSO_ECN);
     let (Some(&(_, gso)), Ok(csum_offset)) = (kind, field(8, needs_csum).try_into()) else {
-        // What a slot cannot say, the body drops and counts as a bad offload.
+        // A slot cannot express this header. ECN without GSO is invalid, so the body will drop the
+        // frame and count it as a bad offload.
         return Slot { flags: SLOT_GSO_ECN, ..Slot::default() };
     };
     let when = |holds: bool, flag: u8| if holds { flag } else { 0 };
@@ -80,6 +87,7 @@ pub fn slot_from(header: NetHeader) -> Slot {
     Slot { flags, csum_offset, csum_start, gso_size, ..Slot::default() }
 }
 
+/// Returns the virtio-net header that asks for the same offloads as the slot.
 #[inline]
 pub fn header_from(slot: Slot) -> NetHeader {
     let kind = GSO_TYPES
@@ -89,8 +97,9 @@ pub fn header_from(slot: Slot) -> NetHeader {
     let mut header = NetHeader::default();
     header[0] = if slot.flags & SLOT_CSUM != 0 { NEEDS_CSUM } else { 0 };
     header[1] = kind | if slot.flags & SLOT_GSO_ECN != 0 { GSO_ECN } else { 0 };
-    // `hdr_len` should be no less than the headers, the transport's included (5.1.6.4.1). The
-    // kernel refuses one beyond the frame, and with none it would want one contiguous allocation.
+    // `hdr_len` should cover all the headers, including the transport's (5.1.6.4.1). The kernel
+    // refuses a value beyond the frame's end, and with 0 it would put the whole frame in one
+    // contiguous allocation.
     if slot.flags & SLOT_CSUM != 0 {
         let to_checksum = slot.csum_start.saturating_add(u16::from(slot.csum_offset) + 2);
         let tcp = if slot.csum_offset == TCP_CSUM { TCP_HEADER_MAX } else { 0 };
@@ -110,7 +119,7 @@ mod tests {
 
     #[test]
     fn fields_that_the_flags_do_not_call_for_are_ignored() {
-        for flags in (0..=u8::MAX).filter(|it| it & NEEDS_CSUM == 0) {
+        for flags in (0..=u8::MAX).filter(|flags| flags & NEEDS_CSUM == 0) {
             let mut header = [0xff; 10];
             header[..2].copy_from_slice(&[flags, 0]);
             assert_eq!(slot_from(header), Slot::default());

@@ -16,7 +16,7 @@ const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const DESTINATION_OPTIONS: u8 = 60;
 
-/// The big-endian number at that position.
+/// Returns the big-endian 16-bit number at that offset, or `None` if it is out of bounds.
 pub fn word(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
@@ -29,23 +29,23 @@ fn sum(address: &[u8]) -> u32 {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IpPayload {
     pub protocol: u8,
-    /// Where it lies in the frame. What follows it is padding.
+    /// Where the payload lies in the frame. Anything after it is padding.
     pub range: Range<usize>,
-    /// Of the source and the final destination, which is the one that a pseudo-header has.
+    /// The sum of the source and the final destination address, as the pseudo-header has them.
     address_sum: u32,
 }
 
-/// Where a TCP or UDP checksum goes, as a slot says it.
+/// The position of a TCP or UDP checksum, in the terms of a slot's offload fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checksum {
     pub csum_start: u16,
     pub csum_offset: u8,
-    /// The pseudo-header's sum, with the length, folded and not inverted. The checksum field of an
-    /// unfinished frame holds this, in big-endian order.
+    /// The pseudo-header's sum, including the length, folded and not inverted. A frame with a
+    /// partial checksum holds this in its checksum field, in big-endian order.
     pub pseudo_sum: u16,
 }
 
-/// The last address of a source route that is not yet used up (RFC 791, section 3.1).
+/// Returns the final destination of an IPv4 source route that still has hops left (RFC 791, 3.1).
 fn end_of_source_route(mut options: &[u8]) -> Option<&[u8]> {
     loop {
         options = match *options {
@@ -60,7 +60,8 @@ fn end_of_source_route(mut options: &[u8]) -> Option<&[u8]> {
 }
 
 impl IpPayload {
-    /// For the Ethernet header at that position. `None` for a fragment, or anything but sound IP.
+    /// Parses the packet behind the Ethernet header at offset `at`. Returns `None` for an IPv4
+    /// fragment, and for anything that is not well-formed IP.
     #[inline]
     pub fn behind_ethernet(frame: &[u8], mut at: usize) -> Option<Self> {
         while ETH_TAGS.contains(&word(frame, at + 12)?) {
@@ -69,7 +70,7 @@ impl IpPayload {
         Self::behind_ip(frame, at + 14, word(frame, at + 12)?)
     }
 
-    /// The same, for the IP header at that position.
+    /// As [`Self::behind_ethernet`], for an IP header at offset `at`.
     #[inline]
     pub fn behind_ip(frame: &[u8], at: usize, ethertype: u16) -> Option<Self> {
         let payload = match ethertype {
@@ -85,7 +86,7 @@ impl IpPayload {
         let header = ip.get(..usize::from(ip.first()? & 15) * 4)?;
         let (options, is_fragment) = (header.get(20..)?, word(header, 6)? & 0x3fff != 0);
         let destination = end_of_source_route(options).unwrap_or(&header[16..20]);
-        // Linux leaves the length at 0 where it would not fit.
+        // Linux sets the length to 0 in a packet of over 64 KiB.
         let len = word(header, 2).filter(|&len| len != 0).map_or(ip.len(), usize::from);
         (header[0] >> 4 == 4 && !is_fragment).then(|| Self {
             protocol: header[9],
@@ -103,7 +104,8 @@ impl IpPayload {
             let extension =
                 frame.get(start..start + 8 + 8 * usize::from(*frame.get(start + 1)?))?;
             if protocol == ROUTING && extension[3] > 0 {
-                // Mobile IPv6's header (RFC 6275) and segment routing's (RFC 8754) list it first.
+                // The routing headers of Mobile IPv6 (RFC 6275) and segment routing (RFC 8754) list
+                // the final destination first.
                 destination = extension.get(8..24).filter(|_| matches!(extension[2], 2 | 4))?;
             }
             (protocol, start) = (extension[0], start + extension.len());
@@ -112,7 +114,7 @@ impl IpPayload {
         Some(Self { protocol, range: start..end, address_sum })
     }
 
-    /// `None` unless it has a whole TCP or UDP header.
+    /// Locates the checksum. Returns `None` unless the payload has a whole TCP or UDP header.
     #[inline]
     pub fn checksum(&self) -> Option<Checksum> {
         let csum_offset = match (self.protocol, self.range.len()) {
@@ -131,17 +133,18 @@ impl IpPayload {
 }
 
 impl Checksum {
-    /// That of a frame's outermost TCP or UDP header. The field lies within the frame.
+    /// Locates the checksum of a frame's outermost TCP or UDP header. The field is sure to lie
+    /// within the frame.
     pub fn of(frame: &[u8]) -> Option<Self> {
         IpPayload::behind_ethernet(frame, 0)?.checksum()
     }
 
-    /// The position of the checksum field.
+    /// Returns the offset of the checksum field in the frame.
     pub fn field(self) -> usize {
         usize::from(self.csum_start) + usize::from(self.csum_offset)
     }
 
-    /// The offload fields that ask for it to be finished.
+    /// Returns a slot whose offload fields ask for this checksum to be completed.
     pub fn slot(self) -> Slot {
         let Self { csum_start, csum_offset, .. } = self;
         Slot { flags: SLOT_CSUM, csum_start, csum_offset, ..Slot::default() }
@@ -204,7 +207,9 @@ pub mod tests {
                 let mut damaged = frame.clone();
                 for byte in 0..=u8::MAX {
                     damaged[at] = byte;
-                    assert!(Checksum::of(&damaged).is_none_or(|it| it.field() + 2 <= frame.len()));
+                    assert!(
+                        Checksum::of(&damaged).is_none_or(|found| found.field() + 2 <= frame.len())
+                    );
                 }
             }
         }

@@ -20,55 +20,61 @@ use super::{Datapath, Turn, leader_of, set_sleep_ticket};
 pub const QUEUES_MAX: usize = 64;
 /// The most frames that a device sends in one turn, so that other ports get theirs.
 pub const BURST: usize = 64;
-/// And about the most bytes, which then still are in the cache when they are copied.
+/// Roughly the most bytes in one turn, so that they are still in the cache when they are copied.
 pub const BURST_BYTES: usize = 128 << 10;
-/// After a turn that cost more lines than this, as a flood does, the next is shorter.
-const BUDGET: usize = 16384;
-/// The slab is emptied faster than one sender fills it, so that frames can soon bypass it again.
+/// The cache lines that one burst may cost. After a costlier one, such as a burst of broadcasts,
+/// the next burst is shorter.
+const LINE_BUDGET: usize = 16384;
+/// The most bursts taken from the slab in one turn. Draining it faster than one sender fills it
+/// lets frames bypass it again soon.
 const DRAIN_BURSTS: usize = 4;
 
-/// A port whose far side has rings of its own. Leaders call it at the same time, and no call may
-/// wait for the far side. A set of queues, or of frames, is a word with a bit for each. Each queue
-/// sends on one leader, and any leader may fill any queue.
+/// A port whose far side has rings of its own. Several leaders call it at once, and no call may
+/// wait for the far side. Sets of queues and of frames are bitmasks. Only one leader transmits from
+/// each queue, but any leader may deliver to any queue.
 pub trait Device: Send + Sync {
-    /// Sends a bounded batch of what the far side has put on those queues. Returns whether there
-    /// was anything.
+    /// Sends into the switch a bounded batch of the frames that the far side has put on `queues`. A
+    /// leader calls it in each turn, with its own queues. Returns whether there were any frames.
     fn transmit(&self, queues: u64, to: &mut Sending) -> bool;
 
-    /// Takes the frames in `which`, or drops and counts them. Returns those that found no room,
-    /// which then wait in the port's slab.
+    /// Delivers the frames in `which` to the far side, or drops and counts them. Returns those that
+    /// found no room, which then wait in the port's slab.
     fn receive_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64;
 
-    /// Takes one frame that is in pieces or unfinished, or drops and counts it. Returns false if it
-    /// found no room.
+    /// Delivers one frame that is in several pieces or has offloads, or drops and counts it.
+    /// Returns false if the frame must wait in the port's slab instead.
     fn receive_one(&self, port: &MappedPort, frame: &dyn Packet) -> bool;
 
-    /// As `receive_one`, for the oldest frame in the port's slab. After false, the next call
-    /// brings the same frame.
+    /// As `receive_one`, for the oldest frame in the port's slab. If it returns false, the next
+    /// call brings the same frame, so a device may deliver a frame's segments over several calls.
     fn receive_queued(&self, port: &MappedPort, frame: Frame) -> bool {
         self.receive_one(port, &frame)
     }
 
-    /// Whether a frame may find room while an earlier one waits.
+    /// Returns whether a frame may find room in one queue while an earlier frame waits for another.
+    /// If so, new frames still wake the leader while some are waiting.
     fn has_several_queues(&self) -> bool {
         false
     }
 
-    /// The `OFFLOAD_` flags of the unfinished frames that it takes now.
+    /// Returns the `OFFLOAD_` flags that the far side accepts now. The home leader asks in each
+    /// turn.
     fn offloads(&self) -> u32;
 
-    /// Asks the far side to ring when it puts frames on those queues and, with `room`, when it makes
-    /// room on any. Returns false if it cannot ask for that, and must therefore be polled.
+    /// Called before a leader sleeps. Asks the far side to ring the doorbell when it puts frames
+    /// on `queues` and, if `room` is true, when it makes room on any queue. Returns false if the
+    /// device cannot ask for that, and must therefore be polled.
     fn fall_asleep(&self, queues: u64, room: bool) -> bool;
 
-    /// Tells the far side that it need not ring for those queues, because they are being polled.
+    /// Tells the far side that it need not ring the doorbell for `queues`, which are being polled.
     fn stay_awake(&self, _queues: u64) {}
 
-    /// A descriptor that it has a leader watch, under that doorbell's token, is ready.
+    /// Called when a file descriptor that the device has registered with a leader's poller is
+    /// ready. `number` is the doorbell number in its token.
     fn on_doorbell(&self, _number: usize) {}
 }
 
-/// A device's way into the switch, for one turn.
+/// The handle through which a device sends frames into the switch during one turn.
 pub struct Sending<'a, 'b> {
     leading: &'a mut Leading<'b>,
     port: &'a MappedPort,
@@ -78,8 +84,8 @@ pub struct Sending<'a, 'b> {
 }
 
 impl Sending<'_, '_> {
-    /// Counts frames that were taken from the device and will not be sent. The reason must be a
-    /// sender's: those of a receiver are subtracted from what the port has received.
+    /// Counts frames that were taken from the device and will not be sent. `why` must be one of a
+    /// sender's drop reasons, because a receiver's are subtracted from the port's received frames.
     pub fn discard(&mut self, why: Reason, frames: u32) {
         self.port.count_unsent(why, frames.into());
     }
@@ -89,7 +95,7 @@ impl Sending<'_, '_> {
         self.port
     }
 
-    /// Sends a frame of the smallest size that the daemon has made for the device.
+    /// Sends a minimum-size frame that the daemon has built, as if the device had sent it.
     pub fn send_own(&mut self, frame: [u8; 60]) {
         let mut padded = [0; 128];
         padded[..60].copy_from_slice(&frame);
@@ -106,8 +112,8 @@ impl Sending<'_, '_> {
     pub unsafe fn send(&mut self, pieces: &[Piece]) {
         // SAFETY: the caller's promise.
         let cost = unsafe { self.leading.send(self.port, self.lane, pieces) } as usize;
-        *self.burst = if cost > BUDGET {
-            (*self.burst * BUDGET / cost).max(1)
+        *self.burst = if cost > LINE_BUDGET {
+            (*self.burst * LINE_BUDGET / cost).max(1)
         } else {
             BURST.min(*self.burst * 2)
         };
@@ -145,15 +151,16 @@ impl Sink for Sinks {
 /// The frames that wait in a device's slab. Its home leader passes them on.
 struct Backlog {
     rx: RxRing,
-    /// Of the frames from head on, those that went to another queue while an earlier one waited.
-    gone: u64,
+    /// A bitmask of the frames from the ring's head on that are done with, but cannot be released
+    /// while an earlier frame waits for another queue.
+    handled: u64,
     offloads: Option<u32>,
     waiting: bool,
 }
 
 impl Backlog {
-    /// Returns how many frames it is done with.
-    fn pass_on(&mut self, port: &MappedPort, device: &dyn Device) -> u32 {
+    /// Offers the oldest frames to the device. Returns how many frames it released from the slab.
+    fn deliver_burst(&mut self, port: &MappedPort, device: &dyn Device) -> u32 {
         let (mut plain, mut count) = ([Plain::NONE; BURST], 0);
         for (to, frame) in plain.iter_mut().zip(self.rx.frames()) {
             // SAFETY: the frames are given back only below.
@@ -161,13 +168,13 @@ impl Backlog {
             (*to, count) = (frame, count + 1);
         }
         if count > 0 {
-            let which = u64::MAX >> (BURST - count) & !self.gone;
-            self.gone |= which & !device.receive_plain(port, &plain[..count], which);
+            let which = u64::MAX >> (BURST - count) & !self.handled;
+            self.handled |= which & !device.receive_plain(port, &plain[..count], which);
         } else if let Some(frame) = self.rx.peek(0) {
-            self.gone = device.receive_queued(port, frame).into();
+            self.handled = device.receive_queued(port, frame).into();
         }
-        let done = self.gone.trailing_ones();
-        self.gone = self.gone.checked_shr(done).unwrap_or(0);
+        let done = self.handled.trailing_ones();
+        self.handled = self.handled.checked_shr(done).unwrap_or(0);
         self.rx.release(done);
         done
     }
@@ -192,7 +199,7 @@ impl Backlog {
             port.set_bypass(false);
         }
         self.sync(port);
-        let bursts = (0..DRAIN_BURSTS).take_while(|_| self.pass_on(port, device) > 0).count();
+        let bursts = (0..DRAIN_BURSTS).take_while(|_| self.deliver_burst(port, device) > 0).count();
         self.sync(port);
         self.waiting = self.rx.space() > 0;
         if !self.waiting {
@@ -202,7 +209,7 @@ impl Backlog {
     }
 }
 
-/// One leader's part of a device.
+/// One leader's share of a device: the queues that this leader serves.
 pub struct DeviceDatapath {
     device: Arc<dyn Device>,
     queues: u64,
@@ -213,8 +220,8 @@ pub struct DeviceDatapath {
 }
 
 impl DeviceDatapath {
-    /// The part of that one of so many leaders. A lane has one writer, so any but the home leader
-    /// sends in the lanes of its own `leader_id`.
+    /// Creates the share of leader number `leader`, out of `leaders`. A lane has only one writer,
+    /// so the home leader sends in the port's lanes, and any other in those of its own `leader_id`.
     pub fn new(
         device: Arc<dyn Device>,
         port: &Arc<MappedPort>,
@@ -223,21 +230,22 @@ impl DeviceDatapath {
     ) -> Result<Self, SlabError> {
         let mine = (0..QUEUES_MAX).filter(|&queue| leader_of(port.id(), queue, leaders) == leader);
         let queues = mine.fold(0, |queues, queue| queues | 1 << queue);
-        let mut end = Self { device, queues, lane: leader_id, burst: BURST, backlog: None };
+        let mut datapath = Self { device, queues, lane: leader_id, burst: BURST, backlog: None };
         if queues & 1 != 0 {
             port.set_bypass(false);
             // SAFETY: such a port has no client, and only one home.
             let (_, rx) = unsafe { port.slab().rings() }?;
-            end.backlog = Some(Backlog { rx, gone: 0, offloads: None, waiting: true });
-            end.lane = port.id();
+            datapath.backlog = Some(Backlog { rx, handled: 0, offloads: None, waiting: true });
+            datapath.lane = port.id();
         }
-        Ok(end)
+        Ok(datapath)
     }
 }
 
 impl Datapath for DeviceDatapath {
     fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
-        let drained = self.backlog.as_mut().is_some_and(|it| it.serve(port, &*self.device));
+        let drained =
+            self.backlog.as_mut().is_some_and(|backlog| backlog.serve(port, &*self.device));
         let mut to = Sending { leading, port, lane: self.lane, burst: &mut self.burst };
         (self.device.transmit(self.queues, &mut to) | drained).into()
     }
@@ -252,7 +260,8 @@ impl Datapath for DeviceDatapath {
         if !self.device.fall_asleep(self.queues, is_blocked) {
             return false;
         }
-        // With one queue, more frames would only join those that wait, so their senders need not ring.
+        // With one queue, new frames could only wait behind the backlog, so their senders need not
+        // wake the leader.
         let ticket = if is_blocked && !self.device.has_several_queues() { 0 } else { ticket };
         self.backlog.iter().for_each(|_| set_sleep_ticket(port, ticket));
         // Pairs with the fences in writer_close() and in a virtio driver.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Finding loops, and blocking as little as breaks them.
+//! Detects forwarding loops, and blocks as little as is needed to break them.
 //!
 //! Nothing runs until the body reports that an address has moved. The work then goes in rounds:
 //! [`suspects`] says which ports to probe, [`paths`] keeps what the probes show, and [`tree`]
@@ -25,67 +25,75 @@ use crate::ports::Side;
 use crate::rules;
 
 const ROUND: Duration = Duration::from_millis(200);
-/// A path that is known is probed in every so many rounds.
+/// A known path is probed again after this many rounds.
 const RECHECK_ROUNDS: u64 = 2;
-/// The most domains of one port that are probed in a round: for suspicion, and again for paths.
-const DOMAINS_A_ROUND: usize = HEARD / 4;
-/// Through a blocked port, in a round and in each direction.
-const BPDUS_A_ROUND: u32 = 4;
-/// Frames that were under way when a port was blocked teach wrong addresses for a little longer.
+/// The most domains of one port that are probed in a round. The limit applies once to suspected
+/// loops, and once more to known paths.
+const DOMAINS_PER_ROUND: usize = HEARD / 4;
+/// How many BPDUs may cross a blocked port in each round and direction.
+const BPDUS_PER_ROUND: u32 = 4;
+/// For how many more rounds addresses are flushed after a block changes. Frames that were already
+/// in flight go on teaching wrong addresses for a moment.
 const FLUSH_ROUNDS: u64 = 2;
 
-/// A port that has an attachment, as the search for loops sees it.
+/// What loop detection needs to know about an attached port.
 pub struct LoopPort<'a> {
     pub attachment: &'a Attachment,
     pub name: &'a str,
     pub tenant: &'a Tenant,
     pub side: Side,
-    /// Since when it has been up in the learning switch. Only such a port can be in a loop, so a
-    /// service chain's wired ports are never probed.
+    /// When the port came up in the learning switch, or `None` if it is not up there. Only such a
+    /// port can be in a loop, so a service chain's wired ports are never probed.
     pub bridged_since: Option<Instant>,
 }
 
 type Ports<'a> = BTreeMap<PortId, LoopPort<'a>>;
 
+/// The state of loop detection for the whole switch.
 pub struct Loops {
     suspects: Suspects,
     paths: Paths,
-    /// Each with a port that it is joined to outside.
+    /// The blocked endpoints, each with a port that it is connected to outside the switch.
     blocked: BTreeMap<Endpoint, PortId>,
-    /// Endpoints whose addresses are flushed in each round, up to that one.
-    unsettled: BTreeMap<Endpoint, u64>,
+    /// The endpoints whose addresses are flushed in every round, each with the last such round.
+    flush_until: BTreeMap<Endpoint, u64>,
     round: u64,
-    /// `None` while there is nothing to look into.
+    /// `None` while loop detection is idle.
     next_round: Option<Instant>,
 }
 
 impl Loops {
+    /// Starts with nothing blocked, and tells the body the source address of our probes.
     pub fn new(view: &View) -> Self {
-        let (paths, (suspects, blocked, unsettled)) = (Paths::new(), Default::default());
+        let (paths, (suspects, blocked, flush_until)) = (Paths::new(), Default::default());
         view.set_probe_source(paths.source);
-        Self { suspects, paths, blocked, unsettled, round: 0, next_round: None }
+        Self { suspects, paths, blocked, flush_until, round: 0, next_round: None }
     }
 
-    /// The domains in which a port is blocked, each with a port that it makes the loop with.
+    /// Returns the domains in which a port is blocked, each with another port of that loop, or with
+    /// the port itself if its far side reflects frames.
     pub fn blocked(&self, id: PortId) -> impl Iterator<Item = (Domain, PortId)> {
         let endpoints = self.blocked.range((id, Domain(0))..=(id, Domain(u16::MAX)));
         endpoints.map(|(&(_, domain), &other)| (domain, other))
     }
 
-    /// For a port whose link has gone down: it may come back with something else behind it.
+    /// Discards the paths through a port whose link has gone down, because it may come back
+    /// connected to something else.
     pub fn forget_port(&mut self, id: PortId) {
         self.paths.forget_port(self.round, id);
     }
 
-    /// For an attachment that has ended, so that the next to have its ID does not start out blocked.
+    /// Discards the paths and blocks of an attachment that has ended, so that the next port to get
+    /// its ID does not start out blocked.
     pub fn remove_port(&mut self, id: PortId) {
         self.forget_port(id);
         self.blocked.retain(|&(port, _), _| port != id);
     }
 }
 
-/// Of the ports in a loop, the one that sorts last is blocked. So a tenant that joins its port to
-/// an uplink loses its own, and among equals the link that came up last gives way.
+/// Returns a port's sort key: of the ports in a loop, the one that sorts last is blocked. A tenant
+/// that bridges its port to an uplink thus loses its own port, and among equals the link that came
+/// up last is blocked.
 fn precedence(port: &LoopPort) -> impl Ord + use<> {
     (port.side, port.tenant.trunk.is_empty(), port.bridged_since)
 }
@@ -97,17 +105,19 @@ fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Ve
 }
 
 impl Loops {
-    /// Takes in what the body has reported, and returns the endpoints to probe.
+    /// Collects the returned probes and address moves from the body. Returns the endpoints to
+    /// probe.
     fn gather_reports(&mut self, ports: &Ports) -> BTreeSet<Endpoint> {
         let bridged = ports.iter().filter(|(_, port)| port.bridged_since.is_some());
         let bridged = BTreeSet::from_iter(bridged.map(|(&id, _)| id));
         let Loops { suspects, paths, round, .. } = self;
         let (mut due, mut storms) = (BTreeSet::new(), BTreeSet::new());
         for port in bridged.iter().map(|id| &ports[id].attachment.port) {
-            port.take_probes().for_each(|(to, domain)| paths.hear(to, (port.id(), domain)));
-            let suspicion = suspects.review(port, *round, DOMAINS_A_ROUND);
-            due.extend(suspicion.own.into_iter().map(|domain| (port.id(), domain)));
-            storms.extend(suspicion.storms);
+            port.take_probes()
+                .for_each(|(to, domain)| paths.record_return(to, (port.id(), domain)));
+            let targets = suspects.review(port, *round, DOMAINS_PER_ROUND);
+            due.extend(targets.own.into_iter().map(|domain| (port.id(), domain)));
+            storms.extend(targets.storms);
         }
         let exists = |(id, domain): Endpoint| {
             bridged.contains(&id) && rules::has_domain(ports[&id].tenant, domain)
@@ -115,10 +125,11 @@ impl Loops {
         suspects.retain(|id| bridged.contains(&id));
         paths.retain(*round, exists);
 
-        let mut exits = Vec::from_iter(paths.exits().filter(|it| *round >= it.1 + RECHECK_ROUNDS));
+        let mut exits =
+            Vec::from_iter(paths.exits().filter(|&(_, probed)| *round >= probed + RECHECK_ROUNDS));
         exits.sort_by_key(|&(_, last_probed)| last_probed);
         for (id, domains) in by_port(exits.into_iter().map(|(exit, _)| exit)) {
-            due.extend(domains.into_iter().take(DOMAINS_A_ROUND).map(|domain| (id, domain)));
+            due.extend(domains.into_iter().take(DOMAINS_PER_ROUND).map(|domain| (id, domain)));
         }
         due.retain(|&endpoint| exists(endpoint));
         let stormy = bridged.iter().flat_map(|&id| storms.iter().map(move |&domain| (id, domain)));
@@ -141,7 +152,8 @@ impl Loops {
     fn block_loops(&mut self, view: &View, ports: &Ports) {
         let blocked = break_loops(self.paths.all(), |id| precedence(&ports[&id]));
         let before = std::mem::replace(&mut self.blocked, blocked);
-        let [old, new] = [&before, &self.blocked].map(|it| BTreeSet::from_iter(it.keys().copied()));
+        let [old, new] =
+            [&before, &self.blocked].map(|blocks| BTreeSet::from_iter(blocks.keys().copied()));
         let changed = BTreeSet::from_iter(old.symmetric_difference(&new).copied());
         for (id, domains) in by_port(changed.iter().copied()) {
             let Some(port) = ports.get(&id) else { continue };
@@ -151,39 +163,41 @@ impl Loops {
                 self.blocked(id).map(|(domain, _)| domain),
             );
             let note = self.note(id, |id| Some(ports.get(&id)?.name));
-            match note.filter(|_| domains.iter().any(|&it| new.contains(&(id, it)))) {
+            match note.filter(|_| domains.iter().any(|&domain| new.contains(&(id, domain)))) {
                 Some(note) => warn!("port {}: {note}", port.name),
                 None => info!("port {} forwards {} again", port.name, describe(&domains)),
             }
         }
-        // A loop teaches addresses on all of its ports, and hosts move when one is let go.
+        // Flush every port of the loop: the loop taught wrong addresses on all of them, and hosts
+        // are reached through other ports once a block is lifted.
         let domains = BTreeSet::from_iter(changed.iter().map(|&(_, domain)| domain));
         let ends = self.paths.all().flat_map(|(out, back)| [out, back]);
-        let others = changed.iter().filter_map(|it| Some((*before.get(it)?, it.1)));
+        let others =
+            changed.iter().filter_map(|endpoint| Some((*before.get(endpoint)?, endpoint.1)));
         let affected = ends.filter(|(_, domain)| domains.contains(domain)).chain(others);
-        let Loops { unsettled, round, .. } = &*self;
-        let mut unsettled = unsettled.clone();
-        unsettled.extend(affected.map(|endpoint| (endpoint, round + FLUSH_ROUNDS)));
-        for (id, domains) in by_port(unsettled.keys().copied()) {
+        let Loops { flush_until, round, .. } = &*self;
+        let mut flush_until = flush_until.clone();
+        flush_until.extend(affected.map(|endpoint| (endpoint, round + FLUSH_ROUNDS)));
+        for (id, domains) in by_port(flush_until.keys().copied()) {
             view.flush_addresses_in(id, domains);
         }
-        unsettled.retain(|_, last| *last > *round);
-        self.unsettled = unsettled;
+        flush_until.retain(|_, last| *last > *round);
+        self.flush_until = flush_until;
         for id in by_port(new).into_keys() {
-            ports[&id].attachment.port.allow_bpdus(BPDUS_A_ROUND);
+            ports[&id].attachment.port.allow_bpdus(BPDUS_PER_ROUND);
         }
     }
 
-    /// Returns whether there is more to look into.
+    /// Runs one round, and returns whether another is needed.
     fn run_round(&mut self, view: &View, ports: &Ports) -> bool {
         self.round += 1;
         let due = self.gather_reports(ports);
         self.block_loops(view, ports);
         self.send_probes(due, ports);
-        !(self.suspects.is_empty() && self.blocked.is_empty() && self.unsettled.is_empty())
+        !(self.suspects.is_empty() && self.blocked.is_empty() && self.flush_until.is_empty())
     }
 
-    /// When the next round is, if there is something to look into.
+    /// Returns when the next round is due, or `None` while loop detection is idle.
     pub fn next_round(&self) -> Option<Instant> {
         self.next_round
     }
@@ -193,11 +207,12 @@ impl Loops {
         self.next_round.map_or_else(|| view.is_alerted(), |next| next <= now)
     }
 
-    /// Runs a round, which may block ports or let them go.
+    /// Runs a round, which may block or unblock ports, and schedules the next if one is needed.
     pub fn run(&mut self, now: Instant, view: &View, ports: &Ports) {
         let mut is_busy = self.run_round(view, ports);
         if !is_busy {
-            // Moves raise no new alert until now, so those that came meanwhile get a round.
+            // Address moves raise no new alert until this one is cleared, so run another round for
+            // those that came in between.
             view.clear_alert();
             is_busy = self.run_round(view, ports);
         }
@@ -207,7 +222,8 @@ impl Loops {
         self.next_round = is_busy.then(|| now + ROUND);
     }
 
-    /// If the port's far side bridges that domain to another, a port whose far side does so too.
+    /// If the port's far side bridges `domain` to another domain, returns a second port whose far
+    /// side does so too.
     fn other_bridge(&self, id: PortId, domain: Domain) -> Option<PortId> {
         let crossing = || self.paths.all().filter(|(out, back)| out.1 != back.1);
         let ends = || crossing().flat_map(|(out, back)| [out, back]);
@@ -217,7 +233,7 @@ impl Loops {
         Some(other.0)
     }
 
-    /// For the status and the log, while the port is blocked.
+    /// Explains why a port is blocked, for the status and the log. Returns `None` if it is not.
     pub fn note<'a>(
         &self,
         id: PortId,

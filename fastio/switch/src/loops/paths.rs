@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! Probes, and what they have shown of the paths that lead out of the switch and back in.
 //!
-//! A probe leaves by one port, and is addressed to a random group that only that port gets to see.
-//! So no port can claim a path from another unless frames really take it.
+//! A probe leaves by one port, addressed to a random multicast group that only that port sees. A
+//! port therefore cannot fake a path from another port: frames must really take it.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -12,38 +12,42 @@ use pvio_core::{Domain, PortId};
 
 use super::tree::Endpoint;
 
-/// Ethernet's own loopback test, which hosts ignore.
+/// The EtherType of the Ethernet loopback protocol, which hosts ignore.
 const ETHER_TYPE: [u8; 2] = [0x90, 0x00];
-/// The rounds for which a probe may be under way.
-const PROBE_LIFE: u64 = 15;
-/// A path is forgotten once this many probes in a row have not taken it, or up to twice as many.
-/// Two switches that have both blocked one loop thus let go at different times.
+/// A probe that has not returned after this many rounds is ignored.
+const PROBE_LIFETIME: u64 = 15;
+/// A path expires once it has missed between this many and twice this many probes in a row. The
+/// number is random, so that two switches that both block one loop unblock at different times.
 const MISSES: u64 = 5;
-/// Enough to keep any number of ports on one network connected in the graph.
+/// The most paths kept from one endpoint. That is enough to keep any number of ports on one network
+/// connected in the graph.
 const PATHS_KEPT: usize = 4;
 
 pub struct Paths {
-    /// The address that probes to groups come from.
+    /// The source address of the multicast probes.
     pub source: [u8; 6],
     secret: RandomState,
     drawn: u64,
-    /// For each ID, so that its next owner gets another secret.
+    /// How often each port ID has lost its link. It goes into the echo address, so that the ID's
+    /// next owner gets a different one.
     links_lost: Vec<u32>,
-    /// By their destinations: where each left, and in which round.
-    under_way: BTreeMap<[u8; 6], (Endpoint, u64)>,
+    /// The probes in flight, by destination address: the endpoint that each left by, and the round.
+    in_flight: BTreeMap<[u8; 6], (Endpoint, u64)>,
     known: BTreeMap<Endpoint, Exit>,
 }
 
 /// An endpoint whose probes have come back.
 #[derive(Default)]
 struct Exit {
-    /// Where they did, each with how many more may fail to.
+    /// The endpoints where they came back in, each with the number of probes left until it expires.
     entries: BTreeMap<Endpoint, u64>,
-    /// The same for the probes that are addressed to their own source; 0 if none has come back.
+    /// The same countdown for echo probes, which are addressed to their own source. It is 0 if none
+    /// has come back lately.
     echoes: u64,
     last_probed: u64,
 }
 
+/// Makes a locally administered MAC address: multicast if `group` is 1, and unicast if it is 0.
 fn local_address(random: u64, group: u8) -> [u8; 6] {
     let [first, b, c, d, e, f, ..] = random.to_le_bytes();
     [first & !3 | 2 | group, b, c, d, e, f]
@@ -51,13 +55,13 @@ fn local_address(random: u64, group: u8) -> [u8; 6] {
 
 impl Paths {
     pub fn new() -> Self {
-        let (under_way, known) = Default::default();
+        let (in_flight, known) = Default::default();
         let mut paths = Self {
             source: [0; 6],
             secret: RandomState::new(),
             drawn: 0,
             links_lost: vec![0; PORTS],
-            under_way,
+            in_flight,
             known,
         };
         paths.source = local_address(paths.random(), 0);
@@ -69,13 +73,15 @@ impl Paths {
         self.secret.hash_one(self.drawn)
     }
 
-    /// It stays the same while the port's link is up, so that a bridge there learns only one.
+    /// Returns the secret address of a port's echo probes. It stays the same while the link is up,
+    /// so that a bridge behind the port learns only one address.
     fn echo_address(&self, id: PortId) -> [u8; 6] {
         local_address(self.secret.hash_one((id, self.links_lost[id.index()])), 0)
     }
 
     fn frame(to: [u8; 6], from: [u8; 6], tag: Option<Domain>) -> [u8; 60] {
-        let tag = tag.map(|it| [if it.vlan() == 0 { 0x88a8 } else { 0x8100 }, it.vlan()]);
+        let tag =
+            tag.map(|domain| [if domain.vlan() == 0 { 0x88a8 } else { 0x8100 }, domain.vlan()]);
         let tag: Vec<u8> = tag.into_iter().flatten().flat_map(u16::to_be_bytes).collect();
         let bytes = [&to[..], &from, &tag, &ETHER_TYPE, &[0; 4], b"pvio loop probe"].concat();
         let mut frame = [0; 60];
@@ -83,14 +89,15 @@ impl Paths {
         frame
     }
 
-    /// The frames to send out of that endpoint in this round.
+    /// Returns the probes to send out of an endpoint in this round, and ages the paths from it.
     ///
-    /// If a probe comes back where it left, the port may be an uplink with a tenant far behind it
-    /// who repeats what it hears. So a second one goes from a secret address to itself: no switch
-    /// passes that on, and it returns only if the port's own far side reflects frames.
+    /// A probe that comes back where it left proves no loop: the port may be an uplink, with a
+    /// tenant far behind it who replays what it hears. So an echo probe follows, from a secret
+    /// address to itself. No switch forwards that, so it returns only if the port's own far side
+    /// reflects frames.
     pub fn probe(&mut self, out: Endpoint, is_tagged: bool, round: u64) -> Vec<[u8; 60]> {
         let (to, tag) = (local_address(self.random(), 1), is_tagged.then_some(out.1));
-        self.under_way.insert(to, (out, round));
+        self.in_flight.insert(to, (out, round));
         let mut frames = vec![Self::frame(to, self.source, tag)];
         if self.known.get(&out).is_some_and(|exit| exit.entries.contains_key(&out)) {
             let echo = self.echo_address(out.0);
@@ -104,12 +111,12 @@ impl Paths {
         frames
     }
 
-    /// A probe with that destination has come in there.
-    pub fn hear(&mut self, to: [u8; 6], at: Endpoint) {
+    /// Records that a probe with destination `to` has come in at `at`. An unknown one is ignored.
+    pub fn record_return(&mut self, to: [u8; 6], at: Endpoint) {
         let left = 1 + MISSES + self.random() % MISSES;
         if to == self.echo_address(at.0) {
             self.known.get_mut(&at).into_iter().for_each(|exit| exit.echoes = left);
-        } else if let Some(&(out, _)) = self.under_way.get(&to) {
+        } else if let Some(&(out, _)) = self.in_flight.get(&to) {
             let entries = &mut self.known.entry(out).or_default().entries;
             if entries.len() < PATHS_KEPT || entries.contains_key(&at) || at == out {
                 entries.insert(at, left);
@@ -117,21 +124,22 @@ impl Paths {
         }
     }
 
-    /// Forgets all that involves an endpoint which no longer exists, and probes that are too old.
+    /// Drops expired probes, and all probes and paths of the endpoints for which `exists` is false.
     pub fn retain(&mut self, round: u64, exists: impl Fn(Endpoint) -> bool) {
-        self.under_way.retain(|_, &mut (out, sent)| round - sent < PROBE_LIFE && exists(out));
+        self.in_flight.retain(|_, &mut (out, sent)| round - sent < PROBE_LIFETIME && exists(out));
         self.known.retain(|&out, exit| {
             exit.entries.retain(|&back, _| exists(back));
             exists(out) && !exit.entries.is_empty()
         });
     }
 
-    /// The endpoints that paths start from, and the round in which each was last probed.
+    /// Returns the endpoints that paths start from, each with the round in which it was last
+    /// probed.
     pub fn exits(&self) -> impl Iterator<Item = (Endpoint, u64)> {
         self.known.iter().map(|(&out, exit)| (out, exit.last_probed))
     }
 
-    /// Each path's two ends.
+    /// Returns every proven path: the endpoint that frames leave by, and the one where they return.
     pub fn all(&self) -> impl Iterator<Item = (Endpoint, Endpoint)> {
         self.known.iter().flat_map(|(&out, exit)| {
             let is_proven = move |back: &Endpoint| *back != out || exit.echoes > 0;
@@ -139,6 +147,7 @@ impl Paths {
         })
     }
 
+    /// Drops a port's probes and paths, and changes its echo address.
     pub fn forget_port(&mut self, round: u64, id: PortId) {
         self.links_lost[id.index()] = self.links_lost[id.index()].wrapping_add(1);
         self.retain(round, |(port, _)| port != id);
@@ -161,14 +170,14 @@ mod tests {
     fn a_path_lasts_while_probes_take_it_and_none_can_be_guessed_or_inherited() {
         let (mut paths, [a, b]) = (Paths::new(), endpoints());
         let to = destination(paths.probe(a, false, 0)[0]);
-        paths.hear([to[0], to[1], to[2], to[3], to[4], !to[5]], b);
+        paths.record_return([to[0], to[1], to[2], to[3], to[4], !to[5]], b);
         assert_eq!(paths.all().count(), 0);
-        paths.hear(to, b);
+        paths.record_return(to, b);
         let lasted =
             (0..).take_while(|_| paths.all().eq([(a, b)]) && paths.probe(a, false, 1).len() == 1);
         assert!((MISSES + 1..=2 * MISSES).contains(&(lasted.count() as u64)));
         paths.forget_port(1, a.0);
-        paths.hear(to, b);
+        paths.record_return(to, b);
         assert_eq!(paths.all().count(), 0);
     }
 
@@ -176,13 +185,13 @@ mod tests {
     fn a_probe_that_returns_to_its_port_counts_only_if_one_to_its_own_source_does_too() {
         let (mut paths, [a, _]) = (Paths::new(), endpoints());
         let first = paths.probe(a, false, 0);
-        paths.hear(destination(first[0]), a);
+        paths.record_return(destination(first[0]), a);
         assert_eq!(paths.all().count(), 0);
         let second = paths.probe(a, false, 1);
         // All that a tenant behind the port can know.
-        paths.hear(paths.source, a);
+        paths.record_return(paths.source, a);
         assert_eq!(paths.all().count(), 0);
-        paths.hear(destination(second[1]), a);
+        paths.record_return(destination(second[1]), a);
         assert!(paths.all().eq([(a, a)]));
     }
 }

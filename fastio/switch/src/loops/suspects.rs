@@ -6,31 +6,34 @@ use std::collections::{BTreeMap, VecDeque};
 
 use pvio_core::{Domain, MappedPort, PortId};
 
-/// The rounds for which a move is remembered.
-const MEMORY: u64 = 50;
-/// A port to which addresses have moved this often is probed.
-const FLAPPING: u32 = 6;
-/// A port that floods this many frames in a round, after a move or from a source that it could not
-/// teach, may be the far end of a loop that runs one way. Its probes would not return, so all the ports of its domains are probed.
-const STORM: u64 = 40;
-/// The most domains of one port for which that is done in a round.
-const STORMS_A_ROUND: usize = 8;
+/// For how many rounds an address move is remembered.
+const MOVE_LIFETIME: u64 = 50;
+/// A port is probed once this many addresses have moved to it (MAC flapping).
+const FLAPPING_MOVES: u32 = 6;
+/// The number of flooded frames in one round that counts as a storm, on a port that has had an
+/// address move or a source address that could not be learned. Such a port may be the far end of a
+/// one-way loop. Its own probes would not return, so all the ports of its domains are probed.
+const STORM_FRAMES: u64 = 40;
+/// The most domains of one port that are probed for a storm in a round.
+const STORMS_PER_ROUND: usize = 8;
 
 struct Suspect {
     moves: u32,
     last_move: u64,
-    /// Where addresses have moved, and in which round last. They take turns to be probed.
+    /// The domains in which addresses have moved, each with the round of its last move.
     domains: BTreeMap<Domain, u64>,
+    /// The same domains, in the order in which they will be probed.
     turns: VecDeque<Domain>,
+    /// The port's `tx_flooded` counter in the previous round.
     flooded: u64,
 }
 
 /// What to probe for one port in one round.
 #[derive(Default)]
-pub struct Suspicion {
-    /// The port itself, in these domains.
+pub struct ProbeTargets {
+    /// The domains in which to probe the port itself.
     pub own: Vec<Domain>,
-    /// Every port of these domains.
+    /// The domains in which to probe every port.
     pub storms: Vec<Domain>,
 }
 
@@ -42,12 +45,13 @@ impl Suspects {
         self.0.is_empty()
     }
 
-    /// Takes the port's moves since the last round, and names up to `most` domains of its own.
-    pub fn review(&mut self, port: &MappedPort, round: u64, most: usize) -> Suspicion {
+    /// Collects the port's address moves since the last round, and returns what to probe because of
+    /// them, in at most `most` domains. Call it once for each port in each round.
+    pub fn review(&mut self, port: &MappedPort, round: u64, most: usize) -> ProbeTargets {
         let (id, (moves, domains)) = (port.id(), port.take_moves());
         let mut domains = domains.peekable();
         if domains.peek().is_none() && !self.0.contains_key(&id) {
-            return Suspicion::default();
+            return ProbeTargets::default();
         }
         let flooded = port.counters().tx_flooded;
         let suspect = self.0.entry(id).or_insert_with(|| {
@@ -61,21 +65,26 @@ impl Suspects {
                 suspect.turns.push_front(domain);
             }
         }
-        suspect.domains.retain(|_, last| round - *last < MEMORY);
+        suspect.domains.retain(|_, last| round - *last < MOVE_LIFETIME);
         suspect.turns.retain(|domain| suspect.domains.contains_key(domain));
 
-        let is_storm =
-            flooded.saturating_sub(std::mem::replace(&mut suspect.flooded, flooded)) >= STORM;
-        let due =
-            if is_storm || suspect.moves >= FLAPPING { most.min(suspect.turns.len()) } else { 0 };
+        let is_storm = flooded.saturating_sub(std::mem::replace(&mut suspect.flooded, flooded))
+            >= STORM_FRAMES;
+        let due = if is_storm || suspect.moves >= FLAPPING_MOVES {
+            most.min(suspect.turns.len())
+        } else {
+            0
+        };
         let own: Vec<Domain> = suspect.turns.drain(..due).collect();
-        // One more step, so that each domain gets its turn among the first few too.
-        suspect.turns.extend(own.iter().cycle().skip(STORMS_A_ROUND).take(due));
-        let storms = own.iter().copied().take(if is_storm { STORMS_A_ROUND } else { 0 }).collect();
-        if round - suspect.last_move >= MEMORY {
+        // Requeue them rotated, because only the first few are probed for a storm and each domain
+        // must get its turn there.
+        suspect.turns.extend(own.iter().cycle().skip(STORMS_PER_ROUND).take(due));
+        let storms =
+            own.iter().copied().take(if is_storm { STORMS_PER_ROUND } else { 0 }).collect();
+        if round - suspect.last_move >= MOVE_LIFETIME {
             self.0.remove(&id);
         }
-        Suspicion { own, storms }
+        ProbeTargets { own, storms }
     }
 
     pub fn retain(&mut self, exists: impl Fn(PortId) -> bool) {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use pvio_core::{Domain, PortId};
 
-/// One port in one domain, which is the least that can be blocked.
+/// One port in one domain: the smallest unit that can be blocked.
 pub type Endpoint = (PortId, Domain);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,7 @@ enum Node {
     Outside(Endpoint),
 }
 
-/// Sets of nodes that are connected. Each node points toward the least of its set.
+/// The graph's connected components, as a union-find. Each node points toward the least of its set.
 #[derive(Default)]
 struct Components(BTreeMap<Node, Node>);
 
@@ -30,7 +30,7 @@ impl Components {
         node
     }
 
-    /// Returns false if they were connected already.
+    /// Connects two nodes. Returns false if they were connected already.
     fn join(&mut self, one: Node, other: Node) -> bool {
         let (one, other) = (self.root(one), self.root(other));
         if one != other {
@@ -78,7 +78,10 @@ mod tests {
     fn blocked(paths: &[[(usize, u16); 2]]) -> Vec<(usize, u16)> {
         let endpoint = |(port, vlan)| (PortId::new(port).unwrap(), Domain(vlan));
         let paths = paths.iter().map(|&[out, back]| (endpoint(out), endpoint(back)));
-        break_loops(paths, |port| port).keys().map(|(port, it)| (port.index(), it.0)).collect()
+        break_loops(paths, |port| port)
+            .keys()
+            .map(|(port, domain)| (port.index(), domain.0))
+            .collect()
     }
 
     #[test]

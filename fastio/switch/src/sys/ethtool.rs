@@ -27,15 +27,16 @@ const STRIPPING: [&[u8]; 2] = [b"rx-vlan-hw-parse\0", b"rx-vlan-stag-hw-parse\0"
 pub struct Interface {
     pub index: u32,
     control: UnixDatagram,
-    /// The NIC is promiscuous while this is open.
+    /// A packet socket that keeps the NIC promiscuous while it is open.
     membership: Option<OwnedFd>,
-    /// The kernel's features, in words of 32, with the bits of [`STRIPPING`] set.
+    /// A bitmap of the kernel's features, in 32-bit words, in which those of [`STRIPPING`] are set.
     stripping: Vec<u32>,
-    /// Those of them that we turned off.
+    /// The same bitmap for the features that we turned off, and must turn on again.
     turned_off: Vec<u32>,
 }
 
 impl Interface {
+    /// Looks up an interface by name, without changing it.
     pub fn find(name: &str) -> io::Result<Self> {
         let mut nic = Self {
             index: nix::net::if_::if_nametoindex(name)?,
@@ -48,50 +49,57 @@ impl Interface {
         Ok(nic)
     }
 
+    /// Returns the interface's current attributes and statistics, from netlink.
     pub fn describe(&self) -> io::Result<Link> {
         Link::by_id(LinkId { nsid: None, index: self.index })
     }
 
-    /// By its index, since it may be renamed.
-    fn ask(&self, number: libc::c_ulong, fill: impl FnOnce(&mut Field)) -> nix::Result<Field> {
+    /// Makes an ioctl on the interface. It looks up the name each time, since that may have
+    /// changed.
+    fn ioctl(&self, number: libc::c_ulong, fill: impl FnOnce(&mut Field)) -> nix::Result<Field> {
         request(&self.control, number, &if_indextoname(self.index)?.to_string_lossy(), fill)
     }
 
-    /// Each of these requests is a list of words, of which the first is the command.
+    /// Makes an ethtool request, whose first word is the command. Returns the words as the kernel
+    /// left them.
     fn ethtool<T: AsMut<[u32]>>(&self, mut words: T) -> nix::Result<T> {
-        self.ask(libc::SIOCETHTOOL, |field| field.ifru_data = words.as_mut().as_mut_ptr().cast())?;
+        self.ioctl(libc::SIOCETHTOOL, |field| {
+            field.ifru_data = words.as_mut().as_mut_ptr().cast()
+        })?;
         Ok(words)
     }
 
     pub fn mtu(&self) -> nix::Result<usize> {
         // SAFETY: this is the member that the request fills.
-        Ok(unsafe { self.ask(libc::SIOCGIFMTU, |_| {})?.ifru_mtu } as usize)
+        Ok(unsafe { self.ioctl(libc::SIOCGIFMTU, |_| {})?.ifru_mtu } as usize)
     }
 
     pub fn is_ethernet(&self) -> bool {
         // SAFETY: as above.
-        self.ask(libc::SIOCGIFHWADDR, |_| {})
-            .is_ok_and(|it| unsafe { it.ifru_hwaddr }.sa_family == libc::ARPHRD_ETHER)
+        self.ioctl(libc::SIOCGIFHWADDR, |_| {})
+            .is_ok_and(|field| unsafe { field.ifru_hwaddr }.sa_family == libc::ARPHRD_ETHER)
     }
 
-    /// Whether it is up, and whether it has a carrier.
+    /// Returns whether the interface is administratively up, and whether it has a carrier.
     pub fn link(&self) -> nix::Result<(bool, bool)> {
         // SAFETY: as above.
-        let flags = i32::from(unsafe { self.ask(libc::SIOCGIFFLAGS, |_| {})?.ifru_flags });
+        let flags = i32::from(unsafe { self.ioctl(libc::SIOCGIFFLAGS, |_| {})?.ifru_flags });
         Ok((flags & libc::IFF_UP != 0, flags & libc::IFF_RUNNING != 0))
     }
 
-    /// How many queues receive, and how many transmit, if its driver says.
+    /// Returns the numbers of receive and transmit queues, or `None` if the driver does not say.
     pub fn channels(&self) -> Option<(usize, usize)> {
         let [.., rx, tx, _, both] = self.ethtool([GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0]).ok()?;
         Some(((rx + both).max(1) as usize, (tx + both).max(1) as usize))
     }
 
+    /// As [`Interface::channels`], but assumes one queue each way if the driver does not say.
     pub fn queues(&self) -> (usize, usize) {
         self.channels().unwrap_or((1, 1))
     }
 
-    /// The features' numbers differ between kernels, and only their names are fixed.
+    /// Returns a bitmap of the named features. Their bit numbers differ between kernels, and only
+    /// their names are fixed.
     fn features_named(&self, wanted: &[&[u8]]) -> nix::Result<Vec<u32>> {
         let [.., count] = self.ethtool([GET_STRING_COUNT, 0, 1 << FEATURE_NAMES, 0, 0])?;
         let mut names = vec![GET_STRINGS, FEATURE_NAMES, count];
@@ -100,7 +108,7 @@ impl Interface {
         for (bit, name) in self.ethtool(names)?[3..].chunks(NAME_WORDS).enumerate() {
             let name: Vec<u8> = name.iter().flat_map(|word| word.to_ne_bytes()).collect();
             features[bit / 32] |=
-                u32::from(wanted.iter().any(|it| name.starts_with(it))) << (bit % 32);
+                u32::from(wanted.iter().any(|feature| name.starts_with(feature))) << (bit % 32);
         }
         Ok(features)
     }
@@ -117,14 +125,15 @@ impl Interface {
             .collect())
     }
 
-    /// A driver may ignore this and still report success.
+    /// Turns the features in a bitmap on or off. A driver may ignore this and still report success.
     fn set_features(&self, features: &[u32], on: bool) {
         let blocks = features.iter().flat_map(|&bits| [bits, if on { bits } else { 0 }]);
         let words = [SET_FEATURES, features.len() as u32].into_iter().chain(blocks);
         let _ = self.ethtool(Vec::from_iter(words));
     }
 
-    /// Makes it pass every frame and, if it can, leave their tags in. See [`Interface::strips_vlans`].
+    /// Makes the interface promiscuous, and tries to turn off VLAN stripping. Check
+    /// [`Interface::strips_vlans`] afterwards, because the driver may not comply.
     pub fn receive_everything(&mut self) -> nix::Result<()> {
         let membership =
             socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;

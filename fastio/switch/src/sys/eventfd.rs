@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! Eventfds that a virtual machine has too. It can make a plain read or write of one block.
+//! Eventfds that are shared with a virtual machine's process. That process can make a plain read or
+//! write of one block, so these functions avoid both.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -10,7 +11,8 @@ use nix::errno::Errno;
 use nix::libc::{self, c_long, syscall};
 use tracing::warn;
 
-/// Rings in one second, beyond those that came with work, that make a flood.
+/// A doorbell is flooded once it gets more than this many signals in a second, not counting those
+/// that came with work.
 pub const FLOOD: u64 = 50_000;
 const AIO_EVENTS: usize = 64;
 
@@ -19,56 +21,60 @@ pub fn is_eventfd(fd: &OwnedFd) -> bool {
         .is_ok_and(|target| target.as_os_str() == "anon_inode:[eventfd]")
 }
 
-/// How often it was rung since the last call.
-pub fn take_rings(fd: &OwnedFd) -> u64 {
+/// Returns how often the eventfd was signalled since the last call, and resets it. It never blocks.
+pub fn take_count(fd: &OwnedFd) -> u64 {
     let mut count = 0u64;
     let buffer = libc::iovec { iov_base: (&raw mut count).cast(), iov_len: size_of_val(&count) };
     // SAFETY: the buffer is `count`.
     match Errno::result(unsafe { libc::preadv2(fd.as_raw_fd(), &buffer, 1, -1, libc::RWF_NOWAIT) })
     {
         Ok(_) | Err(Errno::EAGAIN) => count,
-        // Before Linux 5.12 we can only see edges.
+        // Before Linux 5.12 an eventfd lacks RWF_NOWAIT, so count each wake-up as one signal.
         Err(_) => 1,
     }
 }
 
-/// Tells a busy doorbell from a flood.
+/// Tells a busy doorbell from a flooded one, by counting the signals that brought no work.
 #[derive(Clone, Copy)]
-pub struct Meter {
+pub struct FloodDetector {
     since: Instant,
     needless: u64,
-    pub rings: u64,
+    /// All the signals that [`FloodDetector::is_flooded`] has counted.
+    pub signals: u64,
 }
 
-impl Meter {
+impl FloodDetector {
     pub fn new() -> Self {
-        Self { since: Instant::now(), needless: 0, rings: 0 }
+        Self { since: Instant::now(), needless: 0, signals: 0 }
     }
 
+    /// Subtracts one signal from the count for each unit of useful work, such as a frame moved.
     #[inline]
     pub fn credit(&mut self, work: usize) {
         self.needless = self.needless.saturating_sub(work as u64);
     }
 
-    /// For a ring that cost as much as that many.
-    pub fn charge(&mut self, rings: u64) {
-        self.needless += rings;
+    /// Counts extra signals against the doorbell, for one signal that was unusually costly to
+    /// handle.
+    pub fn charge(&mut self, signals: u64) {
+        self.needless += signals;
     }
 
-    /// Counts what has come, and returns whether that makes a flood.
+    /// Drains and counts the doorbell's signals. Returns whether they exceed [`FLOOD`] in this
+    /// second.
     pub fn is_flooded(&mut self, doorbell: &OwnedFd) -> bool {
         if self.since.elapsed() > Duration::from_secs(1) {
             (self.since, self.needless) = (Instant::now(), 0);
         }
-        // What has piled up while nobody listened is no sign of a flood.
-        let rings = take_rings(doorbell).min(FLOOD / 4);
-        self.rings += rings;
-        self.needless += rings;
+        // Cap what one read counts: signals that piled up while nobody listened are not a flood.
+        let signals = take_count(doorbell).min(FLOOD / 4);
+        self.signals += signals;
+        self.needless += signals;
         self.needless > FLOOD
     }
 }
 
-/// An AIO context, and a file that is quick to read.
+/// The AIO context that [`ring`] uses, and `/dev/null` for its empty reads.
 static AIO: LazyLock<Option<(c_long, File)>> = LazyLock::new(|| {
     let mut context: c_long = 0;
     // SAFETY: the kernel writes one word.
@@ -81,22 +87,23 @@ static AIO: LazyLock<Option<(c_long, File)>> = LazyLock::new(|| {
     Some((context, File::open("/dev/null").ok()?))
 });
 
-/// Gets what ringing needs now, while there are descriptors to be had.
+/// Sets up what [`ring`] needs. Call it at start-up, before file descriptors can run out.
 pub fn prepare() {
     LazyLock::force(&AIO);
 }
 
-/// Adds one to an eventfd. A write would block if its other holder had filled it, so the kernel
-/// does it for us, to announce the end of an empty read.
+/// Adds one to an eventfd. A plain write would block if the other process had filled the counter,
+/// so we submit an empty AIO read, whose completion the kernel signals on the eventfd without
+/// blocking. Only if AIO is unavailable does this fall back to a write.
 pub fn ring(fd: &OwnedFd) {
-    let Some((context, nothing)) = &*AIO else {
+    let Some((context, dev_null)) = &*AIO else {
         let _ = nix::unistd::write(fd, &1u64.to_ne_bytes());
         return;
     };
     // SAFETY: all zeros is a read of no bytes.
     let mut request: libc::iocb = unsafe { std::mem::zeroed() };
     const IOCB_FLAG_RESFD: u32 = 1;
-    request.aio_fildes = nothing.as_raw_fd() as u32;
+    request.aio_fildes = dev_null.as_raw_fd() as u32;
     (request.aio_flags, request.aio_resfd) = (IOCB_FLAG_RESFD, fd.as_raw_fd() as u32);
     let (list, mut ended) = ([&raw mut request], [[0u64; 4]; AIO_EVENTS]);
     // SAFETY: the read ends within the call, and `ended` has room for that many `struct io_event`.
@@ -119,9 +126,9 @@ mod tests {
         let (done, wait) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
             let fd = OwnedFd::from(EventFd::new().unwrap());
-            let none = take_rings(&fd);
+            let none = take_count(&fd);
             (0..1000).for_each(|_| ring(&fd));
-            let some = take_rings(&fd);
+            let some = take_count(&fd);
             nix::unistd::write(&fd, &(u64::MAX - 1).to_ne_bytes()).unwrap();
             ring(&fd);
             done.send((none, some))

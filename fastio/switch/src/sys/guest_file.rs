@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! A front end's file, mapped so that we outlive its shrinking.
+//! Maps a front end's file so that the daemon survives the SIGBUS that follows if it is truncated.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -16,20 +16,20 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use nix::sys::statfs::{HUGETLBFS_MAGIC, TMPFS_MAGIC, fstatfs};
 
 const GUEST_MAX: usize = 4 << 40;
-/// A process has 128 TiB of addresses. Large guests share this much, so that the rest has room
-/// for a small guest on every port.
+/// A process has 128 TiB of address space. A guest larger than `SMALL_GUEST` is refused once all
+/// mappings would exceed this, so that there is still room for a small guest on every port.
 const SHARED_ROOM: usize = 32 << 40;
 const SMALL_GUEST: usize = 64 << 30;
-/// Likewise, guests with more regions than this share half of `RANGES`.
+/// Likewise, a guest with more regions than this is refused once half of `RANGES` is in use.
 const FEW_REGIONS: usize = 8;
 const ANONYMOUS: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
-/// A range of addresses that the handler of SIGBUS knows.
+/// One mapping's address range, in a form that the SIGBUS handler can read without a lock.
 struct Range {
     taken: AtomicBool,
     start: AtomicUsize,
-    /// 0 while it is not mapped.
+    /// The length is 0 while nothing is mapped.
     len: AtomicUsize,
     shrunk: AtomicBool,
 }
@@ -43,15 +43,16 @@ static RANGES: [Range; 16384] = [const {
     }
 }; _];
 
-/// How often any file was found to have shrunk, so that nobody need look at each of many.
-static SHRINKINGS: AtomicUsize = AtomicUsize::new(0);
+/// How often any file was found truncated. While it stays the same, a queue need not check each of
+/// its files.
+static SHRINK_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
-pub fn shrinkings() -> usize {
-    SHRINKINGS.load(SeqCst)
+pub fn shrink_count() -> usize {
+    SHRINK_COUNT.load(SeqCst)
 }
 
-/// Puts zeros in the place of the file, so that the access that faulted can go on.
+/// Replaces a truncated file's mapping with zero pages, so that the faulting access can continue.
 extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel has filled it in.
     let address = unsafe { (*info).si_addr() } as usize;
@@ -60,7 +61,7 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
         let start = range.start.load(SeqCst);
         len.filter(|len| address.wrapping_sub(start) < len.get()).is_some_and(|len| {
             range.shrunk.store(true, SeqCst);
-            SHRINKINGS.fetch_add(1, SeqCst);
+            SHRINK_COUNT.fetch_add(1, SeqCst);
             // SAFETY: the range stays mapped while this thread is using it.
             unsafe {
                 mmap_anonymous(
@@ -79,7 +80,8 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     }
 }
 
-/// Whether a guest that has regions of these sizes may map another of `size` bytes.
+/// Checks that a guest whose mapped regions have these `sizes` may map another of `size` bytes. The
+/// error says which limit it would exceed.
 pub fn check_room(sizes: impl Iterator<Item = u64>, size: u64) -> Result<(), &'static str> {
     let add = |(count, bytes): (usize, usize), size| (count + 1, bytes.saturating_add(size));
     let (regions, bytes) = sizes.chain([size]).map(|size| size as usize).fold((0, 0), add);
@@ -97,14 +99,16 @@ pub fn check_room(sizes: impl Iterator<Item = u64>, size: u64) -> Result<(), &'s
     }
 }
 
-/// Whether the file may be mapped. A page fault on any other could keep a leader waiting for ever.
+/// Returns whether this is a regular file on tmpfs or hugetlbfs, as a memfd is. Only those may be
+/// mapped: a page fault on any other file could stall a leader for ever.
 pub fn is_in_memory(file: &File) -> io::Result<bool> {
     // Device files lie on a tmpfs too.
     Ok([TMPFS_MAGIC, HUGETLBFS_MAGIC].contains(&fstatfs(file)?.filesystem_type())
         && file.metadata()?.is_file())
 }
 
-/// At least a page after the end is readable too.
+/// A shared mapping of part of a front end's file. At least one page after its end is readable too,
+/// because the body may read past the end of a frame.
 pub struct GuestFile {
     pub start: *mut u8,
     pub size: u64,
@@ -118,6 +122,8 @@ unsafe impl Send for GuestFile {}
 unsafe impl Sync for GuestFile {}
 
 impl GuestFile {
+    /// Maps `size` bytes of the file from `offset`. Fails if the file is not in memory, or the
+    /// range is empty or goes beyond the file's end.
     pub fn new(file: &File, offset: u64, size: u64) -> io::Result<Self> {
         if !is_in_memory(file)? {
             return Err(io::Error::other(
@@ -167,6 +173,7 @@ impl GuestFile {
         Ok(mapped)
     }
 
+    /// Returns whether an access has found the file truncated. Zero pages have then replaced it.
     #[inline]
     pub fn has_shrunk(&self) -> bool {
         self.range.shrunk.load(Relaxed)

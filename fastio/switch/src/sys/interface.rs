@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Requests about a network interface of the kernel.
+//! Ioctls on the kernel's network interfaces, and raw socket options.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -8,7 +8,8 @@ use nix::libc::{self, c_int, c_ulong, ifreq};
 
 pub(super) type Field = libc::__c_anonymous_ifr_ifru;
 
-/// Returns the field as the kernel left it.
+/// Makes an ioctl that takes an `ifreq` for the named interface. `fill` sets the request's union,
+/// which is returned as the kernel left it.
 pub(super) fn request(
     fd: &impl AsRawFd,
     number: c_ulong,

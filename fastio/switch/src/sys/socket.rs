@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! Sockets that hostile clients can write to.
 //!
-//! A client can attach a descriptor to its bytes. Whoever reads them, or closes the socket, then
-//! closes that descriptor too, and the client can choose one that takes for ever to close, such
-//! as a lingering TCP socket. So no thread that matters ever does either.
+//! A client can attach a file descriptor to its bytes. The thread that reads those bytes, or closes
+//! the socket, also closes that descriptor, and the client can choose one whose close blocks for
+//! ever, such as a lingering TCP socket. So we peek before we read, and leave any socket that holds
+//! descriptors to a throwaway thread.
 
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -20,7 +21,7 @@ use super::interface::set_option;
 /// New in Linux 6.16.
 const SO_PASSRIGHTS: libc::c_int = 83;
 
-/// Has the kernel refuse descriptors on a listener's connections, where it can.
+/// Has the kernel refuse SCM_RIGHTS on a listener's connections. On older kernels it does nothing.
 pub fn refuse_descriptors(listener: &OwnedFd) {
     let _ = set_option(listener, libc::SOL_SOCKET, SO_PASSRIGHTS, &0);
 }
@@ -31,8 +32,8 @@ pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Whether the other end is still open and has not read all that we sent. Descriptors that wait
-/// there count against our own limit on open files.
+/// Returns whether the peer is still connected and has not read all that we sent. It matters
+/// because descriptors in flight count against our own limit on open files.
 pub fn has_unread_output(socket: &OwnedFd) -> bool {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes an int.
@@ -40,12 +41,13 @@ pub fn has_unread_output(socket: &OwnedFd) -> bool {
     bytes > 0
 }
 
-/// Makes a connection show all its bytes to [`peek`], urgent ones too.
+/// Puts a connection's out-of-band bytes inline, so that [`peek`] sees every byte.
 pub fn prepare(socket: &OwnedFd) -> nix::Result<()> {
     setsockopt(socket, sockopt::OobInline, &true)
 }
 
-/// The bytes that are safe to [`take`]. `EPROTO` if descriptors come with them.
+/// Copies the waiting bytes without consuming them or blocking, and returns how many are safe to
+/// [`take`]. Fails with `EPROTO` if descriptors are attached to them.
 pub fn peek(socket: &OwnedFd, bytes: &mut [u8]) -> nix::Result<usize> {
     let (mut parts, flags) =
         ([IoSliceMut::new(bytes)], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
@@ -53,13 +55,14 @@ pub fn peek(socket: &OwnedFd, bytes: &mut [u8]) -> nix::Result<usize> {
     if seen.flags.contains(MsgFlags::MSG_CTRUNC) { Err(Errno::EPROTO) } else { Ok(seen.bytes) }
 }
 
+/// Consumes bytes without blocking. Ask for no more than [`peek`] has just returned.
 pub fn take(socket: &OwnedFd, bytes: &mut [u8]) -> nix::Result<usize> {
     recv(socket.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT)
 }
 
-/// Empties a connection, so that whoever closes it last has nothing to wait for. If it holds
-/// descriptors, a new thread does that, and keeps `charge` until it is done.
-pub fn dismiss(socket: &Arc<OwnedFd>, charge: impl Send + 'static) {
+/// Shuts a connection down and drains it, so that closing it cannot block. If it holds descriptors,
+/// a new thread drains it, and keeps `quota` until it is done.
+pub fn dismiss(socket: &Arc<OwnedFd>, quota: impl Send + 'static) {
     let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
     let mut bytes = [0; 4096];
     loop {
@@ -70,14 +73,15 @@ pub fn dismiss(socket: &Arc<OwnedFd>, charge: impl Send + 'static) {
             Err(_) => {
                 return in_background(socket, move |socket| {
                     while matches!(take(socket, &mut bytes), Ok(1..)) {}
-                    drop(charge);
+                    drop(quota);
                 });
             }
         }
     }
 }
 
-/// Closes the connections that wait on a listener, in a new thread, since they may hold descriptors.
+/// Shuts a listener down and closes the connections in its backlog. A new thread closes them,
+/// because they may hold descriptors.
 pub fn dismiss_listener(listener: &Arc<OwnedFd>) {
     let _ = shutdown(listener.as_raw_fd(), Shutdown::Both);
     in_background(listener, |listener| while accept(listener).is_ok() {});
@@ -86,7 +90,8 @@ pub fn dismiss_listener(listener: &Arc<OwnedFd>) {
 fn in_background(socket: &Arc<OwnedFd>, work: impl FnOnce(&OwnedFd) + Send + 'static) {
     let held = socket.clone();
     if std::thread::Builder::new().stack_size(64 << 10).spawn(move || work(&held)).is_err() {
-        // Better one descriptor lost than the daemon stuck.
+        // No thread could be started. Leak the socket, because closing it here could hang the
+        // daemon.
         std::mem::forget(socket.clone());
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The XDP program that hands every frame to our sockets. It is attached through a link, so the
-//! kernel removes it whenever we end, even by a crash.
+//! The XDP program that redirects every frame to our AF_XDP sockets. It is attached through a BPF
+//! link, so the kernel detaches it when the daemon ends, even by a crash.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -32,19 +32,21 @@ fn create(command: u32, attributes: &[u32]) -> nix::Result<OwnedFd> {
     bpf(command, attributes).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-fn halves<T: ?Sized>(target: &T) -> [u32; 2] {
+/// Returns the address of `target` as the two words of a 64-bit field in `bpf_attr`.
+fn pointer_words<T: ?Sized>(target: &T) -> [u32; 2] {
     let address = std::ptr::from_ref(target).expose_provenance() as u64;
     [address as u32, (address >> 32) as u32]
 }
 
-fn instruction(code: u8, to: u8, from: u8, offset: u16, value: u32) -> u64 {
+fn instruction(code: u8, dst: u8, src: u8, offset: u16, immediate: u32) -> u64 {
     u64::from(code)
-        | u64::from(to | from << 4) << 8
+        | u64::from(dst | src << 4) << 8
         | u64::from(offset) << 16
-        | u64::from(value) << 32
+        | u64::from(immediate) << 32
 }
 
-/// Sends the frames of queue n to the nth socket, for as long as the result is open.
+/// Attaches a program that redirects the frames of queue n to the nth socket, and drops those of
+/// any other queue. Returns the BPF link and the XSKMAP, which must stay open while the port runs.
 pub fn attach<'a>(
     interface: u32,
     sockets: impl ExactSizeIterator<Item = &'a OwnedFd>,
@@ -53,7 +55,10 @@ pub fn attach<'a>(
     let map_number = map.as_raw_fd() as u32;
     for (queue, socket) in (0u32..).zip(sockets) {
         let socket = socket.as_raw_fd();
-        bpf(MAP_UPDATE_ELEM, &[[map_number, 0], halves(&queue), halves(&socket)].concat())?;
+        bpf(
+            MAP_UPDATE_ELEM,
+            &[[map_number, 0], pointer_words(&queue), pointer_words(&socket)].concat(),
+        )?;
     }
     let code = [
         instruction(0x61, 2, 1, 16, 0), // r2 = the context's rx_queue_index
@@ -65,7 +70,8 @@ pub fn attach<'a>(
     ];
     let program = create(
         PROG_LOAD,
-        &[[PROG_TYPE_XDP, code.len() as u32], halves(&code), halves(c"Dual MIT/GPL")].concat(),
+        &[[PROG_TYPE_XDP, code.len() as u32], pointer_words(&code), pointer_words(c"Dual MIT/GPL")]
+            .concat(),
     )?;
     let link = create(LINK_CREATE, &[program.as_raw_fd() as u32, interface, ATTACH_XDP, 0])?;
     Ok([link, map])

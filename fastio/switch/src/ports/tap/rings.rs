@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! A leader's side of a `tap` port. It also does the work of the port's program, moving frames
-//! between the slab's rings and the kernel.
+//! The datapath of a `tap` port. The port has no client, so the leader itself moves frames between
+//! the slab's rings and the kernel.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::Arc;
@@ -13,21 +13,23 @@ use pvio_core::abi::{GSO_MAX, SLOT_CSUM, SLOT_GSO_MASK};
 use pvio_core::{Leading, MappedPort, Reason, RxRing, Slot, TxRing, Wakes};
 
 use crate::fabric::Notifier;
-use crate::frame::net_header::{NetHeader, finish_odd_checksum, header_from, slot_from};
+use crate::frame::net_header::{NetHeader, finish_unsupported_checksum, header_from, slot_from};
 use crate::frame::transport::Checksum;
 use crate::leader::device::{self, BURST_BYTES};
 use crate::leader::{Datapath, Doorbell, Turn, set_sleep_ticket};
 use crate::sys::tun::Tun;
 
 const BURST: u32 = device::BURST as u32;
-/// One line more than any frame, so that a longer one shows as too long and not as cut.
+/// One cache line more than the longest frame, so that an oversized frame is dropped as too long
+/// instead of being truncated.
 const READ_ROOM: usize = GSO_MAX + 64;
 
-/// Linux passes on a frame that a NIC has coalesced and verified as segments with no checksum to
-/// finish. Each segment needs one, so the frame is made to look as if it had been sent from here.
-fn with_checksum(slot: Slot, frame: &mut [u8]) -> Slot {
-    let lacks_one = slot.flags & SLOT_GSO_MASK != 0 && slot.flags & SLOT_CSUM == 0;
-    let Some(checksum) = lacks_one.then(|| Checksum::of(frame)).flatten() else { return slot };
+/// Linux hands over a frame that a NIC has coalesced and verified (LRO or GRO) as a GSO frame with
+/// no partial checksum. Segmenting it needs one, so this writes the pseudo-header's sum into the
+/// frame and asks for the checksum, as a local sender would. Any other frame is left as it is.
+fn with_partial_checksum(slot: Slot, frame: &mut [u8]) -> Slot {
+    let lacks_checksum = slot.flags & SLOT_GSO_MASK != 0 && slot.flags & SLOT_CSUM == 0;
+    let Some(checksum) = lacks_checksum.then(|| Checksum::of(frame)).flatten() else { return slot };
     frame[checksum.field()..][..2].copy_from_slice(&checksum.pseudo_sum.to_be_bytes());
     Slot { flags: slot.flags | SLOT_CSUM, gso_size: slot.gso_size, ..checksum.slot() }
 }
@@ -38,14 +40,14 @@ pub struct TapDatapath {
     rx: RxRing,
     notifier: Notifier,
     /// The interface has been deleted.
-    gone: bool,
+    is_deleted: bool,
 }
 
 impl TapDatapath {
     pub fn new(tun: Tun, port: &Arc<MappedPort>, notifier: Notifier) -> io::Result<Self> {
         // SAFETY: a tap port has no client, so these are the slab's only rings.
         let (tx, rx) = unsafe { port.slab().rings() }.map_err(io::Error::other)?;
-        Ok(Self { tun, tx, rx, notifier, gone: false })
+        Ok(Self { tun, tx, rx, notifier, is_deleted: false })
     }
 
     fn write_frames(&mut self, port: &MappedPort) -> bool {
@@ -54,11 +56,13 @@ impl TapDatapath {
         let (mut frames, mut bytes, mut is_down) = (0, 0, false);
         let has_blocks = self.rx.space() > 0 && port.has_blocks();
         for (written, frame) in (1..=BURST).zip(self.rx.frames()) {
-            // Given back before it is written, so that a daemon killed here repeats nothing.
-            // Its memory stays ours until our next rxsync, whose checked_head() this pairs with.
+            // Release the frame before writing it, so that a daemon killed here sends nothing
+            // twice. Its memory stays ours until our next rxsync, whose checked_head() this store
+            // pairs with.
             self.rx.shared().head.store(self.rx.head().wrapping_add(written), Release);
             (frames, bytes) = (written, bytes + frame.data.len());
-            // A storm can leave a hundred thousand frames here, and each would go round once more.
+            // Apply new blocks to queued frames too: a broadcast storm can leave a hundred thousand
+            // frames here, and each would go round the loop once more.
             if has_blocks && port.withhold(frame.data) {
                 continue;
             }
@@ -78,7 +82,8 @@ impl TapDatapath {
             }
         }
         self.rx.release(frames);
-        // Without CAP_NET_BROADCAST, no event comes from a container's namespace.
+        // Have the link checked. Without CAP_NET_BROADCAST, we get no netlink event when an
+        // interface goes down in a container's namespace.
         if is_down && port.is_link_up() {
             self.notifier.notify();
         }
@@ -95,13 +100,13 @@ impl TapDatapath {
             let len = match readv(&self.tun.0, &mut parts) {
                 Ok(read) => read.saturating_sub(header.len()).min(READ_ROOM),
                 Err(errno) => {
-                    self.gone = matches!(errno, Errno::EBADFD | Errno::EFAULT);
+                    self.is_deleted = matches!(errno, Errno::EBADFD | Errno::EFAULT);
                     return;
                 }
             };
             let frame = &mut area[used..used + len];
-            finish_odd_checksum(&mut header, frame);
-            let slot = with_checksum(slot_from(header), frame);
+            finish_unsupported_checksum(&mut header, frame);
+            let slot = with_partial_checksum(slot_from(header), frame);
             self.tx.push_slot(Slot { offset: start + used as u32, len: len as u32, ..slot });
             used += len.next_multiple_of(64);
         }
@@ -115,8 +120,9 @@ impl Datapath for TapDatapath {
 
     fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
         let wrote = self.write_frames(port);
-        // Each burst is packed from the start of the area, so the last must have gone.
-        if self.tx.pending() == 0 && !self.gone {
+        // Each burst is read into the start of the buffer area, so the previous one must have been
+        // sent.
+        if self.tx.pending() == 0 && !self.is_deleted {
             self.read_frames();
         }
         if self.tx.pending() == 0 {
@@ -137,10 +143,10 @@ impl Datapath for TapDatapath {
 
     /// The descriptor of a deleted interface is always ready, so it must not stay watched.
     fn on_doorbell(&mut self, _: &MappedPort, _: usize, _: &mut Wakes) -> bool {
-        if self.gone {
+        if self.is_deleted {
             self.notifier.notify();
         }
-        !self.gone
+        !self.is_deleted
     }
 }
 
@@ -157,7 +163,7 @@ mod tests {
         let coalesced = Slot { flags: SLOT_GSO_TCP4, gso_size: 1000, ..Slot::default() };
         let flags = SLOT_GSO_TCP4 | SLOT_CSUM;
         assert_eq!(
-            with_checksum(coalesced, &mut frame),
+            with_partial_checksum(coalesced, &mut frame),
             Slot { flags, csum_start: 34, csum_offset: 16, ..coalesced }
         );
         assert_eq!(frame[50..52], (0x1403u16 + 6 + 3000).to_be_bytes());

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! What one front end has told us, and the queues that follow from it.
+//! The vhost-user back end for one connection: it keeps what the front end has configured, and
+//! starts and stops the device's queues to match.
 
 use std::fs::File;
 use std::io;
@@ -14,7 +15,7 @@ use vhost::vhost_user::{Error, GpuBackend, Result, VhostUserBackendReqHandlerMut
 
 use super::device::{RX, Vhost};
 use super::features::Features;
-use super::rings::layout::Place;
+use super::rings::layout::VringConfig;
 use super::rings::memory::{Memory, REMOVED};
 use super::rings::queue::{Queue, State};
 use super::rings::regions::{Extent, REGIONS_MAX, Regions};
@@ -27,20 +28,23 @@ use crate::sys::lock;
 
 const RING_MAX: u32 = 32768;
 const LOG_MAX: u64 = 4 << 30;
-/// virtio 1.2, 5.1.4.1.
+/// The smallest MTU that virtio allows (virtio 1.2, 5.1.4.1).
 const MTU_MIN: u16 = 68;
 const ETHERNET_HEADER: u32 = 14;
 
+/// What the front end has configured for one virtqueue.
 #[derive(Clone, Default)]
-struct Setting {
-    place: Place,
-    /// A queue has this from its start to its stop.
+struct QueueConfig {
+    vring: VringConfig,
+    /// Set by SET_VRING_KICK, which starts the queue, and cleared by GET_VRING_BASE, which stops
+    /// it.
     kick: Option<Arc<OwnedFd>>,
     call: Option<Arc<OwnedFd>>,
     error: Option<Arc<OwnedFd>>,
     enabled: bool,
 }
 
+/// The state of one front end's connection. Each new connection gets a new one.
 pub struct Backend {
     device: Arc<Vhost>,
     offered: Features,
@@ -49,7 +53,7 @@ pub struct Backend {
     mtu: Option<u16>,
     regions: Regions,
     log: Option<Arc<GuestFile>>,
-    settings: Vec<Setting>,
+    configs: Vec<QueueConfig>,
 }
 
 fn refusal(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
@@ -74,9 +78,11 @@ fn extent_of(region: &VhostUserMemoryRegion) -> Extent {
 }
 
 impl Backend {
+    /// Creates the back end for a new connection. It offers checksum and segmentation offloads only
+    /// if `offloads` is true.
     pub fn new(device: Arc<Vhost>, offloads: bool) -> Self {
-        let (offered, settings) =
-            (Features::offered(offloads), vec![Setting::default(); 2 * QUEUES_MAX]);
+        let (offered, configs) =
+            (Features::offered(offloads), vec![QueueConfig::default(); 2 * QUEUES_MAX]);
         Self {
             device,
             offered,
@@ -85,18 +91,20 @@ impl Backend {
             mtu: None,
             regions: Regions::default(),
             log: None,
-            settings,
+            configs,
         }
     }
 
-    /// `started` says whether the ring was being served until now.
-    fn build(&self, index: usize, started: bool) -> Result<Option<Box<Queue>>> {
-        let Setting { place, kick, call, error, enabled } = self.settings[index].clone();
+    /// Builds a running queue from its configuration. Returns `None` if the configuration is
+    /// incomplete, or the ring lies in a removed region. `started` says whether the ring was being
+    /// served until now.
+    fn build_queue(&self, index: usize, started: bool) -> Result<Option<Box<Queue>>> {
+        let QueueConfig { vring, kick, call, error, enabled } = self.configs[index].clone();
         let is_rx = index % 2 == RX;
         // A disabled receive ring gets no frames, but a disabled transmit ring is still emptied.
         let ready = (enabled || !is_rx)
-            && place.size > 0
-            && place.addresses.is_some()
+            && vring.size > 0
+            && vring.addresses.is_some()
             && !self.regions.all().is_empty();
         let Some(kick) = kick.filter(|_| ready) else { return Ok(None) };
         let log =
@@ -104,8 +112,8 @@ impl Backend {
         let memory = Memory::new(self.regions.clone(), log);
         let mtu = self.mtu.filter(|_| self.features.has_mtu());
         let frame_max = mtu.map_or(u32::MAX, |mtu| u32::from(mtu) + ETHERNET_HEADER);
-        let resumed = Queue::new(memory, self.features, place, frame_max, kick)
-            .and_then(|mut queue| Ok((queue.resume(is_rx, place.base)?, queue)));
+        let resumed = Queue::new(memory, self.features, vring, frame_max, kick)
+            .and_then(|mut queue| Ok((queue.resume(is_rx, vring.base)?, queue)));
         let (unread, mut queue) = match resumed {
             Err(REMOVED) => {
                 self.device.set_awaits_memory(index, true);
@@ -114,7 +122,7 @@ impl Backend {
             resumed => resumed.map_err(refusal)?,
         };
         if unread > 0 {
-            self.device.crash.raise(format_args!(
+            self.device.lost_in_crash.raise(format_args!(
                 "up to {unread} of its frames may have been lost: they were on their way when the \
                  last daemon ended, and are not sent twice"
             ));
@@ -125,16 +133,17 @@ impl Backend {
             (false, false) => State::AwaitsKick,
         };
 
-        // Room to receive is of use to the leader that has the frames which wait.
+        // A kick on a receive queue means free buffers. It goes to the port's home leader, which
+        // holds the frames that wait for them.
         let wiring = &self.device.wiring;
         let poller = wiring.poller(if is_rx { 0 } else { index / 2 });
         let watch = poller.watch(&queue.kick, token(wiring.id, Some(index))).map_err(refusal)?;
         watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET).map_err(refusal)?;
         (queue.watch, queue.call, queue.error) = (Some(watch), call, error);
         queue.ask_for_kicks(!is_rx);
-        // A kick or an interrupt may have been lost while nobody served the ring. The kicks that
-        // have piled up go first, or ours would pass for the guest's.
-        eventfd::take_rings(&queue.kick);
+        // A kick or an interrupt may have been lost while nobody served the ring, so repeat both.
+        // Drain the old kicks first, or they would be counted with ours as kicks from the guest.
+        eventfd::take_count(&queue.kick);
         if queue.state != State::AwaitsKick {
             eventfd::ring(&queue.kick);
         }
@@ -142,11 +151,11 @@ impl Backend {
         Ok(Some(Box::new(queue)))
     }
 
-    /// Stops a queue, changes what is known of it, and starts it again if it can run.
+    /// Stops a queue, edits its configuration, and starts it again if it can run.
     fn change(
         &mut self,
         index: impl TryInto<usize>,
-        edit: impl FnOnce(&mut Setting),
+        edit: impl FnOnce(&mut QueueConfig),
     ) -> Result<()> {
         self.replace(index, edit).map(drop)
     }
@@ -155,26 +164,26 @@ impl Backend {
     fn replace(
         &mut self,
         index: impl TryInto<usize>,
-        edit: impl FnOnce(&mut Setting),
+        edit: impl FnOnce(&mut QueueConfig),
     ) -> Result<Option<Box<Queue>>> {
-        let index = index.try_into().ok().filter(|&index| index < self.settings.len());
+        let index = index.try_into().ok().filter(|&index| index < self.configs.len());
         let index =
             index.ok_or_else(|| refusal(format!("it has over {QUEUES_MAX} pairs of queues")))?;
         let device = self.device.clone();
         let mut queue = lock(&device.queues[index]);
-        // Unmapping can be slow, so the old memory goes only after the lock.
+        // Dropping the old queue may unmap memory, which is slow, so it must outlive the lock.
         let mut old = queue.take();
         if let Some(old) = &mut old {
             old.watch = None;
-            self.settings[index].place.base = old.base();
+            self.configs[index].vring.base = old.base();
         }
-        edit(&mut self.settings[index]);
+        edit(&mut self.configs[index]);
         let started = old.as_ref().is_some_and(|old| old.state != State::AwaitsKick);
         let awaited_memory = device.set_awaits_memory(index, false);
-        let result = self.build(index, started).map(|new| *queue = new);
+        let result = self.build_queue(index, started).map(|new| *queue = new);
         if let (Some(old), Some(new)) = (&old, &mut *queue) {
-            new.meter = old.meter;
-            new.meter.rings = 0;
+            new.flood = old.flood;
+            new.flood.signals = 0;
         }
 
         let (running, bit) = (&device.running[index % 2], 1 << (index / 2));
@@ -192,9 +201,10 @@ impl Backend {
         result.map(|()| old)
     }
 
-    /// Each queue must let go of the old memory, even if one does not fit the new.
-    fn change_all(&mut self, edit: impl Fn(&mut Setting)) -> Result<()> {
-        (0..self.settings.len()).map(|index| self.change(index, &edit)).fold(Ok(()), Result::and)
+    /// Applies `change` to every queue and returns the first error. It goes on after an error,
+    /// because every queue must release the old memory even if one does not fit the new.
+    fn change_all(&mut self, edit: impl Fn(&mut QueueConfig)) -> Result<()> {
+        (0..self.configs.len()).map(|index| self.change(index, &edit)).fold(Ok(()), Result::and)
     }
 
     fn change_memory(&mut self, edit: impl FnOnce(&mut Regions) -> io::Result<()>) -> Result<()> {
@@ -202,12 +212,12 @@ impl Backend {
         self.change_all(|_| {})
     }
 
-    /// Whether requests that ask for an acknowledgement get one.
+    /// Returns whether REPLY_ACK was negotiated, so that a request with NEED_REPLY gets a reply.
     pub fn acknowledges(&self) -> bool {
         self.protocol.contains(VhostUserProtocolFeatures::REPLY_ACK)
     }
 
-    /// Returns false, and changes nothing, if virtio allows no such MTU.
+    /// Handles NET_SET_MTU. Returns false, and changes nothing, if virtio does not allow that MTU.
     pub fn set_mtu(&mut self, mtu: u64) -> Result<bool> {
         let Some(mtu) = u16::try_from(mtu).ok().filter(|&mtu| mtu >= MTU_MIN) else {
             return Ok(false);
@@ -216,19 +226,22 @@ impl Backend {
         self.change_all(|_| {}).map(|()| true)
     }
 
+    /// Stops every queue once the front end has gone, and clears the warnings about its guest.
     pub fn stop_all(&mut self) {
-        let _ = self.change_all(|setting| *setting = Setting::default());
-        let Vhost { hint, left_out, crash, .. } = &*self.device;
-        [hint, left_out, crash].into_iter().for_each(Fault::clear);
+        let _ = self.change_all(|config| *config = QueueConfig::default());
+        let Vhost { unshared_memory, unmapped_buffers, lost_in_crash, .. } = &*self.device;
+        [unshared_memory, unmapped_buffers, lost_in_crash].into_iter().for_each(Fault::clear);
     }
 
+    /// Handles SEND_RARP: has the home leader broadcast a RARP request from that MAC address, so
+    /// that switches learn where a migrated guest now is.
     pub fn announce(&self, [a, b, c, d, e, f]: [u8; 6]) {
-        self.device.arrived.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Relaxed);
+        self.device.mac_to_announce.store(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), Relaxed);
         self.device.wiring.bell.ring();
     }
 }
 
-/// Requests that need a protocol feature which we do not offer.
+/// Refuses the requests that need a protocol feature which we do not offer.
 macro_rules! not_offered {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {$(
         fn $name(&mut self, $(_: $argument),*) -> Result<$result> {
@@ -242,9 +255,9 @@ impl VhostUserBackendReqHandlerMut for Backend {
         Ok(())
     }
 
-    /// It disables the rings. The specification warns against forgetting anything else.
+    /// Only disables the rings: the specification warns against discarding any other state here.
     fn reset_owner(&mut self) -> Result<()> {
-        self.change_all(|it| it.enabled = false)
+        self.change_all(|config| config.enabled = false)
     }
 
     fn get_features(&mut self) -> Result<u64> {
@@ -256,7 +269,7 @@ impl VhostUserBackendReqHandlerMut for Backend {
         self.device.offloads.store(self.features.offloads(), Relaxed);
         // A front end without protocol features has no way to enable a ring.
         let enable = !self.features.has_vhost(VhostUserVirtioFeatures::PROTOCOL_FEATURES);
-        self.change_all(|it| it.enabled |= enable)
+        self.change_all(|config| config.enabled |= enable)
     }
 
     fn get_protocol_features(&mut self) -> Result<VhostUserProtocolFeatures> {
@@ -287,7 +300,9 @@ impl VhostUserBackendReqHandlerMut for Backend {
         self.change_memory(|regions| {
             *regions = Regions::default();
             let mut table = table.iter().zip(files);
-            table.try_for_each(|(it, file)| regions.add(extent_of(it), &file, it.mmap_offset))
+            table.try_for_each(|(region, file)| {
+                regions.add(extent_of(region), &file, region.mmap_offset)
+            })
         })?;
         Ok(None)
     }
@@ -329,10 +344,10 @@ impl VhostUserBackendReqHandlerMut for Backend {
                 "a ring has {size} descriptors, and may have 1 to {RING_MAX}"
             )));
         }
-        self.change(index, |it| it.place.size = size as u16)
+        self.change(index, |config| config.vring.size = size as u16)
     }
 
-    /// We log writes to a ring by where it is in guest memory, so its log address is not needed.
+    /// Ignores the log address, because we log writes to a ring by its guest-physical address.
     fn set_vring_addr(
         &mut self,
         index: u32,
@@ -342,38 +357,40 @@ impl VhostUserBackendReqHandlerMut for Backend {
         available: u64,
         _: u64,
     ) -> Result<()> {
-        self.change(index, |it| it.place.addresses = Some([table, available, used]))
+        self.change(index, |config| config.vring.addresses = Some([table, available, used]))
     }
 
     fn set_vring_base(&mut self, index: u32, base: u32) -> Result<()> {
-        self.change(index, |it| it.place.base = base)
+        self.change(index, |config| config.vring.base = base)
     }
 
     fn get_vring_base(&mut self, index: u32) -> Result<VhostUserVringState> {
-        let stopped = self.replace(index, |it| (it.kick, it.place.addresses) = (None, None))?;
+        let stopped =
+            self.replace(index, |config| (config.kick, config.vring.addresses) = (None, None))?;
         stopped.into_iter().for_each(|mut queue| queue.erase_record());
-        Ok(VhostUserVringState::new(index, self.settings[index as usize].place.base))
+        Ok(VhostUserVringState::new(index, self.configs[index as usize].vring.base))
     }
 
     fn set_vring_kick(&mut self, index: u8, file: Option<File>) -> Result<()> {
         let kick = eventfd(file)?.ok_or_else(|| refusal("a queue has no kick eventfd"))?;
-        // The first queue of a device that has been reset.
-        if self.settings.iter().all(|it| it.kick.is_none()) {
+        // No queue is started, so the device has been reset, which ends its earlier faults.
+        if self.configs.iter().all(|config| config.kick.is_none()) {
             self.device.fault.clear();
-            self.device.hint.clear();
+            self.device.unshared_memory.clear();
         }
-        self.change(index, |it| it.kick = Some(kick))
+        self.change(index, |config| config.kick = Some(kick))
     }
 
     fn set_vring_call(&mut self, index: u8, file: Option<File>) -> Result<()> {
         let call = eventfd(file)?;
-        // A guest that masks an interrupt gets a new one each time, so the queue runs on.
+        // The call eventfd changes whenever the guest masks or unmasks the interrupt, so swap it
+        // without restarting the queue.
         let index = usize::from(index);
-        let setting = self
-            .settings
+        let config = self
+            .configs
             .get_mut(index)
             .ok_or_else(|| refusal(format!("it has over {QUEUES_MAX} pairs of queues")))?;
-        setting.call = call.clone();
+        config.call = call.clone();
         if let Some(queue) = &mut *lock(&self.device.queues[index]) {
             queue.call = call;
             queue.interrupt();
@@ -383,11 +400,11 @@ impl VhostUserBackendReqHandlerMut for Backend {
 
     fn set_vring_err(&mut self, index: u8, file: Option<File>) -> Result<()> {
         let error = eventfd(file)?;
-        self.change(index, |it| it.error = error)
+        self.change(index, |config| config.error = error)
     }
 
     fn set_vring_enable(&mut self, index: u32, enable: bool) -> Result<()> {
-        self.change(index, |it| it.enabled = enable)
+        self.change(index, |config| config.enabled = enable)
     }
 
     not_offered! {

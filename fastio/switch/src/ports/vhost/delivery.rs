@@ -9,34 +9,36 @@ use super::device::{RX, Vhost};
 use super::rings::receive::Batch;
 use crate::frame::flow::{queue_for, spread};
 
-/// Segments are made this many at a time, so that little work is wasted when the ring fills.
+/// A GSO frame is segmented this many segments at a time, so that little work is wasted when the
+/// ring fills.
 const SEGMENTS_AT_ONCE: usize = 16;
 
-/// What became of one frame.
-enum Fate {
+/// The result of offering one frame to the guest.
+enum Outcome {
     Delivered,
-    Waits,
-    /// The guest does not take it as it is.
+    /// The ring has no room for the frame yet.
+    NoRoom,
+    /// The frame is too long for the guest, or needs an offload that the guest lacks.
     Unfit,
     Dropped(Reason),
 }
 
-impl Fate {
-    /// Of the frame that is all those in the batch.
+impl Outcome {
+    /// Returns the outcome for a batch that holds one frame, or the segments of one frame.
     fn of(batch: Batch) -> Self {
         match batch {
             Batch { unfit: 1.., .. } => Self::Unfit,
             Batch { stalled: 1.., .. } => Self::Dropped(Reason::Refused),
-            Batch { left: 1.., .. } => Self::Waits,
+            Batch { left: 1.., .. } => Self::NoRoom,
             _ => Self::Delivered,
         }
     }
 
-    /// Counts a drop. Returns false if the frame must wait.
-    fn settle(self, port: &MappedPort) -> bool {
+    /// Counts the frame if it was dropped. Returns false if it must wait for room.
+    fn count_if_dropped(self, port: &MappedPort) -> bool {
         match self {
             Self::Delivered => {}
-            Self::Waits => return false,
+            Self::NoRoom => return false,
             Self::Unfit => port.count_drops(Reason::TooLong, 1),
             Self::Dropped(why) => port.count_drops(why, 1),
         }
@@ -45,7 +47,8 @@ impl Fate {
 }
 
 impl Vhost {
-    /// Offers the frames in `which` to one of the `pairs` that run.
+    /// Offers the frames in `which` to the receive queue of `pair`. `pairs` is the bitmask of all
+    /// running receive queues.
     #[inline]
     fn offer<'a, P: Packet + ?Sized + 'a>(
         &self,
@@ -60,6 +63,8 @@ impl Vhost {
         batch
     }
 
+    /// Spreads the frames in `which` over the receive queues by flow. Returns those that found no
+    /// room; the others have been delivered, or counted as dropped.
     #[inline]
     pub(super) fn deliver_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {
         let pairs = self.pairs(RX);
@@ -67,8 +72,9 @@ impl Vhost {
             port.count_drops(Reason::LinkDown, which.count_ones());
             return 0;
         }
-        spread(frames, which, pairs, |pair, theirs| {
-            let Batch { left, unfit, stalled } = self.offer((pair, pairs), |i| &frames[i], theirs);
+        spread(frames, which, pairs, |pair, for_pair| {
+            let Batch { left, unfit, stalled } =
+                self.offer((pair, pairs), |i| &frames[i], for_pair);
             if unfit | stalled != 0 {
                 port.count_drops(Reason::TooLong, unfit.count_ones());
                 port.count_drops(Reason::Refused, stalled.count_ones());
@@ -78,19 +84,20 @@ impl Vhost {
     }
 
     #[inline]
-    fn offer_whole(&self, frame: &dyn Packet) -> Fate {
+    fn offer_whole(&self, frame: &dyn Packet) -> Outcome {
         match self.pairs(RX) {
-            0 => Fate::Dropped(Reason::LinkDown),
-            pairs => Fate::of(self.offer((queue_for(frame, pairs), pairs), |_| frame, 1)),
+            0 => Outcome::Dropped(Reason::LinkDown),
+            pairs => Outcome::of(self.offer((queue_for(frame, pairs), pairs), |_| frame, 1)),
         }
     }
 
-    /// Goes on from the segment where the last call found the ring full.
+    /// Segments the frame and completes its checksums in software, and offers the segments. It
+    /// resumes at the segment where the last call found the ring full.
     #[cold]
-    fn offer_segments(&self, frame: Frame) -> Fate {
+    fn offer_segments(&self, frame: Frame) -> Outcome {
         let pairs = self.pairs(RX);
         if pairs == 0 {
-            return Fate::Dropped(Reason::LinkDown);
+            return Outcome::Dropped(Reason::LinkDown);
         }
         let pair = queue_for(&frame, pairs);
         loop {
@@ -98,37 +105,44 @@ impl Vhost {
             let numbers = (first..).take(SEGMENTS_AT_ONCE);
             let frames: Vec<_> = numbers.map_while(|nth| frame.finished(nth)).collect();
             if frames.is_empty() {
-                return if first > 0 { Fate::Delivered } else { Fate::Dropped(Reason::Refused) };
+                return if first > 0 {
+                    Outcome::Delivered
+                } else {
+                    Outcome::Dropped(Reason::Refused)
+                };
             }
             let batch = self.offer((pair, pairs), |i| &frames[i], (1 << frames.len()) - 1);
             let delivered = frames.len() - batch.left.count_ones() as usize;
             self.segments_delivered.fetch_add(delivered, Relaxed);
-            match Fate::of(batch) {
-                Fate::Delivered => {}
-                Fate::Waits if delivered > 0 => {}
-                fate => return fate,
+            match Outcome::of(batch) {
+                Outcome::Delivered => {}
+                Outcome::NoRoom if delivered > 0 => {}
+                outcome => return outcome,
             }
         }
     }
 
-    /// For a frame that is still in its sender's memory. Returns false if it must go to the slab.
+    /// Delivers a frame straight from its sender's memory. Returns false if the frame must be
+    /// queued in the slab instead.
     #[inline]
     pub(super) fn deliver_direct(&self, port: &MappedPort, frame: &dyn Packet) -> bool {
         match self.offer_whole(frame) {
-            // Its segments may not all find room at once, and only in the slab can it wait.
-            Fate::Unfit if frame.slot().flags != 0 => false,
-            fate => fate.settle(port),
+            // The frame needs its offloads done in software. Its segments may not all find room at
+            // once, and a frame can wait only in the slab.
+            Outcome::Unfit if frame.slot().flags != 0 => false,
+            outcome => outcome.count_if_dropped(port),
         }
     }
 
-    /// For the oldest frame in the slab. Returns false if it must wait there.
+    /// Delivers the oldest frame in the slab, in segments if need be. Returns false if it must wait
+    /// there, and the next call must then bring the same frame.
     pub(super) fn deliver_queued(&self, port: &MappedPort, frame: Frame) -> bool {
         let begun = self.segments_delivered.load(Relaxed) > 0;
-        let fate = match if begun { Fate::Unfit } else { self.offer_whole(&frame) } {
-            Fate::Unfit if frame.slot.flags != 0 => self.offer_segments(frame),
-            fate => fate,
+        let outcome = match if begun { Outcome::Unfit } else { self.offer_whole(&frame) } {
+            Outcome::Unfit if frame.slot.flags != 0 => self.offer_segments(frame),
+            outcome => outcome,
         };
-        let done = fate.settle(port);
+        let done = outcome.count_if_dropped(port);
         if done {
             self.segments_delivered.store(0, Relaxed);
         }

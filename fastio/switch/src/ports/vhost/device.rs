@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //! A `vhost-user` port's queues, which its session thread and the leaders share. Only those threads
-//! of ours ever hold a queue's lock, and none waits for the front end meanwhile.
+//! take a queue's lock, and none waits for the front end while it holds one.
 
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use pvio_control::Mac;
 use pvio_core::{Frame, MappedPort, Packet, Plain};
 
-use super::rings::memory::{Offence, REMOVED};
+use super::rings::memory::{REMOVED, RingError};
 use super::rings::queue::{Queue, State};
 use super::session::{Session, SocketRole};
 use crate::fabric::Notifier;
@@ -21,45 +21,49 @@ use crate::ports::LinkReport;
 use crate::ports::fault::Fault;
 use crate::sys::{eventfd, lock};
 
-/// A pair's two queues, as virtio-net numbers them.
+/// The offsets of a pair's two queues: virtio-net numbers them `2 * pair + RX` and `2 * pair + TX`.
 pub const RX: usize = 0;
 const TX: usize = 1;
 
-/// The kicks of a receive and of a transmit queue that has no buffer yet: ours, and DPDK's.
+/// How many kicks a healthy RX and TX queue may get before it has any buffer. We send one as we
+/// start a queue, and DPDK's driver sends another on a TX queue.
 const STARTING_KICKS: [u64; 2] = [1, 2];
 const UNSHARED: &str =
     "its guest kicks, but its rings stay empty; give QEMU a memory backend with share=on";
-const SENT_FROM_LEFT_OUT: &str = "frames are dropped as bad_offset, because its guest sends them \
+const SENT_FROM_UNMAPPED: &str = "frames are dropped as bad_offset, because its guest sends them \
     straight from an NVDIMM or other memory whose file could stall the switch; put that file on \
     tmpfs, or turn off sendfile in the guest";
 
+/// The virtio-net device of one port. It outlives the front ends that connect to it.
 pub struct Vhost {
     pub(super) queues: [Mutex<Option<Box<Queue>>>; 2 * QUEUES_MAX],
-    /// The pairs whose RX queue, and whose TX queue, runs.
+    /// For `RX` and for `TX`, a bitmask of the pairs whose queue is running.
     pub(super) running: [AtomicU64; 2],
     pub(super) offloads: AtomicU32,
+    /// The home leader has asked for kicks on the RX queues, because frames wait for buffers.
     pub(super) wants_room: AtomicBool,
-    /// An address to announce, or 0.
-    pub(super) arrived: AtomicU64,
-    /// Of the oldest frame in the slab, if it is being cut.
+    /// The MAC address that SEND_RARP has asked us to announce, or 0.
+    pub(super) mac_to_announce: AtomicU64,
+    /// How many segments of the slab's oldest frame the guest already has.
     pub(super) segments_delivered: AtomicUsize,
-    /// As `running`, the queues that need a region which has been removed. A queue's bit changes
-    /// only under its lock.
+    /// Bitmasks like `running`, of the queues that need a memory region which has been removed. A
+    /// queue's bit changes only under its lock.
     pub(super) awaits_memory: [AtomicU64; 2],
+    /// The guest or its front end broke the protocol. No queue is served while this is raised.
     pub(super) fault: Fault,
-    /// A guess at why nothing moves.
-    pub(super) hint: Fault,
-    /// The link stays up after these two: frames from a region that is left out, and frames that a
-    /// crash left on their way.
-    pub(super) left_out: Fault,
-    pub(super) crash: Fault,
+    /// The guest kicks but its rings read as zeros, so its memory is probably not shared with us.
+    pub(super) unshared_memory: Fault,
+    /// The guest has sent frames from a region that we do not map. The link stays up.
+    pub(super) unmapped_buffers: Fault,
+    /// Frames may have been lost when the previous daemon ended. This is only logged.
+    pub(super) lost_in_crash: Fault,
     pub(super) session: Session,
     pub(super) wiring: Wiring,
     pub(super) notifier: Notifier,
 }
 
-/// A RARP request, as QEMU sends for a guest that has migrated (RFC 903).
-fn announcement(Mac(mac): Mac) -> [u8; 60] {
+/// Builds the RARP request (RFC 903) that QEMU sends for a guest that has migrated.
+fn rarp_request(Mac(mac): Mac) -> [u8; 60] {
     let mut frame = [0; 60];
     frame[..6].fill(0xff);
     frame[12..22].copy_from_slice(&[0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3]);
@@ -68,31 +72,32 @@ fn announcement(Mac(mac): Mac) -> [u8; 60] {
 }
 
 impl Vhost {
-    /// No front end is served until `session::start`.
+    /// Creates a device with no running queues. No front end is served until `session::start`.
     pub fn new(role: SocketRole, wiring: Wiring, notifier: Notifier) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             queues: [const { Mutex::new(None) }; _],
             running: Default::default(),
             offloads: 0.into(),
             wants_room: false.into(),
-            arrived: 0.into(),
+            mac_to_announce: 0.into(),
             segments_delivered: 0.into(),
             awaits_memory: Default::default(),
-            left_out: Fault::new(&notifier),
-            crash: Fault::new(&notifier),
+            unmapped_buffers: Fault::new(&notifier),
+            lost_in_crash: Fault::new(&notifier),
             fault: Fault::new(&notifier),
-            hint: Fault::new(&notifier),
+            unshared_memory: Fault::new(&notifier),
             session: Session::new(role, &notifier)?,
             wiring,
             notifier,
         }))
     }
 
-    /// How many pairs of queues receive.
+    /// Returns how many queue pairs have a running receive queue.
     pub fn queue_pairs(&self) -> u16 {
         self.pairs(RX).count_ones() as u16
     }
 
+    /// Reports why the link is down, if it is, and any advice for the operator.
     pub fn link(&self) -> LinkReport {
         let waiting = || match self.session.peer() {
             None => self.session.why_unconnected(),
@@ -102,55 +107,64 @@ impl Vhost {
         let down = self
             .fault
             .reason()
-            .or(self.hint.reason())
+            .or(self.unshared_memory.reason())
             .or_else(|| awaits_memory.then(|| REMOVED.to_owned()))
             .or_else(|| (self.queue_pairs() == 0).then(waiting));
-        LinkReport { down, advice: self.left_out.reason(), ..LinkReport::default() }
+        LinkReport { down, advice: self.unmapped_buffers.reason(), ..LinkReport::default() }
     }
 
     /// Logs what has gone wrong since the last call, under that port's name.
     pub fn log_faults(&self, port: &str) {
-        let all = [&self.fault, &self.hint, &self.left_out, &self.crash, &self.session.unreachable];
+        let all = [
+            &self.fault,
+            &self.unshared_memory,
+            &self.unmapped_buffers,
+            &self.lost_in_crash,
+            &self.session.unreachable,
+        ];
         all.into_iter().for_each(|fault| fault.log(port));
     }
 
+    /// Returns a bitmask of the pairs whose `RX` or `TX` queue is running, or 0 after a fault.
     #[inline]
     pub(super) fn pairs(&self, direction: usize) -> u64 {
         if self.fault.is_raised() { 0 } else { self.running[direction].load(SeqCst) }
     }
 
     #[cold]
-    fn disable(&self, queue: &Queue, offence: Offence) {
+    fn disable(&self, queue: &Queue, error: RingError) {
         if !self.fault.is_raised() {
-            queue.error.iter().for_each(|error| eventfd::ring(error));
+            queue.error.iter().for_each(|fd| eventfd::ring(fd));
         }
         self.fault.raise(format_args!(
-            "it is disabled, because {offence}; reset its device, or restart its guest"
+            "it is disabled, because {error}; reset its device, or restart its guest"
         ));
-        // Frames may be waiting for room that will never come.
+        // Wake the home leader to drop the frames that wait for room, which will now never come.
         self.wiring.bell.ring();
     }
 
-    /// Returns whether it did before.
+    /// Records whether a queue is waiting for a removed memory region. Returns the previous value.
     pub(super) fn set_awaits_memory(&self, index: usize, awaits: bool) -> bool {
         let (word, bit) = (&self.awaits_memory[index % 2], 1 << (index / 2));
         let old = if awaits { word.fetch_or(bit, Relaxed) } else { word.fetch_and(!bit, Relaxed) };
         old & bit != 0
     }
 
-    /// Works on a queue, unless it has stopped.
+    /// Runs `work` under the queue's lock and returns its result. Returns false if the queue is
+    /// stopped, the device is disabled, or `work` fails. A failure disables the device, except for
+    /// `REMOVED`, after which the queue waits for the region to come back.
     #[inline]
     pub(super) fn with_queue(
         &self,
         index: usize,
-        work: impl FnOnce(&mut Queue) -> Result<bool, Offence>,
+        work: impl FnOnce(&mut Queue) -> Result<bool, RingError>,
     ) -> bool {
         let mut queue = lock(&self.queues[index]);
         let Some(queue) = queue.as_mut().filter(|_| !self.fault.is_raised()) else { return false };
-        work(queue).unwrap_or_else(|offence| {
-            match offence {
+        work(queue).unwrap_or_else(|error| {
+            match error {
                 REMOVED => _ = self.set_awaits_memory(index, true),
-                _ => self.disable(queue, offence),
+                _ => self.disable(queue, error),
             }
             false
         })
@@ -158,7 +172,9 @@ impl Vhost {
 
     fn ask_for_kicks(&self, direction: usize, pairs: u64, on: bool) {
         for pair in bits(pairs & self.pairs(direction)) {
-            lock(&self.queues[2 * pair + direction]).iter_mut().for_each(|it| it.ask_for_kicks(on));
+            lock(&self.queues[2 * pair + direction])
+                .iter_mut()
+                .for_each(|queue| queue.ask_for_kicks(on));
         }
     }
 }
@@ -166,22 +182,22 @@ impl Vhost {
 impl Device for Vhost {
     fn transmit(&self, pairs: u64, to: &mut Sending) -> bool {
         let mut moved = false;
-        if pairs & 1 != 0 && self.arrived.load(Relaxed) != 0 {
-            let [mac @ .., _, _] = self.arrived.swap(0, Relaxed).to_le_bytes();
-            to.send_own(announcement(Mac(mac)));
+        if pairs & 1 != 0 && self.mac_to_announce.load(Relaxed) != 0 {
+            let [mac @ .., _, _] = self.mac_to_announce.swap(0, Relaxed).to_le_bytes();
+            to.send_own(rarp_request(Mac(mac)));
             moved = true;
         }
         for pair in bits(pairs & self.pairs(TX)) {
             moved |= self.with_queue(2 * pair + TX, |queue| {
                 let moved = queue.transmit(to);
-                if queue.has_sent_from_left_out() && !self.left_out.is_raised() {
-                    self.left_out.raise(SENT_FROM_LEFT_OUT);
+                if queue.has_sent_from_unmapped() && !self.unmapped_buffers.is_raised() {
+                    self.unmapped_buffers.raise(SENT_FROM_UNMAPPED);
                 }
                 moved
             });
         }
-        if moved && self.hint.is_raised() {
-            self.hint.clear();
+        if moved && self.unshared_memory.is_raised() {
+            self.unshared_memory.clear();
         }
         moved
     }
@@ -225,16 +241,16 @@ impl Device for Vhost {
     fn on_doorbell(&self, index: usize) {
         let mut queue = lock(&self.queues[index % self.queues.len()]);
         let Some(queue) = queue.as_mut() else { return };
-        if queue.meter.is_flooded(&queue.kick) {
+        if queue.flood.is_flooded(&queue.kick) {
             self.disable(queue, "its guest floods the doorbell");
         }
-        if queue.state == State::AwaitsKick && queue.meter.rings > 0 {
+        if queue.state == State::AwaitsKick && queue.flood.signals > 0 {
             queue.state = State::Disabled;
         }
         if self.fault.is_raised() {
             queue.watch = None;
-        } else if queue.meter.rings > STARTING_KICKS[index % 2] && queue.is_blank() {
-            self.hint.raise(UNSHARED);
+        } else if queue.flood.signals > STARTING_KICKS[index % 2] && queue.is_blank() {
+            self.unshared_memory.raise(UNSHARED);
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-//! The requests that the protocol crate would not answer. It lacks SEND_RARP, NET_SET_MTU and
-//! SET_LOG_FD, and refuses the SET_VRING_ENABLE that QEMU sends before it sets any features.
+//! The requests that we handle without the `vhost` crate. The crate lacks SEND_RARP, NET_SET_MTU
+//! and SET_LOG_FD, and refuses the SET_VRING_ENABLE that QEMU sends before it sets any features.
 
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
@@ -22,8 +22,12 @@ fn word(message: &[u8], index: usize) -> u32 {
     u32::from_le_bytes(std::array::from_fn(|at| message[4 * index + at]))
 }
 
-/// Waits for the next message. Returns false, and leaves it unread, if it is one for the crate.
-pub fn answer_ourselves(mut stream: &UnixStream, backend: &Mutex<Backend>) -> Result<bool, Error> {
+/// Waits for the next message, and handles it if it is one of these requests. Returns false, and
+/// leaves the message unread, if the `vhost` crate must handle it.
+pub fn handle_extra_request(
+    mut stream: &UnixStream,
+    backend: &Mutex<Backend>,
+) -> Result<bool, Error> {
     use FrontendReq::{NET_SET_MTU, SEND_RARP, SET_LOG_FD, SET_VRING_ENABLE};
     let mut message = [0; HEADER_LEN + 8];
     match recv(stream.as_raw_fd(), &mut message[..HEADER_LEN], MsgFlags::MSG_PEEK) {
@@ -44,7 +48,7 @@ pub fn answer_ourselves(mut stream: &UnixStream, backend: &Mutex<Backend>) -> Re
         NET_SET_MTU => accepted = backend.set_mtu(u64::from(high) << 32 | u64::from(low))?,
         SEND_RARP => backend.announce(std::array::from_fn(|at| message[HEADER_LEN + at])),
         SET_VRING_ENABLE => backend.set_vring_enable(low, high != 0)?,
-        // Signalling that the log has changed is optional.
+        // SET_LOG_FD needs no action: signalling that the dirty log has changed is optional.
         _ => {}
     }
     if backend.acknowledges() && word(&message, 1) & VhostUserHeaderFlag::NEED_REPLY.bits() != 0 {

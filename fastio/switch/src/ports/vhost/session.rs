@@ -18,7 +18,7 @@ use vhost::vhost_user::{BackendReqHandler, Error};
 
 use super::backend::Backend;
 use super::device::Vhost;
-use super::extra_requests::answer_ourselves;
+use super::extra_requests::handle_extra_request;
 use crate::fabric::Notifier;
 use crate::ports::Listener;
 use crate::ports::fault::Fault;
@@ -26,10 +26,11 @@ use crate::sys::lock;
 use crate::sys::poller::Bell;
 use crate::sys::socket::accept;
 
-/// Between tries to connect, and after a front end that failed.
+/// The pause between attempts to connect, and after a front end has failed.
 const PAUSE_MS: u16 = 200;
-/// Each may take a lock that leaders need. QEMU starts 64 pairs of queues with fewer.
-const MESSAGES_A_SECOND: usize = 4096;
+/// The rate limit for a front end's messages. A message may take a queue's lock, so a flood of them
+/// would hold up the leaders. QEMU needs fewer than this to start 64 queue pairs.
+const MESSAGES_PER_SECOND: usize = 4096;
 
 /// Whether we listen for the front end, or connect to it.
 #[derive(Clone)]
@@ -38,13 +39,13 @@ pub enum SocketRole {
     Client(PathBuf),
 }
 
-/// The connection, as other threads may see and end it.
+/// The connection to the front end, shared so that other threads can inspect and close it.
 pub struct Session {
     role: SocketRole,
     stream: Mutex<Option<Arc<UnixStream>>>,
     closed: AtomicBool,
     closing: Bell,
-    /// Why we cannot connect, unless it is only that nobody listens yet.
+    /// Why connecting to the front end fails. It is not raised merely because nobody listens yet.
     pub unreachable: Fault,
 }
 
@@ -59,6 +60,7 @@ impl Session {
         })
     }
 
+    /// Returns the reason to show in the port's status while no front end is connected.
     pub fn why_unconnected(&self) -> String {
         self.unreachable.reason().unwrap_or_else(|| match &self.role {
             SocketRole::Server(_) => "no QEMU or other front end is connected".to_owned(),
@@ -86,21 +88,24 @@ impl Session {
         result.ok()
     }
 
-    /// The front end's process, or 0 if we cannot see it.
+    /// Returns the front end's process ID, 0 if that is not visible to us, or `None` if no front
+    /// end is connected.
     pub fn peer(&self) -> Option<u32> {
         let stream = lock(&self.stream);
         Some(
             getsockopt(stream.as_deref()?, sockopt::PeerCredentials)
-                .map_or(0, |it| it.pid() as u32),
+                .map_or(0, |peer| peer.pid() as u32),
         )
     }
 
+    /// Disconnects the front end and tells the session's thread to end. It does not wait for that.
     pub fn close(&self) {
         self.closed.store(true, SeqCst);
         self.closing.ring();
         lock(&self.stream).iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
     }
 
+    /// Waits for a connection on `listener`, or for `PAUSE_MS` without one. `close` ends the wait.
     fn wait(&self, listener: Option<&OwnedFd>) {
         let fds = [Some(&*self.closing.0), listener].into_iter().flatten();
         let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN)).collect();
@@ -108,7 +113,7 @@ impl Session {
             poll(&mut fds, if listener.is_some() { PollTimeout::NONE } else { PAUSE_MS.into() });
     }
 
-    /// `None` once the port is going.
+    /// Waits until a front end is connected. Returns `None` once the session has been closed.
     fn next_front_end(&self) -> Option<Arc<UnixStream>> {
         while !self.closed.load(SeqCst) {
             let stream = match &self.role {
@@ -116,7 +121,7 @@ impl Session {
                     let socket = listener.fd();
                     socket
                         .inspect(|socket| self.wait(Some(socket)))
-                        .and_then(|it| accept(&it).ok())
+                        .and_then(|socket| accept(&socket).ok())
                         .map(UnixStream::from)
                 }
                 SocketRole::Client(path) => self.connect(path),
@@ -131,7 +136,8 @@ impl Session {
     }
 }
 
-/// Returns why it ended.
+/// Answers one front end's messages until it disconnects or a request fails, and returns that
+/// error.
 fn serve_front_end(
     stream: &UnixStream,
     backend: &Arc<Mutex<Backend>>,
@@ -142,8 +148,8 @@ fn serve_front_end(
     );
     loop {
         let start = Instant::now();
-        for _ in 0..MESSAGES_A_SECOND {
-            if !answer_ourselves(stream, backend)? {
+        for _ in 0..MESSAGES_PER_SECOND {
+            if !handle_extra_request(stream, backend)? {
                 handler.handle_request()?;
             }
         }
@@ -151,6 +157,7 @@ fn serve_front_end(
     }
 }
 
+/// Starts the port's session thread, which runs until [`Session::close`].
 pub fn start(device: Arc<Vhost>, offloads: bool) -> io::Result<()> {
     let serve = move || {
         while let Some(stream) = device.session.next_front_end() {

@@ -10,7 +10,7 @@ use crate::fabric::{Gates, Notifier};
 use crate::leader::{Datapath, Doorbell, Turn};
 use crate::ports::fault::Fault;
 use crate::ports::slab_client::{Signals, SlabDatapath, fall_asleep};
-use crate::sys::eventfd::Meter;
+use crate::sys::eventfd::FloodDetector;
 
 /// A claim that has the control thread log a line, or KVM stop the guest, counts as this many rings
 /// of the doorbell.
@@ -22,7 +22,7 @@ pub struct VmDatapath {
     slab: SlabDatapath,
     fault: Arc<Fault>,
     notifier: Notifier,
-    meter: Meter,
+    meter: FloodDetector,
     offloads_allowed: u32,
     /// If the port offers a gate, and the host has them.
     gates: Option<Arc<Gates>>,
@@ -37,7 +37,8 @@ impl VmDatapath {
         offloads_allowed: u32,
         gates: Option<Arc<Gates>>,
     ) -> Self {
-        let (slab, meter, rung) = (SlabDatapath::new(signals), Meter::new(), Default::default());
+        let (slab, meter, rung) =
+            (SlabDatapath::new(signals), FloodDetector::new(), Default::default());
         Self { slab, fault, notifier, meter, offloads_allowed, gates, rung }
     }
 

@@ -3,8 +3,9 @@
 
 use crate::sys::netlink::{Link, LinkId};
 
-/// Why an interface of that kind would be up and yet miss frames or tags, and what works instead.
-/// `knows_queues` is whether its driver says how many queues it uses.
+/// Returns why this kind of interface would lose frames or tags as an `xdp` port, and what to use
+/// instead, or `None` if it is suitable. `knows_queues` is whether its driver reports how many
+/// queues it uses.
 pub fn why_unfit(link: &Link, knows_queues: bool) -> Option<String> {
     let (name, kind) = (&link.name, link.kind.as_deref()?);
     let bridge_it = "put it and a tap port in a Linux bridge instead";
@@ -27,28 +28,31 @@ pub fn why_unfit(link: &Link, knows_queues: bool) -> Option<String> {
     Some(format!("{name} is a {kind} interface, and {why}; {fix}"))
 }
 
-/// The other end of a pair of interfaces, which hands over frames as its stack made them.
+/// Returns the peer of a veth or netkit interface. Frames from such a peer arrive as its network
+/// stack built them, with no offloads done.
 pub fn other_end(link: &Link) -> Option<LinkId> {
     let is_paired = matches!(link.kind.as_deref(), Some("veth" | "netkit"));
     link.peer.filter(|_| is_paired)
 }
 
-/// What has been seen of the frames that an interface received.
+/// The problems that have been seen in the frames that an interface received.
 pub struct Symptoms {
     pub too_long: bool,
     pub unfinished_sctp: bool,
 }
 
-/// What the operator should change, although the link is up.
+/// Returns the ethtool settings that the operator should change on the sending side, and why, if
+/// the link is up but loses or damages frames.
 pub fn advice(link: &Link, seen: Symptoms) -> Option<String> {
     let other_end = other_end(link).and_then(|id| Link::by_id(id).ok());
-    // Nobody may put control characters on the operator's terminal by naming an interface.
+    // Escape the name, which could otherwise put control characters on the operator's terminal.
     let sender =
-        other_end.as_ref().map_or("SENDER".into(), |it| it.name.escape_debug().to_string());
-    // Only a VLAN interface, a bridge or the like keeps a tag beside its frame. The setting itself
-    // can be read only from inside the other end's namespace.
+        other_end.as_ref().map_or("SENDER".into(), |peer| peer.name.escape_debug().to_string());
+    // Only a VLAN interface, a bridge or the like passes a tag as metadata, which XDP does not see.
+    // We guess from those, because the peer's own offload setting can be read only from inside its
+    // namespace.
     let may_lose_tags =
-        other_end.is_some_and(|it| it.has_master || it.is_beside_vlans().unwrap_or(false));
+        other_end.is_some_and(|peer| peer.has_master || peer.is_beside_vlans().unwrap_or(false));
     let all = [
         (
             may_lose_tags,

@@ -20,23 +20,25 @@ use crate::sys::lock;
 use crate::sys::netlink::{Link, LinkId};
 use crate::sys::poller::{Bell, Watch};
 
-/// An Ethernet header and two tags.
+/// The bytes that a frame may have beyond the MTU: an Ethernet header and two VLAN tags.
 pub const HEADERS: usize = 22;
 
 pub struct Xdp {
-    /// First, so that the program has gone before the sockets do.
+    /// Declared first, so that the program is detached before the sockets are closed.
     _program: [OwnedFd; 2],
     incoming: Vec<Mutex<Incoming>>,
     outgoing: Vec<Mutex<Outgoing>>,
-    /// The queues in which the kernel has left frames unsent.
+    /// A bitmask of the queues whose TX ring still holds frames that the kernel has not taken.
     unsent: AtomicU64,
-    /// The longest frame that a buffer holds, and that the NIC now takes.
+    /// The longest frame that a buffer holds.
     room: usize,
+    /// The longest frame that fits both a buffer and the interface's current MTU.
     longest: AtomicUsize,
     up: AtomicBool,
-    /// While the NIC strips tags, its frames would join the wrong VLAN, so none is taken.
+    /// While the NIC strips VLAN tags, we discard all its frames: they could join the wrong VLAN.
     strips_vlans: AtomicBool,
-    /// Only a software interface has this, since only there can a checksum be unfinished.
+    /// Whether an SCTP packet has come without its CRC. It is `None` for a physical NIC, because
+    /// only a software interface delivers partial checksums.
     unfinished_sctp: Option<AtomicBool>,
     overruns: Overruns,
     interface: Interface,
@@ -69,7 +71,8 @@ impl Xdp {
         }
     }
 
-    /// Has each queue wake its leader, for as long as the result is kept.
+    /// Registers each queue's socket with its leader's poller, until the returned watches are
+    /// dropped.
     pub fn connect(&self, wiring: &Wiring) -> nix::Result<Vec<Watch>> {
         self.bell.get_or_init(|| wiring.bell.clone());
         let watch = |(queue, incoming)| {
@@ -87,7 +90,7 @@ impl Xdp {
         LinkId { nsid: None, index: self.interface.index }
     }
 
-    /// Why its sockets no longer fit its interface, so that only opening the port again helps.
+    /// Returns why the sockets no longer match the interface, if the port must be opened again.
     pub fn why_stale(&self) -> Option<&'static str> {
         match self.interface.mtu() {
             Err(Errno::ENODEV | Errno::ENXIO) => {
@@ -97,11 +100,13 @@ impl Xdp {
             Ok(_) if self.interface.queues().0 != self.incoming.len() => {
                 Some("its interface's queues have changed")
             }
-            // An interface that left the namespace and came back has its index, but not our sockets.
+            // An interface that left the namespace and came back keeps its index, but loses our
+            // sockets.
             _ => self.overruns.is_unbound().then_some("its interface has been made again"),
         }
     }
 
+    /// Reports why the link is down, if it is, and any advice for the operator.
     pub fn link(&self) -> LinkReport {
         let advise = |unfinished_sctp: &AtomicBool| {
             let seen = Symptoms {
@@ -117,7 +122,8 @@ impl Xdp {
         }
     }
 
-    /// How many frames the far side has sent since the last call that never reached the switch.
+    /// Returns how many incoming frames were lost before they reached the switch, since the last
+    /// call.
     pub fn take_overruns(&self) -> u64 {
         self.overruns.take(&self.interface)
     }
@@ -136,12 +142,13 @@ impl Xdp {
         }
     }
 
-    /// Tells the leaders how the interface stands now.
+    /// Reads the interface's link state, MTU and VLAN stripping again, for the leaders to act on.
     pub fn follow_link(&self) {
         let strips_vlans = self.interface.strips_vlans();
         if !strips_vlans && self.strips_vlans.load(Relaxed) {
-            // A leader may not yet have got to the last frames that lost their tags.
-            self.overruns.add(self.incoming.iter().map(|it| lock(it).discard()).sum());
+            // Stripping has just ended, but the RX rings may still hold frames that lost their
+            // tags.
+            self.overruns.add(self.incoming.iter().map(|socket| lock(socket).discard()).sum());
         }
         self.strips_vlans.store(strips_vlans, Relaxed);
         self.longest.store(self.room.min(self.interface.mtu().unwrap_or(0) + HEADERS), Relaxed);
@@ -155,12 +162,13 @@ impl Xdp {
         let sent = outgoing.flush(port);
         if sent == (self.unsent.load(Relaxed) & 1 << queue != 0) {
             self.unsent.fetch_xor(1 << queue, Relaxed);
-            // Another leader may have left them.
+            // Only the home leader retries unsent frames, and this may be running on another.
             self.wake_leader();
         }
     }
 
-    /// Returns the frames of `left` that must wait.
+    /// Sends the frames in the bitmask `left` on one of the NIC's queues, or drops and counts them.
+    /// Returns those that must wait for a free buffer.
     fn fill<'a, P: Packet + ?Sized + 'a>(
         &self,
         port: &MappedPort,
@@ -198,12 +206,13 @@ impl Device for Xdp {
         }
         let incoming = bits(queues).map_while(|queue| self.incoming.get(queue));
         if self.strips_vlans.load(Relaxed) {
-            let discarded = incoming.map(|it| lock(it).discard()).sum();
+            let discarded = incoming.map(|socket| lock(socket).discard()).sum();
             self.overruns.add(discarded);
             return discarded > 0;
         }
-        incoming
-            .fold(false, |moved, it| lock(it).transmit(to, self.unfinished_sctp.as_ref()) | moved)
+        incoming.fold(false, |moved, socket| {
+            lock(socket).transmit(to, self.unfinished_sctp.as_ref()) | moved
+        })
     }
 
     fn receive_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {
@@ -220,7 +229,8 @@ impl Device for Xdp {
         0
     }
 
-    /// Nothing tells us when a busy NIC has room again.
+    /// The kernel does not tell us when a busy NIC has room again, so the leader must poll while
+    /// frames are waiting or unsent.
     fn fall_asleep(&self, queues: u64, room: bool) -> bool {
         !room && (queues & 1 == 0 || self.unsent.load(Relaxed) == 0 || !self.up.load(Relaxed))
     }

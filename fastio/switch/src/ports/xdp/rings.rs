@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! One AF_XDP socket, with its buffers and four rings. Only the kernel shares them.
+//! One AF_XDP socket, with its UMEM and its four rings. They are shared only with the kernel.
 
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
@@ -19,48 +19,55 @@ use crate::leader::device::{BURST, Sending};
 use crate::sys::interface::set_option;
 
 const ACCESS: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
-/// Without the FCS (IEEE 802.3, 3.2.8). Not every NIC pads a shorter frame, or pads it with zeros.
-const WIRE_MIN: u32 = 60;
+/// The shortest Ethernet frame, without the FCS (IEEE 802.3, 3.2.8). We pad to it, because not
+/// every NIC pads a shorter frame, or pads it with zeros.
+const FRAME_MIN: u32 = 60;
 
-struct Area(NonNull<c_void>, usize);
+struct Mapping(NonNull<c_void>, usize);
 
 // SAFETY: a mapping belongs to the process, and each part of it is used behind one lock.
-unsafe impl Send for Area {}
+unsafe impl Send for Mapping {}
 // SAFETY: as above.
-unsafe impl Sync for Area {}
+unsafe impl Sync for Mapping {}
 
-impl Area {
+impl Mapping {
     fn at<T>(&self, offset: u64) -> *mut T {
         assert!(offset as usize + size_of::<T>() <= self.1);
         self.0.as_ptr().wrapping_byte_add(offset as usize).cast()
     }
 }
 
-impl Drop for Area {
+impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: no pointer into it outlives it.
         let _ = unsafe { munmap(self.0, self.1) };
     }
 }
 
-/// Each ring has room for all of its side's buffers, so none is ever full.
+/// One of the four rings. Each has room for all the buffers of its direction, so none overflows.
 struct Ring<T> {
-    area: Area,
+    mapping: Mapping,
     offsets: xdp_ring_offset,
     mask: u32,
-    /// Our index, whether we produce or consume.
+    /// Our producer index in the fill and TX rings, and our consumer index in the other two.
     next: u32,
     entry: std::marker::PhantomData<T>,
 }
 
 impl<T: Copy> Ring<T> {
-    fn map(fd: &OwnedFd, offsets: xdp_ring_offset, size: u32, place: u64) -> nix::Result<Self> {
+    fn map(
+        fd: &OwnedFd,
+        offsets: xdp_ring_offset,
+        size: u32,
+        page_offset: u64,
+    ) -> nix::Result<Self> {
         let len = NonZeroUsize::MIN
             .saturating_add(offsets.desc as usize + size as usize * size_of::<T>() - 1);
         // SAFETY: the kernel picks addresses that are not in use.
-        let start = unsafe { mmap(None, len, ACCESS, MapFlags::MAP_SHARED, fd, place as i64) }?;
+        let start =
+            unsafe { mmap(None, len, ACCESS, MapFlags::MAP_SHARED, fd, page_offset as i64) }?;
         Ok(Self {
-            area: Area(start, len.get()),
+            mapping: Mapping(start, len.get()),
             offsets,
             mask: size - 1,
             next: 0,
@@ -70,13 +77,13 @@ impl<T: Copy> Ring<T> {
 
     fn word(&self, offset: u64) -> &AtomicU32 {
         // SAFETY: mapped, and aligned by the kernel.
-        unsafe { AtomicU32::from_ptr(self.area.at(offset)) }
+        unsafe { AtomicU32::from_ptr(self.mapping.at(offset)) }
     }
 
     fn advance(&mut self) -> *mut T {
         let index = self.next & self.mask;
         self.next = self.next.wrapping_add(1);
-        self.area.at(self.offsets.desc + u64::from(index) * size_of::<T>() as u64)
+        self.mapping.at(self.offsets.desc + u64::from(index) * size_of::<T>() as u64)
     }
 
     fn push(&mut self, entry: T) {
@@ -89,7 +96,7 @@ impl<T: Copy> Ring<T> {
         self.word(self.offsets.producer).store(self.next, Release);
     }
 
-    /// Calls `each` for up to `most` entries, and gives their places back.
+    /// Consumes up to `most` entries, calls `each` for them, and returns how many there were.
     fn take(&mut self, most: usize, mut each: impl FnMut(T)) -> usize {
         // Pairs with the kernel's release of the producer's index.
         let ready = self.word(self.offsets.producer).load(Acquire).wrapping_sub(self.next);
@@ -102,31 +109,31 @@ impl<T: Copy> Ring<T> {
         count
     }
 
-    fn needs_call(&self) -> bool {
+    fn needs_wakeup(&self) -> bool {
         self.word(self.offsets.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 }
 
-/// From the NIC.
+/// The half of a socket that receives from the NIC: the RX ring and the fill ring.
 pub struct Incoming {
     pub fd: Arc<OwnedFd>,
     frames: Ring<xdp_desc>,
     fill: Ring<u64>,
-    buffers: Arc<Area>,
+    buffers: Arc<Mapping>,
     buffer_size: u64,
 }
 
-/// To the NIC.
+/// The half of a socket that sends to the NIC: the TX ring and the completion ring.
 pub struct Outgoing {
     fd: Arc<OwnedFd>,
     frames: Ring<xdp_desc>,
-    done: Ring<u64>,
-    buffers: Arc<Area>,
+    completion: Ring<u64>,
+    buffers: Arc<Mapping>,
     buffer_size: u32,
     free: Vec<u64>,
 }
 
-/// A queue's buffers. Each number is a power of two.
+/// How many UMEM buffers a queue has for each direction, and their size. All are powers of two.
 #[derive(Clone, Copy)]
 pub struct Buffers {
     pub incoming: u32,
@@ -138,13 +145,13 @@ pub struct Buffers {
 #[derive(Default)]
 pub struct Losses {
     pub all: u64,
-    /// Those among them that were longer than a buffer.
+    /// How many of those frames were longer than a buffer.
     pub too_long: u64,
 }
 
 /// # Safety
 /// Any bytes must be a valid `T`.
-unsafe fn option<T>(fd: &OwnedFd, name: libc::c_int) -> nix::Result<T> {
+unsafe fn get_option<T>(fd: &OwnedFd, name: libc::c_int) -> nix::Result<T> {
     // SAFETY: the caller's promise, and the pointer and the size describe `value`.
     unsafe {
         let (mut value, mut len) = (std::mem::zeroed::<T>(), size_of::<T>() as u32);
@@ -154,9 +161,10 @@ unsafe fn option<T>(fd: &OwnedFd, name: libc::c_int) -> nix::Result<T> {
     }
 }
 
+/// Reads a socket's drop counters from XDP_STATISTICS.
 pub fn losses(socket: &OwnedFd) -> nix::Result<Losses> {
     // SAFETY: the struct holds only numbers.
-    let counts: libc::xdp_statistics = unsafe { option(socket, libc::XDP_STATISTICS) }?;
+    let counts: libc::xdp_statistics = unsafe { get_option(socket, libc::XDP_STATISTICS) }?;
     // `rx_dropped` has the frames that were too long, and those that found the fill ring empty.
     Ok(Losses {
         all: counts.rx_dropped + counts.rx_ring_full,
@@ -164,7 +172,8 @@ pub fn losses(socket: &OwnedFd) -> nix::Result<Losses> {
     })
 }
 
-/// Binds a queue. The kernel uses zero-copy if the driver can.
+/// Opens an AF_XDP socket and binds it to one queue of an interface. The kernel uses zero-copy mode
+/// if the driver supports it.
 pub fn open(
     interface: u32,
     queue: u32,
@@ -179,10 +188,10 @@ pub fn open(
         ))?)
     });
     let size = (rx_count + tx_count) as usize * buffer_size as usize;
-    // One more page, since the body reads to the end of a frame's last line.
+    // Map one more page, because the body reads to the end of a frame's last cache line.
     let whole = NonZeroUsize::MIN.saturating_add(size + 4095);
     // SAFETY: the kernel picks addresses that are not in use.
-    let buffers = Arc::new(Area(
+    let buffers = Arc::new(Mapping(
         unsafe { mmap_anonymous(None, whole, ACCESS, MapFlags::MAP_PRIVATE) }?,
         whole.get(),
     ));
@@ -202,9 +211,9 @@ pub fn open(
         set_option(&fd, SOL_XDP, ring, &count)?;
     }
     // SAFETY: the struct holds only numbers.
-    let offsets: xdp_mmap_offsets = unsafe { option(&fd, libc::XDP_MMAP_OFFSETS) }?;
+    let offsets: xdp_mmap_offsets = unsafe { get_option(&fd, libc::XDP_MMAP_OFFSETS) }?;
 
-    let mut places = (0..u64::from(rx_count + tx_count)).map(|i| i * u64::from(buffer_size));
+    let mut addresses = (0..u64::from(rx_count + tx_count)).map(|i| i * u64::from(buffer_size));
     let mut incoming = Incoming {
         fd: fd.clone(),
         frames: Ring::map(&fd, offsets.rx, rx_count, libc::XDP_PGOFF_RX_RING as u64)?,
@@ -212,14 +221,14 @@ pub fn open(
         buffers: buffers.clone(),
         buffer_size: buffer_size.into(),
     };
-    places.by_ref().take(rx_count as usize).for_each(|place| incoming.fill.push(place));
+    addresses.by_ref().take(rx_count as usize).for_each(|address| incoming.fill.push(address));
     incoming.fill.submit();
     let outgoing = Outgoing {
         frames: Ring::map(&fd, offsets.tx, tx_count, libc::XDP_PGOFF_TX_RING as u64)?,
-        done: Ring::map(&fd, offsets.cr, tx_count, libc::XDP_UMEM_PGOFF_COMPLETION_RING)?,
+        completion: Ring::map(&fd, offsets.cr, tx_count, libc::XDP_UMEM_PGOFF_COMPLETION_RING)?,
         buffers,
         buffer_size,
-        free: places.collect(),
+        free: addresses.collect(),
         fd,
     };
 
@@ -241,7 +250,8 @@ pub fn open(
     Ok((incoming, outgoing))
 }
 
-/// Gives the slots the offload fields of their unfinished checksums. Returns whether one was SCTP's.
+/// Sets the offload fields of each frame that has a partial TCP or UDP checksum. Returns whether
+/// any frame was SCTP without its CRC, which a slot cannot ask for.
 ///
 /// # Safety
 /// Each piece must be readable, and not change meanwhile.
@@ -261,9 +271,9 @@ unsafe fn mark_unfinished(pieces: &mut [Piece]) -> bool {
 }
 
 impl Incoming {
-    fn give_back(&mut self) {
+    fn refill(&mut self) {
         self.fill.submit();
-        if self.fill.needs_call() {
+        if self.fill.needs_wakeup() {
             let _ = recv(self.fd.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
         }
     }
@@ -274,12 +284,13 @@ impl Incoming {
         let count = self
             .frames
             .take(usize::MAX, |frame| self.fill.push(frame.addr & !(self.buffer_size - 1)));
-        self.give_back();
+        self.refill();
         count
     }
 
-    /// Sends one burst into the switch, and returns whether there was any. A software interface
-    /// has `unfinished_sctp`, which is set if such a packet is seen.
+    /// Sends one burst into the switch, and returns whether there were any frames. Pass
+    /// `unfinished_sctp` only for a software interface: partial checksums are then detected, and
+    /// the flag is set on seeing an SCTP packet without its CRC.
     pub fn transmit(&mut self, to: &mut Sending, unfinished_sctp: Option<&AtomicBool>) -> bool {
         let mut pieces = [Piece { at: std::ptr::null(), slot: Slot::default() }; BURST];
         let mut slots = pieces.iter_mut();
@@ -301,27 +312,28 @@ impl Incoming {
             }
             // SAFETY: as above, and a page follows the last buffer.
             unsafe { to.send(&pieces[..count]) };
-            self.give_back();
+            self.refill();
         }
         count > 0
     }
 }
 
 impl Outgoing {
-    /// Returns false if there is no free buffer. It panics if the frame is longer than a buffer.
+    /// Copies a frame onto the TX ring, for [`Outgoing::flush`] to send. Returns false if there is
+    /// no free buffer. Panics if the frame is longer than a buffer.
     pub fn push(&mut self, frame: &(impl Packet + ?Sized)) -> bool {
-        self.done.take(usize::MAX, |place| self.free.push(place));
+        self.completion.take(usize::MAX, |address| self.free.push(address));
         let Some(addr) = self.free.pop() else { return false };
         let (len, buffer) = (frame.slot().len, self.buffers.at::<u8>(addr));
         assert!(len <= self.buffer_size);
         // SAFETY: the frame fits the buffer, and so does the padding.
         unsafe {
-            if len < WIRE_MIN {
-                buffer.write_bytes(0, WIRE_MIN as usize);
+            if len < FRAME_MIN {
+                buffer.write_bytes(0, FRAME_MIN as usize);
             }
             frame.copy_to(buffer, 0, len as usize);
         }
-        self.frames.push(xdp_desc { addr, len: len.max(WIRE_MIN), options: 0 });
+        self.frames.push(xdp_desc { addr, len: len.max(FRAME_MIN), options: 0 });
         true
     }
 
@@ -329,13 +341,14 @@ impl Outgoing {
         self.frames.next.wrapping_sub(self.frames.word(self.frames.offsets.consumer).load(Relaxed))
     }
 
-    /// Has the kernel send what was pushed, and counts what it drops. Returns false if it must be
-    /// asked again.
+    /// Has the kernel send the pushed frames, and counts those that it drops. Returns false if some
+    /// are still on the ring, and the caller must then flush again later.
     pub fn flush(&mut self, port: &MappedPort) -> bool {
         self.frames.submit();
         let mut before = u32::MAX;
-        // Without zero-copy, each call sends a few, and ends with EBUSY at one that it drops.
-        while (1..before).contains(&self.unsent()) && self.frames.needs_call() {
+        // In copy mode, each system call sends only a few frames, and fails with EBUSY if it drops
+        // one.
+        while (1..before).contains(&self.unsent()) && self.frames.needs_wakeup() {
             before = self.unsent();
             if send(self.fd.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT) == Err(Errno::EBUSY) {
                 port.count_drops(Reason::Refused, 1);

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
-//! Checksums that a sender left to hardware, on an interface that has none.
+//! Detects partial checksums: those that a sender left to hardware, on a software interface such as
+//! a veth, which has no hardware to complete them.
 //!
-//! XDP does not say that a checksum is unfinished, but its field then holds the pseudo-header's
-//! sum. A right checksum that happens to equal that sum comes out the same when it is made again.
-//! A damaged frame could be made to look right, so this is not for frames from a real wire.
+//! XDP does not say that a checksum is partial, but its field then holds the pseudo-header's sum. A
+//! correct checksum that happens to equal that sum comes out the same when it is computed again. A
+//! corrupt frame could be given a valid checksum, so do not use this on frames from a real wire.
 
 use crate::frame::transport::{Checksum, ETH_IPV4, ETH_IPV6, IpPayload, UDP, word};
 
@@ -17,13 +18,13 @@ const BRIDGED: u16 = 0x6558;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unfinished {
     TcpOrUdp(Checksum),
-    /// A CRC, which a slot cannot ask for.
+    /// SCTP's checksum is a CRC, which a slot cannot ask for.
     Sctp,
 }
 
-/// What a tunnel's packet carries. A tunnel over UDP may use any port, so it is known by its
-/// header, and by an inner packet that ends where the outer one does.
-fn inside(frame: &[u8], outer: &IpPayload) -> Option<IpPayload> {
+/// Returns the inner packet's payload, if `outer` is a tunnel. A tunnel over UDP may use any port,
+/// so it is recognised by its header, and by an inner packet that ends where the outer one does.
+fn tunnel_payload(frame: &[u8], outer: &IpPayload) -> Option<IpPayload> {
     let bytes = &frame[outer.range.clone()];
     let (header_len, ethertype) = match (outer.protocol, bytes) {
         (IP_IN_IP, _) => (0, ETH_IPV4),
@@ -46,12 +47,13 @@ fn inside(frame: &[u8], outer: &IpPayload) -> Option<IpPayload> {
     inner.filter(|inner| inner.range.end == outer.range.end)
 }
 
-/// Linux leaves at most one checksum of a frame unfinished. If that is in a tunnel, it has made
-/// the outer ones as they will be right afterwards ("local checksum offload").
+/// Returns the frame's partial checksum, if it has one. Linux leaves at most one in a frame. If
+/// that is inside a tunnel, Linux has already set the outer checksums to the values that will be
+/// right once it is completed ("local checksum offload").
 #[inline]
 pub fn find(frame: &[u8]) -> Option<Unfinished> {
     let mut payload = IpPayload::behind_ethernet(frame, 0)?;
-    // A checksum is finished up to the frame's end, so any padding must add nothing.
+    // A checksum is completed over the rest of the frame, so any padding must be zeros.
     if frame[payload.range.end..].iter().any(|&byte| byte != 0) {
         return None;
     }
@@ -64,7 +66,7 @@ pub fn find(frame: &[u8]) -> Option<Unfinished> {
         if payload.protocol == SCTP {
             return (frame[payload.range].get(8..12)? == [0; 4]).then_some(Unfinished::Sctp);
         }
-        payload = inside(frame, &payload)?;
+        payload = tunnel_payload(frame, &payload)?;
     }
 }
 

@@ -1,97 +1,106 @@
 // SPDX-License-Identifier: MIT
-//! What the two layouts of a virtqueue share. Buffers are always used in the order given.
+//! What split and packed virtqueues have in common. We always use buffers in the order in which the
+//! guest made them available.
 
 use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
 
-use super::memory::{Memory, Offence, Span};
+use super::memory::{Memory, RingError, Span};
 
 pub const NEXT: u16 = VRING_DESC_F_NEXT as u16;
 pub const WRITE: u16 = VRING_DESC_F_WRITE as u16;
 pub const INDIRECT: u16 = VRING_DESC_F_INDIRECT as u16;
 
-/// The most descriptors in one buffer, unless its ring has more (2.7.5.3.1, 2.8.17).
+/// The most descriptors in one chain, unless the ring itself has more (2.7.5.3.1, 2.8.17).
 pub const CHAIN_MAX: usize = 1024;
-pub const ENDLESS: Offence =
+pub const CHAIN_TOO_LONG: RingError =
     "a descriptor chain loops, or has over 1024 descriptors and more than its ring";
-pub const BAD_TABLE: Offence = "an indirect descriptor is malformed";
+pub const BAD_TABLE: RingError = "an indirect descriptor is malformed";
 
-/// A buffer that is to go back to the guest.
+/// A buffer that has been taken from a ring, and is to be returned to the guest as used.
 #[derive(Clone, Copy)]
 pub struct Used {
     pub id: u16,
-    /// How many of the ring's own descriptors it took.
+    /// How many of the ring's own descriptors the buffer occupies.
     pub descriptors: u16,
-    /// How many were read, those of an indirect table too.
+    /// How many descriptors we read for it, including those in an indirect table.
     pub visited: u16,
-    /// What was written into it.
+    /// How many bytes we wrote into it.
     pub len: u32,
-    /// The frame goes on in the next buffer.
+    /// The frame continues in the next buffer (mergeable receive buffers).
     pub more: bool,
 }
 
-/// Where the front end says that a ring is.
+/// A ring's size, addresses and starting position, as the front end has set them.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct VringConfig {
     pub size: u16,
-    /// Of the descriptors, the driver's area and the device's area.
+    /// The front end's virtual addresses of the descriptor area, driver area and device area.
     pub addresses: Option<[u64; 3]>,
     /// As in VHOST_USER_SET_VRING_BASE.
     pub base: u32,
 }
 
+/// The device's side of a split or packed virtqueue.
 pub trait Layout {
-    /// Takes the next buffer, and calls `each` for its parts. They must all be `writable`, or none.
+    /// Takes the next available buffer, and calls `each` for every span of it. Returns `None` if
+    /// the ring is empty. The descriptors must all be device-writable if `writable` is true, and
+    /// all read-only otherwise. After an error the buffer stays on the ring, though `each` may have
+    /// run.
     fn pop(
         &mut self,
         memory: &Memory,
         writable: bool,
-        each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<Option<Used>, Offence>;
+        each: &mut impl FnMut(Span) -> Result<(), RingError>,
+    ) -> Result<Option<Used>, RingError>;
 
-    /// Puts back the last buffers that were taken.
+    /// Undoes `pop` for `buffers`, which must be the last ones taken and not yet published.
     fn unpop(&mut self, buffers: &[Used]);
 
-    /// Notes in the guest's memory that the buffers taken so far are about to be sent. Should we
-    /// be killed before they are published, `resume` will not let them be sent again.
+    /// Records in the guest's memory that the buffers taken so far are about to be sent. If the
+    /// daemon is killed before it publishes them, `resume` will not let them be sent twice.
     fn record_taken(&mut self, memory: &Memory);
 
-    /// Finds where the ring stands, and finishes what a killed daemon left half done. Call it
-    /// first. Returns how many transmit buffers it gave back unread.
-    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, Offence>;
+    /// Finds our position in the ring, and finishes what a killed daemon left half done. It must be
+    /// called before any other method. `writable` is true for a receive ring, and `base` is from
+    /// SET_VRING_BASE. Returns how many transmit buffers it returned to the guest unread.
+    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, RingError>;
 
-    /// The front end is about to be told the base, and may give the ring to another back end.
+    /// Removes what `record_taken` wrote. It is called at GET_VRING_BASE, after which the front end
+    /// may give the ring to another back end.
     fn erase_record(&mut self, memory: &Memory);
 
-    /// Gives back all that were taken. Returns whether the guest wants an interrupt.
+    /// Returns `buffers` to the guest as used. They must be all that were taken since the last
+    /// call, in order. `written` is true on a receive ring. Returns whether the guest wants an
+    /// interrupt.
     fn publish(&mut self, memory: &Memory, buffers: &[Used], written: bool) -> bool;
 
-    /// Whether the guest should kick when it adds a buffer.
+    /// Tells the guest whether to kick when it makes a buffer available.
     fn ask_for_kicks(&mut self, memory: &Memory, on: bool);
 
-    /// As in VHOST_USER_GET_VRING_BASE.
+    /// Returns our position in the ring, encoded for the reply to VHOST_USER_GET_VRING_BASE.
     fn base(&self) -> u32;
 
-    /// Whether the guest seems never to have offered a buffer.
+    /// Returns whether the ring still reads as zeros, as if the guest had never offered a buffer.
     fn is_blank(&self) -> bool;
 }
 
-/// One descriptor that is no table.
+/// Checks the direction of a descriptor that is not indirect, and calls `each` for its spans.
 #[inline(always)]
 pub fn visit(
     memory: &Memory,
     (address, len, flags): (u64, u32, u16),
     writable: bool,
-    each: &mut impl FnMut(Span) -> Result<(), Offence>,
-) -> Result<(), Offence> {
+    each: &mut impl FnMut(Span) -> Result<(), RingError>,
+) -> Result<(), RingError> {
     if (flags & WRITE != 0) != writable {
         return Err("a descriptor is read-only where it must be writable, or the other way round");
     }
     memory.spans(address, len, each)
 }
 
-/// How many descriptors the table of an indirect one holds.
+/// Checks an indirect descriptor, and returns how many descriptors its table holds.
 #[inline]
-pub fn table_size(len: u32, flags: u16) -> Result<usize, Offence> {
+pub fn table_size(len: u32, flags: u16) -> Result<usize, RingError> {
     if flags & NEXT != 0 || len == 0 || !len.is_multiple_of(16) {
         return Err(BAD_TABLE);
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Guest memory. No address from a guest becomes a pointer but here.
+//! Checked access to guest memory. Only this module turns a guest's address into a pointer.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -13,17 +13,19 @@ use crate::sys::guest_file::{self, GuestFile};
 const LOG_PAGE: u64 = 4096;
 
 /// The most regions that one descriptor may run through, which bounds the work for it.
-const PARTS_MAX: usize = 8;
+const SPANS_MAX: usize = 8;
 
-/// What a guest did wrong.
-pub type Offence = &'static str;
-pub const OUTSIDE: Offence = "a descriptor points outside guest memory";
-pub const LEFT_OUT: Offence = "a ring or buffer lies in memory whose file could stall the switch; \
+/// Why a ring or buffer cannot be used, worded for the port's status and the log.
+pub type RingError = &'static str;
+pub const OUTSIDE: RingError = "a descriptor points outside guest memory";
+pub const UNMAPPED: RingError = "a ring or buffer lies in memory whose file could stall the switch; \
     the guest's RAM must be a memfd, or on tmpfs or hugetlbfs";
-/// The region may be about to come back, so the queue only waits.
-pub const REMOVED: Offence = "a ring or buffer lies in memory that its front end has removed";
+/// The one error that does not disable the device: the front end may be about to add the region
+/// again, so the queue waits.
+pub const REMOVED: RingError = "a ring or buffer lies in memory that its front end has removed";
 
-/// An address, a length and two words, whose meaning depends on the ring's layout.
+/// A descriptor's address and length, then `flags` and `next` in a split ring, or `id` and `flags`
+/// in a packed ring.
 pub type Descriptor = (u64, u32, u16, u16);
 
 #[inline]
@@ -31,7 +33,8 @@ fn descriptor_of(address: u64, rest: u64) -> Descriptor {
     (address, rest as u32, (rest >> 32) as u16, (rest >> 48) as u16)
 }
 
-/// Guest memory that is in one piece here.
+/// A range of guest memory that is contiguous in our address space. `at` is our pointer to it, and
+/// `address` is its guest-physical address.
 #[derive(Clone, Copy)]
 pub struct Span {
     pub at: *mut u8,
@@ -66,8 +69,9 @@ impl Span {
         self.at.wrapping_add(offset).cast()
     }
 
-    /// Reads a number once. The span and the offset must be aligned for it.
-    /// On x86-64 this is an acquire, once the compiler is kept from moving it.
+    /// Reads an integer exactly once, since the guest may change it. The span and the offset must
+    /// be aligned for it. On x86-64 this is an acquire load, provided that a fence keeps the
+    /// compiler from moving it.
     #[inline]
     pub fn load<T: Copy + Into<u64>>(self, offset: usize) -> T {
         // SAFETY: item() checks the bounds, and any bits make a number.
@@ -80,14 +84,15 @@ impl Span {
         unsafe { self.item::<T>(offset).write_volatile(value) }
     }
 
-    /// Stores `new`, unless the guest has changed the word from `old`. It must be aligned.
-    pub fn replace(self, offset: usize, old: u64, new: u64) {
+    /// Stores `new`, unless the guest has changed the word from `old`. The word must be aligned.
+    pub fn compare_exchange(self, offset: usize, old: u64, new: u64) {
         // SAFETY: item() checks the bounds.
         let word = unsafe { AtomicU64::from_ptr(self.item(offset)) };
         let _ = word.compare_exchange(old, new, Release, Relaxed);
     }
 
-    /// Copies it, until `bytes` has `most`. Returns false if it lies in a region that is left out.
+    /// Appends the span to `bytes`, but does not let `bytes` grow beyond `most`. Returns false, and
+    /// copies nothing, if the span lies in an unmapped region.
     pub fn append_to(self, bytes: &mut Vec<u8>, most: usize) -> bool {
         if self.at.is_null() {
             return false;
@@ -111,134 +116,139 @@ impl Span {
     }
 }
 
-/// A mapped region, as the fast path needs it.
+/// The fields of a mapped region that the fast path needs to translate an address.
 #[derive(Clone, Copy)]
-struct Window {
+struct CachedRegion {
     guest_address: u64,
     size: u64,
     start: *mut u8,
 }
 
 // SAFETY: as for a span.
-unsafe impl Send for Window {}
+unsafe impl Send for CachedRegion {}
 
 /// One queue's view of the guest's memory.
 pub struct Memory {
     regions: Regions,
-    /// While a migration wants to know what we write.
+    /// The dirty log, while a live migration needs to know which pages we write.
     pub log: Option<Arc<GuestFile>>,
-    /// The region of the last address, which mostly has the next too.
-    recent: Cell<Window>,
-    passes_left_out: Cell<bool>,
-    /// `guest_file::shrinkings()` when none of our files had shrunk.
-    sound_at: Cell<usize>,
+    /// The region of the last address that was translated. The next address is usually in it too.
+    recent: Cell<CachedRegion>,
+    allows_unmapped: Cell<bool>,
+    /// The value of `guest_file::shrink_count()` when we last found all of our files intact.
+    intact_at: Cell<usize>,
 }
 
 impl Memory {
     pub fn new(regions: Regions, log: Option<Arc<GuestFile>>) -> Self {
-        let recent = Window { guest_address: 0, size: 0, start: std::ptr::null_mut() }.into();
-        Self { regions, log, recent, passes_left_out: false.into(), sound_at: 0.into() }
+        let recent = CachedRegion { guest_address: 0, size: 0, start: std::ptr::null_mut() }.into();
+        Self { regions, log, recent, allows_unmapped: false.into(), intact_at: 0.into() }
     }
 
     #[inline(never)]
-    fn search(&self, address: u64, len: u32) -> Result<Span, Offence> {
+    fn translate_uncached(&self, address: u64, len: u32) -> Result<Span, RingError> {
         let region = self.regions.find(address).ok_or(OUTSIDE)?;
         let Extent { guest_address, size, .. } = region.extent;
         let offset = address - guest_address;
         let at = match &region.backing {
             Backing::GuestFile(map) => {
-                self.recent.set(Window { guest_address, size, start: map.start });
+                self.recent.set(CachedRegion { guest_address, size, start: map.start });
                 map.start.wrapping_add(offset as usize)
             }
-            Backing::LeftOut if self.passes_left_out.get() => std::ptr::null_mut(),
-            Backing::LeftOut => return Err(LEFT_OUT),
+            Backing::Unmapped if self.allows_unmapped.get() => std::ptr::null_mut(),
+            Backing::Unmapped => return Err(UNMAPPED),
             Backing::Removed => return Err(REMOVED),
         };
         Ok(Span { at, address, len: u64::from(len).min(size - offset) as u32 })
     }
 
-    /// As much as one region has of `len` bytes.
+    /// Translates `len` bytes at a guest-physical address. The span is shorter if the region ends
+    /// first.
     #[inline]
-    fn front(&self, address: u64, len: u32) -> Result<Span, Offence> {
-        let Window { guest_address, size, start } = self.recent.get();
+    fn translate(&self, address: u64, len: u32) -> Result<Span, RingError> {
+        let CachedRegion { guest_address, size, start } = self.recent.get();
         let offset = address.wrapping_sub(guest_address);
         if offset >= size {
-            return self.search(address, len);
+            return self.translate_uncached(address, len);
         }
         let len = u64::from(len).min(size - offset) as u32;
         Ok(Span { at: start.wrapping_add(offset as usize), address, len })
     }
 
-    /// During `work`, a buffer in a region that is left out is no offence. Its spans are null, and
-    /// may be given only to [`Span::append_to`].
-    pub fn with_left_out<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.passes_left_out.set(true);
+    /// Runs `work`, during which a buffer in an unmapped region is not an error. Such a buffer's
+    /// spans have null pointers, and may be used only with [`Span::append_to`].
+    pub fn allowing_unmapped<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.allows_unmapped.set(true);
         let result = work();
-        self.passes_left_out.set(false);
+        self.allows_unmapped.set(false);
         result
     }
 
-    /// Calls `each` for the parts of a buffer, which may go on in the next region.
+    /// Calls `each` for the spans of `len` bytes at a guest-physical address: one for each region
+    /// that they cross.
     #[inline(always)]
     pub fn spans(
         &self,
         mut address: u64,
         mut len: u32,
-        each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<(), Offence> {
+        each: &mut impl FnMut(Span) -> Result<(), RingError>,
+    ) -> Result<(), RingError> {
         let mut parts = 0;
         while len > 0 {
             parts += 1;
-            if parts > PARTS_MAX {
+            if parts > SPANS_MAX {
                 return Err("a descriptor runs through over 8 memory regions");
             }
-            let span = self.front(address, len)?;
+            let span = self.translate(address, len)?;
             each(span)?;
             (address, len) = (address.wrapping_add(span.len.into()), len - span.len);
         }
         Ok(())
     }
 
-    /// Reads a descriptor of an indirect table, which may go on in the next region.
+    /// Reads a descriptor of an indirect table. The descriptor may straddle two regions.
     #[inline]
-    pub fn descriptor(&self, table: u64, index: usize) -> Result<Descriptor, Offence> {
+    pub fn descriptor(&self, table: u64, index: usize) -> Result<Descriptor, RingError> {
         let address = table.checked_add(16 * index as u64).ok_or(OUTSIDE)?;
-        match self.front(address, 16)? {
+        match self.translate(address, 16)? {
             span if span.len == 16 && !span.at.is_null() => Ok(span.descriptor(0)),
             _ => self.descriptor_in_parts(address),
         }
     }
 
     #[cold]
-    fn descriptor_in_parts(&self, address: u64) -> Result<Descriptor, Offence> {
+    fn descriptor_in_parts(&self, address: u64) -> Result<Descriptor, RingError> {
         let mut bytes = Vec::new();
         let mut add =
-            |span: Span| if span.append_to(&mut bytes, 16) { Ok(()) } else { Err(LEFT_OUT) };
+            |span: Span| if span.append_to(&mut bytes, 16) { Ok(()) } else { Err(UNMAPPED) };
         self.spans(address, 16, &mut add)?;
         let word = |start: usize| u64::from_le_bytes(std::array::from_fn(|at| bytes[start + at]));
         Ok(descriptor_of(word(0), word(8)))
     }
 
-    /// A part of a ring, by the front end's address for it.
+    /// Translates one of a ring's three areas from the front end's virtual address. Fails unless
+    /// the area is aligned, and lies within one mapped region.
     pub fn ring_part(
         &self,
         user_address: u64,
         len: usize,
         alignment: usize,
-    ) -> Result<Span, Offence> {
-        const MISPLACED: Offence = "a ring is misaligned, or not within one region of guest memory";
+    ) -> Result<Span, RingError> {
+        const MISPLACED: RingError =
+            "a ring is misaligned, or not within one region of guest memory";
         let holders = self.regions.all().iter().filter(|region| {
             user_address.wrapping_sub(region.extent.user_address) < region.extent.size
         });
         // The front end may have reused the addresses of a region that it has removed.
         let extent = holders.max_by_key(|region| region.map().is_some()).ok_or(MISPLACED)?.extent;
         let offset = user_address.wrapping_sub(extent.user_address);
-        let span = self.front(extent.guest_address.wrapping_add(offset), len as u32)?;
+        let span = self.translate(extent.guest_address.wrapping_add(offset), len as u32)?;
         let fits = span.len as usize == len && span.at.addr().is_multiple_of(alignment);
         if fits { Ok(span) } else { Err(MISPLACED) }
     }
 
-    /// Call it after the write.
+    /// Marks the pages of `len` bytes at `offset` in the dirty log, if there is one. Call it after
+    /// the write, or a migration could copy the page too early and miss the change.
     #[inline]
     pub fn mark_dirty(&self, span: Span, offset: usize, len: usize) {
         let Some(log) = self.log.as_ref().filter(|_| len > 0) else { return };
@@ -253,18 +263,19 @@ impl Memory {
         }
     }
 
+    /// Returns whether the front end has truncated a file that we map, which then reads as zeros.
     #[inline]
     pub fn has_shrunk(&self) -> bool {
-        let shrinkings = guest_file::shrinkings();
-        shrinkings != self.sound_at.get() && self.look_for_shrunk(shrinkings)
+        let shrink_count = guest_file::shrink_count();
+        shrink_count != self.intact_at.get() && self.look_for_shrunk(shrink_count)
     }
 
     #[cold]
-    fn look_for_shrunk(&self, shrinkings: usize) -> bool {
+    fn look_for_shrunk(&self, shrink_count: usize) -> bool {
         let maps = self.regions.all().iter().filter_map(|region| region.map());
         let shrunk = maps.chain(self.log.as_deref()).any(GuestFile::has_shrunk);
         if !shrunk {
-            self.sound_at.set(shrinkings);
+            self.intact_at.set(shrink_count);
         }
         shrunk
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! virtio's queues in a guest's memory, all of which is hostile.
+//! Virtqueues in a guest's memory. The guest is untrusted, and may change any of it at any time.
 
 mod gather;
 pub mod layout;

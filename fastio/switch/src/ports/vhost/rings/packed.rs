@@ -10,15 +10,18 @@ use virtio_bindings::virtio_ring::{
     VRING_PACKED_EVENT_FLAG_DESC, VRING_PACKED_EVENT_FLAG_DISABLE, VRING_PACKED_EVENT_FLAG_ENABLE,
 };
 
-use super::layout::{CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, WRITE, table_size, visit};
-use super::memory::{Memory, Offence, Span};
+use super::layout::{
+    CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, WRITE, table_size, visit,
+};
+use super::memory::{Memory, RingError, Span};
 
 const AVAILABLE: u16 = 1 << 7;
 const USED: u16 = 1 << 15;
-/// In a base and in an event, beside the index.
+/// The wrap counter's bit, which a vring base and an event offset keep above the index.
 const WRAP: u16 = 1 << 15;
 
-/// Positions count through two laps. The wrap counter is 1 in the first.
+/// A packed ring. A *position* is an index and a wrap counter in one number: it counts through two
+/// laps of the ring, and the wrap counter is 1 in the first.
 pub struct Packed {
     size: usize,
     table: Span,
@@ -29,7 +32,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn new(memory: &Memory, size: u16, addresses: [u64; 3]) -> Result<Self, Offence> {
+    pub fn new(memory: &Memory, size: u16, addresses: [u64; 3]) -> Result<Self, RingError> {
         let size = usize::from(size);
         let table = memory.ring_part(addresses[0], 16 * size, 16)?;
         let driver = memory.ring_part(addresses[1], 4, 4)?;
@@ -37,14 +40,15 @@ impl Packed {
         Ok(Self { size, table, driver, device, next: 0, returned: 0 })
     }
 
+    /// Decodes a vring base or an event offset. Returns `None` if its index is outside the ring.
     fn position(&self, word: u16) -> Option<usize> {
         let index = usize::from(word & !WRAP);
         (index < self.size).then_some(if word & WRAP != 0 { index } else { self.size + index })
     }
 
-    /// The index, and the wrap counter.
+    /// Returns a position's index and wrap counter.
     #[inline]
-    fn split(&self, position: usize) -> (usize, bool) {
+    fn index_and_wrap(&self, position: usize) -> (usize, bool) {
         if position < self.size { (position, true) } else { (position - self.size, false) }
     }
 
@@ -67,7 +71,8 @@ impl Packed {
         flags & (AVAILABLE | USED) == if wrap { AVAILABLE } else { USED }
     }
 
-    /// Length, ID and flags make one store, so that a crash cannot part them.
+    /// Packs a used descriptor's length, ID and flags into one word. They are written with one
+    /// store, so that a crash cannot leave the descriptor half updated.
     #[inline]
     fn used_word(wrap: bool, id: u16, len: u32, written: bool) -> u64 {
         let flags = if wrap { AVAILABLE | USED } else { 0 } | if written { WRITE } else { 0 };
@@ -76,28 +81,31 @@ impl Packed {
 
     #[inline]
     fn mark_used(&self, memory: &Memory, position: usize, buffer: &Used, written: bool) {
-        let (index, wrap) = self.split(position);
+        let (index, wrap) = self.index_and_wrap(position);
         self.table.store(16 * index + 8, Self::used_word(wrap, buffer.id, buffer.len, written));
         memory.mark_dirty(self.table, 16 * index + 8, 8);
     }
 
-    /// Changes nothing else, so a chain stays whole until its first descriptor is used.
+    /// Changes only the USED flag, so a chain can still be walked until its first descriptor is
+    /// used.
     #[inline]
     fn set_used_bit(&self, memory: &Memory, position: usize, used: bool) {
-        let (index, wrap) = self.split(position);
+        let (index, wrap) = self.index_and_wrap(position);
         let bit = if wrap == used { USED } else { 0 };
         self.table.store(16 * index + 14, self.flags(index) & !USED | bit);
         memory.mark_dirty(self.table, 16 * index + 14, 2);
     }
 
-    /// The position after the buffers that begin at `start`.
+    /// Returns the position after the buffers that begin at `start`.
     #[inline]
     fn end_of(&self, start: usize, buffers: &[Used]) -> usize {
-        let end = start + buffers.iter().map(|it| usize::from(it.descriptors)).sum::<usize>();
+        let end =
+            start + buffers.iter().map(|buffer| usize::from(buffer.descriptors)).sum::<usize>();
         if end >= 2 * self.size { end - 2 * self.size } else { end }
     }
 
-    /// Backwards, since the guest may take the frame once its first descriptor is used (2.8.9).
+    /// Marks all of a frame's descriptors as used. It goes backwards, because the guest may take
+    /// the frame as soon as its first descriptor is used (2.8.9).
     fn mark_frame(&self, memory: &Memory, start: usize, buffers: &[Used], written: bool) {
         let mut position = self.end_of(start, buffers);
         for buffer in buffers.iter().rev() {
@@ -117,9 +125,9 @@ impl Layout for Packed {
         &mut self,
         memory: &Memory,
         writable: bool,
-        each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<Option<Used>, Offence> {
-        let (index, wrap) = self.split(self.next);
+        each: &mut impl FnMut(Span) -> Result<(), RingError>,
+    ) -> Result<Option<Used>, RingError> {
+        let (index, wrap) = self.index_and_wrap(self.next);
         if !Self::is_available(self.flags(index), wrap) {
             return Ok(None);
         }
@@ -128,7 +136,7 @@ impl Layout for Packed {
         let room = self.size - self.distance(self.returned, self.next);
         let (mut position, mut in_table) = (self.next, 0);
         for descriptors in 1..=room as u16 {
-            let (address, len, id, flags) = self.table.descriptor(self.split(position).0);
+            let (address, len, id, flags) = self.table.descriptor(self.index_and_wrap(position).0);
             position = self.after(position);
             if flags & INDIRECT == 0 {
                 visit(memory, (address, len, flags), writable, each)?;
@@ -149,11 +157,11 @@ impl Layout for Packed {
                 return Ok(Some(Used { id, descriptors, visited, len: 0, more: false }));
             }
         }
-        Err(ENDLESS)
+        Err(CHAIN_TOO_LONG)
     }
 
     fn unpop(&mut self, buffers: &[Used]) {
-        let descriptors: usize = buffers.iter().map(|it| usize::from(it.descriptors)).sum();
+        let descriptors: usize = buffers.iter().map(|buffer| usize::from(buffer.descriptors)).sum();
         self.next = self.distance(descriptors, self.next);
     }
 
@@ -162,7 +170,7 @@ impl Layout for Packed {
         self.set_record(memory, Some(self.next));
     }
 
-    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, Offence> {
+    fn resume(&mut self, memory: &Memory, writable: bool, base: u32) -> Result<usize, RingError> {
         if writable {
             self.resume_receive(memory, base as u16).map(|()| 0)
         } else {
@@ -194,11 +202,12 @@ impl Layout for Packed {
             position = end;
         }
         if recorded {
-            // Two laps on, an old record would pass for a new one.
+            // Positions repeat after two laps, when a stale record would be mistaken for a new one.
             self.set_record(memory, None);
         }
         self.returned = position;
-        // Pairs with the driver's barrier after it asks for interrupts: it sees the flags, or we see that.
+        // Pairs with the driver's barrier after it enables interrupts: either it sees the used
+        // descriptors, or we see its request.
         fence(SeqCst);
         let event: u32 = self.driver.load(0);
         match event >> 16 & 3 {
@@ -218,7 +227,7 @@ impl Layout for Packed {
     }
 
     fn base(&self) -> u32 {
-        let (index, wrap) = self.split(self.next);
+        let (index, wrap) = self.index_and_wrap(self.next);
         let word = index as u32 | if wrap { WRAP.into() } else { 0 };
         word << 16 | word
     }

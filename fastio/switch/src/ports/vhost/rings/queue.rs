@@ -7,36 +7,38 @@ use std::time::{Duration, Instant};
 
 use pvio_core::{Packet, Piece};
 
-use super::layout::{Layout, Place, Used};
-use super::memory::{Memory, Offence, Span};
+use super::layout::{Layout, Used, VringConfig};
+use super::memory::{Memory, RingError, Span};
 use super::packed::Packed;
 use super::receive::{Batch, PARTS_ROOM, receive};
 use super::split::Split;
 use super::transmit::{PIECES_ROOM, discard, transmit};
 use crate::leader::device::Sending;
 use crate::ports::vhost::features::Features;
-use crate::sys::eventfd::{self, Meter};
+use crate::sys::eventfd::{self, FloodDetector};
 use crate::sys::poller::Watch;
 
-/// How long a full queue may hold up the frames for the port's other queues.
-const STALL: Duration = Duration::from_secs(2);
+/// How long a full receive queue may hold up the frames for the port's other queues. After that,
+/// its own frames are dropped until it has room again.
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Pieces(pub Vec<Piece>);
 
 // SAFETY: they point into the memory that their context holds.
 unsafe impl Send for Pieces {}
 
-/// All but the ring. The lists are one burst's, and never outgrow their first size.
+/// A queue's state apart from its ring, so that the two can be borrowed separately. The vectors are
+/// scratch space for one burst, and never outgrow their initial capacity.
 pub struct Context {
     pub memory: Memory,
     pub features: Features,
     pub size: usize,
     /// The longest untagged frame that the guest's MTU allows.
     pub frame_max: u32,
-    /// Of the frames that stand for segments, the longest that the guest has had room for.
-    pub longest_taken: u32,
-    /// The guest has sent a frame from a region that is left out.
-    pub sent_from_left_out: bool,
+    /// The longest GSO frame that the guest has had room for so far.
+    pub longest_gso_taken: u32,
+    /// The guest has sent a frame from a region that we do not map.
+    pub sent_from_unmapped: bool,
     pub used: Vec<Used>,
     pub spans: Vec<Span>,
     pub pieces: Pieces,
@@ -47,7 +49,7 @@ enum Ring {
     Packed(Packed),
 }
 
-/// Each layout gets loops of its own.
+/// Dispatches on the layout once, so that the loops in `$work` are compiled separately for each.
 macro_rules! with_ring {
     ($ring:expr, $name:ident => $work:expr) => {
         match $ring {
@@ -61,9 +63,10 @@ macro_rules! with_ring {
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Enabled,
-    /// They are discarded.
+    /// Frames are taken from the ring and discarded.
     Disabled,
-    /// They stay. It is disabled and has not been kicked, and is likely about to be enabled.
+    /// Frames stay on the ring. It is disabled and has not been kicked, so the front end is
+    /// probably about to enable it.
     AwaitsKick,
 }
 
@@ -76,31 +79,33 @@ pub struct Queue {
     pub watch: Option<Watch>,
     pub call: Option<Arc<OwnedFd>>,
     pub error: Option<Arc<OwnedFd>>,
-    pub meter: Meter,
+    pub flood: FloodDetector,
     full_since: Option<Instant>,
 }
 
 impl Queue {
+    /// Checks that the ring lies in guest memory, and creates an enabled queue. Call
+    /// [`Queue::resume`] before using it.
     pub fn new(
         memory: Memory,
         features: Features,
-        place: Place,
+        vring: VringConfig,
         frame_max: u32,
         kick: Arc<OwnedFd>,
-    ) -> Result<Self, Offence> {
-        let addresses = place.addresses.ok_or("a ring has no address")?;
+    ) -> Result<Self, RingError> {
+        let addresses = vring.addresses.ok_or("a ring has no address")?;
         let ring = if features.packed() {
-            Ring::Packed(Packed::new(&memory, place.size, addresses)?)
+            Ring::Packed(Packed::new(&memory, vring.size, addresses)?)
         } else {
-            Ring::Split(Split::new(&memory, place.size, addresses, features.event_index())?)
+            Ring::Split(Split::new(&memory, vring.size, addresses, features.event_index())?)
         };
         let context = Context {
             memory,
             features,
-            size: place.size.into(),
+            size: vring.size.into(),
             frame_max,
-            longest_taken: 0,
-            sent_from_left_out: false,
+            longest_gso_taken: 0,
+            sent_from_unmapped: false,
             used: Vec::with_capacity(PARTS_ROOM),
             spans: Vec::with_capacity(PARTS_ROOM),
             pieces: Pieces(Vec::with_capacity(PIECES_ROOM)),
@@ -114,13 +119,13 @@ impl Queue {
             watch: None,
             call: None,
             error: None,
-            meter: Meter::new(),
+            flood: FloodDetector::new(),
             full_since: None,
         })
     }
 
     /// As [`Layout::resume`].
-    pub fn resume(&mut self, receives: bool, base: u32) -> Result<usize, Offence> {
+    pub fn resume(&mut self, receives: bool, base: u32) -> Result<usize, RingError> {
         with_ring!(&mut self.ring, ring => ring.resume(&self.context.memory, receives, base))
     }
 
@@ -130,59 +135,64 @@ impl Queue {
     }
 
     #[inline]
-    pub fn has_sent_from_left_out(&self) -> bool {
-        self.context.sent_from_left_out
+    pub fn has_sent_from_unmapped(&self) -> bool {
+        self.context.sent_from_unmapped
     }
 
     pub fn interrupt(&self) {
         self.call.iter().for_each(|call| eventfd::ring(call));
     }
 
-    /// Returns whether any buffer was used.
+    /// Ends a burst, and interrupts the guest if it wants that. Returns whether any buffer was
+    /// used.
     #[inline]
-    fn finish(&mut self, interrupt: Result<bool, Offence>) -> Result<bool, Offence> {
+    fn finish_burst(&mut self, interrupt: Result<bool, RingError>) -> Result<bool, RingError> {
         let buffers = self.context.used.len();
         self.context.used.clear();
-        // First, since zeros in the place of a ring look like other offences.
+        // Check this first: a truncated file reads as zeros, which would show up as some other
+        // error.
         if self.context.memory.has_shrunk() {
             return Err("a file of guest memory has shrunk");
         }
         if interrupt? {
             self.interrupt();
         }
-        self.meter.credit(buffers);
+        self.flood.credit(buffers);
         Ok(buffers > 0)
     }
 
+    /// Takes one burst from a transmit ring, as its [`State`] says. Returns whether there was any.
     #[inline]
-    pub fn transmit(&mut self, to: &mut Sending) -> Result<bool, Offence> {
+    pub fn transmit(&mut self, to: &mut Sending) -> Result<bool, RingError> {
         let context = &mut self.context;
         let interrupt = match self.state {
             State::Enabled => with_ring!(&mut self.ring, ring => transmit(ring, context, to)),
             State::Disabled => with_ring!(&mut self.ring, ring => discard(ring, context, to)),
             State::AwaitsKick => Ok(false),
         };
-        self.finish(interrupt)
+        self.finish_burst(interrupt)
     }
 
-    /// A queue that is not `alone` gives up on frames once it has stalled.
+    /// Writes frames of `batch` into a receive ring, and returns whether any buffer was used.
+    /// Unless this is the port's `only_queue`, the frames that find no room are moved to
+    /// `batch.stalled` once the ring has been full for `STALL_TIMEOUT`.
     #[inline]
     pub fn receive<'a, P: Packet + ?Sized + 'a>(
         &mut self,
         frame: impl Fn(usize) -> &'a P,
         batch: &mut Batch,
-        alone: bool,
-    ) -> Result<bool, Offence> {
+        only_queue: bool,
+    ) -> Result<bool, RingError> {
         let interrupt =
             with_ring!(&mut self.ring, ring => receive(ring, &mut self.context, frame, batch));
-        if alone || !self.context.used.is_empty() {
+        if only_queue || !self.context.used.is_empty() {
             self.full_since = None;
         } else if batch.left != 0
-            && self.full_since.get_or_insert_with(Instant::now).elapsed() > STALL
+            && self.full_since.get_or_insert_with(Instant::now).elapsed() > STALL_TIMEOUT
         {
             batch.stalled = std::mem::take(&mut batch.left);
         }
-        self.finish(interrupt)
+        self.finish_burst(interrupt)
     }
 
     pub fn ask_for_kicks(&mut self, on: bool) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! From the switch into a guest's receive ring.
+//! Moves frames from the switch into a guest's receive ring.
 
 use std::ptr::copy_nonoverlapping;
 
@@ -7,42 +7,50 @@ use pvio_core::Packet;
 use pvio_core::abi::SLOT_GSO_MASK;
 
 use super::layout::{CHAIN_MAX, Layout};
-use super::memory::{Offence, Span};
+use super::memory::{RingError, Span};
 use super::queue::Context;
 use crate::frame::flow::bits;
 use crate::frame::net_header::header_from;
 
-/// A frame may take this many parts, or descriptors. A burst ends once it has seen as many.
+/// The most spans, or descriptors, that one frame may use. A burst also ends at this many.
 const FRAME_PARTS: usize = CHAIN_MAX;
 pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1;
 
-/// Frames on their way into one ring, each a bit. One that is in none of these has been delivered.
+/// The frames on their way into one ring, as bitmasks. A frame in none of them has been delivered.
 #[derive(Clone, Copy)]
 pub struct Batch {
-    /// Those that have found no room yet.
+    /// Frames that have found no room yet.
     pub left: u64,
-    /// Those that the guest does not take as they are: too long, or with offloads that it lacks.
+    /// Frames that are too long for the guest, or need an offload that it lacks.
     pub unfit: u64,
-    /// Those that have waited too long, while frames for other queues were behind them.
+    /// Frames to drop, because the ring has been full for too long and holds up the other queues.
     pub stalled: u64,
 }
 
-enum Room {
-    /// In that many buffers.
+/// The result of reserving buffers for one frame.
+enum Reservation {
+    /// The frame fits, in this many buffers.
     Found(u16),
-    /// The ring has too few buffers, which take that many of its descriptors.
+    /// The ring has too few buffers for now. Those that it has occupy this many descriptors.
     NotYet(usize),
+    /// Waiting for more buffers would not make the frame fit.
     Never,
-    Offence(Offence),
+    Error(RingError),
 }
 
-/// Takes buffers for `len` bytes, and cuts their spans to that. Unless it finds them, it takes none.
+/// Takes enough buffers for `len` bytes, and trims their spans to that length. It takes none unless
+/// it returns `Found`. It adds the number of descriptors that it read to `visited`.
 #[inline(always)]
-fn reserve(ring: &mut impl Layout, context: &mut Context, len: u32, visited: &mut usize) -> Room {
+fn reserve(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    len: u32,
+    visited: &mut usize,
+) -> Reservation {
     let Context { memory, features, used, spans, size, .. } = context;
     let (first_span, first_buffer, mut needed, mut descriptors) = (spans.len(), used.len(), len, 0);
     let most = *visited + FRAME_PARTS;
-    let room = loop {
+    let reservation = loop {
         let before = needed;
         let mut add = |span: Span| {
             if needed > 0 && spans.len() - first_span < FRAME_PARTS {
@@ -56,31 +64,32 @@ fn reserve(ring: &mut impl Layout, context: &mut Context, len: u32, visited: &mu
         };
         let mut buffer = match ring.pop(memory, true, &mut add) {
             Ok(Some(buffer)) => buffer,
-            Ok(None) => break Room::NotYet(descriptors),
-            Err(offence) => break Room::Offence(offence),
+            Ok(None) => break Reservation::NotYet(descriptors),
+            Err(error) => break Reservation::Error(error),
         };
         (buffer.len, buffer.more) = (before - needed, needed > 0);
         used.push(buffer);
         *visited += usize::from(buffer.visited);
         if needed == 0 {
-            return Room::Found((used.len() - first_buffer) as u16);
+            return Reservation::Found((used.len() - first_buffer) as u16);
         }
         descriptors += usize::from(buffer.descriptors);
         // A mergeable buffer holds at least a header (5.1.6.3.1), which also bounds our work.
         let too_small = (buffer.len as usize) < features.header_len();
         if !features.mergeable() || too_small || descriptors >= *size || *visited >= most {
-            break Room::Never;
+            break Reservation::Never;
         }
     };
     ring.unpop(&used[first_buffer..]);
     used.truncate(first_buffer);
     spans.truncate(first_span);
-    room
+    reservation
 }
 
-/// Whether a frame that is longer than the guest's MTU allows is so only by its VLAN tags.
+/// Returns whether one or two VLAN tags account for the `excess` bytes by which a frame exceeds the
+/// guest's MTU.
 #[cold]
-fn tags_explain(frame: &(impl Packet + ?Sized), excess: u32) -> bool {
+fn excess_is_vlan_tags(frame: &(impl Packet + ?Sized), excess: u32) -> bool {
     let mut tags = [0; 8];
     if excess as usize > tags.len() || frame.slot().len < 20 {
         return false;
@@ -91,17 +100,18 @@ fn tags_explain(frame: &(impl Packet + ?Sized), excess: u32) -> bool {
     needed.all(|tag| matches!(tag, [0x81, 0x00, ..] | [0x88, 0xa8, ..]))
 }
 
-/// Whether the guest has agreed to frames like this one (5.1.4.1, 5.1.6.4.1).
+/// Returns whether the negotiated offloads and MTU allow this frame (5.1.4.1, 5.1.6.4.1).
 #[inline(always)]
-fn is_agreed(context: &Context, frame: &(impl Packet + ?Sized)) -> bool {
+fn guest_accepts(context: &Context, frame: &(impl Packet + ?Sized)) -> bool {
     let slot = frame.slot();
     (slot.flags == 0 || slot.offloads() & !context.features.offloads() == 0)
         && (slot.len <= context.frame_max
             || slot.flags & SLOT_GSO_MASK != 0
-            || tags_explain(frame, slot.len - context.frame_max))
+            || excess_is_vlan_tags(frame, slot.len - context.frame_max))
 }
 
-/// The spans hold exactly the header and the frame.
+/// Writes the virtio-net header and the frame into `spans`, which must be exactly that long in
+/// total.
 #[inline(always)]
 fn fill(spans: &[Span], frame: &(impl Packet + ?Sized), buffers: u16, header_len: usize) {
     let (slot, mut header) = (frame.slot(), [0; 12]);
@@ -113,7 +123,8 @@ fn fill(spans: &[Span], frame: &(impl Packet + ?Sized), buffers: u16, header_len
     // SAFETY: each copy stays within its span, and together they take the frame once.
     unsafe {
         if let ([only], 12) = (spans, header_len) {
-            // It is mostly there from last time, and reading keeps the line in the guest's cache.
+            // The buffer usually still holds the same header from its last use. Skipping the write
+            // leaves the line in the guest's cache.
             if only.at.cast::<[u8; 12]>().read() != header {
                 only.at.cast::<[u8; 12]>().write(header);
             }
@@ -137,8 +148,8 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
     context: &mut Context,
     frame: impl Fn(usize) -> &'a P,
     batch: &mut Batch,
-) -> Result<bool, Offence> {
-    // First all the buffers, so that their cache lines come side by side.
+) -> Result<bool, RingError> {
+    // Reserve all the buffers before copying, so that their cache lines are prefetched in parallel.
     let (header_len, mut places, mut placed) =
         (context.features.header_len(), [(0u16, 0u16); 64], 0u64);
     let mut visited = 0;
@@ -148,31 +159,33 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
             break;
         }
         let slot = frame(i).slot();
-        let can_be_cut = slot.flags & SLOT_GSO_MASK != 0;
-        let room = if is_agreed(context, frame(i)) {
+        let is_gso = slot.flags & SLOT_GSO_MASK != 0;
+        let reservation = if guest_accepts(context, frame(i)) {
             reserve(ring, context, header_len as u32 + slot.len, &mut visited)
         } else {
-            Room::Never
+            Reservation::Never
         };
-        match room {
-            Room::Found(buffers) => {
+        match reservation {
+            Reservation::Found(buffers) => {
                 (places[i], placed) = ((context.spans.len() as u16, buffers), placed | 1 << i);
-                if can_be_cut {
-                    context.longest_taken = context.longest_taken.max(slot.len);
+                if is_gso {
+                    context.longest_gso_taken = context.longest_gso_taken.max(slot.len);
                 }
             }
             // A driver need not fill its ring, and Linux refills a small one only when it is half
-            // empty. So a frame that can be cut waits only for room that is known to come.
-            Room::NotYet(descriptors @ 1..)
-                if can_be_cut
-                    && (slot.len > context.longest_taken || 2 * descriptors >= context.size) =>
+            // empty. A GSO frame therefore waits only for room that is known to come, and is
+            // otherwise segmented.
+            Reservation::NotYet(descriptors @ 1..)
+                if is_gso
+                    && (slot.len > context.longest_gso_taken
+                        || 2 * descriptors >= context.size) =>
             {
                 batch.unfit |= 1 << i
             }
-            Room::Never => batch.unfit |= 1 << i,
-            Room::Offence(offence) if placed == 0 => return Err(offence),
-            // The frames before an offence are delivered, and the next call meets it again.
-            Room::NotYet(_) | Room::Offence(_) => break,
+            Reservation::Never => batch.unfit |= 1 << i,
+            Reservation::Error(error) if placed == 0 => return Err(error),
+            // Deliver the frames before a bad buffer. The next call meets it again and reports it.
+            Reservation::NotYet(_) | Reservation::Error(_) => break,
         }
         batch.left &= !(1 << i);
     }

@@ -7,23 +7,25 @@ use std::sync::Arc;
 
 use crate::sys::guest_file::{self, GuestFile};
 
-/// The most regions that one guest may have. QEMU 7.2 takes no more on x86.
+/// The most regions that one guest may have. QEMU 7.2 supports no more on x86.
 pub const REGIONS_MAX: usize = 256;
 
 #[derive(Clone)]
 pub enum Backing {
     GuestFile(Arc<GuestFile>),
-    /// Its file could keep a leader waiting in a page fault, as an NVDIMM's on a disk could.
-    LeftOut,
-    /// A front end resizes a region by removing it and adding it again, while its guest runs.
+    /// We do not map the region, because a page fault on its file could stall a leader. An NVDIMM
+    /// backed by a file on disk is an example.
+    Unmapped,
+    /// The region has been removed but may come back: a front end resizes a region by removing it
+    /// and adding it again, while its guest runs.
     Removed,
 }
 
-/// Where a region lies. These three name it in VHOST_USER_REM_MEM_REG.
+/// Where a region lies. These three fields identify it in VHOST_USER_REM_MEM_REG.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Extent {
     pub guest_address: u64,
-    /// Where the front end has it, which is how it names the rings.
+    /// The region's virtual address in the front end, which gives ring addresses in that space.
     pub user_address: u64,
     pub size: u64,
 }
@@ -45,7 +47,7 @@ impl Region {
     pub fn map(&self) -> Option<&GuestFile> {
         match &self.backing {
             Backing::GuestFile(map) => Some(map),
-            Backing::LeftOut | Backing::Removed => None,
+            Backing::Unmapped | Backing::Removed => None,
         }
     }
 
@@ -54,7 +56,7 @@ impl Region {
     }
 }
 
-/// In the order of their guest addresses, with no overlap. Clones are cheap, and do not change.
+/// A guest's regions, sorted by guest address, with no overlap. A clone is a cheap snapshot.
 #[derive(Clone, Default)]
 pub struct Regions(Arc<Vec<Region>>);
 
@@ -63,14 +65,16 @@ impl Regions {
         &self.0
     }
 
-    /// The region that holds a guest's address.
+    /// Returns the region that holds a guest-physical address.
     pub fn find(&self, address: u64) -> Option<&Region> {
         let after = self.0.partition_point(|region| region.extent.guest_address <= address);
         let region = self.0[..after].last()?;
         (address - region.extent.guest_address < region.extent.size).then_some(region)
     }
 
-    /// It replaces any that it overlaps: QEMU may send a region once for each pair of queues.
+    /// Adds a region, and maps it if its file is in memory. It replaces any regions that it
+    /// overlaps, because QEMU may send a region once for each queue pair. Fails if the guest has
+    /// too many regions or too much memory, or if the file cannot be mapped.
     pub fn add(&mut self, extent: Extent, file: &File, offset: u64) -> io::Result<()> {
         let regions = Arc::make_mut(&mut self.0);
         regions.retain(|region| !region.extent.overlaps(extent));
@@ -87,16 +91,20 @@ impl Regions {
             guest_file::check_room(others, extent.size).map_err(io::Error::other)?;
             Backing::GuestFile(Arc::new(GuestFile::new(file, offset, extent.size)?))
         } else {
-            Backing::LeftOut
+            Backing::Unmapped
         };
-        let place = regions.partition_point(|it| it.extent.guest_address < extent.guest_address);
-        regions.insert(place, Region { extent, backing });
+        let index =
+            regions.partition_point(|region| region.extent.guest_address < extent.guest_address);
+        regions.insert(index, Region { extent, backing });
         Ok(())
     }
 
-    /// A region that is not there is no mistake, since QEMU repeats this request too.
+    /// Marks a region as removed. An unknown region is ignored, because QEMU repeats this request
+    /// too.
     pub fn remove(&mut self, extent: Extent) {
-        if let Some(region) = Arc::make_mut(&mut self.0).iter_mut().find(|it| it.extent == extent) {
+        if let Some(region) =
+            Arc::make_mut(&mut self.0).iter_mut().find(|region| region.extent == extent)
+        {
             region.backing = Backing::Removed;
         }
     }

@@ -7,18 +7,19 @@ use std::sync::atomic::fence;
 use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
 
 use super::layout::{
-    BAD_TABLE, CHAIN_MAX, ENDLESS, INDIRECT, Layout, NEXT, Used, table_size, visit,
+    BAD_TABLE, CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, table_size, visit,
 };
-use super::memory::{Descriptor, Memory, Offence, Span};
+use super::memory::{Descriptor, Memory, RingError, Span};
 use crate::leader::device::BURST;
 
-/// Where things are in both the available and the used ring.
+/// The byte offsets of the fields that the available and the used ring both have.
 const FLAGS: usize = 0;
 const INDEX: usize = 2;
 const ENTRIES: usize = 4;
 
-/// While a burst is being sent, `avail_event` holds its end less this. A driver takes that for an
-/// event long past, or ignores the word (2.7.10), and no event that we ask for lies so far back.
+/// While a burst is being sent, `avail_event` holds the *record*: the index of the burst's end,
+/// minus this lag. A driver takes that for an event long past, or ignores the field (2.7.10). No
+/// real event of ours lies so far back, so `resume` can tell the two apart.
 const RECORD_LAG: u16 = 0x4000;
 
 pub struct Split {
@@ -28,9 +29,11 @@ pub struct Split {
     used: Span,
     event_index: bool,
     wants_kicks: bool,
-    /// The guest's index when we last looked, the next buffer to take, and the next to give back.
+    /// The available index, as we last read it.
     offered: u16,
+    /// The index of the next buffer to take.
     next: u16,
+    /// The used index, as we last published it.
     returned: u16,
 }
 
@@ -40,7 +43,7 @@ impl Split {
         size: u16,
         addresses: [u64; 3],
         event_index: bool,
-    ) -> Result<Self, Offence> {
+    ) -> Result<Self, RingError> {
         if !size.is_power_of_two() {
             return Err("a split ring's size is no power of two");
         }
@@ -62,20 +65,20 @@ impl Split {
         })
     }
 
-    fn set(&self, memory: &Memory, offset: usize, value: u16) {
+    fn store_used(&self, memory: &Memory, offset: usize, value: u16) {
         self.used.store(offset, value);
         memory.mark_dirty(self.used, offset, 2);
     }
 
-    /// Where `avail_event` is. The used ring has room for it with any features (2.7).
+    /// Returns the offset of `avail_event`. The used ring has room for it with any features (2.7).
     #[inline]
-    fn event(&self) -> usize {
+    fn avail_event_offset(&self) -> usize {
         ENTRIES + 8 * self.size
     }
 
-    /// Returns whether the guest has added buffers.
+    /// Reads and checks the available index. Returns whether the guest has added buffers.
     #[inline]
-    fn look(&mut self, memory: &Memory) -> Result<bool, Offence> {
+    fn fetch_available(&mut self, memory: &Memory) -> Result<bool, RingError> {
         let offered: u16 = self.available.load(INDEX);
         if offered == self.offered {
             return Ok(false);
@@ -94,17 +97,18 @@ impl Split {
         Ok(true)
     }
 
-    /// Returns how many of the ring's own descriptors it took, and how many in all.
+    /// Walks a descriptor chain, and calls `each` for its spans. Returns how many of the ring's own
+    /// descriptors it occupies, and how many descriptors were read in all.
     #[inline(never)]
-    fn walk(
+    fn walk_chain(
         &self,
         memory: &Memory,
         mut descriptor: Descriptor,
         writable: bool,
-        each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<(u16, u16), Offence> {
+        each: &mut impl FnMut(Span) -> Result<(), RingError>,
+    ) -> Result<(u16, u16), RingError> {
         let (mut indirect, mut size, mut own) = (None, self.size, 1);
-        // The one more is the descriptor that points to a table.
+        // The limit is one higher, for the descriptor that points to an indirect table.
         for visited in 1..=self.size.max(CHAIN_MAX) as u16 + 1 {
             let (address, len, flags, mut next) = descriptor;
             if flags & INDIRECT != 0 {
@@ -127,7 +131,7 @@ impl Split {
                 None => self.table.descriptor(next.into()),
             };
         }
-        Err(ENDLESS)
+        Err(CHAIN_TOO_LONG)
     }
 }
 
@@ -137,9 +141,9 @@ impl Layout for Split {
         &mut self,
         memory: &Memory,
         writable: bool,
-        each: &mut impl FnMut(Span) -> Result<(), Offence>,
-    ) -> Result<Option<Used>, Offence> {
-        if self.next == self.offered && !self.look(memory)? {
+        each: &mut impl FnMut(Span) -> Result<(), RingError>,
+    ) -> Result<Option<Used>, RingError> {
+        if self.next == self.offered && !self.fetch_available(memory)? {
             return Ok(None);
         }
         let id: u16 = self.available.load(ENTRIES + 2 * (usize::from(self.next) & (self.size - 1)));
@@ -151,7 +155,7 @@ impl Layout for Split {
             visit(memory, (address, len, flags), writable, each)?;
             (1, 1)
         } else {
-            self.walk(memory, first, writable, each)?
+            self.walk_chain(memory, first, writable, each)?
         };
         self.next = self.next.wrapping_add(1);
         Ok(Some(Used { id, descriptors, visited, len: 0, more: false }))
@@ -163,13 +167,13 @@ impl Layout for Split {
 
     #[inline]
     fn record_taken(&mut self, memory: &Memory) {
-        self.set(memory, self.event(), self.next.wrapping_sub(RECORD_LAG));
+        self.store_used(memory, self.avail_event_offset(), self.next.wrapping_sub(RECORD_LAG));
     }
 
-    /// The front end's base is not needed, and after a crash of ours it has none: no buffer is
-    /// ever kept, so the used index says where we are.
-    fn resume(&mut self, memory: &Memory, writable: bool, _: u32) -> Result<usize, Offence> {
-        let end = self.used.load::<u16>(self.event()).wrapping_add(RECORD_LAG);
+    /// Ignores the front end's base, which it cannot know after a crash of ours. We never hold a
+    /// buffer from one burst to the next, so the used index gives our position.
+    fn resume(&mut self, memory: &Memory, writable: bool, _: u32) -> Result<usize, RingError> {
+        let end = self.used.load::<u16>(self.avail_event_offset()).wrapping_add(RECORD_LAG);
         let taken = usize::from(end.wrapping_sub(self.returned));
         if writable || !(1..=BURST).contains(&taken) {
             return Ok(0);
@@ -189,7 +193,7 @@ impl Layout for Split {
         Ok(buffers.len())
     }
 
-    /// Once the used index has reached the record, it says nothing.
+    /// There is nothing to erase: `resume` ignores a record that the used index has reached.
     fn erase_record(&mut self, _: &Memory) {}
 
     #[inline]
@@ -205,13 +209,15 @@ impl Layout for Split {
         }
         // Pairs with the driver's barrier after it reads the index.
         fence(Release);
-        self.set(memory, INDEX, new);
+        self.store_used(memory, INDEX, new);
         self.returned = new;
         if !written && self.wants_kicks && self.event_index {
-            // The record has taken the event's place. The leader looks again before it sleeps.
-            self.set(memory, self.event(), self.offered);
+            // Restore `avail_event`, which the record overwrote. A kick missed meanwhile does no
+            // harm, because the leader polls again before it sleeps.
+            self.store_used(memory, self.avail_event_offset(), self.offered);
         }
-        // Pairs with the driver's barrier after it asks for interrupts: it sees the index, or we see that.
+        // Pairs with the driver's barrier after it enables interrupts: either it sees the new used
+        // index, or we see its request.
         fence(SeqCst);
         if self.event_index {
             let event: u16 = self.available.load(ENTRIES + 2 * self.size);
@@ -223,14 +229,15 @@ impl Layout for Split {
 
     fn ask_for_kicks(&mut self, memory: &Memory, on: bool) {
         self.wants_kicks = on;
-        // With the event index, the flag must be 0, and an event that has passed asks for nothing.
-        self.set(
+        // With EVENT_IDX the flags must be 0. Kicks then stop by themselves, once the guest has
+        // passed `avail_event`.
+        self.store_used(
             memory,
             FLAGS,
             if on || self.event_index { 0 } else { VRING_USED_F_NO_NOTIFY as u16 },
         );
         if on && self.event_index {
-            self.set(memory, self.event(), self.offered);
+            self.store_used(memory, self.avail_event_offset(), self.offered);
         }
     }
 

@@ -1,40 +1,47 @@
 // SPDX-License-Identifier: MIT
-//! From a guest's transmit ring into the switch.
+//! Moves frames from a guest's transmit ring into the switch.
 
 use pvio_core::abi::{CHAIN_MAX, SLOT_MORE};
 use pvio_core::{Piece, Reason, Slot};
 
 use super::gather::send_copy;
 use super::layout::Layout;
-use super::memory::{LEFT_OUT, Offence, REMOVED, Span};
+use super::memory::{REMOVED, RingError, Span, UNMAPPED};
 use super::queue::Context;
-use crate::frame::net_header::{NetHeader, odd_checksum, slot_from};
+use crate::frame::net_header::{NetHeader, slot_from, unsupported_checksum};
 use crate::leader::device::{BURST_BYTES, Sending};
 
-/// A burst ends at this many pieces or descriptors. Its last frame adds what the body takes, and one.
+/// A burst ends once it has this many pieces, or has read this many descriptors.
 const PIECES: usize = 256;
+/// The most pieces in a burst: its last frame may add the longest chain that the body takes, and
+/// one more piece that shows the chain to be too long.
 pub const PIECES_ROOM: usize = PIECES + CHAIN_MAX + 1;
 
 /// Why a burst ended before a buffer that the guest has offered.
-enum Obstacle {
+enum StopReason {
     /// The body cannot take the frame where it lies.
     NeedsCopy,
-    Offence(Offence),
+    Error(RingError),
 }
 
-/// Takes buffers into the context's lists, and leaves on the ring the one that is an obstacle.
+/// Takes up to `burst` buffers into `context.used`, and their frames into `context.pieces`. It
+/// stops early at a buffer that cannot be sent in place, and leaves that one on the ring.
 #[inline(always)]
-fn take_burst(ring: &mut impl Layout, context: &mut Context, burst: usize) -> Result<(), Obstacle> {
+fn take_burst(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    burst: usize,
+) -> Result<(), StopReason> {
     let Context { memory, features, used, pieces, .. } = context;
-    let (pieces, header_len, unfinished) =
-        (&mut pieces.0, features.header_len(), features.sends_unfinished());
+    let (pieces, header_len, has_offloads) =
+        (&mut pieces.0, features.header_len(), features.sends_offloads());
     let (mut bytes, mut visited) = (0, 0);
     pieces.clear();
     while used.len() < burst && pieces.len().max(visited) < PIECES && bytes < BURST_BYTES {
         let (first, mut header, mut skipped) = (pieces.len(), NetHeader::default(), 0);
         let mut add = |span: Span| {
             let skip = (header_len - skipped).min(span.len as usize);
-            if unfinished && skipped < header.len() {
+            if has_offloads && skipped < header.len() {
                 header[skipped..]
                     .iter_mut()
                     .take(skip)
@@ -42,7 +49,7 @@ fn take_burst(ring: &mut impl Layout, context: &mut Context, burst: usize) -> Re
                     .for_each(|(i, byte)| *byte = span.load(i));
             }
             skipped += skip;
-            // One too many shows that the frame needs a copy.
+            // Collect one piece more than the body takes, to detect a frame that needs a copy.
             if span.len as usize > skip && pieces.len() - first <= CHAIN_MAX {
                 let rest =
                     Span { at: span.at.wrapping_add(skip), len: span.len - skip as u32, ..span };
@@ -58,18 +65,18 @@ fn take_burst(ring: &mut impl Layout, context: &mut Context, burst: usize) -> Re
         let buffer = match ring.pop(memory, false, &mut add) {
             Ok(Some(buffer)) => buffer,
             Ok(None) => break,
-            Err(offence) => {
+            Err(error) => {
                 pieces.truncate(first);
-                return Err(match offence {
-                    LEFT_OUT => Obstacle::NeedsCopy,
-                    _ => Obstacle::Offence(offence),
+                return Err(match error {
+                    UNMAPPED => StopReason::NeedsCopy,
+                    _ => StopReason::Error(error),
                 });
             }
         };
-        if pieces.len() - first > CHAIN_MAX || odd_checksum(header).is_some() {
+        if pieces.len() - first > CHAIN_MAX || unsupported_checksum(header).is_some() {
             ring.unpop(&[buffer]);
             pieces.truncate(first);
-            return Err(Obstacle::NeedsCopy);
+            return Err(StopReason::NeedsCopy);
         }
         used.push(buffer);
         visited += usize::from(buffer.visited);
@@ -85,7 +92,7 @@ fn take_burst(ring: &mut impl Layout, context: &mut Context, burst: usize) -> Re
     Ok(())
 }
 
-/// Has the body count a frame that was sent, and dropped as a bad chain.
+/// Counts one frame as sent and as dropped for a bad chain, by giving the body a chain with no end.
 #[cold]
 fn count_bad_chain(to: &mut Sending) {
     let endless = Slot { flags: SLOT_MORE, ..Slot::default() };
@@ -99,21 +106,22 @@ pub fn transmit(
     ring: &mut impl Layout,
     context: &mut Context,
     to: &mut Sending,
-) -> Result<bool, Offence> {
+) -> Result<bool, RingError> {
     let taken = take_burst(ring, context, *to.burst);
     if !context.used.is_empty() {
-        // The frames before an obstacle go as usual, and the next turn begins with it.
+        // Send the frames before any buffer that stopped the burst. The next turn begins with that
+        // one.
         ring.record_taken(&context.memory);
         // SAFETY: each piece is empty or lies in a mapping, after which a page is readable.
         unsafe { to.send(&context.pieces.0) };
     } else {
         match taken {
             Ok(()) => return Ok(false),
-            Err(Obstacle::NeedsCopy) => send_copy(ring, context, to),
-            Err(Obstacle::Offence(offence)) => Err(offence),
+            Err(StopReason::NeedsCopy) => send_copy(ring, context, to),
+            Err(StopReason::Error(error)) => Err(error),
         }
-        .inspect_err(|&offence| {
-            if offence != REMOVED {
+        .inspect_err(|&error| {
+            if error != REMOVED {
                 count_bad_chain(to);
             }
         })?;
@@ -121,22 +129,22 @@ pub fn transmit(
     Ok(ring.publish(&context.memory, &context.used, false))
 }
 
-/// As `transmit`, for a ring that is disabled: its frames are given back and counted, but not sent.
+/// As `transmit`, for a disabled ring: its frames are counted as dropped, and not sent.
 #[cold]
 pub fn discard(
     ring: &mut impl Layout,
     context: &mut Context,
     to: &mut Sending,
-) -> Result<bool, Offence> {
+) -> Result<bool, RingError> {
     let Context { memory, used, .. } = context;
     let mut visited = 0;
     while used.len() < *to.burst && visited < PIECES {
-        match memory.with_left_out(|| ring.pop(memory, false, &mut |_| Ok(()))) {
+        match memory.allowing_unmapped(|| ring.pop(memory, false, &mut |_| Ok(()))) {
             Ok(Some(buffer)) => {
                 visited += usize::from(buffer.visited);
                 used.push(buffer);
             }
-            Err(offence) if used.is_empty() => return Err(offence),
+            Err(error) if used.is_empty() => return Err(error),
             Ok(None) | Err(_) => break,
         }
     }

@@ -10,13 +10,14 @@
 //!   device's event structure, which a driver reads only under a flag that we never set (2.8.10).
 
 use super::{AVAILABLE, Packed, USED};
-use crate::ports::vhost::rings::layout::{CHAIN_MAX, ENDLESS, Layout, NEXT, Used};
-use crate::ports::vhost::rings::memory::{Memory, Offence, Span};
+use crate::ports::vhost::rings::layout::{CHAIN_MAX, CHAIN_TOO_LONG, Layout, NEXT, Used};
+use crate::ports::vhost::rings::memory::{Memory, RingError, Span};
 
-const NO_BASE: Offence = "a ring's base is outside the ring";
+const BAD_BASE: RingError = "a ring's base is outside the ring";
 
 impl Packed {
-    /// Inverted, so that neither a new ring's zero nor another back end's offset passes for one.
+    /// Writes the record, or erases it with `None`. The position is stored inverted, so that
+    /// neither a new ring's zero nor another back end's event offset is mistaken for a record.
     #[inline]
     pub(super) fn set_record(&self, memory: &Memory, position: Option<usize>) {
         self.device.store(0, position.map_or(0, |position| !(position as u16)));
@@ -28,21 +29,21 @@ impl Packed {
         Some(usize::from(!word)).filter(|&position| word != 0 && position < 2 * self.size)
     }
 
-    /// The lap that ends just before `end`, oldest first.
+    /// Returns the positions of the lap that ends just before `end`, oldest first.
     fn lap_before(&self, end: usize) -> impl DoubleEndedIterator<Item = usize> + use<> {
         let size = self.size;
         (end + size..end + 2 * size).map(move |position| position % (2 * size))
     }
 
-    /// Whether nothing from there on has been used.
+    /// Returns whether no descriptor has been used in the lap that starts at `position`.
     fn may_resume_at(&self, position: usize) -> bool {
         self.lap_before(position + self.size).all(|position| {
-            let (index, wrap) = self.split(position);
+            let (index, wrap) = self.index_and_wrap(position);
             self.flags(index) & (AVAILABLE | USED) != if wrap { AVAILABLE | USED } else { 0 }
         })
     }
 
-    /// Where the USED bit changes, if it does so in one place alone.
+    /// Returns the position where the USED bit changes, or `None` if it changes in several places.
     fn used_edge(&self) -> Option<usize> {
         let used = |index| self.flags(index) & USED != 0;
         let mut edges = (1..self.size).filter(|&index| used(index) != used(index - 1));
@@ -53,31 +54,35 @@ impl Packed {
         }
     }
 
-    /// Whether the descriptors from `start` to `end` look available, and only the last ends a chain.
+    /// Returns whether the descriptors from `start` to `end` look like exactly one available chain.
     fn is_one_chain(&self, start: usize, end: usize) -> bool {
         let len = self.distance(start, end);
         (0..len).all(|step| {
-            let (index, wrap) = self.split((start + step) % (2 * self.size));
+            let (index, wrap) = self.index_and_wrap((start + step) % (2 * self.size));
             let flags = self.flags(index);
             Self::is_available(flags, wrap) && (flags & NEXT == 0) == (step + 1 == len)
         })
     }
 
-    /// Goes on from `end`, and gives back unread whatever is still available before it.
-    /// Returns how many buffers that was.
+    /// Moves our position to `end`, and marks as used, without reading them, the buffers that are
+    /// still available before it. Returns how many there were.
     fn skip_to(&mut self, memory: &Memory, end: usize) -> usize {
         let (mut id, mut buffers) = (0, 0);
         // Newest first: a chain's ID is in its last descriptor, and the guest waits for the oldest.
         for position in self.lap_before(end).rev() {
-            let (index, wrap) = self.split(position);
+            let (index, wrap) = self.index_and_wrap(position);
             let word: u64 = self.table.load(16 * index + 8);
             let flags = (word >> 48) as u16;
             let is_last = flags & NEXT == 0;
             id = if is_last { (word >> 32) as u16 } else { id };
             if Self::is_available(flags, wrap) {
-                // It may be the rest of a chain that another device has given back without marking
-                // it, and which the guest is overwriting now.
-                self.table.replace(16 * index + 8, word, Self::used_word(wrap, id, 0, false));
+                // This may be the tail of a chain that another back end returned without marking
+                // it. The guest could be overwriting it now, so store only if it is unchanged.
+                self.table.compare_exchange(
+                    16 * index + 8,
+                    word,
+                    Self::used_word(wrap, id, 0, false),
+                );
                 memory.mark_dirty(self.table, 16 * index + 8, 8);
                 buffers += usize::from(is_last);
             }
@@ -86,39 +91,49 @@ impl Packed {
         buffers
     }
 
-    /// Returns how many buffers were given back unread.
-    pub(super) fn resume_transmit(&mut self, memory: &Memory, base: u16) -> Result<usize, Offence> {
+    /// Finds our position in a transmit ring. Returns how many buffers went back to the guest
+    /// unread.
+    pub(super) fn resume_transmit(
+        &mut self,
+        memory: &Memory,
+        base: u16,
+    ) -> Result<usize, RingError> {
         let (record, base) = (self.record(), self.position(base));
         // While no back end is connected, QEMU discards frames from its old base on, wherever we
         // were. Then its base is the furthest place, and what lies before it must be given back.
         let known = record.and_then(|record| {
-            [Some(record), base].into_iter().flatten().find(|&it| self.may_resume_at(it))
+            [Some(record), base]
+                .into_iter()
+                .flatten()
+                .find(|&position| self.may_resume_at(position))
         });
-        // Without a record the base may be old too. But another device marks only the first
-        // descriptor of a chain, so the edge may lie within the last chain that it gave back.
+        // Without a record, the base may be stale too, so go by the USED bit. But another back end
+        // marks only the first descriptor of a chain, so that bit may change within the last chain
+        // that it returned. The base is then right.
         let edge = || {
             let edge = self.used_edge()?;
             base.filter(|&base| self.is_one_chain(edge, base)).or(Some(edge))
         };
-        let end = known.or_else(edge).or(base).ok_or(NO_BASE)?;
+        let end = known.or_else(edge).or(base).ok_or(BAD_BASE)?;
         self.set_record(memory, Some(end));
         Ok(self.skip_to(memory, end))
     }
 
-    pub(super) fn resume_receive(&mut self, memory: &Memory, base: u16) -> Result<(), Offence> {
+    /// Finds our position in a receive ring, after repairing any frame that was half published.
+    pub(super) fn resume_receive(&mut self, memory: &Memory, base: u16) -> Result<(), RingError> {
         if let Some(end) = self.record().filter(|&end| self.may_resume_at(end)) {
-            self.settle_frame(memory, end)?;
+            self.recover_frame(memory, end)?;
         }
         self.set_record(memory, None);
-        let end = self.used_edge().or(self.position(base)).ok_or(NO_BASE)?;
+        let end = self.used_edge().or(self.position(base)).ok_or(BAD_BASE)?;
         self.skip_to(memory, end);
         Ok(())
     }
 
     /// Finishes or undoes the publishing of the frame that ends at `end`.
-    fn settle_frame(&mut self, memory: &Memory, end: usize) -> Result<(), Offence> {
+    fn recover_frame(&mut self, memory: &Memory, end: usize) -> Result<(), RingError> {
         let is_available = |&position: &usize| {
-            let (index, wrap) = self.split(position);
+            let (index, wrap) = self.index_and_wrap(position);
             Self::is_available(self.flags(index), wrap)
         };
         let Some(start) = self.lap_before(end).find(is_available) else { return Ok(()) };
@@ -126,9 +141,10 @@ impl Packed {
         let (mut unmarked, descriptors) = (Vec::new(), self.distance(start, end));
         let mut visited = 0;
         while self.distance(start, self.next) < descriptors {
-            // No frame of ours takes more, and a leader waits for this queue's lock.
+            // No frame of ours takes more descriptors. The bound matters, because a leader may be
+            // waiting for this queue's lock.
             if visited >= CHAIN_MAX {
-                return Err(ENDLESS);
+                return Err(CHAIN_TOO_LONG);
             }
             let mut len = 0u32;
             let mut add = |span: Span| {
