@@ -86,7 +86,11 @@ impl Tun {
     /// The interface, under its present name and in its present namespace. That namespace gets an
     /// nsid if it has none, so its events are heard from then on.
     pub fn link(&self) -> io::Result<Link> {
-        let nsid = nsid_of(self.namespace()?.as_fd())?;
+        let nsid = match self.namespace() {
+            // This kernel was built without network namespaces.
+            Err(Errno::EINVAL) => None,
+            namespace => nsid_of(namespace?.as_fd())?,
+        };
         // SAFETY: an ifreq may be all zeros, and is what this request fills.
         let name = unsafe {
             let mut reply: libc::ifreq = std::mem::zeroed();
