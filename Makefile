@@ -9,6 +9,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
 	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
+	cli/tests/stored/record cli/tests/upgrade/run $(addprefix cli/tests/vm/systemd/,checks init make-root) \
 	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
@@ -26,7 +27,7 @@ endif
 # The labs share the trees in one cache, and cargo uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
-.PHONY: test-sanitize test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
+.PHONY: test-sanitize test-upgrade test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
 
 all:
 	@scripts/setup build
@@ -72,6 +73,10 @@ test-vm:
 	@scripts/setup vm
 	cargo build --locked --workspace
 	cargo test --locked --package pvio --test vm -- --test-threads 2
+
+test-upgrade:
+	@scripts/setup upgrade
+	cli/tests/upgrade/run
 
 lab: all
 	@scripts/setup lab

@@ -49,16 +49,18 @@ fn finish_in_namespace(place: &Place, port: &str) -> Result<()> {
 /// As [`ask`], for a reload or a `port set`. It finishes what it can of the changes that are left.
 pub fn make(place: &Place, request: &Request) -> Result<Changes> {
     let mut changes: Changes = ask(place, request)?;
-    for PortNote { port, note } in std::mem::take(&mut changes.unfinished) {
-        match finish_in_namespace(place, &port) {
+    changes.unfinished.retain_mut(|PortNote { port, note }| {
+        match finish_in_namespace(place, port) {
             Err(why) => {
-                changes.unfinished.push(PortNote { port, note: format!("{note} ({why:#})") })
+                *note += &format!(" ({why:#})");
+                true
             }
-            // An earlier request left this change unfinished, so the daemon has not listed it.
-            Ok(()) if !changes.changed.contains(&port) => changes.changed.push(port),
-            Ok(()) => {}
+            Ok(()) => {
+                changes.changed.extend((!changes.changed.contains(port)).then(|| port.clone()));
+                false
+            }
         }
-    }
+    });
     Ok(changes)
 }
 

@@ -34,6 +34,7 @@ mod rig;
 mod scan;
 mod signing;
 mod stalls;
+mod stored;
 mod tap;
 mod tap_identity;
 mod tenants;

@@ -4,13 +4,14 @@
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pvio_control::Owner;
 use rustix::thread::CapabilitySet;
 use sd_notify::NotifyState;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::config::Config;
 use crate::control::{self, Exit, Signals};
@@ -54,6 +55,11 @@ fn start(
 /// Returns whether it has left them.
 fn stop(registry: &SharedRegistry, exit: Exit) -> bool {
     let mut registry = registry.lock();
+    if exit == Exit::HandOver {
+        // Programs that have just attached get their replies, which the next daemon would not send.
+        registry.store.flush();
+        registry.run_timers(Instant::now());
+    }
     let is_handed_over = exit == Exit::HandOver && registry.store.leave();
     if is_handed_over {
         registry.hand_over();
@@ -79,6 +85,7 @@ fn run_in_directory(config: &Config, interfaces: &LinkEvents) -> Result<()> {
     if config.keep.is_zero() {
         store.stop();
     }
+    config.fabric.trust.why_no_body().inspect(|why| warn!("guests are served, since {why}"));
     info!("the switch is ready in {:?}", config.dir.0);
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 

@@ -71,6 +71,9 @@ pub enum Event<'a> {
     Attached(Result<(), Refusal>),
     /// Its attachment has ended, and no leader uses it any more. The action is ignored.
     Detached,
+    /// It is losing its ID, and must stop watching its descriptors. This is its last event, but it
+    /// may be dropped only much later. The action is ignored.
+    Closed,
     /// Another port's attachment is about to be published. The action is ignored.
     NeighborAttached(&'a Attachment),
     /// Another port's attachment has ended, but is still mapped. The action is ignored.
@@ -169,6 +172,11 @@ pub trait Port: Send {
     /// Whether closing it would cut off a program, a guest or an interface.
     fn is_in_use(&self, context: Context<'_>) -> bool {
         context.attachment().is_some()
+    }
+
+    /// The user ID of the client that has connected to its listener, if one has.
+    fn client_user(&self) -> Option<u32> {
+        None
     }
 
     /// Tells its far side whether the switch's end of the link is up. The registry has already

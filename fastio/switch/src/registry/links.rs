@@ -109,7 +109,7 @@ impl Registry {
         } else {
             // Its hosts may turn up behind another port.
             self.fabric.view.flush_addresses(id);
-            self.loops.forget_port(id);
+            self.loops.clear_paths(id);
         }
         is_up
     }

@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use super::added::AddedFile;
 use super::plan::{Operation, Step, summarize};
-use super::table::{Key, Waiting};
+use super::table::{Key, Retry, Waiting};
 use super::wanted::{Draft, Wanted};
 use super::{Closing, SharedRegistry};
 use crate::config::{Config, Reading};
@@ -43,8 +43,9 @@ pub struct Reconciler {
 
 impl From<OpenError> for Waiting {
     fn from(error: OpenError) -> Self {
-        let is_cheap_to_retry = matches!(error, OpenError::Missing(_));
-        Self { why: error.refusal().message, is_cheap_to_retry }
+        let is_missing = matches!(error, OpenError::Missing(_));
+        let retry = if is_missing { Retry::AtLinkEvents } else { Retry::Regularly };
+        Self { why: error.refusal().message, retry }
     }
 }
 
@@ -84,7 +85,7 @@ impl Reconciler {
             Ok(_) => false,
             Err(OpenError::Impossible(_)) => true,
             Err(OpenError::Busy(_)) => occasion == Occasion::Request,
-            // A slip of the pen must not cut off a port that works.
+            // A typing mistake must not cut off a port that works.
             Err(OpenError::Missing(_)) => occasion == Occasion::Request && step.is_in_use,
         };
         match opened {
@@ -157,9 +158,11 @@ impl Reconciler {
             .named()
             .filter(|(_, it)| it.open.is_none() && it.wanted.conflict.is_none());
         let due = closed.filter(|(_, entry)| is_due(&entry.wanted, &entry.waiting));
-        let due: Vec<_> = due.map(|(key, entry)| (key, entry.wanted.clone())).collect();
+        let due: Vec<_> =
+            due.map(|(key, entry)| (key, entry.wanted.clone(), entry.waiting.retry)).collect();
         drop(registry);
-        for (key, wanted) in &due {
+        for (key, wanted, retry) in &due {
+            let may_wait = may_wait || *retry == Retry::AtOnce;
             if let Some(entry) = self.registry.lock().table.get_mut(*key) {
                 entry.wanted.may_use_pid = false;
             }
@@ -199,10 +202,13 @@ impl Reconciler {
     }
 
     fn commit(&self, mut steps: Vec<Step>) {
+        let dir = &self.config.dir;
         // One at a time, so that the control thread goes on serving the other ports meanwhile.
         let mut closings: Vec<_> =
-            steps.iter().filter_map(|step| self.registry.lock().close_for(step)).collect();
-        closings.append(&mut self.registry.lock().commit(&steps));
+            steps.iter().filter_map(|step| self.registry.lock().close_for(step, dir)).collect();
+        closings.append(&mut self.registry.lock().commit(&steps, dir));
+        // The keeper must never hold two ports with one ID, so it learns first which IDs are free.
+        self.store.flush();
         let mut later = Vec::new();
         for step in steps.iter_mut().filter(|step| step.operation != Operation::Delete) {
             let key = self.registry.lock().table.find(step.wanted.name());

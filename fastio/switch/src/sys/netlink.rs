@@ -62,6 +62,8 @@ pub struct Link {
     pub id: LinkId,
     pub name: String,
     pub mtu: u32,
+    /// Its Ethernet address, if it has one.
+    pub address: Option<[u8; 6]>,
     /// What `ip link add` calls its type, such as "veth". A physical NIC has none.
     pub kind: Option<String>,
     /// How many receive queues it has room for. It may use fewer.
@@ -245,6 +247,7 @@ impl Link {
             // A name may hold any bytes.
             name: String::from_utf8_lossy(find(libc::IFLA_IFNAME)?).replace('\0', ""),
             mtu: parse_u32(find(libc::IFLA_MTU)?).ok()?,
+            address: find(libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()),
             kind: find(libc::IFLA_LINKINFO)
                 .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
             rx_queues: find(libc::IFLA_NUM_RX_QUEUES)
@@ -331,7 +334,6 @@ impl LinkEvents {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
 
     use nix::sched::{CloneFlags, unshare};
     use nix::sys::socket::{setsockopt, sockopt};
@@ -339,11 +341,7 @@ mod tests {
 
     use super::*;
     use crate::sys::capabilities::keep_only;
-    use crate::sys::enter_test_namespace;
-
-    fn ip(line: &str) {
-        assert!(Command::new("ip").args(line.split(' ')).status().unwrap().success(), "{line}");
-    }
+    use crate::sys::{enter_test_namespace, ip};
 
     /// Moves the test's thread to a new namespace, whose veth `near` leads to `far` in another,
     /// which is returned.
@@ -387,7 +385,7 @@ mod tests {
         let [all, small] = [(); 2].map(|()| LinkEvents::in_all_namespaces().unwrap());
         setsockopt(&small.fd, sockopt::RcvBuf, &0).unwrap();
         assert_eq!(all.drain(), LinkChanges::Links(vec![]));
-        (1400..1405).for_each(|mtu| ip(&format!("link set near mtu {mtu}")));
+        (1400..1405).for_each(|mtu| _ = ip(&format!("link set near mtu {mtu}")));
         ip("link del near");
         assert_eq!(all.drain(), LinkChanges::Links(vec![far.peer.unwrap(), far.id]));
         assert_eq!((small.drain(), small.drain()), (LinkChanges::Lost, LinkChanges::Links(vec![])));

@@ -60,7 +60,7 @@ fn cannot_make(name: &str, error: io::Error) -> OpenError {
         )),
         Errno::EBUSY | Errno::EEXIST => OpenError::Impossible(because(
             Code::Taken,
-            "another interface has that name, and a tap port never takes one over, so choose a different name; this release has no netdev: port for an existing interface, so bridge that to a tap port",
+            "another interface has that name, so choose a different one. A tap port never takes over an existing interface: that would be a netdev: port, which this release does not have",
         )),
         Errno::ENOENT | Errno::ENODEV => OpenError::Missing(because(
             Code::Failed,
@@ -156,8 +156,8 @@ pub fn netlink_part(old: &PortSpec, new: &PortSpec) -> InterfaceChange {
 
 /// The description with the settings that the interface really has, some perhaps given by hand.
 pub fn as_it_is(tun: &Tun, spec: &PortSpec) -> io::Result<PortSpec> {
-    let (Link { mtu, name, .. }, mac) = (tun.link()?, Mac(tun.address()?));
-    Ok(PortSpec { mtu: Some(mtu), ifname: Some(name), mac: Some(mac), ..spec.clone() })
+    let Link { mtu, name, address, .. } = tun.link()?;
+    Ok(PortSpec { mtu: Some(mtu), ifname: Some(name), mac: address.map(Mac), ..spec.clone() })
 }
 
 /// Applies what differs between the two descriptions. Returns the new offloads if those differ, and

@@ -10,7 +10,7 @@ use crate::fabric::{Gates, Notifier};
 use crate::leader::{Datapath, Doorbell, Turn};
 use crate::ports::fault::Fault;
 use crate::ports::slab_client::{Signals, SlabDatapath, fall_asleep};
-use crate::sys::eventfd::Meter;
+use crate::sys::eventfd::FloodDetector;
 
 /// A claim that has the control thread log a line, or KVM stop the guest, counts as this many rings
 /// of the doorbell.
@@ -22,9 +22,9 @@ pub struct VmDatapath {
     slab: SlabDatapath,
     fault: Arc<Fault>,
     notifier: Notifier,
-    meter: Meter,
+    meter: FloodDetector,
     offloads_allowed: u32,
-    /// If the port offers a gate, and the host has them.
+    /// If the port offers a gate, and the switch can open one.
     gates: Option<Arc<Gates>>,
     /// The last tickets for which we rang a gated guest: for frames, and for slots.
     rung: [Ticket; 2],
@@ -37,7 +37,8 @@ impl VmDatapath {
         offloads_allowed: u32,
         gates: Option<Arc<Gates>>,
     ) -> Self {
-        let (slab, meter, rung) = (SlabDatapath::new(signals), Meter::new(), Default::default());
+        let (slab, meter, rung) =
+            (SlabDatapath::new(signals), FloodDetector::new(), Default::default());
         Self { slab, fault, notifier, meter, offloads_allowed, gates, rung }
     }
 
@@ -77,7 +78,8 @@ impl VmDatapath {
             Claim::Gated if !host.is_some_and(|host| host.allow(port.id())) => Claim::Running,
             wish => wish,
         });
-        port.grant_claim(request, self.gates.as_ref().map_or(&[], |gates| &gates.trust.body));
+        let body = self.gates.as_ref().and_then(|gates| gates.trust.body.as_deref());
+        port.grant_claim(request, body.unwrap_or_default());
     }
 }
 
