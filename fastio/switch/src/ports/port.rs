@@ -128,7 +128,9 @@ pub struct Saved {
 }
 
 /// Work that may wait, and so runs outside the control thread. If it fails, nothing has changed.
-pub type Job = Box<dyn FnOnce() -> Result<(), OpenError> + Send>;
+/// If it succeeds, it returns what takes it back, in case another part of the change is refused.
+pub type Job = Box<dyn FnOnce() -> Result<Undo, OpenError> + Send>;
+pub type Undo = Box<dyn FnOnce() -> Result<(), OpenError> + Send>;
 
 /// How a port can go from one description to another.
 pub enum Reconfigure {
@@ -195,8 +197,8 @@ pub trait Port: Send {
     }
 
     /// Says how it can change from `context.spec` to `new`, and changes nothing itself. It is asked
-    /// only if every option that differs is declared `Live`. To undo a change, the registry asks
-    /// with the two exchanged. The options of its [`Port::listener`] are not its concern.
+    /// only if every option that differs is declared `Live`. The options of its
+    /// [`Port::listener`] are not its concern.
     fn reconfigure(&self, _context: Context<'_>, _new: &PortSpec) -> Reconfigure {
         Reconfigure::Nothing
     }

@@ -7,6 +7,7 @@
 
 mod added;
 mod attachments;
+mod commands;
 mod events;
 mod links;
 mod plan;

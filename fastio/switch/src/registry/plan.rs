@@ -36,8 +36,8 @@ pub struct Step {
     pub can_open_first: bool,
     /// What came of that.
     pub opened: Option<Result<Box<dyn Port>, Waiting>>,
-    /// What an update must do on the host. Each job comes with another that undoes it.
-    pub jobs: Vec<(Job, Job)>,
+    /// What an update must do on the host.
+    pub jobs: Vec<Job>,
 }
 
 impl Step {
@@ -79,12 +79,7 @@ pub fn summarize(steps: &[Step]) -> Changes {
 }
 
 /// The jobs that change an open port in place, or `None` if it must be closed for that.
-fn jobs_for(
-    port: &dyn Port,
-    context: Context<'_>,
-    new: &PortSpec,
-    dir: &Dir,
-) -> Option<Vec<(Job, Job)>> {
+fn jobs_for(port: &dyn Port, context: Context<'_>, new: &PortSpec, dir: &Dir) -> Option<Vec<Job>> {
     let old = context.spec;
     if old.kind != new.kind || old.differences(new).any(|option| option.effect == Effect::Reopen) {
         return None;
@@ -97,22 +92,18 @@ fn jobs_for(
     if old == new {
         return Some(Vec::new());
     }
-    let mut jobs = match (
-        port.reconfigure(context, new),
-        port.reconfigure(Context { spec: new, ..context }, old),
-    ) {
-        (Reconfigure::Reopen, _) => return None,
-        (Reconfigure::Run(job), Reconfigure::Run(undo)) => vec![(job, undo)],
-        (Reconfigure::Run(job), _) => vec![(job, Box::new(|| Ok(())) as Job)],
-        (Reconfigure::Nothing, _) => Vec::new(),
+    let mut jobs = match port.reconfigure(context, new) {
+        Reconfigure::Reopen => return None,
+        Reconfigure::Run(job) => vec![job],
+        Reconfigure::Nothing => Vec::new(),
     };
-    jobs.extend(port.listener().map(|listener| {
-        let change_to = |spec: &PortSpec| {
-            let (listener, spec, dir) = (listener.clone(), spec.clone(), dir.clone());
-            Box::new(move || listener.change(&spec, &dir)) as Job
-        };
-        (change_to(new), change_to(old))
-    }));
+    if let Some(listener) = port.listener().cloned() {
+        let (old, new, dir) = (old.clone(), new.clone(), dir.clone());
+        jobs.push(Box::new(move || {
+            listener.change(&new, &dir)?;
+            Ok(Box::new(move || listener.change(&old, &dir)))
+        }));
+    }
     Some(jobs)
 }
 

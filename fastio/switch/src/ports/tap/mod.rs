@@ -64,12 +64,6 @@ struct State {
     tap_drops: u64,
     /// Settings that the interface should have, and cannot be given from outside its namespace.
     unfinished: InterfaceChange,
-    /// How many jobs have changed the interface.
-    #[serde(skip)]
-    jobs_run: u64,
-    /// The interface's settings and `unfinished` before the last job, in case that is undone.
-    #[serde(skip)]
-    before_job: Option<(PortSpec, InterfaceChange)>,
 }
 
 struct TapPort {
@@ -118,6 +112,22 @@ impl State {
         mtu.take_if(|mtu| *mtu == link.mtu).is_some()
             | ifname.take_if(|it| *it == link.name).is_some()
     }
+}
+
+/// Changes the interface from one description to the other, and notes what is left unfinished.
+fn change(
+    tun: &Tun,
+    state: &Mutex<State>,
+    [old, new]: [&PortSpec; 2],
+    dir: &Dir,
+) -> Result<(), OpenError> {
+    let (offloads, is_elsewhere) = interface::change(tun, [old, new], dir)?;
+    let (part, mut state) = (interface::netlink_part(old, new), lock(state));
+    state.tap_offloads = offloads.unwrap_or(state.tap_offloads);
+    let left = &mut state.unfinished;
+    left.mtu = part.mtu.map_or(left.mtu, |mtu| is_elsewhere.then_some(mtu));
+    left.ifname = part.ifname.map_or(left.ifname.take(), |name| is_elsewhere.then_some(name));
+    Ok(())
 }
 
 impl TapPort {
@@ -248,27 +258,26 @@ impl Port for TapPort {
     fn reconfigure(&self, context: Context<'_>, new: &PortSpec) -> Reconfigure {
         let (tun, state, dir) = (self.tun.clone(), self.state.clone(), self.dir.clone());
         let (old, new) = (context.spec.clone(), new.clone());
-        let jobs_run = lock(&state).jobs_run;
         Reconfigure::Run(Box::new(move || {
-            // A job and its undoing are planned together, so the one that runs second is the
-            // undoing. It puts back what the interface had, which may have been set by hand.
-            let undone = {
-                let mut state = lock(&state);
-                state.before_job.take().filter(|_| state.jobs_run != jobs_run)
-            };
-            let before = interface::as_it_is(&tun, &old).ok();
-            let (target, unfinished) = undone.unzip();
-            let new = target.unwrap_or(new);
-            let (offloads, is_elsewhere) = interface::change(&tun, [&old, &new], &dir)?;
-            let (part, mut state) = (interface::netlink_part(&old, &new), lock(&state));
-            state.tap_offloads = offloads.unwrap_or(state.tap_offloads);
-            state.jobs_run += 1;
-            state.before_job = before.map(|before| (before, state.unfinished.clone()));
-            let left = &mut state.unfinished;
-            left.mtu = part.mtu.map_or(left.mtu, |mtu| is_elsewhere.then_some(mtu));
-            left.ifname = part.ifname.map_or(left.ifname.take(), |it| is_elsewhere.then_some(it));
-            unfinished.into_iter().for_each(|unfinished| *left = unfinished);
-            Ok(())
+            // Its settings may have been given by hand, so undoing goes back to what it really has.
+            let before = interface::as_it_is(&tun, &old).unwrap_or_else(|_| old.clone());
+            let unfinished = lock(&state).unfinished.clone();
+            change(&tun, &state, [&old, &new], &dir)?;
+            Ok(Box::new(move || {
+                let back = PortSpec {
+                    mtu: if old.mtu != new.mtu { before.mtu } else { new.mtu },
+                    mac: if old.mac != new.mac { before.mac } else { new.mac },
+                    ifname: if old.ifname != new.ifname {
+                        before.ifname
+                    } else {
+                        new.ifname.clone()
+                    },
+                    ..old
+                };
+                change(&tun, &state, [&new, &back], &dir)?;
+                lock(&state).unfinished = unfinished;
+                Ok(())
+            }))
         }))
     }
 

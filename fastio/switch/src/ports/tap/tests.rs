@@ -28,10 +28,12 @@ fn an_interface_in_our_namespace_changes_in_place() {
     let index = ip("-o link show p").split(':').next().unwrap().to_owned();
     let edit = |spec: &mut PortSpec| (spec.mtu, spec.ifname) = (Some(9000), Some("q".into()));
     let Reconfigure::Run(job) = harness.reconfigure(edit) else { panic!("it has no job") };
-    job().unwrap();
+    let undo = job().unwrap();
     let shown = ip("-o link show q");
     assert!(shown.starts_with(&format!("{index}: ")) && shown.contains("mtu 9000"), "{shown}");
     assert!(harness.port.unfinished_change().is_none());
+    undo().unwrap();
+    assert!(ip("-o link show dev p").contains("mtu 1500"));
 }
 
 #[test]
