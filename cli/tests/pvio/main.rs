@@ -29,6 +29,7 @@ mod port_down;
 mod port_set;
 mod port_show;
 mod ports;
+mod reassigning;
 mod restart;
 mod rig;
 mod scan;

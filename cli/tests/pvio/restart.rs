@@ -176,6 +176,15 @@ fn a_keeper_that_is_started_beside_a_guest_holds_none_of_the_guests_descriptors(
 }
 
 #[test]
+fn a_keeper_whose_socket_is_deleted_is_replaced_so_that_the_next_daemon_finds_one() {
+    let mut daemon = switch("--port app:a");
+    let (_a, first) = (daemon.open("a", Mode::Served), keeper(&daemon));
+    std::fs::remove_file(daemon.dir().join("keeper.ctl")).unwrap();
+    restart(&mut daemon, Signal::SIGUSR2, "");
+    assert!(!is_running(first) && daemon.port("a").link == Link::Up);
+}
+
+#[test]
 fn the_keeper_ends_by_itself_if_no_daemon_comes_back() {
     let mut daemon = switch("--keep 0.1");
     let keeper = keeper(&daemon);

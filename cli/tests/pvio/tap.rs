@@ -258,8 +258,8 @@ fn status_follows_an_interface_that_goes_down_and_away() {
     assert_eq!((daemon.port("t0").link, daemon.port("t1").link), (Link::Up, Link::Down));
 
     network.ends[1].run("ip link delete eth0").unwrap();
-    until("the port's life to end", || daemon.port("t1").mode.is_none());
-    assert_says(&daemon.run("status"), "t1: its interface has been deleted");
+    until("it to be made again", || network.middle.run("ip link show dev t1").is_ok());
+    assert_eq!(daemon.port("t1").link, Link::Down);
     for _ in 0..2 {
         daemon.run("port del t1");
         daemon.run("port add tap:t1");

@@ -162,7 +162,7 @@ impl Store {
 struct Worker {
     shared: Arc<Shared>,
     keeper: Option<Connection>,
-    /// The keeper is an earlier release's, and no other could be started.
+    /// The keeper answers and should be replaced, but no other could be started.
     keeps_old: bool,
     dir: Dir,
     keep: Duration,
@@ -215,11 +215,10 @@ impl Worker {
             pinged.and_then(|()| self.send_changes(keeper))
         });
         let answers = matches!(sent, Some(Ok(())));
-        if answers
-            && old
-                .as_ref()
-                .is_some_and(|keeper| keeper.is_current() || self.keeps_old || !may_start)
-        {
+        // The next daemon could not find a keeper whose socket has been deleted.
+        let is_fit =
+            |keeper: &Connection| keeper.is_current() && (!ping || self.dir.keeper().exists());
+        if answers && (old.as_ref().is_some_and(is_fit) || self.keeps_old || !may_start) {
             self.keeper = old;
             return;
         }
@@ -230,7 +229,7 @@ impl Worker {
         }
         let started = may_start.then(|| self.start_keeper());
         if answers && matches!(started, Some(Err(_))) {
-            // An older keeper that works is better than none.
+            // A keeper that works is better than none.
             (self.keeper, self.keeps_old) = (old, true);
             return;
         }

@@ -41,6 +41,25 @@ fn one_program_has_the_port_until_it_leaves_even_through_a_restart() {
 }
 
 #[test]
+fn no_more_connections_are_accepted_while_many_are_still_open() {
+    let mut harness = Harness::open(&KIND, |_| {}).unwrap();
+    let mut acceptor = Acceptor::new(harness.port.listener().unwrap().clone());
+    let socket = acceptor.listener.fd().unwrap().as_raw_fd();
+    // So that the port itself does not watch the socket too.
+    harness.send(Event::Closed);
+    let _clients: Vec<_> =
+        (0..20).map(|_| Client::connect(&harness.dir.port("p")).unwrap()).collect();
+    harness.with_port(|_, context| {
+        acceptor.review(context);
+        let mut held: Vec<_> = std::iter::from_fn(|| acceptor.accept(context, socket)).collect();
+        assert_eq!((held.len(), acceptor.next_review().is_some()), (8, true));
+        held.pop();
+        acceptor.review(context);
+        assert!(acceptor.accept(context, socket).is_some());
+    });
+}
+
+#[test]
 fn clients_that_leave_their_descriptors_unread_get_no_more_until_they_close() {
     let mut harness = Harness::open(&KIND, |_| {}).unwrap();
     let mut silent = Vec::new();
