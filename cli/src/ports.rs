@@ -172,7 +172,7 @@ pub fn reload(Reload { dry_run, query }: Reload) -> Result<()> {
         true => (Request::PlanReload, "Dry run, so nothing was changed. A reload would report"),
         false => (Request::Reload, "Reloaded"),
     };
-    let changes = changes::make(&query.place, &request)?;
+    let changes = if dry_run { changes::ask } else { changes::make }(&query.place, &request)?;
     query
         .format
         .report(&changes, |changes| changes::with_notes(format!("{title}: {changes}."), changes))

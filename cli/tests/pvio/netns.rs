@@ -19,6 +19,13 @@ fn containers_with_mtu(mtu: u32) -> String {
     port("blue") + &port("red")
 }
 
+fn process_in_blue() -> Process {
+    let process = Process::start(Command::new("ip").args(words("netns exec blue cat"))).unwrap();
+    let name = || fs::read_to_string(format!("/proc/{}/comm", process.pid())).unwrap();
+    until("the process to be inside", || name() == "cat\n");
+    process
+}
+
 #[test]
 fn two_containers_each_get_an_eth0_and_the_hosts_own_is_left_alone() {
     on_own_host(|| {
@@ -86,11 +93,8 @@ fn a_change_that_nobody_had_the_right_to_finish_says_what_to_run_and_that_works(
 fn a_namespace_that_was_given_by_a_process_id_is_never_opened_again() {
     on_own_host(|| {
         let blue = Container::add("blue");
-        let process =
-            Process::start(Command::new("ip").args(words("netns exec blue cat"))).unwrap();
+        let process = process_in_blue();
         let pid = process.pid();
-        let name = || fs::read_to_string(format!("/proc/{pid}/comm")).unwrap();
-        until("the process to be inside", || name() == "cat\n");
         let file = File::new("version = 1");
         let mut daemon = switch(&file.option());
         daemon.run(&format!("port add tap:web,netns={pid},ifname=eth0"));
@@ -128,6 +132,66 @@ fn a_namespace_that_was_given_by_a_process_id_is_never_opened_again() {
             file.write(entry("tap", "other", &format!("netns = {netns}")));
             daemon.refuses("reload", "pvio.toml:4: a file is read at each start");
         }
+    });
+}
+
+#[test]
+fn a_namespace_that_a_link_reaches_through_a_process_is_never_opened_again() {
+    on_own_host(|| {
+        let (blue, process, daemon) = (Container::add("blue"), process_in_blue(), switch(""));
+        std::os::unix::fs::symlink(format!("/proc/{}/ns/net", process.pid()), "/run/netns/linked")
+            .unwrap();
+        daemon.run("port add tap:web,netns=linked,ifname=eth0");
+        blue.ip("link del eth0");
+        await_reason(&daemon, "web", "process ID");
+        assert!(blue.interface("eth0").is_null());
+    });
+}
+
+#[test]
+fn another_name_for_the_namespace_that_an_interface_is_in_disconnects_nobody() {
+    on_own_host(|| {
+        let (daemon, [blue, _]) = two_containers("");
+        let (index, process) = (blue.interface("eth0")["ifindex"].take(), process_in_blue());
+        for netns in ["/run/netns/blue".to_owned(), process.pid().to_string(), "blue".to_owned()] {
+            assert_eq!(daemon.run(&format!("port set blue netns={netns}")), "Changed blue.\n");
+        }
+        assert_eq!(blue.interface("eth0")["ifindex"], index);
+        blue.ping(2);
+    });
+}
+
+#[test]
+fn a_port_follows_its_namespaces_name_although_a_process_keeps_the_old_one() {
+    on_own_host(|| {
+        let file = File::new(containers_with_mtu(1500));
+        let (daemon, _) = two_containers(&file.option());
+        let _left_behind = process_in_blue();
+        run("ip netns del blue");
+        let blue = Container::add("blue");
+        daemon.run("reload");
+        assert!(!blue.interface("eth0").is_null());
+        blue.configure(1);
+        blue.ping(2);
+    });
+}
+
+#[test]
+fn a_restart_keeps_a_port_in_use_whose_new_options_a_reload_would_refuse() {
+    on_own_host(|| {
+        let good = containers_with_mtu(1500);
+        let file = File::new(&good);
+        let (mut daemon, [blue, _]) = two_containers(&file.option());
+        for (right, wrong) in [("netns = 'blue'", "netns = 'bleu'"), ("'eth0'", "'lo'")] {
+            file.write(good.replacen(right, wrong, 1) + &entry("app", "new", ""));
+            restart(&mut daemon, Signal::SIGKILL, &file.option());
+            assert_says(&daemon.port("blue").note.unwrap(), "keeps its old options");
+            assert!(daemon.port("new").id != 0);
+            blue.ping(2);
+        }
+        file.write(&good);
+        daemon.run("reload");
+        assert_eq!(daemon.port("blue").note, None);
     });
 }
 

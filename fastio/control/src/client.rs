@@ -58,6 +58,17 @@ impl Error {
     }
 }
 
+/// A daemon that does not know a request or an option can only say that it cannot read it.
+fn with_upgrade_hint(mut refusal: Refusal) -> Refusal {
+    if refusal.message.starts_with("cannot read the request: unknown ") {
+        refusal.message.insert_str(
+            0,
+            "the running switch is older than this program, so restart it first; it says: ",
+        );
+    }
+    refusal
+}
+
 /// A connection to the control socket, or to a port's own.
 #[derive(Debug)]
 pub struct Client {
@@ -95,7 +106,9 @@ impl Client {
         let received = self.channel.receive::<Versioned<Reply<T>>>(timeout);
         match received.map_err(|error| Error::at(&self.path, error))? {
             (Versioned { body: Reply::Ok(body), .. }, fds) => Ok((body, fds)),
-            (Versioned { body: Reply::Error(refusal), .. }, _) => Err(refusal.into()),
+            (Versioned { body: Reply::Error(refusal), .. }, _) => {
+                Err(with_upgrade_hint(refusal).into())
+            }
         }
     }
 

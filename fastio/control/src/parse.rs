@@ -26,7 +26,9 @@ pub fn check_name(name: &str) -> Result<(), String> {
 
 /// Checks the name of a network interface, which is as plain as a port's, but shorter.
 pub fn check_interface_name(name: &str) -> Result<(), String> {
-    check_name(name).map_err(|why| why.replace("a port's name", "an interface's name"))?;
+    check_name(name).map_err(|_| format!(
+        "{name:?} cannot be an interface's name; use 1 to {INTERFACE_NAME_MAX} letters, digits, '_', '-' or '.', with no '-' or '.' first"
+    ))?;
     if name.len() > INTERFACE_NAME_MAX {
         return Err(format!(
             "{name} is too long for a network interface; use at most {INTERFACE_NAME_MAX} characters"

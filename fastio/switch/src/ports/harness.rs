@@ -34,7 +34,7 @@ fn open(
     dir: &Dir,
     kept: Received,
 ) -> Result<Box<dyn Port>, OpenError> {
-    (kind.open)(Opening { spec, dir, is_temporary: false, may_wait: true, kept })
+    (kind.open)(Opening { spec, dir, is_temporary: false, may_wait: true, may_use_pid: true, kept })
 }
 
 impl Harness {

@@ -105,6 +105,8 @@ pub struct Opening<'a> {
     pub is_temporary: bool,
     /// Whether it may wait a moment for a device that its last holder is still letting go of.
     pub may_wait: bool,
+    /// Its `netns=` was given just now, so if that leads to a process, it is still the one meant.
+    pub may_use_pid: bool,
     /// What [`Port::save`] gave an earlier daemon. It is empty for a new port.
     pub kept: Received,
 }

@@ -142,6 +142,19 @@ pub enum Reconfigure {
     Reopen,
 }
 
+/// How an interface lies with regard to the namespace that a `netns=` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// The `netns=` is new, and names the namespace that it is in. So it need not be made anew.
+    AlreadyThere,
+    /// The `netns=` is its own, and has become the name of another namespace.
+    LeftBehind,
+    Unknown,
+}
+
+/// Like a [`Job`], it runs outside the control thread. It changes nothing.
+pub type PlacementCheck = Box<dyn FnOnce() -> Placement + Send>;
+
 /// An open port. Dropping it releases what it holds of the host, but leaves its socket's file and
 /// its client's connection, so that a daemon can hand the port to the next.
 pub trait Port: Send {
@@ -206,6 +219,11 @@ pub trait Port: Send {
     /// Its listening socket. The registry changes that with the port's options, makes it again if
     /// its file is deleted, and removes it with the port.
     fn listener(&self) -> Option<&Arc<Listener>> {
+        None
+    }
+
+    /// Returns what finds its [`Placement`] under that description, if that has a `netns=`.
+    fn check_placement(&self, _context: Context<'_>, _spec: &PortSpec) -> Option<PlacementCheck> {
         None
     }
 

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use pvio_control::{Changes, Code, PortSpec, PortStatus, Refusal};
+use pvio_control::{Changes, Code, PortNote, PortSpec, PortStatus, Refusal};
 use tracing::{info, warn};
 
 use super::reconciler::{Occasion, Reconciler};
 use super::table::Waiting;
 use super::wanted::Wanted;
-use crate::config::{Config, Reading};
+use crate::config::{Config, ConfiguredPort, Reading};
 
 impl Reconciler {
     /// Adds what the operator must still know or do, for the ports that `is_meant` picks.
@@ -24,6 +24,7 @@ impl Reconciler {
     fn log_what_is_amiss(&self) {
         let registry = self.registry.lock();
         registry.log_ports_outside_vlans();
+        registry.unfinished_notes().iter().for_each(|it| warn!("port {}: {}", it.port, it.note));
         let conflicts = registry
             .table
             .named()
@@ -31,13 +32,36 @@ impl Reconciler {
         conflicts.for_each(|(name, why)| warn!("port {name} stays saved, but is down: {why}"));
     }
 
+    /// Leaves the ports that are held back as they are, as a refused reload would, and says so.
+    fn hold_back(&self, ports: &mut [ConfiguredPort]) {
+        let mut registry = self.registry.lock();
+        for ConfiguredPort { spec, .. } in ports {
+            let entry =
+                registry.table.find(&spec.name).ok().and_then(|key| registry.table.get_mut(key));
+            if let Some((why, entry)) = self.held_back.get(&spec.name).zip(entry) {
+                let note = format!(
+                    "it keeps its old options until a reload succeeds, because the new ones are refused: {why}"
+                );
+                warn!("port {}: {note}", spec.name);
+                (*spec, entry.held_back) = (entry.wanted.spec.clone(), Some(note));
+            }
+        }
+    }
+
     /// Makes the ports of the configuration and of `added.json`, beside those that were taken over.
     pub fn start(&mut self) -> Result<(), Refusal> {
-        let (config, saved) = (self.config.clone(), self.added.contents.clone());
-        self.apply(Occasion::Start, |draft| {
-            draft.configure(&config.ports, config.has_all_file_ports)?;
-            draft.restore(&saved.ports, &saved.down)
-        })?;
+        let (mut config, saved) = (self.config.clone(), self.added.contents.clone());
+        loop {
+            let held_back_before = self.held_back.len();
+            let applied = self.apply(Occasion::Start, |draft| {
+                draft.configure(&config.ports, config.has_all_file_ports)?;
+                draft.restore(&saved.ports, &saved.down)
+            });
+            if self.held_back.len() == held_back_before {
+                break applied.map(drop)?;
+            }
+            self.hold_back(&mut config.ports);
+        }
         self.open_waiting(false, |_, waiting| *waiting == Waiting::default());
         if config.reader.is_some() && !config.has_all_file_ports {
             warn!(
@@ -45,11 +69,6 @@ impl Reconciler {
             );
         }
         self.log_what_is_amiss();
-        self.registry
-            .lock()
-            .unfinished_notes()
-            .iter()
-            .for_each(|it| warn!("port {}: {}", it.port, it.note));
         Ok(())
     }
 
@@ -70,13 +89,20 @@ impl Reconciler {
 
     /// Says what [`Reconciler::reload`] would do, without asking the host or changing anything.
     pub fn plan_reload(&mut self) -> Result<Changes, Refusal> {
-        self.read_and_apply(Occasion::DryRun)
+        let changes = self.read_and_apply(Occasion::DryRun)?;
+        Ok(Changes { unfinished: self.registry.lock().unfinished_notes(), ..changes })
     }
 
     pub fn reload(&mut self) -> Result<Changes, Refusal> {
         let changes = self
             .read_and_apply(Occasion::Request)
             .inspect_err(|why| warn!("not reloaded: {why}"))?;
+        let mut registry = self.registry.lock();
+        for key in registry.table.keys() {
+            registry.table.get_mut(key).and_then(|entry| entry.held_back.take());
+        }
+        drop(registry);
+        self.follow_namespaces();
         self.open_waiting(false, |_, _| true);
         self.repair_sockets();
         info!("reloaded: {changes}");
@@ -124,7 +150,17 @@ impl Reconciler {
             Self::check_usable(&config, moved)
         })?;
         info!("port {} set: {changes}", old.name);
-        Ok(self.with_notes(changes, |port| port == old.name))
+        let mut changes = self.with_notes(changes, |port| port == old.name);
+        let registry = self.registry.lock();
+        if let Some(peer) =
+            registry.table.peer_of(&old.name).filter(|it| registry.table.by_name(it).is_none())
+        {
+            changes.waiting.push(PortNote {
+                port: old.name,
+                note: format!("its peer {peer} does not exist yet"),
+            });
+        }
+        Ok(changes)
     }
 
     pub fn set_disabled(&mut self, name: &str, is_disabled: bool) -> Result<PortStatus, Refusal> {

@@ -30,6 +30,8 @@ pub struct Step {
     /// Its options change, and not only what asked for it or whether it is disabled.
     has_new_options: bool,
     was_open: bool,
+    /// Its new `netns=` names the namespace that its interface is already in.
+    stays_in_namespace: bool,
     /// Closing it cuts off a program, a guest or an interface.
     pub is_in_use: bool,
     /// It needs nothing that another port still holds, so it can be opened before any is closed.
@@ -47,6 +49,7 @@ impl Step {
             wanted: wanted.clone(),
             has_new_options: true,
             was_open: false,
+            stays_in_namespace: false,
             is_in_use: false,
             can_open_first: false,
             opened: None,
@@ -79,8 +82,17 @@ pub fn summarize(steps: &[Step]) -> Changes {
 }
 
 /// The jobs that change an open port in place, or `None` if it must be closed for that.
-fn jobs_for(port: &dyn Port, context: Context<'_>, new: &PortSpec, dir: &Dir) -> Option<Vec<Job>> {
+fn jobs_for(
+    port: &dyn Port,
+    context: Context<'_>,
+    (new, stays_in_namespace): (&PortSpec, bool),
+    dir: &Dir,
+) -> Option<Vec<Job>> {
     let old = context.spec;
+    let new = &PortSpec {
+        netns: if stays_in_namespace { old } else { new }.netns.clone(),
+        ..new.clone()
+    };
     if old.kind != new.kind || old.differences(new).any(|option| option.effect == Effect::Reopen) {
         return None;
     }
@@ -119,7 +131,13 @@ impl Registry {
         !tenant.is_free() && attachment.is_some_and(|attachment| attachment.is_direct())
     }
 
-    fn plan_change(&self, entry: &Entry, new: &Wanted, dir: &Dir) -> Result<Step, Refusal> {
+    fn plan_change(
+        &self,
+        entry: &Entry,
+        new: &Wanted,
+        stays_in_namespace: bool,
+        dir: &Dir,
+    ) -> Result<Step, Refusal> {
         let (old, name) = (&entry.wanted, new.name());
         if self.would_ignore(entry, &new.spec.tenant) {
             return Err(Code::Denied.because(format!(
@@ -138,11 +156,14 @@ impl Registry {
         let port = self.port_of(entry);
         let in_place =
             port.filter(|_| old.is_temporary() == new.is_temporary() && new.conflict.is_none());
-        let jobs = in_place.and_then(|(port, context)| jobs_for(port, context, &new.spec, dir));
+        let jobs = in_place.and_then(|(port, context)| {
+            jobs_for(port, context, (&new.spec, stays_in_namespace), dir)
+        });
         Ok(Step {
             // A process ID that is given again is news to a port that waits for one.
             has_new_options: old.spec != new.spec || new.may_use_pid && port.is_none(),
             was_open: port.is_some(),
+            stays_in_namespace,
             is_in_use: port.is_some_and(|(port, context)| port.is_in_use(context)),
             ..match jobs {
                 Some(jobs) => Step { jobs, ..Step::new(Operation::Update, new) },
@@ -157,6 +178,7 @@ impl Registry {
         &self,
         before: &[Wanted],
         draft: &Draft,
+        staying: &BTreeSet<String>,
         dir: &Dir,
     ) -> Result<Vec<Step>, Refusal> {
         let resources = |port: &Wanted| (port.kind.resources)(&port.spec, dir);
@@ -171,9 +193,9 @@ impl Registry {
         let mut steps = Vec::new();
         for new in draft.ports.iter().filter(|new| before.get(new.name()) != Some(new)) {
             let mut step = match self.table.by_name(new.name()) {
-                Some(entry) => {
-                    self.plan_change(entry, new, dir).map_err(|it| draft.blame(new.name(), it))?
-                }
+                Some(entry) => self
+                    .plan_change(entry, new, staying.contains(new.name()), dir)
+                    .map_err(|it| draft.blame(new.name(), it))?,
                 None if new.is_temporary() => continue,
                 None => Step::new(Operation::Add, new),
             };
@@ -213,7 +235,7 @@ impl Registry {
         // A client may have come since the plan was made, for which the port cannot change in place.
         let must_close = step.closes()
             || self.would_ignore(entry, &new.tenant)
-            || jobs_for(port, context, new, dir).is_none();
+            || jobs_for(port, context, (new, step.stays_in_namespace), dir).is_none();
         must_close.then(|| self.close(key))
     }
 

@@ -23,7 +23,14 @@ impl Registry {
         }
         // With no socket to make, this does not wait.
         let (dir, kept) = (&Dir(Default::default()), Default::default());
-        let opening = Opening { spec: &spec, dir, is_temporary: true, may_wait: false, kept };
+        let opening = Opening {
+            spec: &spec,
+            dir,
+            is_temporary: true,
+            may_wait: false,
+            may_use_pid: false,
+            kept,
+        };
         let port = (APP.open)(opening).map_err(|error| error.refusal())?;
         let entry = Entry { monitor, ..Entry::new(Wanted::new(spec, Origin::Client)?) };
         let key = self.table.insert(None, entry);

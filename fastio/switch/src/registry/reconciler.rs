@@ -8,6 +8,7 @@
 //! 3. Close the ports that go, and commit the list.
 //! 4. Open whatever is still not open. This part runs again whenever the host may have changed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -21,7 +22,7 @@ use super::wanted::{Draft, Wanted};
 use super::{Closing, SharedRegistry};
 use crate::config::Config;
 use crate::handover::Store;
-use crate::ports::{Action, Event, OpenError, Opening, Port, Undo};
+use crate::ports::{Action, Event, OpenError, Opening, Placement, Port, Undo};
 
 /// Why the list has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,8 @@ pub struct Reconciler {
     pub(super) config: Config,
     store: Store,
     pub(super) added: AddedFile,
+    /// During the start: the ports that are in use and cannot be changed as it asks, with the reasons.
+    pub(super) held_back: BTreeMap<String, String>,
 }
 
 impl From<OpenError> for Waiting {
@@ -57,44 +60,40 @@ fn undo_all(jobs: Vec<Undo>) {
 impl Reconciler {
     pub fn new(registry: SharedRegistry, config: Config) -> Result<Self> {
         let (store, added) = (registry.lock().store.clone(), AddedFile::open(&config)?);
-        Ok(Self { registry, config, store, added })
+        Ok(Self { registry, config, store, added, held_back: BTreeMap::new() })
     }
 
     fn open(&self, wanted: &Wanted, may_wait: bool) -> Result<Box<dyn Port>, OpenError> {
-        let Wanted { spec, .. } = wanted;
-        if spec.names_a_process() && !wanted.may_use_pid {
-            return Err(OpenError::Missing(Code::Denied.because(format!(
-                "its namespace was given by a process ID, which may be another's by now; give it again with `pvio port set {} netns=PID`, or delete the port",
-                spec.name
-            ))));
-        }
+        let Wanted { ref spec, may_use_pid, .. } = *wanted;
         let (dir, kept) = (&self.config.dir, Default::default());
-        (wanted.kind.open)(Opening { spec, dir, is_temporary: false, may_wait, kept })
+        (wanted.kind.open)(Opening { spec, dir, is_temporary: false, may_wait, may_use_pid, kept })
     }
 
-    fn open_first(
-        &self,
-        step: &mut Step,
-        may_refuse: bool,
+    /// Decides what an error means for the whole change. `Ok` lets the step go on without its port.
+    fn judge(
+        &mut self,
+        step: &Step,
+        error: &OpenError,
+        draft: &Draft,
         occasion: Occasion,
     ) -> Result<(), Refusal> {
-        let opened = self.open(&step.wanted, true);
-        step.wanted.may_use_pid = false;
-        let is_refused = match &opened {
-            Ok(_) => false,
-            Err(OpenError::Impossible(_)) => true,
-            Err(OpenError::Busy(_)) => occasion == Occasion::Request,
+        let (name, is_update) = (step.wanted.name(), step.operation == Operation::Update);
+        let is_refused = match (error, occasion) {
+            _ if !draft.is_given(name) && !is_update => false,
+            (OpenError::Impossible(_), _) => true,
             // A typing mistake must not cut off a port that works.
-            Err(OpenError::Missing(_)) => occasion == Occasion::Request && step.is_in_use,
+            (_, Occasion::Start) if step.is_in_use => {
+                self.held_back.insert(name.to_owned(), error.clone().refusal().message);
+                false
+            }
+            (_, Occasion::Start) => false,
+            (OpenError::Busy(_), _) => true,
+            (OpenError::Missing(_), _) => step.is_in_use || is_update,
         };
-        match opened {
-            Err(error) if is_refused && may_refuse => return Err(error.refusal()),
-            opened => step.opened = Some(opened.map_err(Waiting::from)),
-        }
-        Ok(())
+        if is_refused { Err(draft.blame(name, error.clone().refusal())) } else { Ok(()) }
     }
 
-    /// Each job that succeeds leaves in `undo` the job that takes it back.
+    /// Each job that succeeds leaves in `undo` what takes it back.
     fn prepare(
         &mut self,
         steps: &mut [Step],
@@ -102,23 +101,31 @@ impl Reconciler {
         occasion: Occasion,
         undo: &mut Vec<Undo>,
     ) -> Result<(), Refusal> {
+        let held_back_before = self.held_back.len();
         for step in steps.iter_mut().filter(|step| step.can_open_first) {
-            let name = step.wanted.spec.name.clone();
-            let opened = self.open_first(step, draft.is_given(&name), occasion);
-            opened.map_err(|refusal| draft.blame(&name, refusal))?;
+            let opened = self.open(&step.wanted, true);
+            step.wanted.may_use_pid = false;
+            opened
+                .as_ref()
+                .err()
+                .map(|error| self.judge(step, error, draft, occasion))
+                .transpose()?;
+            step.opened = Some(opened.map_err(Waiting::from));
         }
         for step in steps {
             for job in std::mem::take(&mut step.jobs) {
                 match job() {
                     Ok(undo_job) => undo.push(undo_job),
-                    Err(OpenError::Busy(_) | OpenError::Missing(_))
-                        if occasion == Occasion::Start =>
-                    {
-                        step.operation = Operation::Replace
+                    Err(error) => {
+                        self.judge(step, &error, draft, occasion)?;
+                        step.operation = Operation::Replace;
                     }
-                    Err(error) => return Err(draft.blame(step.wanted.name(), error.refusal())),
                 }
             }
+        }
+        if self.held_back.len() > held_back_before {
+            // The start sees this, and tries again with those ports as they are.
+            return Err(Code::Failed.because("some ports cannot be changed"));
         }
         match self.added.save(&draft.ports) {
             Err(refusal) if occasion == Occasion::Start => warn!("{refusal}"),
@@ -179,6 +186,41 @@ impl Reconciler {
         registry.fabric.inbox.bell.ring();
     }
 
+    /// The names of the open ports that have that placement under those descriptions.
+    fn with_placement<'a>(
+        &self,
+        ports: impl Iterator<Item = &'a Wanted>,
+        placement: Placement,
+    ) -> BTreeSet<String> {
+        let registry = self.registry.lock();
+        let checks = ports.filter_map(|wanted| {
+            let (port, context) = registry.port_of(registry.table.by_name(wanted.name())?)?;
+            Some((wanted.name(), port.check_placement(context, &wanted.spec)?))
+        });
+        let checks: Vec<_> = checks.collect();
+        drop(registry);
+        checks
+            .into_iter()
+            .filter_map(|(name, check)| (check() == placement).then(|| name.to_owned()))
+            .collect()
+    }
+
+    /// Opens again the ports whose namespace's name has passed to another namespace. The old one
+    /// lasts for as long as any process is in it, so the kernel tells us nothing.
+    pub(super) fn follow_namespaces(&self) {
+        let registry = self.registry.lock();
+        let wanted = registry.table.named().map(|(_, entry)| &entry.wanted);
+        let wanted: Vec<_> = wanted.filter(|port| port.spec.netns.is_some()).cloned().collect();
+        drop(registry);
+        for name in self.with_placement(wanted.iter(), Placement::LeftBehind) {
+            let mut registry = self.registry.lock();
+            let id = registry.table.by_name(&name).and_then(|entry| entry.id());
+            let why = "its namespace has been deleted and made again";
+            id.inspect(|&id| registry.act(id, Action::Reopen(why.to_owned())));
+        }
+        self.finish_closing(Vec::new());
+    }
+
     /// Makes sockets again whose files have been deleted.
     pub(super) fn repair_sockets(&self) {
         let registry = self.registry.lock();
@@ -236,7 +278,12 @@ impl Reconciler {
         let mut draft = Draft::new(before.clone());
         edit(&mut draft)?;
         draft.check(&self.config)?;
-        let mut steps = self.registry.lock().plan(&before, &draft, &self.config.dir)?;
+        let is_news = |new: &&Wanted| {
+            draft.is_given(new.name()) && (new.may_use_pid || !new.spec.names_a_process())
+        };
+        let staying =
+            self.with_placement(draft.ports.iter().filter(is_news), Placement::AlreadyThere);
+        let mut steps = self.registry.lock().plan(&before, &draft, &staying, &self.config.dir)?;
         if occasion == Occasion::DryRun {
             return Ok(summarize(&steps));
         }

@@ -118,6 +118,8 @@ impl Registry {
             listener.and_then(|listener| listener.problem()),
             status.note.take(),
             advice,
+            entry.held_back.clone(),
+            (entry.wanted.is_disabled && id.is_none()).then(|| why_closed(entry).to_owned()),
             attachment.and_then(|attachment| stray_tag_note(entry, attachment, &self.table)),
         ];
         let note = notes.into_iter().flatten().reduce(|all, note| format!("{all}. Also, {note}"));

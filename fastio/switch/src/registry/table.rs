@@ -66,12 +66,22 @@ pub struct Entry {
     pub is_deleted: bool,
     pub open: Option<OpenPort>,
     pub waiting: Waiting,
+    /// Why the start has not given it the options that the configuration has.
+    pub held_back: Option<String>,
 }
 
 impl Entry {
     pub fn new(wanted: Wanted) -> Self {
         let (totals, waiting) = Default::default();
-        Self { wanted, totals, monitor: None, is_deleted: false, open: None, waiting }
+        Self {
+            wanted,
+            totals,
+            monitor: None,
+            is_deleted: false,
+            open: None,
+            waiting,
+            held_back: None,
+        }
     }
 
     pub fn name(&self) -> &str {

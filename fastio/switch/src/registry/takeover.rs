@@ -164,8 +164,14 @@ impl Registry {
         let Some(Entry { wanted, is_deleted, .. }) = self.table.get(key) else { return };
         // A deleted port's socket must not come back.
         let is_temporary = wanted.is_temporary() || *is_deleted;
-        let opening =
-            Opening { spec: &wanted.spec, dir: &config.dir, is_temporary, may_wait: true, kept };
+        let opening = Opening {
+            spec: &wanted.spec,
+            dir: &config.dir,
+            is_temporary,
+            may_wait: true,
+            may_use_pid: false,
+            kept,
+        };
         match (wanted.kind.open)(opening) {
             Ok(port) => self.place(key, id, port),
             Err(error) => {

@@ -46,7 +46,7 @@ pub struct Wanted {
     pub is_restored: bool,
     /// Why a saved port does not fit the others or the settings. It stays saved, and is not opened.
     pub conflict: Option<String>,
-    /// Its `netns=` was given just now, so if that names a process it is still the one meant. This
+    /// Its `netns=` was given just now, so if that leads to a process it is still the one meant. This
     /// lasts for one try to open it.
     pub may_use_pid: bool,
 }
@@ -134,8 +134,8 @@ impl Draft {
             self.given.insert(spec.name.clone(), place.clone());
             self.ports.push(Wanted {
                 is_disabled: old.is_some_and(|old| old.is_disabled),
-                // A reload repeats the command line, which by then may name another process.
-                may_use_pid: old.is_none() && spec.names_a_process(),
+                // A file, and a command line that is repeated, may be older than a process ID.
+                may_use_pid: old.is_none() && place.is_none() && spec.netns.is_some(),
                 ..Wanted::new(spec.clone(), origin)?
             });
         }
@@ -176,7 +176,7 @@ impl Draft {
         self.given.insert(name, None);
         self.ports.push(Wanted {
             is_disabled: old.is_some_and(|old| old.is_disabled),
-            may_use_pid: spec.names_a_process(),
+            may_use_pid: spec.netns.is_some(),
             ..Wanted::new(spec, Origin::Added)?
         });
         Ok(())
@@ -219,7 +219,7 @@ impl Draft {
                 option.add(&mut port.spec, value).map_err(|why| Code::Invalid.because(why))?;
             }
             sets_peer |= option.name == "peer";
-            port.may_use_pid |= option.name == "netns" && port.spec.names_a_process();
+            port.may_use_pid |= option.name == "netns" && port.spec.netns.is_some();
         }
         if sets_peer {
             // A wire may have been declared at its other end.

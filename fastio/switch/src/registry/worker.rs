@@ -20,7 +20,7 @@ const QUEUE: usize = 1024;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// When interfaces change or a port breaks they are tried at once, but no more often than this.
 const RETRY_AT_MOST: Duration = Duration::from_millis(100);
-/// Sockets' files are looked for in every so many of the regular tries.
+/// Sockets' files and namespaces' names are looked at in every so many of the regular tries.
 const REPAIR_EVERY: u32 = 5;
 /// How long a stop waits for the request that is under way, which a file system may hold up for ever.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -66,6 +66,7 @@ fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags
             }
             if is_regular && tries == 0 {
                 reconciler.repair_sockets();
+                reconciler.follow_namespaces();
             }
         }
     }

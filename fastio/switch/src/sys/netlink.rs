@@ -27,6 +27,7 @@ use crate::sys::interface::set_option;
 
 /// From `linux/net_namespace.h`.
 const NETNSA_NSID: u16 = 1;
+const NETNSA_PID: u16 = 2;
 const NETNSA_FD: u16 = 3;
 /// The sizes of `struct ifinfomsg` and, padded, of `struct rtgenmsg`.
 const LINK_HEADER: usize = 16;
@@ -135,7 +136,15 @@ fn target(nsid: Nsid) -> Option<DefaultNla> {
 }
 
 fn assigned_nsid(namespace: BorrowedFd) -> io::Result<Option<i32>> {
-    let which = number(NETNSA_FD, namespace.as_raw_fd() as u32);
+    ask_nsid(number(NETNSA_FD, namespace.as_raw_fd() as u32))
+}
+
+/// The nsid of a process's network namespace, if it has one.
+pub fn nsid_of_process(pid: u32) -> Option<i32> {
+    ask_nsid(number(NETNSA_PID, pid)).ok()?
+}
+
+fn ask_nsid(which: DefaultNla) -> io::Result<Option<i32>> {
     let answer = ask(libc::RTM_GETNSID, &[0; NSID_HEADER], &[which])?;
     let nsid = answer.get(NSID_HEADER..).and_then(|it| parse_i32(attribute(it, NETNSA_NSID)?).ok());
     Ok(nsid.filter(|&nsid| nsid >= 0))

@@ -1,25 +1,20 @@
 // SPDX-License-Identifier: MIT
 //! Making a `tap` port's interface, in the right namespace, and changing its settings.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use nix::errno::Errno;
 use pvio_control::{Code, Dir, InterfaceChange, Mac, PortSpec};
 use sha2::{Digest, Sha256};
 
-use crate::ports::OpenError;
-use crate::sys::netlink::{Destination, Link, change_interface, move_interface, nsid_of};
-use crate::sys::out_of_descriptors;
+use super::namespace::Namespace;
+use crate::ports::{OpenError, Opening};
+use crate::sys::netlink::{Link, change_interface, move_interface};
 use crate::sys::tun::Tun;
 
 const DEFAULT_MTU: u32 = 1500;
-/// Where `ip netns add` mounts namespaces.
-const NAMED_NAMESPACES: &str = "/run/netns";
 
 /// The interface's name.
 pub fn name(spec: &PortSpec) -> &str {
@@ -70,62 +65,20 @@ fn cannot_make(name: &str, error: io::Error) -> OpenError {
     }
 }
 
-/// The process or thread in `/proc/PID/ns/net` or `/proc/PID/task/TID/ns/net`.
-fn process_of(netns: &str) -> Option<u32> {
-    match netns.split('/').collect::<Vec<_>>()[..] {
-        ["", "proc", id, "ns", "net"] | ["", "proc", _, "task", id, "ns", "net"] => id.parse().ok(),
-        _ => None,
-    }
-}
-
-fn cannot_enter(spec: &PortSpec, netns: &str, error: io::Error) -> OpenError {
-    let because = |code: Code, why: String| {
-        code.because(format!("cannot put {} in the namespace {netns:?}: {why}", name(spec)))
-    };
-    if let Some(refusal) = out_of_descriptors(&error) {
-        return OpenError::Busy(refusal);
-    }
-    match errno_of(&error) {
-        Errno::ESRCH | Errno::ENOENT if spec.names_a_process() => OpenError::Impossible(because(
-            Code::NotFound,
-            "there is no such process; give its ID as the switch sees it".into(),
-        )),
-        Errno::ENOENT => OpenError::Missing(because(
-            Code::NotFound,
-            "it does not exist; make it, or choose one that `ip netns` lists".into(),
-        )),
-        // `ip netns add` makes an empty file first, and then mounts the namespace on it.
-        Errno::EINVAL => OpenError::Missing(because(
-            Code::Invalid,
-            "that file is no network namespace; check the path".into(),
-        )),
-        Errno::EEXIST => OpenError::Busy(because(
-            Code::Taken,
-            "it has an interface of that name; choose another with ifname=".into(),
-        )),
-        _ => OpenError::Impossible(because(
-            Code::Denied,
-            format!("{error}; give the ID of a process in it, or a name from `ip netns`"),
-        )),
-    }
-}
-
-fn find_namespace(netns: &str) -> io::Result<Destination> {
-    if let Some(pid) = process_of(netns) {
-        return Ok(Destination::Process(pid));
-    }
-    // Without that flag, opening a named pipe would wait for a writer.
-    let mut how = File::options();
-    how.read(true).custom_flags(nix::libc::O_NONBLOCK);
-    let file = how.open(Path::new(NAMED_NAMESPACES).join(netns))?;
-    nsid_of(file.as_fd())?;
-    Ok(Destination::Open(file))
-}
-
 /// Makes the interface. Returns it, and the `OFFLOAD_` flags that the kernel takes on it.
-pub fn create(spec: &PortSpec, dir: &Dir) -> Result<(Tun, u32), OpenError> {
-    let find = |netns| find_namespace(netns).map_err(|error| cannot_enter(spec, netns, error));
-    let namespace = spec.netns.as_deref().map(find).transpose()?;
+pub fn create(
+    &Opening { spec, dir, may_use_pid, .. }: &Opening<'_>,
+) -> Result<(Tun, u32), OpenError> {
+    let namespace = spec.netns.as_deref().map(Namespace::find);
+    if namespace.as_ref().is_some_and(Namespace::is_through_a_process) && !may_use_pid {
+        return Err(OpenError::Missing(Code::Denied.because(format!(
+            "its namespace was given by a process ID, which may be another's by now; give it again with `pvio port set {} netns=PID`, or give a name from `ip netns add` or `ip netns attach`",
+            spec.name
+        ))));
+    }
+    let open =
+        |namespace: &Namespace| namespace.open().map_err(|it| namespace.refusal(name(spec), it));
+    let destination = namespace.as_ref().map(open).transpose()?;
     let set_up = || {
         // One that will move must not need its name, such as eth0, to be free here too.
         let tun = Tun::create(if namespace.is_some() { "pvio%d" } else { name(spec) })?;
@@ -138,9 +91,9 @@ pub fn create(spec: &PortSpec, dir: &Dir) -> Result<(Tun, u32), OpenError> {
         Ok((tun, offloads, index))
     };
     let (tun, offloads, index) = set_up().map_err(|error| cannot_make(name(spec), error))?;
-    if let Some((namespace, netns)) = namespace.zip(spec.netns.as_deref()) {
-        move_interface(index, &namespace, name(spec))
-            .map_err(|it| cannot_enter(spec, netns, it))?;
+    if let Some((namespace, destination)) = namespace.zip(destination) {
+        let moved = move_interface(index, &destination, name(spec));
+        moved.map_err(|error| namespace.refusal(name(spec), error))?;
     }
     Ok((tun, offloads))
 }

@@ -3,6 +3,8 @@
 
 #[forbid(unsafe_code)]
 mod interface;
+#[forbid(unsafe_code)]
+mod namespace;
 #[allow(unsafe_code, reason = "it works on rings in shared memory")]
 mod rings;
 #[cfg(test)]
@@ -17,10 +19,11 @@ use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
+use self::namespace::Namespace;
 use self::rings::TapDatapath;
 use super::{
-    Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Port, Reconfigure,
-    Resource, Resume, Saved, Side,
+    Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Placement,
+    PlacementCheck, Port, Reconfigure, Resource, Resume, Saved, Side,
 };
 use crate::fabric::{Attachment, Sharing};
 use crate::leader::Service;
@@ -64,6 +67,8 @@ struct State {
     tap_drops: u64,
     /// Settings that the interface should have, and cannot be given from outside its namespace.
     unfinished: InterfaceChange,
+    /// Its `netns=`, and the inode of the namespace that the interface was in when that was set.
+    home: Option<(String, u64)>,
 }
 
 struct TapPort {
@@ -87,7 +92,7 @@ fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
     let (tun, state) = match opening.kept.take("tun") {
         Ok(fd) => (Tun(Arc::new(fd)), opening.kept_state()),
         Err(_) => {
-            let (tun, tap_offloads) = interface::create(opening.spec, opening.dir)?;
+            let (tun, tap_offloads) = interface::create(&opening)?;
             (tun, State { tap_offloads, ..State::default() })
         }
     };
@@ -160,9 +165,19 @@ impl TapPort {
         }
     }
 
+    /// Returns whether `netns=` is new.
+    fn note_home(&mut self, spec: &PortSpec) -> bool {
+        let home = &mut lock(&self.state).home;
+        let is_new = home.as_ref().map(|(netns, _)| netns) != spec.netns.as_ref();
+        if is_new {
+            *home = spec.netns.clone().zip(namespace::inode_of(&self.tun));
+        }
+        is_new
+    }
+
     fn review(&mut self, context: Context<'_>) -> Action {
         self.follow_allowed(context.spec);
-        let must_save = self.look_at_interface();
+        let must_save = self.look_at_interface() | self.note_home(context.spec);
         match self.tun.state() {
             TunState::Gone => return Action::Reopen("its interface has been deleted".to_owned()),
             TunState::Up => self.awaits_up = None,
@@ -278,6 +293,16 @@ impl Port for TapPort {
                 lock(&state).unfinished = unfinished;
                 Ok(())
             }))
+        }))
+    }
+
+    fn check_placement(&self, context: Context<'_>, spec: &PortSpec) -> Option<PlacementCheck> {
+        let (netns, tun) = (spec.netns.clone()?, self.tun.clone());
+        let (is_new, home) = (spec.netns != context.spec.netns, lock(&self.state).home.clone());
+        Some(Box::new(move || match Namespace::find(&netns) {
+            namespace if !is_new => namespace.placement(&tun, home.map(|(_, inode)| inode)),
+            namespace if namespace.has(&tun) => Placement::AlreadyThere,
+            _ => Placement::Unknown,
         }))
     }
 
