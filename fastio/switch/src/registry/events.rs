@@ -59,6 +59,11 @@ impl Registry {
         !self.broken.is_empty()
     }
 
+    /// Whether any wanted port is not open.
+    pub(super) fn has_closed_ports(&self) -> bool {
+        self.table.named().any(|(_, entry)| entry.open.is_none())
+    }
+
     fn schedule_review(&mut self, id: PortId) {
         let wanted = self.with_port(id, |port, context| port.next_review(context)).flatten();
         let Some((open, after)) = self.table.open_mut(id).zip(wanted) else { return };

@@ -20,8 +20,8 @@ const QUEUE: usize = 1024;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// When interfaces change or a port breaks they are tried at once, but no more often than this.
 const RETRY_AT_MOST: Duration = Duration::from_millis(100);
-/// Sockets' files and namespaces' names are looked at in every so many of the regular tries.
-const REPAIR_EVERY: u32 = 5;
+/// How often the files of sockets and the names of namespaces are looked at.
+const REPAIR_EVERY: Duration = Duration::from_secs(5);
 /// How long a stop waits for the request that is under way, which a file system may hold up for ever.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -43,31 +43,34 @@ pub struct ReconcilerThread {
 }
 
 fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags) {
-    let (mut last_try, mut next_regular, mut tries) =
-        (Instant::now(), Instant::now() + RETRY_EVERY, 0);
+    let (mut last_try, mut last_regular_try, mut last_repair) =
+        (Instant::now(), Instant::now(), Instant::now());
     loop {
-        let is_prompted = flags.host_has_changed.load(SeqCst);
-        let due =
-            if is_prompted { next_regular.min(last_try + RETRY_AT_MOST) } else { next_regular };
+        // A switch with no port that waits wakes only for repairs.
+        let regular =
+            reconciler.registry.lock().has_closed_ports().then(|| last_regular_try + RETRY_EVERY);
+        let prompted = flags.host_has_changed.load(SeqCst).then(|| last_try + RETRY_AT_MOST);
+        let repair = last_repair + REPAIR_EVERY;
+        let due = [regular, prompted].into_iter().flatten().fold(repair, Instant::min);
         let task = tasks.recv_timeout(due.saturating_duration_since(Instant::now()));
         if flags.is_stopping.load(SeqCst) || matches!(task, Err(RecvTimeoutError::Disconnected)) {
             return;
         }
         task.into_iter().flatten().for_each(|task| task(&mut reconciler));
-        if Instant::now() >= due {
-            let is_regular = Instant::now() >= next_regular;
+        let now = Instant::now();
+        if now >= repair {
+            reconciler.repair_sockets();
+            reconciler.follow_namespaces();
+            last_repair = Instant::now();
+        }
+        if now >= due {
+            let is_regular = regular.is_some_and(|at| now >= at);
             flags.host_has_changed.store(false, SeqCst);
             reconciler.finish_closing(Vec::new());
             reconciler
                 .open_waiting(false, |_, waiting| is_regular || waiting.retry != Retry::Regularly);
             last_try = Instant::now();
-            if is_regular {
-                (next_regular, tries) = (last_try + RETRY_EVERY, (tries + 1) % REPAIR_EVERY);
-            }
-            if is_regular && tries == 0 {
-                reconciler.repair_sockets();
-                reconciler.follow_namespaces();
-            }
+            last_regular_try = if is_regular { last_try } else { last_regular_try };
         }
     }
 }
