@@ -4,6 +4,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use pvio_core::{Claim, Leading, MappedPort, PortId, Wakes};
 
@@ -51,6 +52,12 @@ pub trait Datapath: Send {
     /// The leader means to stop polling. This asks to be rung with that ticket, and then looks for
     /// work once more. It returns false if it found any, and the leader then calls `stay_awake`.
     fn fall_asleep(&mut self, port: &MappedPort, ticket: u32, leading: &mut Leading) -> bool;
+
+    /// Asked each time `fall_asleep` has returned true. The leader serves the port again after that
+    /// long, or up to a millisecond later, even if nobody rings. With `None` it waits to be rung.
+    fn wake_after(&self, _port: &MappedPort) -> Option<Duration> {
+        None
+    }
 
     /// That doorbell has rung; `serve` follows. Returning false stops the watch on doorbell 0.
     fn on_doorbell(&mut self, _port: &MappedPort, _number: usize, _wakes: &mut Wakes) -> bool {

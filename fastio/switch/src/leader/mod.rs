@@ -3,6 +3,8 @@
 //! can wake any, and serves its share of them.
 
 #[forbid(unsafe_code)]
+mod alarms;
+#[forbid(unsafe_code)]
 mod datapath;
 #[allow(unsafe_code, reason = "it works on rings in shared memory")]
 pub mod device;

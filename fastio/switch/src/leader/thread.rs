@@ -10,6 +10,7 @@ use nix::sys::epoll::{EpollEvent, EpollFlags};
 use pvio_core::abi::{PORTS, RING_SLOTS};
 use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes};
 
+use super::alarms::Alarms;
 use super::datapath::{Datapath, Doorbell, Turn, from_token, token};
 use super::device::{Device, Sinks};
 use crate::sys::poller::{Bell, Poller, Watch};
@@ -83,6 +84,7 @@ impl ServedPort {
 pub struct Leader {
     ports: Vec<Option<Box<ServedPort>>>,
     polled: Vec<PortId>,
+    alarms: Alarms,
     sinks: Sinks,
     wakes: Wakes,
     ticket: Ticket,
@@ -104,6 +106,7 @@ impl Leader {
         Self {
             ports: (0..PORTS).map(|_| None).collect(),
             polled: Vec::with_capacity(PORTS),
+            alarms: Alarms::new(),
             sinks: Sinks::new(),
             wakes: Wakes::default(),
             ticket: Ticket::fresh(),
@@ -192,6 +195,8 @@ impl Leader {
                 if served.is_polled {
                     datapath.stay_awake(&served.port);
                     served.last_moved = now;
+                } else {
+                    self.alarms.set(*id, datapath.wake_after(&served.port).map(|time| now + time));
                 }
             }
             served.is_polled
@@ -242,6 +247,7 @@ impl Leader {
     /// still be adding frames.
     fn drain_and_remove(&mut self, id: PortId) {
         self.polled.retain(|&polled| polled != id);
+        self.alarms.set(id, None);
         self.sinks.set(id, None);
         let Some(served) = self.ports[id.index()].take() else { return };
         if served.datapath.as_ref().is_some_and(|it| it.drains_on_removal(&served.port)) {
@@ -257,7 +263,10 @@ impl Leader {
     /// Takes a batch of events, and sleeps for one if no port is polled. Returns false when told to
     /// stop.
     fn take_events(&mut self, events: &mut [EpollEvent]) -> bool {
-        let timeout = (!self.polled.is_empty()).then_some(Duration::ZERO);
+        let timeout = match self.polled.is_empty() {
+            true => self.alarms.earliest().map(|at| at.saturating_duration_since(Instant::now())),
+            false => Some(Duration::ZERO),
+        };
         let mut has_commands = false;
         for token in self.poller.wait(events, timeout) {
             match token {
@@ -291,6 +300,9 @@ impl Leader {
                 return;
             }
             looked = Instant::now();
+            while let Some(id) = self.alarms.pop_due(looked) {
+                self.start_polling(id);
+            }
         }
     }
 }
