@@ -26,6 +26,24 @@ void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	}
 }
 
+/* Where the frame's byte at lies, and in *len how many lie together from there: none past its end. */
+const u8 *fastio_chain_span(const struct chain *chain, u32 at, u32 *len)
+{
+	if (at < chain->head_len) {
+		*len = chain->head_len - at;
+		return chain->head + at;
+	}
+	at -= chain->tag_len;
+	for (u32 i = 0; i < chain->parts; at -= chain->part[i++].len) {
+		if (at < chain->part[i].len) {
+			*len = chain->part[i].len - at;
+			return chain->part[i].at + at;
+		}
+	}
+	*len = 0;
+	return chain->head;
+}
+
 /*
  * Writes the nth of the finished frames that an unfinished one stands for. out must be as long as
  * that one. Returns the length, or 0 if there is no such frame.

@@ -18,6 +18,7 @@ struct pvio_address {
 /* For a leader's devices. */
 void fastio_chain_describe(const struct chain *chain, struct pvio_slot *out);
 void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len);
+const u8 *fastio_chain_span(const struct chain *chain, u32 at, u32 *len);
 u32 fastio_frame_finish(const struct pvio_piece *frame, u32 n, u8 *out);
 bool fastio_port_has_queued(const struct pvio_view *view, u32 id);
 void fastio_port_bypass(const struct pvio_view *view, u32 id, bool on);

@@ -3,7 +3,7 @@
 //! to devices that have rings of their own, such as vhost-user and AF_XDP ports.
 
 use std::ffi::c_void;
-use std::ptr::copy_nonoverlapping;
+use std::ptr::{copy_nonoverlapping, slice_from_raw_parts};
 
 use crate::abi::{self, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
 use crate::{Frame, MappedPort, Piece, Plain, PortId, Slot, Synced, Wakes, sys};
@@ -19,6 +19,11 @@ pub trait Packet {
     /// # Safety
     /// The bytes must lie within the frame, and `to` must have room for them.
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize);
+
+    /// Returns the bytes that lie together in memory from `at` on, for a gathering write. They are
+    /// readable while `self` is, and the header among them is the copy that was classified. `at`
+    /// must not exceed the frame's length, at which the span is empty.
+    fn span(&self, at: usize) -> *const [u8];
 }
 
 impl Plain {
@@ -72,6 +77,13 @@ impl Packet for Plain {
             }
         }
     }
+
+    fn span(&self, at: usize) -> *const [u8] {
+        match self.header_bytes().get(at..) {
+            Some(header @ [_, ..]) => header,
+            _ => slice_from_raw_parts(self.at.wrapping_add(at), self.len as usize - at),
+        }
+    }
 }
 
 impl Packet for Frame<'_> {
@@ -82,6 +94,10 @@ impl Packet for Frame<'_> {
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise.
         unsafe { copy_nonoverlapping(self.data[at..].as_ptr(), to, len) }
+    }
+
+    fn span(&self, at: usize) -> *const [u8] {
+        &self.data[at..]
     }
 }
 
@@ -109,6 +125,10 @@ impl Packet for Vec<u8> {
         // SAFETY: the caller's promise.
         unsafe { copy_nonoverlapping(self[at..].as_ptr(), to, len) }
     }
+
+    fn span(&self, at: usize) -> *const [u8] {
+        &self[at..]
+    }
 }
 
 struct Chain(*const c_void, Slot);
@@ -121,6 +141,13 @@ impl Packet for Chain {
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise, and a chain lives for the sink's call.
         unsafe { sys::fastio_chain_copy(self.0, to, at as u32, len as u32) }
+    }
+
+    fn span(&self, at: usize) -> *const [u8] {
+        let mut len = 0;
+        // SAFETY: a chain lives for the sink's call.
+        let start = unsafe { sys::fastio_chain_span(self.0, at as u32, &mut len) };
+        slice_from_raw_parts(start, len as usize)
     }
 }
 

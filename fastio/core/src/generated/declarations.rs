@@ -1125,6 +1125,11 @@ unsafe extern "C" {
     /// For a leader's devices.
     pub fn fastio_chain_describe(chain: *const chain, out: *mut Slot);
     pub fn fastio_chain_copy(chain: *const chain, to: *mut u8_, at: u32_, len: u32_);
+    pub fn fastio_chain_span(
+        chain: *const chain,
+        at: u32_,
+        len: *mut u32_,
+    ) -> *const u8_;
     pub fn fastio_frame_finish(frame: *const Piece, n: u32_, out: *mut u8_) -> u32_;
     pub fn fastio_port_has_queued(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_bypass(view: *const pvio_view, id: u32_, on: bool);

@@ -5,7 +5,7 @@
 //! offloads done, or comes from a direct port, waits in the port's slab and is copied again.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::fence;
 
 use pvio_core::abi::PORTS;
@@ -49,6 +49,11 @@ pub trait Device: Send + Sync {
     /// call brings the same frame, so a device may deliver a frame's segments over several calls.
     fn receive_queued(&self, port: &MappedPort, frame: Frame) -> bool {
         self.receive_one(port, &frame)
+    }
+
+    /// Returns whether the device takes or drops every frame at once, and never makes one wait.
+    fn always_has_room(&self) -> bool {
+        false
     }
 
     /// Returns whether a frame may find room in one queue while an earlier frame waits for another.
@@ -159,6 +164,21 @@ struct Backlog {
 }
 
 impl Backlog {
+    /// Prepares up to `count` of the oldest frames for a device that is sure to take them.
+    fn commit(&mut self, port: &MappedPort, count: usize) {
+        // Release them before they are delivered, so that a daemon killed here repeats none. Their
+        // memory stays ours until our next rxsync, whose checked_head() this store pairs with.
+        let count = self.rx.space().min(count as u32);
+        self.rx.shared().head.store(self.rx.head().wrapping_add(count), Release);
+        // Apply new blocks to queued frames too: a broadcast storm can leave a hundred thousand
+        // frames here, and each would go round the loop once more.
+        if port.has_blocks() {
+            for (i, frame) in (0..count).zip(self.rx.frames()) {
+                self.handled |= u64::from(port.withhold(frame.data)) << i;
+            }
+        }
+    }
+
     /// Offers the oldest frames to the device. Returns how many frames it released from the slab.
     fn deliver_burst(&mut self, port: &MappedPort, device: &dyn Device) -> u32 {
         let (mut plain, mut count) = ([Plain::NONE; BURST], 0);
@@ -167,11 +187,14 @@ impl Backlog {
             let Some(frame) = (unsafe { Plain::of(frame) }) else { break };
             (*to, count) = (frame, count + 1);
         }
+        if device.always_has_room() {
+            self.commit(port, count.max(1));
+        }
         if count > 0 {
             let which = u64::MAX >> (BURST - count) & !self.handled;
             self.handled |= which & !device.receive_plain(port, &plain[..count], which);
         } else if let Some(frame) = self.rx.peek(0) {
-            self.handled = device.receive_queued(port, frame).into();
+            self.handled = (self.handled != 0 || device.receive_queued(port, frame)).into();
         }
         let done = self.handled.trailing_ones();
         self.handled = self.handled.checked_shr(done).unwrap_or(0);

@@ -2,13 +2,17 @@
 //! `tap` ports: a network interface of the kernel, which the port follows wherever it is moved.
 
 #[forbid(unsafe_code)]
+mod device;
+#[forbid(unsafe_code)]
 mod interface;
 #[forbid(unsafe_code)]
 mod namespace;
-#[allow(unsafe_code, reason = "it works on rings in shared memory")]
-mod rings;
+#[allow(unsafe_code, reason = "it gives the body pointers to frames")]
+mod read;
 #[cfg(test)]
 mod tests;
+#[allow(unsafe_code, reason = "it gives the kernel pointers to frames")]
+mod write;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
@@ -19,8 +23,8 @@ use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
+use self::device::Tap;
 use self::namespace::Namespace;
-use self::rings::TapDatapath;
 use super::{
     Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Placement,
     PlacementCheck, Port, Reconfigure, Resource, Resume, Saved, Side,
@@ -73,6 +77,8 @@ struct State {
 
 struct TapPort {
     tun: Tun,
+    /// While it has an attachment.
+    device: Option<Arc<Tap>>,
     dir: Dir,
     /// A job changes this from another thread.
     state: Arc<Mutex<State>>,
@@ -98,6 +104,7 @@ fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
     };
     Ok(Box::new(TapPort {
         tun,
+        device: None,
         dir: opening.dir.clone(),
         state: Arc::new(Mutex::new(state)),
         place: None,
@@ -189,7 +196,7 @@ impl TapPort {
         }
         let offloads = lock(&self.state).tap_offloads;
         let Some(attachment) = context.attachment() else { return Action::AttachDevice(offloads) };
-        attachment.port.accept(offloads);
+        self.device.iter().for_each(|device| device.accept(&attachment.port, offloads));
         if must_save { Action::Save } else { Action::UpdateLink }
     }
 
@@ -217,13 +224,16 @@ impl Port for TapPort {
         context: Context<'_>,
         attachment: &Attachment,
     ) -> Result<(Service, Sharing), OpenError> {
-        attachment.port.accept(lock(&self.state).tap_offloads);
-        let datapath = TapDatapath::new(self.tun.clone(), &attachment.port, context.notifier())?;
-        Ok((Service::Single(Box::new(datapath)), Sharing::default()))
+        let wiring = context.fabric.wiring(attachment);
+        let device = Arc::new(Tap::new(self.tun.clone(), &wiring, context.notifier())?);
+        device.accept(&attachment.port, lock(&self.state).tap_offloads);
+        self.device = Some(device.clone());
+        Ok((Service::Device(device), Sharing::default()))
     }
 
     fn stop(&mut self, _: Context<'_>) {
         self.awaits_up = None;
+        self.device.take().map(|device| device.disconnect());
     }
 
     fn link(&self, context: Context<'_>) -> LinkReport {
