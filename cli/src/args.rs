@@ -87,13 +87,6 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or("it must be above 0".to_owned())
 }
 
-/// Parses the size of a test frame, in bytes.
-pub fn frame_size(text: &str) -> Result<usize, String> {
-    let sizes = pvio_traffic::SIZE_MIN..=pvio::FRAME_MAX;
-    let size = text.trim().parse().ok().filter(|size| sizes.contains(size));
-    size.ok_or(format!("a test frame has {} to {} bytes", sizes.start(), sizes.end()))
-}
-
 /// A list of CPUs, as taskset writes it.
 #[derive(Clone, Default)]
 pub struct Cpus(pub Vec<usize>);

@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long, default_value = "direct")]
     mode: Mode,
     /// Bytes in a frame, without FCS
-    #[arg(long, value_name = "BYTES", default_value = "60", value_parser = args::frame_size)]
+    #[arg(long, value_name = "BYTES", default_value = "60", value_parser = pvio_traffic::parse_size)]
     size: usize,
     /// How long to send
     #[arg(long, value_name = "S", default_value = "3", value_parser = args::seconds)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use pvio::Mode;
 use pvio_control::Mac;
-use pvio_traffic::{Capture, Plan, Received, RoundTrips, Sent, Tally};
+use pvio_traffic::{ADDRESSES_MAX, Capture, Plan, Received, RoundTrips, Sent, Sizes, Tally};
 
 use crate::args::{self, Place, wrong_usage};
 use crate::output::{Format, remark};
@@ -45,9 +45,12 @@ pub struct Args {
     /// Where to send; repeat it to send to several in turn [default: broadcast]
     #[arg(long, value_name = "M")]
     dst: Vec<Mac>,
-    /// Bytes in a frame, without FCS
-    #[arg(long, value_name = "BYTES", default_value = "60", value_parser = args::frame_size)]
-    size: usize,
+    /// Bytes in a frame, without FCS; or for tx a mix: imix, or sizes with weights (60:7,590:4,1514:1)
+    #[arg(long, value_name = "BYTES", default_value = "60")]
+    size: Sizes,
+    /// tx: send from this many addresses, to as many, which the --dst share equally. rx: announce this many
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=i64::from(ADDRESSES_MAX)))]
+    addresses: u32,
     /// tx: write only each frame's first 32 bytes anew, as testpmd does, and not every byte
     #[arg(long)]
     stamp: bool,
@@ -140,6 +143,10 @@ fn read_capture(args: &Args) -> Result<Option<Capture>> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let is_mixed = args.addresses > 1 || args.size.single().is_none();
+    if is_mixed && (args.pcap.is_some() || matches!(args.role, Role::Ping | Role::Pong)) {
+        wrong_usage("a mix of sizes or --addresses goes with `gen tx` or `gen rx`, and no --pcap");
+    }
     let capture = read_capture(&args)?;
     args.cpu.map(pvio_rig::pin).transpose()?;
     let stop = args::stop_flag()?;
@@ -148,9 +155,10 @@ pub fn run(args: Args) -> Result<()> {
     let plan = Plan {
         mac: args.mac.unwrap_or(Mac::of_name(port.name())),
         to: args.dst,
-        size: args.size,
+        addresses: args.addresses,
         stamp: args.stamp,
-        batch: args.batch.unwrap_or(Plan::best_batch(args.size)),
+        batch: args.batch.unwrap_or(Plan::best_batch(args.size.mean())),
+        sizes: args.size,
         count: args.count,
         time: args.seconds,
         silence: args

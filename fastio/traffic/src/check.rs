@@ -7,11 +7,13 @@ use std::collections::HashMap;
 use pvio::{Frame, RxRing};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of};
+use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of, varied, words};
 use crate::simd::vectorised;
 
 /// Senders whose order is followed. The frames of any more are only checked one by one.
 const STREAMS_MAX: usize = 65536;
+/// A mixed stream's numbers wrap round. One that is up to this far behind is late, not far ahead.
+const LATE_MAX: u32 = 1 << 28;
 
 /// What a receiver has seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,10 +39,27 @@ struct Stream {
     identity: u64,
 }
 
+impl Stream {
+    fn is_mixed(&self) -> bool {
+        self.addresses[1] >> 56 == Kind::Mixed as u64
+    }
+
+    /// What all frames of a mixed stream have in common, and the 32 bits of this one's number.
+    #[inline(always)]
+    fn unmixed(self) -> Self {
+        Self {
+            addresses: varied(self.addresses, (self.next >> 32) as u32),
+            next: u64::from(self.next as u32),
+            identity: u64::from(self.identity as u32),
+        }
+    }
+}
+
+/// A mask for the last 32 bytes of a small frame, of which the first few may be header.
 #[inline(always)]
-fn words(bytes: &[u8]) -> [u64; 4] {
-    let (words, _) = bytes[..32].as_chunks();
-    [words[0], words[1], words[2], words[3]].map(u64::from_le_bytes)
+fn noise_mask(size: usize) -> [u64; 4] {
+    static MASK: [[u8; SIZE_MIN]; 2] = [[0; SIZE_MIN], [0xff; SIZE_MIN]];
+    words(&MASK.as_flattened()[size - 32..])
 }
 
 #[inline(always)]
@@ -65,11 +84,7 @@ fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -
     if !(SIZE_MIN..=SMALL).contains(&size) {
         return 0;
     }
-    // Of a frame's last 32 bytes, the first few may be header.
-    let is_noise =
-        words(&std::array::from_fn::<u8, 32, _>(
-            |i| if size - 32 + i < SIZE_MIN { 0 } else { 0xff },
-        ));
+    let is_noise = noise_mask(size);
     let mut header = [stream.addresses[0], stream.addresses[1], stream.next, stream.identity];
     let mut next = stream.next;
     for Frame { data, .. } in frames {
@@ -89,6 +104,35 @@ fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -
     next.wrapping_sub(stream.next) as usize
 }
 
+/// How many frames from the first on are whole and next in that mixed stream.
+#[inline(always)]
+fn mixed_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -> usize {
+    let mut next = stream.next as u32;
+    for Frame { data, .. } in frames {
+        let size = data.len();
+        if size < SIZE_MIN {
+            break;
+        }
+        let [first, second, sequence, identity] = words(data);
+        let [first, second] = varied([first, second], (sequence >> 32) as u32);
+        let wrong = (first ^ stream.addresses[0])
+            | (second ^ stream.addresses[1])
+            | u64::from(sequence as u32 ^ next);
+        let whole = if size <= SMALL && identity == stream.identity | (size as u64) << 32 {
+            let (end, mask) = (words(&data[size - 32..]), noise_mask(size));
+            let expected = words(&noise(place_of(sequence))[size - 32..]);
+            (0..4).fold(0, |all, i| all | (end[i] ^ expected[i]) & mask[i]) == 0
+        } else {
+            identity as u32 == stream.identity as u32 && is_whole(data)
+        };
+        if wrong != 0 || !whole {
+            break;
+        }
+        next = next.wrapping_add(1);
+    }
+    next.wrapping_sub(stream.next as u32) as usize
+}
+
 /// Checks frames from any number of senders.
 #[derive(Default)]
 pub struct Checker {
@@ -105,10 +149,17 @@ impl Checker {
         let count = ring.space().min(most);
         let mut left = count;
         while left > 0 {
-            let usual = vectorised(
-                #[inline(always)]
-                || small_in_order(self.current, ring.frames().take(left as usize)),
-            ) as u32;
+            let (stream, frames) = (self.current, ring.frames().take(left as usize));
+            let usual = match stream.is_mixed() {
+                true => vectorised(
+                    #[inline(always)]
+                    || mixed_in_order(stream, frames),
+                ),
+                false => vectorised(
+                    #[inline(always)]
+                    || small_in_order(stream, frames),
+                ),
+            } as u32;
             self.current.next = self.current.next.wrapping_add(usual.into());
             self.tally.checked += u64::from(usual);
             ring.release(usual);
@@ -123,7 +174,8 @@ impl Checker {
 
     fn check_one(&mut self, frame: &[u8]) {
         match Kind::of(frame) {
-            Some(Kind::Data) => match frame.first_chunk().filter(|_| is_whole(frame)) {
+            Some(Kind::Data | Kind::Mixed) => match frame.first_chunk().filter(|_| is_whole(frame))
+            {
                 Some(header) => self.follow(split(header)),
                 None => self.tally.corrupt += 1,
             },
@@ -133,6 +185,7 @@ impl Checker {
     }
 
     fn follow(&mut self, seen: Stream) {
+        let seen = if seen.is_mixed() { seen.unmixed() } else { seen };
         let (number, current) = (seen.identity as u32, self.current.identity as u32);
         if self.tally.checked == 0 {
             self.current = seen;
@@ -147,11 +200,17 @@ impl Checker {
             return;
         }
         self.tally.checked += 1;
-        if seen.next < self.current.next {
-            self.tally.reordered += 1;
-        } else {
-            self.tally.lost = self.tally.lost.saturating_add(seen.next - self.current.next);
+        let gap = match seen.is_mixed() {
+            true => Some((seen.next as u32).wrapping_sub(self.current.next as u32))
+                .filter(|&gap| gap <= u32::MAX - LATE_MAX)
+                .map(u64::from),
+            false => seen.next.checked_sub(self.current.next),
+        };
+        if let Some(gap) = gap {
+            self.tally.lost = self.tally.lost.saturating_add(gap);
             self.current.next = seen.next.wrapping_add(1);
+        } else {
+            self.tally.reordered += 1;
         }
     }
 }

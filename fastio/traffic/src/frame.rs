@@ -4,7 +4,7 @@
 //! | Bytes | Field |
 //! |---|---|
 //! | 14–15 | `p`, and the kind |
-//! | 16–23 | sequence number |
+//! | 16–23 | sequence number; or in a mix, 4 bytes of it, then the numbers of the destination and the source |
 //! | 24–27 | stream: a number that a sender picks at random |
 //! | 28–30 | the frame's length |
 //! | 31 | 0; or for a stamped frame, 1 + its place in the table of noise |
@@ -30,6 +30,7 @@ const PLACES: usize = 64;
 #[repr(u8)]
 pub(crate) enum Kind {
     Data = b'D',
+    Mixed = b'M',
     Announcement = b'A',
     Ping = b'Q',
     Pong = b'R',
@@ -42,7 +43,7 @@ impl Kind {
 
     pub fn of(frame: &[u8]) -> Option<Self> {
         let marker = frame.get(12..16)?;
-        [Self::Data, Self::Announcement, Self::Ping, Self::Pong]
+        [Self::Data, Self::Mixed, Self::Announcement, Self::Ping, Self::Pong]
             .into_iter()
             .find(|kind| kind.marker() == marker)
     }
@@ -74,9 +75,66 @@ pub(crate) fn noise(place: usize) -> &'static [u8] {
     &NOISE.0[place % PLACES * 64..][..FRAME_MAX]
 }
 
+/// A frame's first 32 bytes, as little-endian words.
+pub(crate) type Header = [u64; 4];
+
+#[inline(always)]
+pub(crate) fn words(bytes: &[u8]) -> [u64; 4] {
+    let (words, _) = bytes[..32].as_chunks();
+    [words[0], words[1], words[2], words[3]].map(u64::from_le_bytes)
+}
+
+/// The header of a new stream's first frame.
+pub(crate) fn new_header(kind: Kind, from: Mac, to: Mac, size: usize) -> Header {
+    let mut header = [0; SIZE_MIN];
+    header[..6].copy_from_slice(&to.0);
+    header[6..12].copy_from_slice(&from.0);
+    header[12..16].copy_from_slice(&kind.marker());
+    header[24..28].copy_from_slice(&(RandomState::new().hash_one(0) as u32).to_le_bytes());
+    header[28..].copy_from_slice(&(size as u32).to_le_bytes());
+    words(&header)
+}
+
+/// Applies [`nth_address`](crate::nth_address) to both addresses in a header's first two words.
+/// Doing so again undoes it.
+#[inline(always)]
+pub(crate) fn varied([first, second]: [u64; 2], numbers: u32) -> [u64; 2] {
+    [first ^ u64::from(numbers << 16), second ^ u64::from(numbers >> 16)]
+}
+
+#[inline(always)]
+fn write_header(header: Header, frame: &mut [u8]) {
+    for (bytes, word) in frame[..SIZE_MIN].as_chunks_mut().0.iter_mut().zip(header) {
+        *bytes = word.to_le_bytes();
+    }
+}
+
+/// Writes every byte of a frame.
+#[inline(always)]
+pub(crate) fn write(header: Header, frame: &mut [u8]) {
+    let (size, noise) = (frame.len(), noise(place_of(header[2])));
+    if size <= SMALL {
+        frame[size - 32..].copy_from_slice(&noise[size - 32..size]);
+    } else {
+        frame[SIZE_MIN..].copy_from_slice(&noise[SIZE_MIN..size]);
+    }
+    write_header(header, frame);
+}
+
+/// Writes a frame's header, and its noise unless the buffer has that from its last frame.
+#[inline(always)]
+pub(crate) fn stamp(mut header: Header, frame: &mut [u8]) {
+    let (size, place) = (frame.len(), place_of(frame.as_ptr().addr() as u64));
+    header[3] |= (1 + place as u64) << 56;
+    if words(frame)[3] >> 32 != header[3] >> 32 {
+        frame[SIZE_MIN..].copy_from_slice(&noise(place)[SIZE_MIN..size]);
+    }
+    write_header(header, frame);
+}
+
 /// Makes one stream of frames, writing every byte of each.
 pub struct Source {
-    header: [u8; SIZE_MIN],
+    header: Header,
     size: usize,
     next: u64,
     stamps: bool,
@@ -92,14 +150,8 @@ impl Source {
 
     pub(crate) fn of_kind(kind: Kind, from: Mac, to: Mac, size: usize) -> Self {
         assert!((SIZE_MIN..=FRAME_MAX).contains(&size));
-        let mut header = [0; SIZE_MIN];
-        header[..6].copy_from_slice(&to.0);
-        header[6..12].copy_from_slice(&from.0);
-        header[12..16].copy_from_slice(&kind.marker());
-        header[24..28].copy_from_slice(&(RandomState::new().hash_one(0) as u32).to_le_bytes());
-        header[28..].copy_from_slice(&(size as u32).to_le_bytes());
         Self {
-            header,
+            header: new_header(kind, from, to, size),
             size,
             next: 0,
             stamps: false,
@@ -113,13 +165,15 @@ impl Source {
     }
 
     pub(crate) fn readdress(&mut self, to: Mac) {
-        self.header[..6].copy_from_slice(&to.0);
+        let mut first = self.header[0].to_le_bytes();
+        first[..6].copy_from_slice(&to.0);
+        self.header[0] = u64::from_le_bytes(first);
     }
 
     /// Whether that frame is an answer to our last.
     pub(crate) fn is_last(&self, frame: &[u8]) -> bool {
         frame.get(16..24) == Some(&self.next.wrapping_sub(1).to_le_bytes())
-            && frame.get(24..28) == Some(&self.header[24..28])
+            && frame.get(24..28) == Some(&(self.header[3] as u32).to_le_bytes())
     }
 
     /// How many frames it has made.
@@ -128,43 +182,18 @@ impl Source {
     }
 
     #[inline(always)]
-    fn write_header(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
-        frame[..SIZE_MIN].copy_from_slice(header);
-        frame[16..24].copy_from_slice(&sequence.to_le_bytes());
-    }
-
-    #[inline(always)]
-    fn write(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
-        let (size, noise) = (frame.len(), noise(place_of(sequence)));
-        if size <= SMALL {
-            frame[size - 32..].copy_from_slice(&noise[size - 32..size]);
-        } else {
-            frame[SIZE_MIN..].copy_from_slice(&noise[SIZE_MIN..size]);
-        }
-        Self::write_header(header, sequence, frame);
-    }
-
-    #[inline(always)]
-    fn stamp(header: &[u8; SIZE_MIN], sequence: u64, frame: &mut [u8]) {
-        let (size, place) = (frame.len(), place_of(frame.as_ptr().addr() as u64));
-        if frame[28..31] != header[28..31] || frame[31] == 0 {
-            frame[SIZE_MIN..].copy_from_slice(&noise(place)[SIZE_MIN..size]);
-        }
-        Self::write_header(header, sequence, frame);
-        frame[31] = 1 + place as u8;
+    fn header_of(&self, sequence: u64) -> Header {
+        [self.header[0], self.header[1], sequence, self.header[3]]
     }
 
     /// Gives each buffer the next number.
     #[inline(always)]
-    fn numbered<W: Fn(&[u8; SIZE_MIN], u64, &mut [u8])>(
-        &self,
-        write: W,
-    ) -> impl FnMut(&mut [u8]) + use<W> {
-        let (header, mut sequence) = (self.header, self.next);
+    fn numbered<W: Fn(Header, &mut [u8])>(&self, write: W) -> impl FnMut(&mut [u8]) + use<W> {
+        let mut header = self.header_of(self.next);
         #[inline(always)]
         move |frame| {
-            write(&header, sequence, frame);
-            sequence += 1;
+            write(header, frame);
+            header[2] += 1;
         }
     }
 
@@ -175,15 +204,13 @@ impl Source {
         match self.size {
             size @ SIZE_MIN..=SMALL => vectorised(
                 #[inline(always)]
-                || ring.push_each(count, size, self.numbered(Self::write)),
+                || ring.push_each(count, size, self.numbered(write)),
             ),
-            size @ ..=BUF_SIZE if self.stamps => {
-                ring.push_each(count, size, self.numbered(Self::stamp))
-            }
-            size @ ..=BUF_SIZE => ring.write_each(count, size, self.numbered(Self::write)),
+            size @ ..=BUF_SIZE if self.stamps => ring.push_each(count, size, self.numbered(stamp)),
+            size @ ..=BUF_SIZE => ring.write_each(count, size, self.numbered(write)),
             _ => {
                 for sequence in self.next..self.next + u64::from(count) {
-                    Self::write(&self.header, sequence, &mut self.large);
+                    write(self.header_of(sequence), &mut self.large);
                     ring.push_frame(&self.large, Slot::default()).expect("counted above");
                 }
                 count

@@ -57,7 +57,8 @@ pub fn ping(
     mut meanwhile: impl FnMut() -> Result<()>,
 ) -> Result<RoundTrips> {
     let mut to = plan.to.first().copied();
-    let mut source = Source::of_kind(Kind::Ping, plan.mac, to.unwrap_or(Mac::BROADCAST), plan.size);
+    let size = plan.sizes.largest();
+    let mut source = Source::of_kind(Kind::Ping, plan.mac, to.unwrap_or(Mac::BROADCAST), size);
     let mut times = Histogram::<u64>::new_with_max(60_000_000_000, 3)?;
     let (start, mut corrupt, mut reordered, mut lost) = (Instant::now(), 0, 0, 0);
     loop {

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use pvio::{Error, Events, Port};
 use pvio_control::Mac;
 
+use crate::Sizes;
+
 /// The longest sleep, after which the limits and the stop flag are looked at.
 pub(crate) const NAP: Duration = Duration::from_millis(50);
 /// Polls between offers of the CPU to whoever shares it, and how many of those before sleeping.
@@ -21,10 +23,13 @@ const YIELDS: u32 = 64;
 pub struct Plan {
     /// This end's address.
     pub mac: Mac,
-    /// Where frames go: to each in turn, a batch at a time. Broadcast if empty.
+    /// How many addresses this end has, and the receivers have between them.
+    pub addresses: u32,
+    /// Where frames go: to each in turn, a batch at a time, or in a mix at random. Broadcast if
+    /// empty.
     pub to: Vec<Mac>,
     /// Bytes in a frame.
-    pub size: usize,
+    pub sizes: Sizes,
     /// Write only each frame's header anew.
     pub stamp: bool,
     /// Frames in a sync.
@@ -46,8 +51,9 @@ impl Plan {
     pub fn new(mac: Mac) -> Self {
         Self {
             mac,
+            addresses: 1,
             to: Vec::new(),
-            size: 60,
+            sizes: 60.into(),
             stamp: false,
             batch: 256,
             count: None,
@@ -56,6 +62,11 @@ impl Plan {
             rate: None,
             stop: Arc::default(),
         }
+    }
+
+    /// Whether it has several sizes or addresses.
+    pub fn is_mixed(&self) -> bool {
+        self.addresses > 1 || self.sizes.single().is_none()
     }
 
     /// The fastest batch for a frame size: as many as stay in the sender's cache.

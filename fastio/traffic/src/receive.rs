@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use pvio::{Events, Port};
+use pvio_control::Mac;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{mpps, poll_then_wait};
-use crate::{Checker, Plan, Tally, announce};
+use crate::plan::{flush, mpps, poll_then_wait};
+use crate::{Checker, Plan, Tally, announce, nth_address};
 
 /// Well inside the default ageing time.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(30);
@@ -28,7 +29,19 @@ pub struct Received {
     pub mpps: f64,
 }
 
-/// Keeps the switch knowing a silent port's address, through ageing and resets.
+/// Announces a port's first `addresses` addresses. Its own comes last, so once the switch knows
+/// that one it knows them all.
+pub fn announce_all(port: &mut Port, mac: Mac, addresses: u32) -> Result<(), pvio::Error> {
+    for n in (0..addresses).rev() {
+        if port.tx().space() == 0 && !flush(port)? {
+            break;
+        }
+        announce(port, nth_address(mac, n as u16))?;
+    }
+    Ok(())
+}
+
+/// Keeps the switch knowing a silent port's addresses, through ageing and resets.
 pub(crate) struct Announcer(Option<(Instant, u32)>);
 
 impl Announcer {
@@ -43,7 +56,7 @@ impl Announcer {
             return Ok(());
         }
         self.0 = Some((now, port.epoch()));
-        announce(port, plan.mac)
+        announce_all(port, plan.mac, plan.addresses)
     }
 }
 
@@ -54,7 +67,7 @@ fn counted(tally: &Tally) -> (bool, u64) {
     if test > 0 { (true, test) } else { (false, tally.other) }
 }
 
-/// Announces the port's address, then receives until the plan ends.
+/// Announces the port's addresses, then receives until the plan ends.
 pub fn receive(port: &mut Port, plan: &Plan) -> Result<Received> {
     let (mut checker, mut announcer) = (Checker::default(), Announcer::new());
     let mut now = Instant::now();

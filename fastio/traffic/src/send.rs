@@ -10,7 +10,7 @@ use pvio_control::Mac;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{flush, mpps, poll_then_wait};
-use crate::{Capture, Plan, Source};
+use crate::{Capture, Mix, Plan, Source};
 
 /// Frames between looks at the clock, when batches are smaller and there is no rate to keep.
 const CLOCK_EVERY: u32 = 256;
@@ -64,8 +64,13 @@ fn drive(
 /// Sends numbered frames.
 pub fn send(port: &mut Port, plan: &Plan) -> Result<Sent> {
     let to = if plan.to.is_empty() { &[Mac::BROADCAST] } else { &plan.to[..] };
+    if plan.is_mixed() {
+        let mut mix = Mix::new(plan.mac, to, &plan.sizes, plan.addresses).stamping(plan.stamp);
+        return drive(port, plan, |ring, most| mix.fill(ring, most));
+    }
+    let size = plan.sizes.largest();
     let mut sources: Vec<Source> =
-        to.iter().map(|&to| Source::new(plan.mac, to, plan.size).stamping(plan.stamp)).collect();
+        to.iter().map(|&to| Source::new(plan.mac, to, size).stamping(plan.stamp)).collect();
     let mut turn = 0;
     drive(port, plan, |ring, most| {
         let pushed = sources[turn].fill(ring, most);
