@@ -17,12 +17,25 @@ use tracing::{info, warn};
 
 use super::added::AddedFile;
 use super::plan::{Operation, Step, summarize};
-use super::table::{Key, Retry, Waiting};
+use super::table::{Entry, Key, Retry, Waiting};
 use super::wanted::{Draft, Wanted};
-use super::{Closing, SharedRegistry};
+use super::{Closing, Registry, SharedRegistry};
 use crate::config::Config;
 use crate::handover::Store;
-use crate::ports::{Action, Event, OpenError, Opening, Placement, Port, Undo};
+use crate::ports::{Action, Event, OpenError, Opening, Placement, PlacementCheck, Port, Undo};
+
+impl Registry {
+    /// An open port's name, and what finds its placement under that description.
+    fn check_placement(&self, entry: &Entry, wanted: &Wanted) -> Option<(String, PlacementCheck)> {
+        let (port, context) = self.port_of(entry)?;
+        port.check_placement(context, &wanted.spec).map(|check| (entry.name().to_owned(), check))
+    }
+}
+
+/// Runs the checks, which may wait. Returns the names of the ports that have that placement.
+fn with_placement(checks: Vec<(String, PlacementCheck)>, placement: Placement) -> BTreeSet<String> {
+    checks.into_iter().filter_map(|(name, check)| (check() == placement).then_some(name)).collect()
+}
 
 /// Why the list has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,33 +199,15 @@ impl Reconciler {
         registry.fabric.inbox.bell.ring();
     }
 
-    /// The names of the open ports that have that placement under those descriptions.
-    fn with_placement<'a>(
-        &self,
-        ports: impl Iterator<Item = &'a Wanted>,
-        placement: Placement,
-    ) -> BTreeSet<String> {
-        let registry = self.registry.lock();
-        let checks = ports.filter_map(|wanted| {
-            let (port, context) = registry.port_of(registry.table.by_name(wanted.name())?)?;
-            Some((wanted.name(), port.check_placement(context, &wanted.spec)?))
-        });
-        let checks: Vec<_> = checks.collect();
-        drop(registry);
-        checks
-            .into_iter()
-            .filter_map(|(name, check)| (check() == placement).then(|| name.to_owned()))
-            .collect()
-    }
-
     /// Opens again the ports whose namespace's name has passed to another namespace. The old one
     /// lasts for as long as any process is in it, so the kernel tells us nothing.
     pub(super) fn follow_namespaces(&self) {
         let registry = self.registry.lock();
-        let wanted = registry.table.named().map(|(_, entry)| &entry.wanted);
-        let wanted: Vec<_> = wanted.filter(|port| port.spec.netns.is_some()).cloned().collect();
+        let checks =
+            registry.table.named().filter_map(|(_, it)| registry.check_placement(it, &it.wanted));
+        let checks = checks.collect();
         drop(registry);
-        for name in self.with_placement(wanted.iter(), Placement::LeftBehind) {
+        for name in with_placement(checks, Placement::LeftBehind) {
             let mut registry = self.registry.lock();
             let id = registry.table.by_name(&name).and_then(|entry| entry.id());
             let why = "its namespace has been deleted and made again";
@@ -281,8 +276,13 @@ impl Reconciler {
         let is_news = |new: &&Wanted| {
             draft.is_given(new.name()) && (new.may_use_pid || !new.spec.names_a_process())
         };
-        let staying =
-            self.with_placement(draft.ports.iter().filter(is_news), Placement::AlreadyThere);
+        let registry = self.registry.lock();
+        let checks = draft.ports.iter().filter(is_news).filter_map(|wanted| {
+            registry.check_placement(registry.table.by_name(wanted.name())?, wanted)
+        });
+        let checks = checks.collect();
+        drop(registry);
+        let staying = with_placement(checks, Placement::AlreadyThere);
         let mut steps = self.registry.lock().plan(&before, &draft, &staying, &self.config.dir)?;
         if occasion == Occasion::DryRun {
             return Ok(summarize(&steps));

@@ -308,11 +308,12 @@ impl Port for TapPort {
 
     fn check_placement(&self, context: Context<'_>, spec: &PortSpec) -> Option<PlacementCheck> {
         let (netns, tun) = (spec.netns.clone()?, self.tun.clone());
-        let (is_new, home) = (spec.netns != context.spec.netns, lock(&self.state).home.clone());
-        Some(Box::new(move || match Namespace::find(&netns) {
-            namespace if !is_new => namespace.placement(&tun, home.map(|(_, inode)| inode)),
-            namespace if namespace.has(&tun) => Placement::AlreadyThere,
-            _ => Placement::Unknown,
+        let is_new = spec.netns != context.spec.netns;
+        let home = lock(&self.state).home.as_ref().map(|&(_, inode)| inode);
+        Some(Box::new(move || match is_new {
+            false => namespace::placement(&netns, &tun, home),
+            true if Namespace::find(&netns).has(&tun) => Placement::AlreadyThere,
+            true => Placement::Unknown,
         }))
     }
 

@@ -31,6 +31,19 @@ pub fn inode_of(tun: &Tun) -> Option<u64> {
     Some(nix::sys::stat::fstat(tun.namespace().ok()?).ok()?.st_ino)
 }
 
+/// Whether the name `given` has passed from the namespace with the inode `home` to another. It is
+/// asked regularly for each port, so the usual answer takes one system call.
+pub fn placement(given: &str, tun: &Tun, home: Option<u64>) -> Placement {
+    let file = || Path::new(NAMED_NAMESPACES).join(given).metadata();
+    let is_renamed = home.is_some_and(|home| file().is_ok_and(|file| file.ino() != home));
+    let other = is_renamed.then(|| Namespace::find(given)).filter(|it| !it.is_through_a_process());
+    if other.is_some_and(|other| other.open().is_ok() && !other.has(tun)) {
+        Placement::LeftBehind
+    } else {
+        Placement::Unknown
+    }
+}
+
 impl<'a> Namespace<'a> {
     /// Follows symbolic links until they reach `/proc`, as one that is made for Docker does.
     pub fn find(given: &'a str) -> Self {
@@ -81,18 +94,6 @@ impl<'a> Namespace<'a> {
             Err(_) => None,
         };
         nsid.is_some() && nsid == tun.link().ok().map(|link| link.id.nsid)
-    }
-
-    /// Whether its name has passed from the namespace with that inode to another. It is asked
-    /// regularly, so the usual answer takes no netlink request.
-    pub fn placement(&self, tun: &Tun, home: Option<u64>) -> Placement {
-        let is_another = |home| self.path.metadata().is_ok_and(|file| file.ino() != home);
-        let is_renamed = !self.is_through_a_process() && home.is_some_and(is_another);
-        if is_renamed && self.open().is_ok() && !self.has(tun) {
-            Placement::LeftBehind
-        } else {
-            Placement::Unknown
-        }
     }
 
     /// Explains why that interface could not be put in it.
