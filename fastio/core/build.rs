@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const HOST: [&str; 8] = ["claim", "counters", "device", "loop", "nic", "port", "rules", "table"];
+const HOST: [&str; 9] =
+    ["claim", "counters", "device", "loop", "nic", "port", "reclaim", "rules", "table"];
 const LAYOUT_ASSERTIONS: &str = "src/generated/layout.c";
 
 /// Returns the flags of the variable `BODY_<group>` in `flags.mk`.

@@ -21,6 +21,7 @@ mod large_files;
 mod links;
 mod loops;
 mod manual;
+mod memory;
 mod netns;
 mod odd_paths;
 mod operating;

@@ -76,6 +76,16 @@ bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
 bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
 void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);
 
+/* Giving a slab's memory back to the kernel. */
+u32 fastio_reclaim_head(const struct pvio_view *view, u32 id);
+u32 fastio_reclaim_tail(const struct pvio_view *view, u32 id);
+u32 fastio_chunk_offset(u32 chunk);
+u32 fastio_chunk_size(u32 chunk);
+u64 fastio_chunk_last_use(const struct pvio_view *view, u32 id, u32 chunk);
+u32 fastio_chunk_filled(const struct pvio_view *view, u32 id, u32 chunk);
+bool fastio_chunk_hold(const struct pvio_view *view, u32 id, u32 chunk, bool from_lanes);
+void fastio_chunks_release(const struct pvio_view *view, u32 id);
+
 /* The daemon's upkeep of a NIC. */
 u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
 void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);

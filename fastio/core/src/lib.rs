@@ -19,6 +19,7 @@
 //! lanes.
 
 pub mod abi;
+mod chunks;
 mod claim;
 mod counters;
 mod domain;
@@ -37,6 +38,7 @@ mod streaming;
 pub mod sys;
 mod view;
 
+pub use chunks::Chunk;
 pub use claim::Claim;
 pub use counters::Reason;
 pub use domain::Domain;

@@ -2,6 +2,7 @@
 //! One attachment of a port, mapped into a view, and the calls into the body for it.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -35,9 +36,14 @@ impl PortMemory {
     /// Frees the slab's pages after the attachment has ended. Closing the file would not free them
     /// while a stopped direct sender still has it mapped.
     pub fn discard(&self) -> io::Result<()> {
-        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         // Keep the first page: its header tells a client why the port has gone.
-        Ok(fallocate(&self.slab, punch, 4096, SLAB_SIZE as i64 - 4096)?)
+        self.punch(4096..SLAB_SIZE)
+    }
+
+    /// Gives those bytes of the slab back to the kernel, after which they read as zeros.
+    pub fn punch(&self, bytes: Range<usize>) -> io::Result<()> {
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.slab, punch, bytes.start as i64, bytes.len() as i64)?)
     }
 }
 

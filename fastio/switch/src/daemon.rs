@@ -18,6 +18,7 @@ use crate::control::{self, Exit, Signals};
 use crate::directory::DirectoryLock;
 use crate::log;
 use crate::ports::{KINDS, SOCKET_CAPABILITIES};
+use crate::reclaim::ReclaimThread;
 use crate::registry::{Closing, Reconciler, ReconcilerThread, Registry, SharedRegistry};
 use crate::sys::netlink::LinkEvents;
 use crate::sys::socket_file::SocketFile;
@@ -34,7 +35,7 @@ fn needed_capabilities(config: &Config) -> CapabilitySet {
 fn start(
     config: &Config,
     registry: &SharedRegistry,
-) -> Result<(ReconcilerThread, Arc<OwnedFd>, SocketFile)> {
+) -> Result<(ReconcilerThread, ReclaimThread, Arc<OwnedFd>, SocketFile)> {
     let bind = |address| {
         TcpListener::bind(address)
             .with_context(|| format!("cannot serve metrics on {address}; choose another address"))
@@ -43,12 +44,13 @@ fn start(
     let mut reconciler = Reconciler::new(registry.clone(), config.clone())?;
     reconciler.start()?;
     metrics.map(|listener| control::serve_metrics(listener, registry.clone())).transpose()?;
+    let reclaim = ReclaimThread::start(registry.clone())?;
     log::flush();
     let (listener, file) =
         SocketFile::listen(&config.dir.control(), config.control_owner, config.control_mode)?;
     socket::refuse_descriptors(&listener);
     let reconciler = ReconcilerThread::start(reconciler).inspect_err(|_| file.remove())?;
-    Ok((reconciler, Arc::new(listener), file))
+    Ok((reconciler, reclaim, Arc::new(listener), file))
 }
 
 /// Ends the ports, or leaves them with the keeper if that is asked for and there is one.
@@ -77,7 +79,7 @@ fn run_in_directory(config: &Config, interfaces: &LinkEvents) -> Result<()> {
     let _lock = DirectoryLock::take(&config.dir, config.state.as_deref())?;
     let (registry, has_taken_over) = Registry::open(config)?;
     let (store, registry) = (registry.store.clone(), Arc::new(registry.into()));
-    let (reconciler, listener, file) = start(config, &registry).inspect_err(|_| {
+    let (reconciler, reclaim, listener, file) = start(config, &registry).inspect_err(|_| {
         // A mistake in the new configuration must not cost the ports of the last.
         stop(&registry, if has_taken_over { Exit::HandOver } else { Exit::Stop });
     })?;
@@ -93,6 +95,7 @@ fn run_in_directory(config: &Config, interfaces: &LinkEvents) -> Result<()> {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     file.remove();
     reconciler.stop();
+    reclaim.stop();
     match stop(&registry, *exit.as_ref().unwrap_or(&Exit::HandOver)) {
         true => info!("leaving the ports with the keeper for {} s", config.keep.as_secs()),
         false => info!("stopped"),

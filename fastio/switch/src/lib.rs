@@ -39,6 +39,8 @@ mod config;
 #[forbid(unsafe_code)]
 mod registry;
 
+mod reclaim;
+
 #[forbid(unsafe_code)]
 mod control;
 

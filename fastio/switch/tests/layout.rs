@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
 /// Outside `sys`, only these may hold `unsafe`. Each works on rings in shared memory.
-const RING_CODE: [&str; 9] = [
+const RING_CODE: [&str; 10] = [
     "fabric/attachment.rs",
     "frame/flow.rs",
     "leader/device.rs",
@@ -17,6 +17,7 @@ const RING_CODE: [&str; 9] = [
     "ports/tap/rings.rs",
     "ports/vhost/rings",
     "ports/xdp/rings.rs",
+    "reclaim/tests.rs",
 ];
 
 /// Each source file's path below `src`, and its text.

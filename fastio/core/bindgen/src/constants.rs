@@ -32,7 +32,9 @@ fn type_of(name: &str) -> Result<Type> {
 pub fn generate() -> Result<Vec<Item>> {
     let items = crate::translate(|builder| {
         builder
-            .allowlist_var("PVIO_.*|SLAB_(TX_BUFFERS|POOL|SPARES|END)|DMA_PAGE")
+            .allowlist_var(
+                "PVIO_.*|SLAB_(TX_BUFFERS|POOL|SPARES|END)|DMA_PAGE|(POOL_)?CHUNKS|ROTATION",
+            )
             .allowlist_type("pvio_(claim|drop|role)")
             // bindgen reads it as a negative number, and only guests use it.
             .blocklist_item("PVIO_GATE_ADDRESS")

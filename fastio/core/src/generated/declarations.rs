@@ -1249,6 +1249,20 @@ unsafe extern "C" {
         header: *const [u8_; 16usize],
     ) -> bool;
     pub fn fastio_bpdus_allow(view: *const pvio_view, id: u32_, frames: u32_);
+    /// Giving a slab's memory back to the kernel.
+    pub fn fastio_reclaim_head(view: *const pvio_view, id: u32_) -> u32_;
+    pub fn fastio_reclaim_tail(view: *const pvio_view, id: u32_) -> u32_;
+    pub fn fastio_chunk_offset(chunk: u32_) -> u32_;
+    pub fn fastio_chunk_size(chunk: u32_) -> u32_;
+    pub fn fastio_chunk_last_use(view: *const pvio_view, id: u32_, chunk: u32_) -> u64_;
+    pub fn fastio_chunk_filled(view: *const pvio_view, id: u32_, chunk: u32_) -> u32_;
+    pub fn fastio_chunk_hold(
+        view: *const pvio_view,
+        id: u32_,
+        chunk: u32_,
+        from_lanes: bool,
+    ) -> bool;
+    pub fn fastio_chunks_release(view: *const pvio_view, id: u32_);
     /// The daemon's upkeep of a NIC.
     pub fn fastio_port_dma(view: *const pvio_view, id: u32_) -> *mut u64_;
     pub fn fastio_port_pinned(view: *const pvio_view, id: u32_, generation: u32_);

@@ -10,6 +10,7 @@ mod loops;
 mod nic;
 mod object;
 mod offloads;
+mod reclaim;
 mod revision;
 mod rig;
 mod rings;

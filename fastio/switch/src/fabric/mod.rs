@@ -140,6 +140,8 @@ impl Fabric {
             attachment.port.init(self.last_generation, 0);
             attachment.port.mark_stale();
         }
+        // That daemon may have been killed while it gave memory back.
+        attachment.port.release_chunks();
         self.attachments.insert(id, attachment);
         Ok(())
     }
@@ -204,6 +206,12 @@ impl Fabric {
         if let Some(Err(error)) = (!self.gates.has_nic()).then(|| attachment.memory.discard()) {
             warn!("cannot free a slab: {error}");
         }
+    }
+
+    /// Whether KVM or a NIC may have pinned pages of any slab. It would go on using a page that was
+    /// given back, while everybody else got a fresh one.
+    pub fn has_pinned_slabs(&self) -> bool {
+        self.gates.host().is_some() || self.gates.has_nic()
     }
 
     /// Rings for each port that has frames or slots waiting, for when a ring may have been lost.
