@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const HOST: [&str; 9] =
-    ["claim", "counters", "device", "loop", "nic", "port", "reclaim", "rules", "table"];
+const HOST: &[&str] =
+    &["claim", "counters", "device", "loop", "nic", "port", "rate", "reclaim", "rules", "table"];
 const LAYOUT_ASSERTIONS: &str = "src/generated/layout.c";
 
 /// Returns the flags of the variable `BODY_<group>` in `flags.mk`.
@@ -117,7 +117,7 @@ fn main() {
         body().out_dir(out.join("avx2")).flags(flags("AVX2")).file(source).compile(name);
     }
     body()
-        .files(HOST.map(|name| format!("host/{name}.c")))
+        .files(HOST.iter().map(|name| format!("host/{name}.c")))
         // Only tests call gate.c outside its image.
         .files(["body/gate/gate.c", "body/tx/leader.c", "search/search.c"])
         .compile("pvio_host");

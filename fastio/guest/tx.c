@@ -79,8 +79,10 @@ netdev_tx_t pvio_transmit(struct sk_buff *skb, struct net_device *netdev)
 void pvio_tx_resume(struct pvio_port *port)
 {
 	struct netdev_queue *queue = netdev_get_tx_queue(port->netdev, 0);
+	/* Behind a gate, frames that a rate limit has delayed go only when we sync again. */
+	bool has_slots_out = port->gated && pvio_ring_space(&port->tx.ring) <= port->tx.ring.mask;
 
-	if (!netif_tx_queue_stopped(queue) && !READ_ONCE(port->unfinished))
+	if (!netif_tx_queue_stopped(queue) && !READ_ONCE(port->unfinished) && !has_slots_out)
 		return;
 	__netif_tx_lock(queue, smp_processor_id());
 	WRITE_ONCE(port->unfinished, false);

@@ -82,6 +82,29 @@ struct pvio_sink {
 	void *context;
 };
 
+/* Where a sender stands in its slots. One store changes it. */
+union pvio_progress {
+	struct {
+		u32 slot;
+		u16 flood_slots; /* from slot on, already sent to every ID below flood_next */
+		u16 flood_next;
+	};
+	u64 word;
+};
+
+/* What frames cost under a port's two rate limits, in the clock's units. */
+struct pvio_price {
+	u64 frames, bytes;
+};
+
+/* What one call for a sender leaves for the next. All zeros is the start. */
+struct pvio_bookmark {
+	union pvio_progress progress;
+	u64 unheard; /* the frames of a flood that was cut short which no port has had yet */
+	struct pvio_price paid; /* for that flood */
+	u64 due; /* the clock at which a rate limit lets the next frame go; 0 if it holds none back */
+};
+
 enum pvio_role {
 	PVIO_ROLE_SWITCHED,
 	PVIO_ROLE_WIRED, /* sends to its peer alone, and is left out of floods */
@@ -107,6 +130,7 @@ struct pvio_rules {
 #define PVIO_SYNC_FULL 0x08u /* the receive ring has no room */
 #define PVIO_SYNC_HOLDS 0x10u /* chunks wait for the port to move its receive head */
 #define PVIO_SYNC_BUSY 0x20u /* somebody else must drive the NIC */
+#define PVIO_SYNC_DELAYED 0x40u /* a rate limit holds frames back until the bookmark's due time */
 
 /*
  * The body. At any moment a port has one caller of each; that caller may be
@@ -128,7 +152,7 @@ long fastio_gate(u8 *base, u64 handle, u64 wanted);
 /*
  * For leaders alone: txsync with a sink, and the same for frames that lie in a
  * device's memory. send travels in the lanes of the ID lane, which has one
- * caller at a time, and returns its cost in lines.
+ * caller at a time. It starts at the bookmark's slot and advances that.
  */
 u32 fastio_lead_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
 		      const struct pvio_sink *sink);
@@ -136,10 +160,10 @@ u32 fastio_lead_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS /
 		     const struct pvio_sink *sink);
 u32 fastio_send_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
 		      const struct pvio_sink *sink, u32 lane, const struct pvio_piece *pieces,
-		      u32 count);
+		      u32 count, struct pvio_bookmark *bookmark);
 u32 fastio_send_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
 		     const struct pvio_sink *sink, u32 lane, const struct pvio_piece *pieces,
-		     u32 count);
+		     u32 count, struct pvio_bookmark *bookmark);
 
 /*
  * Moves frames between the NIC's rings and the switch, as the port with that ID

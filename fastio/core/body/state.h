@@ -151,16 +151,6 @@ union pvio_place {
 	u64 word;
 };
 
-/* Where txsync stands. One store changes it. */
-union pvio_progress {
-	struct {
-		u32 slot;
-		u16 flood_slots; /* from slot on, already sent to every ID below flood_next */
-		u16 flood_next;
-	};
-	u64 word;
-};
-
 /* rxsync's last step, which moves both a lane's place and the ring's tail. */
 union pvio_step {
 	struct {
@@ -207,14 +197,13 @@ struct pvio_lane {
  */
 struct pvio_port_state {
 	/* Written by the caller of this port's txsync. */
-	APART union pvio_progress progress;
+	APART struct pvio_bookmark tx;
 	u32 tx_shown;
 	u32 lent_to; /* the generation of a NIC that may still have its buffers, or 0 */
 	u32 lent_until; /* the slot after its last loan */
 	u32 takeovers_settled;
 	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
-	u64 unheard; /* the frames of a flood that was cut short which no port has had yet */
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned, address_conflicts;
 	u32 relayed[PVIO_PORTS]; /* for a gated port: the last ticket of each that it reported */
 	APART u64 relay[PVIO_PORTS / 64]; /* the sleepers that the leader is to ring for it */
@@ -236,6 +225,7 @@ struct pvio_port_state {
 
 	/* Written by the daemon. */
 	APART struct pvio_rules rules;
+	u32 is_leaving; /* no later sync would send what a rate limit held back */
 	u64 probes;
 	u64 echo_address; /* a probe from this address to itself is the daemon's too */
 	u32 no_carrier;

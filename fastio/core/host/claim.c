@@ -92,7 +92,8 @@ enum pvio_claim fastio_claim_restart(const struct pvio_view *view, u32 id, u32 o
 	store_once(&port->offloads, load_once(&claim->offloads) & offloads_allowed);
 	for (u32 i = 0; i < DISCARD_ROUNDS && fastio_port_discard(view, id, PVIO_DROP_LINK_DOWN); i++)
 		;
-	store_once(&port->progress.word, (union pvio_progress){ .slot = port->progress.slot }.word);
+	store_once(&port->tx.progress.word, (union pvio_progress){ .slot = port->tx.progress.slot }.word);
+	store_once(&port->tx.due, 0);
 	port->epoch++;
 	slab_describe(slab, port);
 	if (!load_once(&claim->run))

@@ -25,8 +25,8 @@ INLINE void slab_describe(u8 *slab, struct pvio_port_state *port)
 	queue->tx.slot_count = PVIO_RING_SLOTS;
 	queue->tx.buffers_offset = SLAB_TX_BUFFERS;
 	queue->tx.buffers_size = SLAB_TX_SIZE;
-	queue->tx.head = port->progress.slot;
-	queue->tx.tail = port->tx_shown = port->progress.slot + PVIO_RING_SLOTS;
+	queue->tx.head = port->tx.progress.slot;
+	queue->tx.tail = port->tx_shown = port->tx.progress.slot + PVIO_RING_SLOTS;
 
 	queue->rx.slots_offset = SLAB_RX_SLOTS;
 	queue->rx.slot_count = PVIO_RING_SLOTS;

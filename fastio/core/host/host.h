@@ -51,8 +51,6 @@ void fastio_port_link(struct pvio_switch *sw, u32 id, bool up);
 bool fastio_port_is_link_up(const struct pvio_view *view, u32 id);
 void fastio_port_carrier(const struct pvio_view *view, u32 id, bool on);
 void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_rules *rules);
-void fastio_port_reset_rate(struct pvio_switch *sw, u32 id);
-void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
 void fastio_port_publish(struct pvio_switch *sw, u32 id, u32 generation);
 void fastio_port_recover(const struct pvio_view *view, u32 id);
 void fastio_port_resume(const struct pvio_view *view, u32 id);
@@ -65,6 +63,13 @@ void fastio_table_tick(const struct pvio_view *view, u32 oldest);
 void fastio_table_flush(const struct pvio_view *view, u32 id, const u64 domains[PVIO_DOMAINS / 64]);
 void fastio_table_reserve(const struct pvio_view *view);
 bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
+
+/* The daemon's part in rate limits: see body/tx/shape.h. */
+bool fastio_port_needs_clock(const struct pvio_view *view, u32 id);
+u64 fastio_port_due(const struct pvio_view *view, u32 id);
+void fastio_port_stop_delaying(const struct pvio_view *view, u32 id, bool stop);
+void fastio_port_reset_rate(struct pvio_switch *sw, u32 id);
+void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds);
 
 /* The daemon's search for loops: see body/table/loop.h. */
 u32 *fastio_alert(struct pvio_switch *sw);

@@ -21,7 +21,7 @@ bool fastio_port_has_returns(const struct pvio_view *view, u32 id)
 {
 	struct pvio_port_state *port = state_of(view, id);
 
-	return first_lent(view, port, load_once(&port->progress.slot)) + PVIO_RING_SLOTS !=
+	return first_lent(view, port, load_once(&port->tx.progress.slot)) + PVIO_RING_SLOTS !=
 		       load_once(&port->tx_shown) ||
 	       has_loans_to_settle(view, port);
 }

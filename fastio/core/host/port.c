@@ -36,7 +36,7 @@ void fastio_port_init(const struct pvio_view *view, u32 id, u32 epoch, u32 offlo
 
 	port->epoch = epoch;
 	port->offloads = offloads & PVIO_OFFLOAD_ALL;
-	port->progress.slot = port->rx_head = port->rx_tail = FIRST_INDEX;
+	port->tx.progress.slot = port->rx_head = port->rx_tail = FIRST_INDEX;
 	slab_describe(slab_of(view, id), port);
 }
 

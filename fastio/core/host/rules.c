@@ -71,18 +71,9 @@ void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_ru
 	store_once(&now->max_addresses, rules->max_addresses);
 	/* Pairs with the acquire in ruling_of(). */
 	store_release(&ruling->word, next.word);
-}
-
-/* Clears what the ID has used of its rate limit. */
-void fastio_port_reset_rate(struct pvio_switch *sw, u32 id)
-{
-	store_once(&sw->account[id % PVIO_PORTS].frames_paid, 0);
-	store_once(&sw->account[id % PVIO_PORTS].bytes_paid, 0);
-}
-
-void fastio_clock_set(struct pvio_switch *sw, u64 nanoseconds)
-{
-	store_once(&sw->clock, nanoseconds * PVIO_CLOCK_SCALE);
+	/* Frames that the old limit delayed are due now, to be judged by the new one. */
+	if (load_once(&state_of(view, id)->tx.due))
+		store_once(&state_of(view, id)->tx.due, 1);
 }
 
 /* The VLANs whose tags it has sent while it had no VLAN setting. */

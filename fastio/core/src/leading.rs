@@ -4,6 +4,7 @@
 
 use std::ffi::c_void;
 use std::ptr::{copy_nonoverlapping, slice_from_raw_parts};
+use std::time::Duration;
 
 use crate::abi::{self, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
 use crate::{Frame, MappedPort, Piece, Plain, PortId, Slot, Synced, Wakes, sys};
@@ -223,8 +224,9 @@ impl Leading<'_> {
         Synced(unsafe { lead(&port.view.raw, port.id().raw(), &mut self.wakes.0, &sink) })
     }
 
-    /// Switches frames that lie in a device's memory, as sent by `port`. Returns the work done, in
-    /// cache lines, so that the caller can keep to a budget.
+    /// Switches frames that lie in a device's memory, as sent by `port`. Returns how many of the
+    /// pieces it is done with. It leaves some when a flood has used up the budget or a rate limit
+    /// delays them. The next call with that `bookmark` must then start with those, or their copies.
     ///
     /// The frames travel in the lanes of the ID `lane`, which allow [one caller at a
     /// time](crate#concurrent-calls).
@@ -232,14 +234,41 @@ impl Leading<'_> {
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]
-    pub unsafe fn send(&mut self, port: &MappedPort, lane: PortId, pieces: &[Piece]) -> u32 {
+    pub unsafe fn send(
+        &mut self,
+        port: &MappedPort,
+        lane: PortId,
+        pieces: &[Piece],
+        Bookmark(bookmark): &mut Bookmark,
+    ) -> usize {
         let (send, sink) = (
             if port.view.avx2 { sys::fastio_send_avx2 } else { sys::fastio_send_plain },
             self.raw(),
         );
         let (view, id, count) = (&port.view.raw, port.id().raw(), pieces.len() as u32);
-        // SAFETY: as in MappedPort::txsync(), and the caller's promise.
-        unsafe { send(view, id, &mut self.wakes.0, &sink, lane.raw(), pieces.as_ptr(), count) }
+        // SAFETY: as in MappedPort::txsync(), and the caller's promise. Any bits make a progress.
+        unsafe {
+            send(view, id, &mut self.wakes.0, &sink, lane.raw(), pieces.as_ptr(), count, bookmark);
+            std::mem::take(&mut bookmark.progress.__bindgen_anon_1.slot) as usize
+        }
+    }
+}
+
+/// What one [`Leading::send`] leaves for the next.
+#[derive(Default)]
+pub struct Bookmark(sys::pvio_bookmark);
+
+impl Bookmark {
+    /// Returns the time on the switch's clock until which a rate limit delays the next frame.
+    #[inline]
+    pub fn due(&self) -> Option<Duration> {
+        crate::rules::due_time(self.0.due)
+    }
+
+    /// Returns how many of the pieces that were left belong to a flood that has begun.
+    pub fn pieces_in_flood(&self) -> usize {
+        // SAFETY: any bits make a progress.
+        unsafe { self.0.progress.__bindgen_anon_1.flood_slots.into() }
     }
 }
 

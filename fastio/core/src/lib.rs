@@ -43,7 +43,7 @@ pub use claim::Claim;
 pub use counters::Reason;
 pub use domain::Domain;
 pub use gate::{BODY_ID, GATE_CODE, GateHost, GateKey, HostStatus};
-pub use leading::{Leading, Packet, Sink};
+pub use leading::{Bookmark, Leading, Packet, Sink};
 pub use mapped_port::{MappedPort, PortMemory, Synced, Wakes};
 pub use memory::Mapping;
 pub use nic::{Departure, Driving, Nic, NicLock};

@@ -64,6 +64,12 @@ impl Synced {
         self.0 & abi::SYNC_AGAIN != 0
     }
 
+    /// Returns whether a rate limit delays frames, until [`MappedPort::due`].
+    #[inline]
+    pub fn delayed(self) -> bool {
+        self.0 & abi::SYNC_DELAYED != 0
+    }
+
     /// Returns whether the call added a sleeping receiver to its [`Wakes`].
     #[inline]
     pub fn wake(self) -> bool {

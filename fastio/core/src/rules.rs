@@ -8,6 +8,12 @@ use crate::{Domain, MappedPort, PortId, Rules, View, sys};
 
 const SECOND: u64 = 1_000_000_000 * CLOCK_SCALE;
 
+/// Converts a due time from the clock's units, in which 0 means none.
+#[inline]
+pub(crate) fn due_time(clock: u64) -> Option<Duration> {
+    (clock != 0).then(|| Duration::from_nanos(clock.div_ceil(CLOCK_SCALE)))
+}
+
 impl Rules {
     /// No rules: the port has no VLAN setting and no limits.
     pub const NONE: Self = Self {
@@ -71,6 +77,33 @@ impl MappedPort {
         unsafe { sys::fastio_port_rule(&self.view.raw, self.id().raw(), rules) }
     }
 
+    /// Returns whether [`View::set_clock`] must be called before the port sends.
+    #[inline]
+    pub fn needs_clock(&self) -> bool {
+        // SAFETY: as above.
+        unsafe { sys::fastio_port_needs_clock(&self.view.raw, self.id().raw()) }
+    }
+
+    /// Returns the time on the switch's clock until which a rate limit delays the next frame on
+    /// the transmit ring, as of the last txsync.
+    #[inline]
+    pub fn due(&self) -> Option<Duration> {
+        // SAFETY: as above.
+        due_time(unsafe { sys::fastio_port_due(&self.view.raw, self.id().raw()) })
+    }
+
+    /// Runs the last syncs of a ring that is going away. In them a rate limit delays nothing: the
+    /// frames that it would have let wait go at once, and are paid for by the port's next ones.
+    pub fn without_delay<T>(&self, syncs: impl FnOnce() -> T) -> T {
+        // SAFETY: as above.
+        let stop =
+            |on| unsafe { sys::fastio_port_stop_delaying(&self.view.raw, self.id().raw(), on) };
+        stop(true);
+        let result = syncs();
+        stop(false);
+        result
+    }
+
     /// Returns the VLAN IDs in the tags that the port has sent while it had no VLAN setting.
     pub fn tags_sent(&self) -> impl Iterator<Item = u16> + use<> {
         let mut tags = [0; VLANS / 64];
@@ -88,7 +121,7 @@ impl View {
         unsafe { sys::fastio_port_reset_rate(self.raw.sw, id.raw()) }
     }
 
-    /// Sets the clock that rate limits go by. `now` must never decrease.
+    /// Advances the clock that rate limits go by, unless it is later already.
     pub fn set_clock(&self, now: Duration) {
         // SAFETY: as above.
         unsafe { sys::fastio_clock_set(self.raw.sw, now.as_nanos() as u64) }

@@ -1,38 +1,35 @@
 // SPDX-License-Identifier: MIT
 //! Tenants' rules in the form that the body reads, and the clock that its rate limits need.
 
-use std::io;
-use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use nix::time::ClockId;
 use pvio_control::{ALLOW_MAX, Tenant};
-use pvio_core::{Domain, MappedPort, Rules, View};
+use pvio_core::{Domain, MappedPort, Rules};
 
-/// A tenth of a rate limit's burst.
-const CLOCK_STEP: Duration = Duration::from_millis(10);
+/// Delayed frames wait at least this long, so that a high limit costs a wake-up for many of them.
+const SHORTEST_DELAY: Duration = Duration::from_millis(1);
+/// They are looked at again at least this often, in case the limit has been raised.
+const LONGEST_DELAY: Duration = Duration::from_millis(100);
 const _: () = assert!(ALLOW_MAX == pvio_core::abi::ALLOWED);
 
-/// Advances the body's clock until it is dropped. It has a thread of its own, so that a busy
-/// control thread stops nobody's traffic.
-pub struct RateClock {
-    _alive: Sender<()>,
+/// The time on the switch's clock, which goes on through a restart of the daemon.
+pub fn now() -> Duration {
+    ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default()
 }
 
-impl RateClock {
-    pub fn start(view: Arc<View>) -> io::Result<Self> {
-        // This clock goes on through a restart of the daemon.
-        let set = move || ClockId::CLOCK_MONOTONIC.now().map(|now| view.set_clock(now.into()));
-        let (alive, ended) = channel();
-        set()?;
-        std::thread::Builder::new().name("pvio-clock".into()).spawn(move || {
-            while ended.recv_timeout(CLOCK_STEP) == Err(RecvTimeoutError::Timeout) && set().is_ok()
-            {
-            }
-        })?;
-        Ok(Self { _alive: alive })
+/// Brings the body's clock up to date, if the port has a rate limit. Call it before the port sends.
+/// Nothing else moves that clock, so an idle port wakes nobody.
+#[inline]
+pub fn advance_clock(port: &MappedPort) {
+    if port.needs_clock() {
+        port.view().set_clock(now());
     }
+}
+
+/// How long a leader may leave a port whose delayed frames are due at that time.
+pub fn time_until(due: Duration) -> Duration {
+    due.saturating_sub(now()).clamp(SHORTEST_DELAY, LONGEST_DELAY)
 }
 
 /// Gives the body a port's rules, and the domains in which it is blocked for a loop. It is safe

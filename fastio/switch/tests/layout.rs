@@ -11,6 +11,7 @@ const RING_CODE: [&str; 10] = [
     "fabric/attachment.rs",
     "frame/flow.rs",
     "leader/device.rs",
+    "leader/held.rs",
     "leader/thread.rs",
     "ports/nic/card.rs",
     "ports/nic/pins.rs",

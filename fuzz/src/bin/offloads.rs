@@ -5,7 +5,7 @@
 #![no_main]
 
 use pvio_core::abi::{CHAIN_MAX, OFFLOAD_ALL, SLOT_MORE};
-use pvio_core::{Piece, Slot};
+use pvio_core::{Bookmark, Piece, Slot};
 use pvio_fuzz::{Frame, Network, Tape, any_receiver, frame, net_header};
 use pvio_switch::fuzzing::{header_from, slot_from};
 
@@ -31,8 +31,14 @@ fn send(network: &mut Network, tape: &mut Tape) {
         Piece { at: part.as_ptr(), slot: Slot { len, flags, ..slot } }
     };
     let pieces: Vec<_> = parts.iter().enumerate().map(piece).collect();
-    // SAFETY: each piece has its slack.
-    network.lead(SENDER, |leading, mapped| unsafe { leading.send(mapped, mapped.id(), &pieces) });
+    let (mut left, mut bookmark) = (&pieces[..], Bookmark::default());
+    while !left.is_empty() {
+        // SAFETY: each piece has its slack.
+        let taken = network.lead(SENDER, |leading, mapped| unsafe {
+            leading.send(mapped, mapped.id(), left, &mut bookmark)
+        });
+        left = &left[taken..];
+    }
     network.reference.send(SENDER, Frame::from_virtio(header, bytes));
 }
 

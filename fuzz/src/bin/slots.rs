@@ -137,7 +137,14 @@ impl Program<'_> {
     }
 
     fn finish_sync(&mut self, port: usize) {
-        let done = (0..4 * RING_SLOTS).any(|_| !self.network.txsync(port, self.led).again());
+        let done = (0..8 * RING_SLOTS).any(|_| {
+            let synced = self.network.txsync(port, self.led);
+            if let Some(due) = self.network.ports[port].mapped.due() {
+                self.clock = self.clock.max(due);
+                self.network.view.set_clock(self.clock);
+            }
+            !synced.again() && !synced.delayed()
+        });
         assert!(done, "txsync makes no progress");
     }
 
@@ -197,8 +204,8 @@ impl Program<'_> {
     fn check_rate(&self) {
         let expected = &self.network.reference.ports[HOSTILE];
         let dropped = self.network.ports[HOSTILE].mapped.counters().dropped(Reason::OverRate);
-        // It may run 100 ms and one frame ahead of the clock.
-        let most = expected.tenant.rate.0 * (self.clock.as_millis() as u64 + 100) / 1000 + 1;
+        // It may run 100 ms or one frame ahead of the clock, which is rounded down here.
+        let most = expected.tenant.rate.0 * (self.clock.as_millis() as u64 + 101) / 1000 + 1;
         let passed = expected.readable - dropped;
         assert!(expected.tenant.rate.0 == 0 || passed <= most, "{passed} passed, of {most}");
     }

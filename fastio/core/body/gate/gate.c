@@ -60,7 +60,9 @@ OUTLINE u32 drive(const struct pvio_view *view, u32 id, u32 nic, u64 *wake)
 	for (u32 i = 0; i < DRIVES && (result & PVIO_SYNC_AGAIN); i++)
 		result = fastio_nic_drive(view, nic, id, wake) | (result & PVIO_SYNC_WAKE);
 	wake[nic / 64] &= ~BIT(nic);
-	if ((result & (PVIO_SYNC_AGAIN | PVIO_SYNC_BUSY)) && load_ordered(&state_of(view, nic)->sleeps)) {
+	/* Only a leader advances the clock for which delayed frames wait. */
+	if (((result & (PVIO_SYNC_AGAIN | PVIO_SYNC_BUSY)) || load_once(&state_of(view, nic)->tx.due)) &&
+	    load_ordered(&state_of(view, nic)->sleeps)) {
 		wake[nic / 64] |= BIT(nic);
 		result |= PVIO_SYNC_WAKE;
 	}
@@ -72,6 +74,7 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 	struct pvio_port_state *port = state_of(view, id);
 	u64 wake[PVIO_PORTS / 64] = { 0 };
 	u32 nic = nic_attachment(view).id, result;
+	u64 was_due = load_once(&port->tx.due);
 
 	if (unlikely(taking_over))
 		recover_lanes(view, id);
@@ -79,9 +82,11 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 	if (nic) {
 		result |= drive(view, id, nic, wake);
 		show_tail(&queue_of(slab_of(view, id))->tx,
-			  first_lent(view, port, port->progress.slot) + PVIO_RING_SLOTS, &port->tx_shown);
+			  first_lent(view, port, port->tx.progress.slot) + PVIO_RING_SLOTS, &port->tx_shown);
 	}
-	return (result & PVIO_SYNC_AGAIN) | (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0);
+	return (result & PVIO_SYNC_AGAIN) | (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0) |
+	       /* The leader interrupts the guest when its delayed frames are due. */
+	       ((result & PVIO_SYNC_DELAYED) && load_once(&port->tx.due) != was_due ? PVIO_GATE_RING : 0);
 }
 
 INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)

@@ -88,7 +88,7 @@ OUTLINE bool deliver_borrowed(const struct driving *d, struct call *call, struct
 
 	lender->receiver = verdict;
 	if (verdict == VERDICT_FLOOD || load_once(&d->view->sw->monitored) ||
-	    queue_of(d->slab)->tx.head != d->port->progress.slot)
+	    queue_of(d->slab)->tx.head != d->port->tx.progress.slot)
 		return false;
 	add_own(&d->port->tx_frames, 1);
 	add_own(&d->port->tx_bytes, len);

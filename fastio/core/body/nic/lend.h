@@ -77,7 +77,7 @@ INLINE bool write_loan(struct call *call, const struct pieces *pieces, u32 until
 OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 {
 	struct pvio_port_state *port = call->from.port;
-	u32 first = port->progress.slot - run->frames;
+	u32 first = port->tx.progress.slot - run->frames;
 
 	if (!deliver_begin(call, call->nic.id, 0))
 		return false;

@@ -151,7 +151,12 @@ INLINE void post_buffers(const struct driving *d)
 
 INLINE bool has_frames_to_switch(const struct driving *d)
 {
-	return load_once(&queue_of(d->slab)->tx.head) != load_once(&d->port->progress.slot);
+	return load_once(&queue_of(d->slab)->tx.head) != load_once(&d->port->tx.progress.slot);
+}
+
+INLINE bool has_frames_due(const struct driving *d)
+{
+	return has_frames_to_switch(d) && load_once(&d->port->tx.due) <= load_once(&d->view->sw->clock);
 }
 
 /* It writes nothing, so that guests which poll an idle NIC do not disturb each other. */
@@ -161,9 +166,10 @@ INLINE bool has_work(const struct driving *d)
 	u32 head = load_once(&queue_of(d->slab)->rx.head), at = load_once(&nic->tx_slot), len;
 	u32 next = load_once(&nic->rx_next), posted = load_once(&nic->rx_posted);
 
-	return posted - next < rx_depth(nic) || card_has_received(&nic->rx_ring, next, &len) ||
+	return posted - next < rx_depth(nic) ||
+	       (card_has_received(&nic->rx_ring, next, &len) && !has_frames_to_switch(d)) ||
 	       (head == at ? at != load_once(&d->port->rx_tail) : has_sent(nic, head)) ||
-	       (at == load_once(&d->port->rx_tail) && has_queued(d->port)) || has_frames_to_switch(d) ||
+	       (at == load_once(&d->port->rx_tail) && has_queued(d->port)) || has_frames_due(d) ||
 	       posted != load_once(&nic->rx_told) ||
 	       load_once(tx_index(nic, at)) != load_once(&nic->tx_told);
 }
@@ -189,7 +195,7 @@ u32 fastio_nic_drive(const struct pvio_view *view, u32 id, u32 driver, u64 wake[
 	result |= send(&d);
 	if (!has_frames_to_switch(&d))
 		result |= receive(&d, wake);
-	if (has_frames_to_switch(&d))
+	if (has_frames_due(&d))
 		result |= fastio_txsync_plain(view, id, wake) | PVIO_SYNC_MOVED;
 	post_buffers(&d);
 

@@ -34,6 +34,11 @@ INLINE u64 all_of(const struct run *run)
 	return ~0ull >> (RUN_MAX - run->frames);
 }
 
+/* A call stops after about 1 MiB of copying. It can overshoot by a streak and a run. */
+#define BUDGET_LINES 16384u
+/* A leader's call also stops after this many ticks of the TSC: 50 microseconds at 2.6 GHz. */
+#define BUDGET_TICKS (1u << 17)
+
 /* One txsync. */
 struct call {
 	const struct pvio_view *view;
@@ -44,7 +49,19 @@ struct call {
 	u64 *wake;
 	u32 result;
 	u32 spent; /* in lines */
+	u64 started; /* only in a leader's build */
 	struct writer writer;
 };
+
+INLINE struct pvio_bookmark *bookmark_of(const struct call *call, struct source source)
+{
+	return source.pieces ? source.bookmark : &call->from.port->tx;
+}
+
+/* Lines do not show what a sink's system calls, page faults or cold memory cost. Time does. */
+INLINE bool is_overdue(const struct call *call)
+{
+	return PVIO_LEADER && call->spent && gauge_clock() - call->started > BUDGET_TICKS;
+}
 
 #endif

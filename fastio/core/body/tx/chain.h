@@ -73,6 +73,7 @@ INLINE bool is_plain(union slot slot)
 struct source {
 	const u8 *slab;
 	const struct pvio_piece *pieces;
+	struct pvio_bookmark *bookmark; /* with pieces; a ring's is in its port's state */
 };
 
 /* Of a frame that stands for no segments. With Linux's largest MTU, a tag takes it over ours. */

@@ -87,7 +87,7 @@ INLINE void gather(struct call *call, struct source source, struct run *run, u32
 			run->verdict[0] = VERDICT_DROP(PVIO_DROP_BAD_OFFLOAD);
 	}
 	if (unlikely(call->from.ruling.has & RULE_RATE))
-		limit_rate(&call->from, run, resumed);
+		charge_run(call, bookmark_of(call, source), run, resumed);
 }
 
 /* The frames that have this verdict. */
@@ -157,15 +157,6 @@ INLINE void unicast(struct call *call, const struct run *run)
 	call->spent += run->cost;
 }
 
-/* Returns the frames that were not for that port. */
-INLINE u64 flood_to(struct call *call, u32 id, const struct run *run)
-{
-	u64 foreign = deliver(call, id, run, all_of(run));
-
-	call->spent += foreign == all_of(run) ? run->frames : run->cost + VISIT_LINES;
-	return foreign;
-}
-
 /* The call sends as port id, in the lanes of the ID lane. */
 INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, u32 lane, u64 *wake)
 {
@@ -180,6 +171,7 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->nic = nic_attachment(view);
 	call->wake = wake;
 	call->spent = 0;
+	call->started = PVIO_LEADER ? gauge_clock() : 0;
 	writer_init(&call->writer, slab_of(view, id), lane);
 }
 

@@ -109,7 +109,7 @@ INLINE bool streak_keeps_rules(const struct call *call, struct header header, u3
 
 	if (likely(!(from->ruling.has & ~RULE_ALL_VLANS)) && !is_filtered(from, receiver))
 		return true;
-	return !(from->ruling.has & RULE_RATE) && !is_wired(from) && is_reachable(call->view, receiver) &&
+	return !is_wired(from) && is_reachable(call->view, receiver) &&
 	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
 }
 
@@ -124,7 +124,8 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	bool unbroken;
 	u64 bytes;
 
-	if (at->flood_slots || load_once(&call->from.sw->monitored) || !is_plain(slot))
+	if (at->flood_slots || (call->from.ruling.has & RULE_RATE) || load_once(&call->from.sw->monitored) ||
+	    !is_plain(slot))
 		return false;
 	header = header_read(call->slab + slot.is.offset);
 	if (is_group(header.low) && !is_wired(&call->from))
@@ -139,7 +140,7 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);
 	sent = w->frames - sent, bytes = w->bytes - bytes;
 	at->slot += sent;
-	store_once(&port->progress.word, at->word);
+	store_once(&port->tx.progress.word, at->word);
 	add_own(&port->tx_frames, sent);
 	add_own(&port->tx_bytes, bytes);
 	call->spent += (u32)bytes / LINE + sent;

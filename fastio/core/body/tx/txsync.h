@@ -9,29 +9,32 @@
 #define PVIO_TXSYNC_H
 
 #include "run.h"
+#include "shape.h"
 #include "streak.h"
 
-/* A call stops after about 1 MiB of copying. It can overshoot by a streak and a run. */
-#define BUDGET_LINES 16384u
-
 /* Goes on from at->flood_next. Returns false if the budget ran out first. */
-INLINE bool flood(struct call *call, const struct run *run, union pvio_progress *at)
+INLINE bool flood(struct call *call, struct pvio_bookmark *bookmark, const struct run *run,
+		  union pvio_progress *at)
 {
 	const u64 *members = call->from.sw->flood;
-	u64 unheard = all_of(run) & (at->flood_next ? exchange(&call->from.port->unheard, 0) : ~0ull);
+	u64 unheard = all_of(run) & (at->flood_next ? exchange(&bookmark->unheard, 0) : ~0ull);
 
 	for (u32 id = next_bit(members, PVIO_PORTS, at->flood_next); id < PVIO_PORTS;
 	     id = next_bit(members, PVIO_PORTS, id + 1)) {
+		u64 foreign;
+
 		if (id == call->from.id)
 			continue;
-		if (call->spent >= BUDGET_LINES && at->flood_slots) {
-			store_once(&call->from.port->unheard, unheard);
+		if ((call->spent >= BUDGET_LINES || is_overdue(call)) && at->flood_slots) {
+			store_once(&bookmark->unheard, unheard);
 			return false;
 		}
 		at->flood_slots = (u16)run->slots;
 		at->flood_next = (u16)(id + 1);
-		store_once(&call->from.port->progress.word, at->word);
-		unheard &= flood_to(call, id, run);
+		store_once(&bookmark->progress.word, at->word);
+		foreign = deliver(call, id, run, all_of(run));
+		call->spent += foreign == all_of(run) ? run->frames : run->cost + VISIT_LINES;
+		unheard &= foreign;
 	}
 	if (unheard) {
 		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(unheard));
@@ -50,11 +53,15 @@ INLINE bool may_resume(const struct run *run)
 	return true;
 }
 
+/* Several leaders may send for one device at once, so its counters are shared. */
+#define count_sent(source, counter, n) \
+	((source).pieces ? add_shared(counter, n) : add_own(counter, n))
+
 /* Handles the next run. */
-INLINE void send_run(struct call *call, union pvio_progress *at, u32 ready)
+INLINE void send_run(struct call *call, struct source source, union pvio_progress *at, u32 ready)
 {
+	struct pvio_bookmark *bookmark = bookmark_of(call, source);
 	struct pvio_port_state *port = call->from.port;
-	struct source source = { .slab = call->slab };
 	bool resumed = at->flood_slots;
 	struct run run;
 
@@ -62,43 +69,85 @@ INLINE void send_run(struct call *call, union pvio_progress *at, u32 ready)
 		ready = MIN(ready, at->flood_slots);
 	gather(call, source, &run, at->slot, ready, resumed);
 	if (!resumed) {
-		add_own(&port->tx_frames, run.frames);
-		add_own(&port->tx_bytes, run.bytes);
+		count_sent(source, &port->tx_frames, run.frames);
+		count_sent(source, &port->tx_bytes, run.bytes);
 		if (unlikely(load_once(&call->from.sw->monitored)))
 			mirror(call, &run);
 		if (run.verdict[0] == VERDICT_FLOOD)
-			add_own(&port->tx_flooded, run.frames);
+			count_sent(source, &port->tx_flooded, run.frames);
 	}
-	if ((resumed ? may_resume(&run) : run.verdict[0] == VERDICT_FLOOD) && !flood(call, &run, at))
+	if ((resumed ? may_resume(&run) : run.verdict[0] == VERDICT_FLOOD) &&
+	    !flood(call, bookmark, &run, at))
 		return;
 	*at = (union pvio_progress){ .slot = at->slot + run.slots };
-	store_once(&port->progress.word, at->word);
+	store_once(&bookmark->progress.word, at->word);
 	if (!resumed && run.verdict[0] != VERDICT_FLOOD)
 		unicast(call, &run);
+}
+
+/*
+ * How many of the ready slots a port with a rate limit may use next; with 0, *due says when. Those
+ * up to *shed_until are to be dropped.
+ */
+INLINE u32 shape(struct call *call, struct source source, u32 index, u32 ready, u32 *shed_until,
+		 u64 *due)
+{
+	if (!(call->result & CALL_SHEDS) || index == *shed_until) {
+		u32 slots = slots_due(&call->from, source, index, ready, due);
+
+		call->result &= ~CALL_SHEDS;
+		if (slots)
+			return slots;
+		*shed_until = index + slots_beyond_backlog(call, source, index, ready);
+		call->result |= CALL_SHEDS;
+	}
+	return *shed_until - index;
+}
+
+/* Sends the slots up to head, as far as the budget and the port's rate limit allow. */
+INLINE void send_slots(struct call *call, struct source source, union pvio_progress *at, u32 head)
+{
+	bool shapes = unlikely(call->from.ruling.has & RULE_RATE) && !load_once(&call->from.port->is_leaving);
+	u32 ready = 1, shed_until = 0;
+	u64 due = 0;
+
+	while (head != at->slot && ready && call->spent < BUDGET_LINES) {
+		/* What a call leaves of a device's burst must be copied, so only a flood stops on time. */
+		if ((!source.pieces || at->flood_slots) && is_overdue(call))
+			break;
+		if (!source.pieces && send_streak(call, at, head - at->slot))
+			continue;
+		ready = head - at->slot;
+		if (shapes && !at->flood_slots)
+			ready = shape(call, source, at->slot, ready, &shed_until, &due);
+		if (ready)
+			send_run(call, source, at, ready);
+	}
+	deliver_end(call);
+	store_once(&bookmark_of(call, source)->due, head != at->slot && !ready ? due : 0);
+	call->result &= ~CALL_SHEDS;
+	if (head != at->slot)
+		call->result |= ready ? PVIO_SYNC_AGAIN : PVIO_SYNC_DELAYED;
 }
 
 INLINE u32 txsync(const struct pvio_view *view, u32 id, u64 *wake, const struct pvio_sink *sink)
 {
 	struct pvio_port_state *port = state_of(view, id);
 	struct pvio_slab_ring *ring = &queue_of(slab_of(view, id))->tx;
-	union pvio_progress at = { .word = load_once(&port->progress.word) };
+	union pvio_progress at = { .word = load_once(&port->tx.progress.word) };
 	u32 head = checked_head(port, ring, at.slot, at.slot + PVIO_RING_SLOTS, &port->tx_bad_head);
 	bool unsettled = has_loans_to_settle(view, port);
 	struct call call;
 
 	call.result = 0;
-	if (head != at.slot || unlikely(unsettled)) {
+	/* A port can take back the slots that were delayed, and then no time is due any more. */
+	if (head != at.slot || unlikely(unsettled) || unlikely(load_once(&port->tx.due))) {
 		call_begin(&call, view, id, id, wake);
 		call.sink = sink;
 		add_own(&port->tx_syncs, 1);
 		unsettled = unlikely(unsettled) && !settle_loans(&call);
-		while (head != at.slot && call.spent < BUDGET_LINES)
-			if (!send_streak(&call, &at, head - at.slot) && head != at.slot)
-				send_run(&call, &at, head - at.slot);
-		deliver_end(&call);
+		send_slots(&call, (struct source){ .slab = call.slab }, &at, head);
 		store_once(&port->lending, unsettled);
-		if (head != at.slot)
-			call.result |= PVIO_SYNC_AGAIN;
 	}
 	return call.result |
 	       show_tail(ring, first_lent(view, port, at.slot) + PVIO_RING_SLOTS, &port->tx_shown);

@@ -39,7 +39,7 @@
 #define PVIO_GATE_RX 0x02
 
 #define PVIO_GATE_AGAIN 0x02 /* transmit slots are left */
-#define PVIO_GATE_RING 0x04 /* a receiver sleeps: ring the doorbell if the switch sleeps too */
+#define PVIO_GATE_RING 0x04 /* the switch has work: ring the doorbell if it sleeps */
 
 /* The most ports, all of one switch, that one VM may register. */
 #define PVIO_GATE_PORTS 8

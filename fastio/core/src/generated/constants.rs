@@ -109,6 +109,7 @@ pub const SYNC_WAKE: u32 = 4;
 pub const SYNC_FULL: u32 = 8;
 pub const SYNC_HOLDS: u32 = 16;
 pub const SYNC_BUSY: u32 = 32;
+pub const SYNC_DELAYED: u32 = 64;
 pub const DRIVER_LEADER: u32 = 1024;
 pub const DRIVER_DAEMON: u32 = 1025;
 pub const REVISION: u32 = 1;

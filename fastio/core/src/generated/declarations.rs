@@ -717,6 +717,112 @@ const _: () = {
         "Offset of field: pvio_sink::context",
     ][::std::mem::offset_of!(pvio_sink, context) - 8usize];
 };
+/// Where a sender stands in its slots. One store changes it.
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union pvio_progress {
+    pub __bindgen_anon_1: pvio_progress__bindgen_ty_1,
+    pub word: u64_,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_progress__bindgen_ty_1 {
+    pub slot: u32_,
+    /// from slot on, already sent to every ID below flood_next
+    pub flood_slots: u16_,
+    pub flood_next: u16_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of pvio_progress__bindgen_ty_1",
+    ][::std::mem::size_of::<pvio_progress__bindgen_ty_1>() - 8usize];
+    [
+        "Alignment of pvio_progress__bindgen_ty_1",
+    ][::std::mem::align_of::<pvio_progress__bindgen_ty_1>() - 4usize];
+    [
+        "Offset of field: pvio_progress__bindgen_ty_1::slot",
+    ][::std::mem::offset_of!(pvio_progress__bindgen_ty_1, slot) - 0usize];
+    [
+        "Offset of field: pvio_progress__bindgen_ty_1::flood_slots",
+    ][::std::mem::offset_of!(pvio_progress__bindgen_ty_1, flood_slots) - 4usize];
+    [
+        "Offset of field: pvio_progress__bindgen_ty_1::flood_next",
+    ][::std::mem::offset_of!(pvio_progress__bindgen_ty_1, flood_next) - 6usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_progress"][::std::mem::size_of::<pvio_progress>() - 8usize];
+    ["Alignment of pvio_progress"][::std::mem::align_of::<pvio_progress>() - 8usize];
+    [
+        "Offset of field: pvio_progress::word",
+    ][::std::mem::offset_of!(pvio_progress, word) - 0usize];
+};
+impl Default for pvio_progress {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+/// What frames cost under a port's two rate limits, in the clock's units.
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_price {
+    pub frames: u64_,
+    pub bytes: u64_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_price"][::std::mem::size_of::<pvio_price>() - 16usize];
+    ["Alignment of pvio_price"][::std::mem::align_of::<pvio_price>() - 8usize];
+    [
+        "Offset of field: pvio_price::frames",
+    ][::std::mem::offset_of!(pvio_price, frames) - 0usize];
+    [
+        "Offset of field: pvio_price::bytes",
+    ][::std::mem::offset_of!(pvio_price, bytes) - 8usize];
+};
+/// What one call for a sender leaves for the next. All zeros is the start.
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct pvio_bookmark {
+    pub progress: pvio_progress,
+    /// the frames of a flood that was cut short which no port has had yet
+    pub unheard: u64_,
+    /// for that flood
+    pub paid: pvio_price,
+    /// the clock at which a rate limit lets the next frame go; 0 if it holds none back
+    pub due: u64_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_bookmark"][::std::mem::size_of::<pvio_bookmark>() - 40usize];
+    ["Alignment of pvio_bookmark"][::std::mem::align_of::<pvio_bookmark>() - 8usize];
+    [
+        "Offset of field: pvio_bookmark::progress",
+    ][::std::mem::offset_of!(pvio_bookmark, progress) - 0usize];
+    [
+        "Offset of field: pvio_bookmark::unheard",
+    ][::std::mem::offset_of!(pvio_bookmark, unheard) - 8usize];
+    [
+        "Offset of field: pvio_bookmark::paid",
+    ][::std::mem::offset_of!(pvio_bookmark, paid) - 16usize];
+    [
+        "Offset of field: pvio_bookmark::due",
+    ][::std::mem::offset_of!(pvio_bookmark, due) - 32usize];
+};
+impl Default for pvio_bookmark {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub type pvio_role = ::std::os::raw::c_uint;
 /// Who runs the syncs of a port with PVIO_FEATURE_CLAIM.
 pub type pvio_claim = ::std::os::raw::c_uint;
@@ -1085,7 +1191,7 @@ unsafe extern "C" {
     ) -> ::std::os::raw::c_long;
     /** For leaders alone: txsync with a sink, and the same for frames that lie in a
  device's memory. send travels in the lanes of the ID lane, which has one
- caller at a time, and returns its cost in lines.*/
+ caller at a time. It starts at the bookmark's slot and advances that.*/
     pub fn fastio_lead_plain(
         view: *const pvio_view,
         id: u32_,
@@ -1106,6 +1212,7 @@ unsafe extern "C" {
         lane: u32_,
         pieces: *const Piece,
         count: u32_,
+        bookmark: *mut pvio_bookmark,
     ) -> u32_;
     pub fn fastio_send_avx2(
         view: *const pvio_view,
@@ -1115,6 +1222,7 @@ unsafe extern "C" {
         lane: u32_,
         pieces: *const Piece,
         count: u32_,
+        bookmark: *mut pvio_bookmark,
     ) -> u32_;
     pub fn fastio_nic_drive(
         view: *const pvio_view,
@@ -1187,8 +1295,6 @@ unsafe extern "C" {
     pub fn fastio_port_is_link_up(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_carrier(view: *const pvio_view, id: u32_, on: bool);
     pub fn fastio_port_rule(view: *const pvio_view, id: u32_, rules: *const Rules);
-    pub fn fastio_port_reset_rate(sw: *mut pvio_switch, id: u32_);
-    pub fn fastio_clock_set(sw: *mut pvio_switch, nanoseconds: u64_);
     pub fn fastio_port_publish(sw: *mut pvio_switch, id: u32_, generation: u32_);
     pub fn fastio_port_recover(view: *const pvio_view, id: u32_);
     pub fn fastio_port_resume(view: *const pvio_view, id: u32_);
@@ -1224,6 +1330,12 @@ unsafe extern "C" {
         index: u32_,
         out: *mut pvio_address,
     ) -> bool;
+    /// The daemon's part in rate limits: see body/tx/shape.h.
+    pub fn fastio_port_needs_clock(view: *const pvio_view, id: u32_) -> bool;
+    pub fn fastio_port_due(view: *const pvio_view, id: u32_) -> u64_;
+    pub fn fastio_port_stop_delaying(view: *const pvio_view, id: u32_, stop: bool);
+    pub fn fastio_port_reset_rate(sw: *mut pvio_switch, id: u32_);
+    pub fn fastio_clock_set(sw: *mut pvio_switch, nanoseconds: u64_);
     /// The daemon's search for loops: see body/table/loop.h.
     pub fn fastio_alert(sw: *mut pvio_switch) -> *mut u32_;
     pub fn fastio_probe_source(sw: *mut pvio_switch, mac: u64_);

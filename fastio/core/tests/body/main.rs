@@ -10,6 +10,7 @@ mod loops;
 mod nic;
 mod object;
 mod offloads;
+mod rates;
 mod reclaim;
 mod revision;
 mod rig;

@@ -154,7 +154,7 @@ fn each_segment_counts_toward_a_rate_limit() {
     let (sent, slot) = TCP4.unfinished(&[7; 6000], 1000);
     (0..5).for_each(|_| a.tx.push_frame(&sent, slot).unwrap());
     a.txsync();
-    assert_eq!((b.drain().len(), a.dropped(Reason::OverRate)), (12, 3));
+    assert_eq!((b.drain().len(), a.dropped(Reason::OverRate), a.tx.pending()), (6, 3, 3));
 }
 
 #[test]

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! VLANs, lists of addresses, caps on learning, and rate limits.
+//! VLANs, lists of addresses, and caps on learning.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use proptest::prelude::*;
 use pvio_core::abi::{ALLOWED, FRAME_MAX, SLAB_SIZE, SLOT_VLAN};
-use pvio_core::{Mapping, PortId, Reason, Route, Rules, Slot};
+use pvio_core::{Mapping, Reason, Route, Rules, Slot};
 
 use crate::bad_slots::with_meddler;
 use crate::rig::*;
@@ -230,46 +229,6 @@ fn a_port_teaches_no_more_than_its_cap_until_its_addresses_have_aged() {
         switch.0.tick(1);
         assert_eq!(taught(), 0);
     }
-}
-
-/// How many arrive in ten seconds, of 200 that are offered each 10 ms.
-fn passed(rules: Rules, to: Option<[u8; 6]>, len: usize) -> u64 {
-    let switch = Switch::new();
-    let [mut a, mut b] = switch.known_ports();
-    a.mapped.set_rules(&rules);
-    let mut got = 0;
-    for step in 0..1000 {
-        switch.0.set_clock(Duration::from_secs(400 * 86_400) + step * Duration::from_millis(10));
-        a.send_numbers(to.unwrap_or(b.mac), 0..200, len);
-        got += b.drain().len() as u64;
-    }
-    assert_eq!(got + a.dropped(Reason::OverRate), 200_000);
-    got
-}
-
-#[test]
-fn a_rate_limit_passes_its_rate_and_one_burst() {
-    // The clock moves by 9.99 s, and a burst is 0.1 s and one frame.
-    assert_eq!(passed(Rules::NONE.rate(1000, 0), None, 60), 10_091);
-    assert_eq!(passed(Rules::NONE.rate(1000, 0), Some(BROADCAST), 15), 10_091);
-    assert_eq!(passed(Rules::NONE.rate(0, 8_000_000), None, 1000), 10_091);
-    assert_eq!(passed(Rules::NONE.rate(100, 8_000_000), None, 1000), 1010);
-    assert_eq!(passed(Rules::NONE.rate(0, 1000), None, 1500), 1);
-}
-
-#[test]
-fn a_new_attachment_brings_no_new_burst() {
-    let switch = Switch::new();
-    let mut b = switch.known_port(9, 0);
-    let mut burst = || {
-        let mut a = switch.port_with(2, 0);
-        a.mapped.set_rules(&Rules::NONE.rate(100, 0));
-        a.send_numbers(b.mac, 0..50, 60);
-        b.drain().len()
-    };
-    assert_eq!([burst(), burst()], [11, 0]);
-    switch.0.reset_rate_limit(PortId::new(2).unwrap());
-    assert_eq!(burst(), 11);
 }
 
 #[test]

@@ -55,8 +55,9 @@ pub trait Datapath: Send {
 
     /// Asked each time `fall_asleep` has returned true. The leader serves the port again after that
     /// long, or up to a millisecond later, even if nobody rings. With `None` it waits to be rung.
-    fn wake_after(&self, _port: &MappedPort) -> Option<Duration> {
-        None
+    /// The default is for the frames that a rate limit delays on the slab's transmit ring.
+    fn wake_after(&self, port: &MappedPort) -> Option<Duration> {
+        port.due().map(crate::rules::time_until)
     }
 
     /// That doorbell has rung; `serve` follows. Returning false stops the watch on doorbell 0.

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
 
 use pvio_core::abi::PORTS;
 use pvio_core::{
@@ -14,7 +15,10 @@ use pvio_core::{
     Slot, Wakes,
 };
 
+use super::held::Held;
 use super::{Datapath, Turn, leader_of, set_sleep_ticket};
+use crate::frame::flow::bits;
+use crate::rules;
 
 /// The most queues, or pairs of them, that a device may have.
 pub const QUEUES_MAX: usize = 64;
@@ -22,20 +26,22 @@ pub const QUEUES_MAX: usize = 64;
 pub const BURST: usize = 64;
 /// Roughly the most bytes in one turn, so that they are still in the cache when they are copied.
 pub const BURST_BYTES: usize = 128 << 10;
-/// The cache lines that one burst may cost. After a costlier one, such as a burst of broadcasts,
-/// the next burst is shorter.
-const LINE_BUDGET: usize = 16384;
 /// The most bursts taken from the slab in one turn. Draining it faster than one sender fills it
 /// lets frames bypass it again soon.
 const DRAIN_BURSTS: usize = 4;
+/// No further burst is taken from the slab once a turn has spent this long on them.
+const DRAIN_TIME: Duration = Duration::from_micros(50);
 
 /// A port whose far side has rings of its own. Several leaders call it at once, and no call may
 /// wait for the far side. Sets of queues and of frames are bitmasks. Only one leader transmits from
 /// each queue, but any leader may deliver to any queue.
 pub trait Device: Send + Sync {
-    /// Sends into the switch a bounded batch of the frames that the far side has put on `queues`. A
-    /// leader calls it in each turn, with its own queues. Returns whether there were any frames.
-    fn transmit(&self, queues: u64, to: &mut Sending) -> bool;
+    /// Returns the queues on which the far side may have put frames. A leader asks in each turn.
+    fn queues(&self) -> u64;
+
+    /// Sends into the switch at most one burst of the frames that the far side has put on that
+    /// queue. Returns whether there were any.
+    fn transmit(&self, queue: usize, to: &mut Sending) -> bool;
 
     /// Delivers the frames in `which` to the far side, or drops and counts them. Returns those that
     /// found no room, which then wait in the port's slab.
@@ -83,9 +89,7 @@ pub trait Device: Send + Sync {
 pub struct Sending<'a, 'b> {
     leading: &'a mut Leading<'b>,
     port: &'a MappedPort,
-    lane: PortId,
-    /// The most frames to send at once.
-    pub burst: &'a mut usize,
+    held: &'a mut Held,
 }
 
 impl Sending<'_, '_> {
@@ -109,19 +113,15 @@ impl Sending<'_, '_> {
         unsafe { self.send(&[piece]) }
     }
 
-    /// Sends frames, and shortens the next burst if they were costly.
+    /// Sends frames. Those that cannot go in this turn are copied, so their buffers are free when
+    /// this returns.
     ///
     /// # Safety
     /// Each piece, and the 63 bytes after it, must be readable.
     #[inline]
     pub unsafe fn send(&mut self, pieces: &[Piece]) {
         // SAFETY: the caller's promise.
-        let cost = unsafe { self.leading.send(self.port, self.lane, pieces) } as usize;
-        *self.burst = if cost > LINE_BUDGET {
-            (*self.burst * LINE_BUDGET / cost).max(1)
-        } else {
-            BURST.min(*self.burst * 2)
-        };
+        unsafe { self.held.send(self.leading, pieces) }
     }
 }
 
@@ -222,7 +222,10 @@ impl Backlog {
             port.set_bypass(false);
         }
         self.sync(port);
-        let bursts = (0..DRAIN_BURSTS).take_while(|_| self.deliver_burst(port, device) > 0).count();
+        let start = Instant::now();
+        let has_time = |&burst: &usize| burst == 0 || start.elapsed() < DRAIN_TIME;
+        let bursts = (0..DRAIN_BURSTS).take_while(has_time);
+        let bursts = bursts.take_while(|_| self.deliver_burst(port, device) > 0).count();
         self.sync(port);
         self.waiting = self.rx.space() > 0;
         if !self.waiting {
@@ -236,8 +239,9 @@ impl Backlog {
 pub struct DeviceDatapath {
     device: Arc<dyn Device>,
     queues: u64,
-    lane: PortId,
-    burst: usize,
+    /// The queue to try first in the next turn.
+    next_queue: usize,
+    held: Held,
     /// Only the port's home leader has this.
     backlog: Option<Backlog>,
 }
@@ -253,15 +257,27 @@ impl DeviceDatapath {
     ) -> Result<Self, SlabError> {
         let mine = (0..QUEUES_MAX).filter(|&queue| leader_of(port.id(), queue, leaders) == leader);
         let queues = mine.fold(0, |queues, queue| queues | 1 << queue);
-        let mut datapath = Self { device, queues, lane: leader_id, burst: BURST, backlog: None };
-        if queues & 1 != 0 {
+        let is_home = queues & 1 != 0;
+        let held = Held::new(port, if is_home { port.id() } else { leader_id });
+        let mut datapath = Self { device, queues, next_queue: 0, held, backlog: None };
+        if is_home {
             port.set_bypass(false);
             // SAFETY: such a port has no client, and only one home.
             let (_, rx) = unsafe { port.slab().rings() }?;
             datapath.backlog = Some(Backlog { rx, handled: 0, offloads: None, waiting: true });
-            datapath.lane = port.id();
         }
         Ok(datapath)
+    }
+
+    /// Sends one burst, from the next queue that has any frames.
+    #[inline]
+    fn transmit(&mut self, port: &MappedPort, leading: &mut Leading) -> bool {
+        let (first, mut to) = (self.next_queue, Sending { leading, port, held: &mut self.held });
+        let queues = (self.queues & self.device.queues()).rotate_right(first as u32);
+        let mut in_turn = bits(queues).map(|ahead| (first + ahead) % QUEUES_MAX);
+        let served = in_turn.find(|&queue| self.device.transmit(queue, &mut to));
+        self.next_queue = served.map_or(first, |queue| queue + 1);
+        served.is_some()
     }
 }
 
@@ -269,8 +285,16 @@ impl Datapath for DeviceDatapath {
     fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
         let drained =
             self.backlog.as_mut().is_some_and(|backlog| backlog.serve(port, &*self.device));
-        let mut to = Sending { leading, port, lane: self.lane, burst: &mut self.burst };
-        (self.device.transmit(self.queues, &mut to) | drained).into()
+        rules::advance_clock(port);
+        let resumed = self.held.resume(leading);
+        // Frames are taken from the device while others wait for a rate limit. Its own queue could
+        // otherwise hold them for seconds.
+        let took = !self.held.has_work() && self.transmit(port, leading);
+        (drained | resumed | took).into()
+    }
+
+    fn wake_after(&self, _: &MappedPort) -> Option<Duration> {
+        self.held.due().map(rules::time_until)
     }
 
     fn stay_awake(&mut self, port: &MappedPort) {

@@ -8,6 +8,8 @@ mod alarms;
 mod datapath;
 #[allow(unsafe_code, reason = "it works on rings in shared memory")]
 pub mod device;
+#[allow(unsafe_code, reason = "it copies frames from a device's memory")]
+mod held;
 mod thread;
 
 use std::io;

@@ -253,9 +253,12 @@ impl Leader {
         if served.datapath.as_ref().is_some_and(|it| it.drains_on_removal(&served.port)) {
             let sent = || served.port.counters().tx_frames;
             let (enough, mut receivers) = (sent() + u64::from(RING_SLOTS), Wakes::default());
-            while served.port.txsync(&mut receivers).again() && sent() < enough {
-                self.serve_all(&mut Turn::default());
-            }
+            crate::rules::advance_clock(&served.port);
+            served.port.without_delay(|| {
+                while served.port.txsync(&mut receivers).again() && sent() < enough {
+                    self.serve_all(&mut Turn::default());
+                }
+            });
             receivers.for_each(|id| self.wake(id));
         }
     }

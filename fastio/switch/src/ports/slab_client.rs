@@ -15,6 +15,7 @@ use pvio_core::{Leading, MappedPort, Synced, Ticket};
 
 use crate::handover::{Descriptor, Received};
 use crate::leader::{Datapath, Doorbell, Turn, set_sleep_ticket};
+use crate::rules;
 use crate::sys::eventfd;
 use crate::sys::poller::Bell;
 
@@ -108,6 +109,7 @@ impl SlabDatapath {
     #[inline]
     pub fn sync(&mut self, port: &MappedPort, leading: &mut Leading) -> (Turn, Synced) {
         let rx = port.rxsync();
+        rules::advance_clock(port);
         let tx = leading.txsync(port);
         if rx.moved() || tx.moved() {
             // Pairs with the fence in the library's set_sleeping().

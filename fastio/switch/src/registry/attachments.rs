@@ -12,7 +12,7 @@ use super::table::Entry;
 use crate::fabric::{Attachment, AttachmentRecord};
 use crate::leader::Service;
 use crate::ports::{Event, OpenError};
-use crate::rules::{self, RateClock};
+use crate::rules;
 
 /// How long a client's reply waits for a keeper that is slow.
 const KEEPER_PATIENCE: Duration = Duration::from_millis(200);
@@ -38,26 +38,16 @@ impl Registry {
     }
 
     /// Gives the body a port's rules: before it is published, and whenever they change.
-    pub(super) fn enforce_rules(&mut self, id: PortId) -> Result<(), OpenError> {
-        let Some((entry, attachment)) = self.table.by_id(id).zip(self.fabric.attachment(id)) else {
-            return Ok(());
-        };
-        let tenant = &entry.wanted.spec.tenant;
-        rules::enforce(&attachment.port, tenant, self.loops.blocked(id).map(|(domain, _)| domain));
-        if tenant.is_rate_limited() && self.rate_clock.is_none() {
-            self.rate_clock = Some(RateClock::start(self.fabric.view.clone())?);
+    pub(super) fn enforce_rules(&self, id: PortId) {
+        if let Some((entry, attachment)) = self.table.by_id(id).zip(self.fabric.attachment(id)) {
+            let blocked = self.loops.blocked(id).map(|(domain, _)| domain);
+            rules::enforce(&attachment.port, &entry.wanted.spec.tenant, blocked);
         }
-        Ok(())
-    }
-
-    pub(super) fn stop_needless_rate_clock(&mut self) {
-        let is_needed = self.table.named().any(|(_, it)| it.wanted.spec.tenant.is_rate_limited());
-        self.rate_clock.take_if(|_| !is_needed);
     }
 
     /// Lets frames flow to and from an attachment that has been started.
     pub(super) fn activate(&mut self, id: PortId, service: Service) -> Result<(), OpenError> {
-        self.enforce_rules(id)?;
+        self.enforce_rules(id);
         for listener in self.neighbor_listeners.clone() {
             self.with_port(listener, |port, context| {
                 let neighbor = context.fabric.attachment(id);

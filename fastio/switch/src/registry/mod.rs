@@ -36,7 +36,6 @@ use crate::fabric::Fabric;
 use crate::handover::Store;
 use crate::loops::Loops;
 use crate::ports::{Context, Event, Listener, Port};
-use crate::rules::RateClock;
 
 /// Closing a TAP interface mostly waits, so many are closed side by side.
 const CLOSING_THREADS: usize = 64;
@@ -52,7 +51,6 @@ pub struct Registry {
     ageing: Duration,
     next_ageing: Instant,
     /// While some port has a rate limit.
-    rate_clock: Option<RateClock>,
     /// The ports' timers.
     reviews: BTreeSet<(Instant, PortId)>,
     unconfirmed: Vec<Unconfirmed>,
@@ -104,7 +102,6 @@ impl Registry {
             table: Table::default(),
             ageing,
             next_ageing: Instant::now() + ageing / events::AGEING_TICKS,
-            rate_clock: None,
             reviews: BTreeSet::new(),
             unconfirmed: Vec::new(),
             neighbor_listeners: BTreeSet::new(),

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvio_control::{Changes, Code, Dir, Effect, PortSpec, Refusal, Scope, Tenant};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::table::{Entry, Key, Waiting};
 use super::wanted::{Draft, Wanted};
@@ -250,9 +250,7 @@ impl Registry {
         // The port is open, so its process ID is used up.
         entry.wanted.may_use_pid = false;
         let (old, new) = (old.spec.tenant, entry.wanted.spec.tenant.clone());
-        if let Err(error) = self.enforce_rules(id) {
-            warn!("a rate limit lets no more frames pass: {}", error.refusal());
-        }
+        self.enforce_rules(id);
         if (old.rate, old.bitrate) != (new.rate, new.bitrate) {
             self.fabric.view.reset_rate_limit(id);
         }
@@ -294,7 +292,6 @@ impl Registry {
             }
             self.save(key);
         }
-        self.stop_needless_rate_clock();
         closings
     }
 }

@@ -12,6 +12,7 @@ use pvio_core::{Leading, MappedPort, NicLock, Wakes};
 
 use super::card::{Card, TURN};
 use crate::leader::{Datapath, Doorbell, Turn, Wiring, token};
+use crate::rules;
 use crate::sys::poller::{Bell, Watch};
 
 /// Guests that have had this many turns since we last fell asleep are polling.
@@ -58,7 +59,8 @@ impl NicDatapath {
     }
 
     /// Returns whether anything moved.
-    fn drive(&mut self, wakes: &mut Wakes) -> bool {
+    fn drive(&mut self, port: &MappedPort, wakes: &mut Wakes) -> bool {
+        rules::advance_clock(port);
         let driven = self.card.nic.drive(None, wakes);
         if driven.busy() {
             return self.watch_driver(wakes);
@@ -82,8 +84,8 @@ impl Datapath for NicDatapath {
         self.guest_turns() - self.guest_turns >= POLLING_TURNS
     }
 
-    fn serve(&mut self, _: &MappedPort, leading: &mut Leading) -> Turn {
-        self.drive(leading.wakes).into()
+    fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
+        self.drive(port, leading.wakes).into()
     }
 
     fn fall_asleep(&mut self, port: &MappedPort, ticket: u32, leading: &mut Leading) -> bool {
@@ -96,7 +98,7 @@ impl Datapath for NicDatapath {
         }
         // Pairs with the fence in writer_close().
         fence(SeqCst);
-        let moved = self.drive(leading.wakes);
+        let moved = self.drive(port, leading.wakes);
         if guests_poll || self.suspect.is_some() {
             // It fails only for a time that is not valid.
             let _ = self.timer.set(Expiration::OneShot(TURN.into()), TimerSetTimeFlags::empty());

@@ -58,10 +58,11 @@ impl Tap {
 }
 
 impl Device for Tap {
-    fn transmit(&self, queues: u64, to: &mut Sending) -> bool {
-        if queues & 1 == 0 {
-            return false;
-        }
+    fn queues(&self) -> u64 {
+        1
+    }
+
+    fn transmit(&self, _queue: usize, to: &mut Sending) -> bool {
         let sent = read::transmit(&self.tun.0, to);
         // The descriptor of a deleted interface is always ready, so it must not stay watched.
         if matches!(sent, Err(Errno::EBADFD | Errno::EFAULT)) && self.disconnect() {

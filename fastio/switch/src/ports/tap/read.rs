@@ -50,7 +50,7 @@ pub fn transmit(queue: &OwnedFd, to: &mut Sending) -> nix::Result<usize> {
         let mut pieces = [Piece { at: std::ptr::null(), slot: Slot::default() }; BURST];
         let aligned = buffer.as_ptr().align_offset(LINE);
         let (mut rest, mut used, mut count) = (&mut buffer[aligned..], 0, 0);
-        while count < *to.burst && used < BURST_BYTES {
+        while count < BURST && used < BURST_BYTES {
             let slot = match read_frame(queue, rest) {
                 Ok(slot) => slot,
                 Err(errno) if count == 0 => return Err(errno),

@@ -180,22 +180,23 @@ impl Vhost {
 }
 
 impl Device for Vhost {
-    fn transmit(&self, pairs: u64, to: &mut Sending) -> bool {
-        let mut moved = false;
-        if pairs & 1 != 0 && self.mac_to_announce.load(Relaxed) != 0 {
+    fn queues(&self) -> u64 {
+        self.pairs(TX) | u64::from(self.mac_to_announce.load(Relaxed) != 0)
+    }
+
+    fn transmit(&self, pair: usize, to: &mut Sending) -> bool {
+        if pair == 0 && self.mac_to_announce.load(Relaxed) != 0 {
             let [mac @ .., _, _] = self.mac_to_announce.swap(0, Relaxed).to_le_bytes();
             to.send_own(rarp_request(Mac(mac)));
-            moved = true;
+            return true;
         }
-        for pair in bits(pairs & self.pairs(TX)) {
-            moved |= self.with_queue(2 * pair + TX, |queue| {
-                let moved = queue.transmit(to);
-                if queue.has_sent_from_unmapped() && !self.unmapped_buffers.is_raised() {
-                    self.unmapped_buffers.raise(SENT_FROM_UNMAPPED);
-                }
-                moved
-            });
-        }
+        let moved = self.with_queue(2 * pair + TX, |queue| {
+            let moved = queue.transmit(to);
+            if queue.has_sent_from_unmapped() && !self.unmapped_buffers.is_raised() {
+                self.unmapped_buffers.raise(SENT_FROM_UNMAPPED);
+            }
+            moved
+        });
         if moved && self.unshared_memory.is_raised() {
             self.unshared_memory.clear();
         }

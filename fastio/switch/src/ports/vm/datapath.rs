@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use pvio_core::{Claim, Leading, MappedPort, Synced, Ticket, Wakes};
 
@@ -10,6 +11,7 @@ use crate::fabric::{Gates, Notifier};
 use crate::leader::{Datapath, Doorbell, Turn};
 use crate::ports::fault::Fault;
 use crate::ports::slab_client::{Signals, SlabDatapath, fall_asleep};
+use crate::rules;
 use crate::sys::eventfd::FloodDetector;
 
 /// A claim that has the control thread log a line, or KVM stop the guest, counts as this many rings
@@ -17,6 +19,8 @@ use crate::sys::eventfd::FloodDetector;
 const LINK_CHANGE: u64 = 100;
 /// Enough calls for a full ring of unicast, and few enough that a guest cannot hold the leader.
 const LAST_SYNCS: usize = 4;
+/// The least time between two interrupts for delayed frames, each of which costs the guest exits.
+const DUE_INTERRUPT_GAP: Duration = Duration::from_millis(1);
 
 pub struct VmDatapath {
     slab: SlabDatapath,
@@ -28,6 +32,8 @@ pub struct VmDatapath {
     gates: Option<Arc<Gates>>,
     /// The last tickets for which we rang a gated guest: for frames, and for slots.
     rung: [Ticket; 2],
+    /// The last due time that a gated guest was interrupted for, and when that was.
+    announced: (Duration, Duration),
 }
 
 impl VmDatapath {
@@ -39,7 +45,28 @@ impl VmDatapath {
     ) -> Self {
         let (slab, meter, rung) =
             (SlabDatapath::new(signals), FloodDetector::new(), Default::default());
-        Self { slab, fault, notifier, meter, offloads_allowed, gates, rung }
+        Self {
+            slab,
+            fault,
+            notifier,
+            meter,
+            offloads_allowed,
+            gates,
+            rung,
+            announced: Default::default(),
+        }
+    }
+
+    /// Whether a gated guest must be told to send frames that its rate limit has delayed.
+    fn has_frames_newly_due(&mut self, port: &MappedPort) -> bool {
+        let Some(due) = port.due().filter(|&due| due != self.announced.0) else { return false };
+        let now = rules::now();
+        let is_time = now >= due.max(self.announced.1 + DUE_INTERRUPT_GAP);
+        if is_time {
+            port.view().set_clock(now);
+            self.announced = (due, now);
+        }
+        is_time
     }
 
     /// A gated guest runs its own syncs. We only wake the ports that it has sent to, and wake it.
@@ -47,7 +74,7 @@ impl VmDatapath {
         let (rx, tx) = (port.sleeps(), &port.queue().tx.port_sleeps);
         let frames = rx.load(Relaxed) != 0 && port.has_queued() && self.rung[0].needs_ring(rx);
         let slots = tx.load(Relaxed) != 0 && port.has_returns() && self.rung[1].needs_ring(tx);
-        if frames || slots {
+        if frames | slots | self.has_frames_newly_due(port) {
             self.slab.signals.wake_client();
         }
         port.relay(wakes)
@@ -100,6 +127,14 @@ impl Datapath for VmDatapath {
         fall_asleep(port, ticket, || self.sync(port, leading))
     }
 
+    fn wake_after(&self, port: &MappedPort) -> Option<Duration> {
+        let due = port.due().filter(|&due| match port.claim() {
+            Claim::Gated => due != self.announced.0,
+            claim => claim == Claim::Running && !self.fault.is_raised(),
+        });
+        due.map(rules::time_until)
+    }
+
     /// Claims are answered only here. A guest that rings is running, so no migration can be writing
     /// the slab meanwhile.
     fn on_doorbell(&mut self, port: &MappedPort, _: usize, wakes: &mut Wakes) -> bool {
@@ -115,7 +150,8 @@ impl Datapath for VmDatapath {
         self.close_gate(port, wakes);
         // The frames that it sent before it asked must not be lost with the old rings.
         if port.claim() == Claim::Running && !port.mark_stale() && !self.fault.is_raised() {
-            (0..LAST_SYNCS).find(|_| !port.txsync(wakes).again());
+            rules::advance_clock(port);
+            port.without_delay(|| (0..LAST_SYNCS).find(|_| !port.txsync(wakes).again()));
         }
         match request {
             Some(request) => self.grant(port, request),

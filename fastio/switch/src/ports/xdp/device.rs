@@ -199,20 +199,22 @@ impl Xdp {
 }
 
 impl Device for Xdp {
-    fn transmit(&self, queues: u64, to: &mut Sending) -> bool {
-        if queues & 1 != 0 && self.up.load(Relaxed) {
+    fn queues(&self) -> u64 {
+        u64::MAX >> (64 - self.incoming.len())
+    }
+
+    fn transmit(&self, queue: usize, to: &mut Sending) -> bool {
+        if queue == 0 && self.up.load(Relaxed) {
             bits(self.unsent.load(Relaxed))
                 .for_each(|queue| self.flush(to.port(), queue, &mut lock(&self.outgoing[queue])));
         }
-        let incoming = bits(queues).map_while(|queue| self.incoming.get(queue));
+        let mut socket = lock(&self.incoming[queue]);
         if self.strips_vlans.load(Relaxed) {
-            let discarded = incoming.map(|socket| lock(socket).discard()).sum();
+            let discarded = socket.discard();
             self.overruns.add(discarded);
             return discarded > 0;
         }
-        incoming.fold(false, |moved, socket| {
-            lock(socket).transmit(to, self.unfinished_sctp.as_ref()) | moved
-        })
+        socket.transmit(to, self.unfinished_sctp.as_ref())
     }
 
     fn receive_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {

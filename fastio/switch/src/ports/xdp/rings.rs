@@ -294,7 +294,7 @@ impl Incoming {
     pub fn transmit(&mut self, to: &mut Sending, unfinished_sctp: Option<&AtomicBool>) -> bool {
         let mut pieces = [Piece { at: std::ptr::null(), slot: Slot::default() }; BURST];
         let mut slots = pieces.iter_mut();
-        let count = self.frames.take(BURST.min(*to.burst), |frame| {
+        let count = self.frames.take(BURST, |frame| {
             // The kernel takes these buffers again only at the submit below.
             self.fill.push(frame.addr & !(self.buffer_size - 1));
             let slot = Slot { len: frame.len, ..Slot::default() };

@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::memory::{REMOVED, RingError, Span, UNMAPPED};
 use super::queue::Context;
 use crate::frame::net_header::{NetHeader, slot_from, unsupported_checksum};
-use crate::leader::device::{BURST_BYTES, Sending};
+use crate::leader::device::{BURST, BURST_BYTES, Sending};
 
 /// A burst ends once it has this many pieces, or has read this many descriptors.
 const PIECES: usize = 256;
@@ -24,20 +24,16 @@ enum StopReason {
     Error(RingError),
 }
 
-/// Takes up to `burst` buffers into `context.used`, and their frames into `context.pieces`. It
+/// Takes a burst of buffers into `context.used`, and their frames into `context.pieces`. It
 /// stops early at a buffer that cannot be sent in place, and leaves that one on the ring.
 #[inline(always)]
-fn take_burst(
-    ring: &mut impl Layout,
-    context: &mut Context,
-    burst: usize,
-) -> Result<(), StopReason> {
+fn take_burst(ring: &mut impl Layout, context: &mut Context) -> Result<(), StopReason> {
     let Context { memory, features, used, pieces, .. } = context;
     let (pieces, header_len, has_offloads) =
         (&mut pieces.0, features.header_len(), features.sends_offloads());
     let (mut bytes, mut visited) = (0, 0);
     pieces.clear();
-    while used.len() < burst && pieces.len().max(visited) < PIECES && bytes < BURST_BYTES {
+    while used.len() < BURST && pieces.len().max(visited) < PIECES && bytes < BURST_BYTES {
         let (first, mut header, mut skipped) = (pieces.len(), NetHeader::default(), 0);
         let mut add = |span: Span| {
             let skip = (header_len - skipped).min(span.len as usize);
@@ -107,7 +103,7 @@ pub fn transmit(
     context: &mut Context,
     to: &mut Sending,
 ) -> Result<bool, RingError> {
-    let taken = take_burst(ring, context, *to.burst);
+    let taken = take_burst(ring, context);
     if !context.used.is_empty() {
         // Send the frames before any buffer that stopped the burst. The next turn begins with that
         // one.
@@ -138,7 +134,7 @@ pub fn discard(
 ) -> Result<bool, RingError> {
     let Context { memory, used, .. } = context;
     let mut visited = 0;
-    while used.len() < *to.burst && visited < PIECES {
+    while used.len() < BURST && visited < PIECES {
         match memory.allowing_unmapped(|| ring.pop(memory, false, &mut |_| Ok(()))) {
             Ok(Some(buffer)) => {
                 visited += usize::from(buffer.visited);

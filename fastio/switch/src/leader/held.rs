@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: MIT
+//! Frames that a device has sent and the body has not yet taken: the rest of a flood that used up
+//! its turn, or frames that a rate limit delays. A slab's frames wait on its ring. A device wants
+//! its buffers back at once, so its frames wait here, as copies.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pvio_core::abi::{GSO_MAX, RING_SLOTS, SLOT_MORE};
+use pvio_core::{Bookmark, Leading, MappedPort, Piece, PortId, Reason};
+
+/// The most that waits for a rate limit, where 100 ms of the rate would be more.
+const PIECES_MAX: usize = RING_SLOTS as usize;
+const BYTES_MAX: usize = 4 << 20;
+/// The body may read to the end of a cache line.
+const PADDING: usize = 63;
+
+/// One leader's queue for one device.
+pub struct Held {
+    port: Arc<MappedPort>,
+    lane: PortId,
+    pieces: VecDeque<Piece>,
+    /// What each piece points to.
+    copies: VecDeque<Vec<u8>>,
+    bytes: usize,
+    bookmark: Bookmark,
+}
+
+// SAFETY: the pieces point only into `copies`.
+unsafe impl Send for Held {}
+
+fn ends_frame(piece: &Piece) -> bool {
+    piece.slot.flags & SLOT_MORE == 0
+}
+
+impl Held {
+    /// The frames travel in the lanes of the ID `lane`.
+    pub fn new(port: &Arc<MappedPort>, lane: PortId) -> Self {
+        let (pieces, copies, bookmark) = Default::default();
+        Self { port: port.clone(), lane, pieces, copies, bytes: 0, bookmark }
+    }
+
+    /// Whether frames wait only for another turn. The device should then keep its next ones.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.pieces.is_empty() && self.bookmark.due().is_none()
+    }
+
+    /// When a rate limit lets the first frame go.
+    pub fn due(&self) -> Option<Duration> {
+        self.bookmark.due()
+    }
+
+    /// Sends frames after those that wait, and keeps what cannot go in this turn.
+    ///
+    /// # Safety
+    /// Each piece, and the 63 bytes after it, must be readable.
+    #[inline]
+    pub unsafe fn send(&mut self, leading: &mut Leading, mut pieces: &[Piece]) {
+        if self.pieces.is_empty() {
+            // SAFETY: the caller's promise.
+            let taken = unsafe { leading.send(&self.port, self.lane, pieces, &mut self.bookmark) };
+            pieces = &pieces[taken..];
+        }
+        if !pieces.is_empty() {
+            // SAFETY: the caller's promise.
+            unsafe { self.keep(pieces) };
+        }
+    }
+
+    #[cold]
+    unsafe fn keep(&mut self, pieces: &[Piece]) {
+        for frame in pieces.split_inclusive(ends_frame) {
+            // A chain with no end would swallow the frame that is kept after it.
+            if !frame.last().is_some_and(ends_frame) {
+                self.port.count_unsent(Reason::BadChain, 1);
+                continue;
+            }
+            for piece in frame {
+                // The body drops a piece of any other length without reading it.
+                let len = Some(piece.slot.len as usize).filter(|len| (1..=GSO_MAX).contains(len));
+                let mut copy = vec![0; len.unwrap_or(0) + PADDING];
+                if let Some(len) = len {
+                    // SAFETY: the caller's promise, and the copy is longer.
+                    unsafe { piece.at.copy_to_nonoverlapping(copy.as_mut_ptr(), len) };
+                }
+                self.bytes += copy.len();
+                self.pieces.push_back(Piece { at: copy.as_ptr(), slot: piece.slot });
+                self.copies.push_back(copy);
+            }
+        }
+        while self.due().is_some() && (self.pieces.len() > PIECES_MAX || self.bytes > BYTES_MAX) {
+            self.drop_oldest(Reason::OverRate);
+        }
+        if self.pieces.is_empty() {
+            self.bookmark = Bookmark::default();
+        }
+    }
+
+    fn release(&mut self, pieces: usize) {
+        self.pieces.drain(..pieces);
+        self.bytes -= self.copies.drain(..pieces).map(|copy| copy.len()).sum::<usize>();
+    }
+
+    fn drop_oldest(&mut self, why: Reason) {
+        self.release(1 + self.pieces.iter().take_while(|piece| !ends_frame(piece)).count());
+        self.port.count_unsent(why, 1);
+    }
+
+    /// Offers the frames that wait to the body. Returns whether it took any or wants another turn.
+    #[inline]
+    pub fn resume(&mut self, leading: &mut Leading) -> bool {
+        if self.pieces.is_empty() {
+            return false;
+        }
+        let pieces = self.pieces.make_contiguous();
+        // SAFETY: each piece lies in its copy, which ends with the padding.
+        let taken = unsafe { leading.send(&self.port, self.lane, pieces, &mut self.bookmark) };
+        self.release(taken);
+        if self.pieces.is_empty() {
+            (self.pieces, self.copies) = Default::default();
+        }
+        taken > 0 || self.has_work()
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // The body has counted the frames of a flood that it has begun.
+        self.release(self.bookmark.pieces_in_flood().min(self.pieces.len()));
+        let why = if self.due().is_some() { Reason::OverRate } else { Reason::NoReceiver };
+        while !self.pieces.is_empty() {
+            self.drop_oldest(why);
+        }
+    }
+}
