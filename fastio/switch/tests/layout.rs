@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
 /// Outside `sys`, only these may hold `unsafe`. Each works on rings in shared memory.
-const RING_CODE: [&str; 10] = [
+const RING_CODE: &[&str] = &[
     "fabric/attachment.rs",
     "frame/flow.rs",
     "leader/device.rs",
