@@ -57,7 +57,7 @@ fn each_module_uses_only_those_that_lib_rs_names_before_it() {
 #[test]
 fn only_the_kernels_wrappers_and_the_ring_code_are_unsafe() {
     for (file, text) in files(Path::new("")) {
-        let is_allowed = ["sys"].iter().chain(&RING_CODE).any(|place| file.starts_with(place));
+        let is_allowed = ["sys"].iter().chain(RING_CODE).any(|place| file.starts_with(place));
         assert!(is_allowed || !text.contains("unsafe "), "{file:?} has unsafe code");
     }
 }
