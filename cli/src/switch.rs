@@ -44,7 +44,7 @@ pub struct Args {
     /// Forget an address after this long without a frame from it
     #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     ageing: u64,
-    /// Stop polling a port after this long without a frame
+    /// Poll a port for at most this long without a frame
     #[arg(long, value_name = "MICROSECONDS", default_value_t = 100)]
     spin: u64,
     /// Keep the ports this long for a restart after a crash or SIGUSR2; 0 for not at all

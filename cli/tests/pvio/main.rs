@@ -18,6 +18,7 @@ mod isolation;
 mod ivshmem;
 mod lab_program;
 mod large_files;
+mod leaders;
 mod links;
 mod loops;
 mod manual;

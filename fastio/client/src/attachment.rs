@@ -12,6 +12,7 @@ use pvio_core::{PortMemory, Ring, Slab, SlabError, Ticket};
 
 use crate::direct::Direct;
 use crate::options::Target;
+use crate::spinning::Spinning;
 use crate::{Error, Events, guest};
 
 /// Who runs the body for this port.
@@ -48,6 +49,7 @@ pub(crate) struct Attachment {
     lease: Lease,
     runner: Runner,
     ticket: Ticket,
+    spinning: Spinning,
     process: u32,
 }
 
@@ -65,7 +67,13 @@ impl Drop for Attachment {
 
 impl Attachment {
     fn of(lease: Lease, runner: Runner) -> Self {
-        Self { lease, runner, ticket: Ticket::fresh(), process: std::process::id() }
+        Self {
+            lease,
+            runner,
+            ticket: Ticket::fresh(),
+            spinning: Spinning::new(),
+            process: std::process::id(),
+        }
     }
 
     /// Attaches to the target. Returns the attachment, the switch's description of it, and its
@@ -128,6 +136,7 @@ impl Attachment {
                 guest::sync(device, has_slots_out, rx.is_some());
             }
             Runner::Served { doorbell, tx_ticket, rx_ticket, .. } if sent || returned => {
+                self.spinning.reset();
                 // Pairs with the leader's fence before it leaves a port: it sees our head, or we see its ticket.
                 fence(SeqCst);
                 let asleep = |ring: &Option<&mut Ring>, ticket: &mut Ticket| {
@@ -138,7 +147,7 @@ impl Attachment {
                     let _ = nix::unistd::write(doorbell, &1u64.to_ne_bytes());
                 }
             }
-            Runner::Served { .. } => {}
+            Runner::Served { .. } => self.spinning.count_fruitless(),
         }
         [tx, rx].into_iter().flatten().for_each(Ring::fetch_tail);
     }
@@ -146,6 +155,7 @@ impl Attachment {
     /// Asks the switch to make [`Self::wakeup`] readable on those events. `Events::NONE` withdraws
     /// the request.
     pub fn set_sleeping(&mut self, events: Events, tx: &Ring, rx: &Ring) {
+        self.spinning.reset();
         let ticket = self.ticket.issue();
         let word = |wanted: Events| if events.intersects(wanted) { ticket } else { 0 };
         match &self.runner {

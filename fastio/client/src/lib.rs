@@ -23,6 +23,7 @@ mod ffi;
 mod guest;
 mod options;
 mod port;
+mod spinning;
 mod wait;
 
 pub use error::Error;

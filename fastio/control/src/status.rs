@@ -55,6 +55,9 @@ pub struct PortStatus {
     pub pid: Option<u32>,
     #[serde(default)]
     pub queues: u16,
+    /// Which leader serves the port, or its first queue. Leaders count from 0, in their CPUs' order.
+    #[serde(default)]
+    pub leader: Option<usize>,
     pub temporary: bool,
     /// What asked for the port: `file`, `command-line`, `added` or `client`.
     #[serde(default)]

@@ -37,6 +37,7 @@ mod slab;
 mod streaming;
 pub mod sys;
 mod view;
+mod yielder;
 
 pub use chunks::Chunk;
 pub use claim::Claim;
@@ -53,6 +54,7 @@ pub use search::Opcode;
 pub use slab::{Slab, SlabError, Ticket};
 pub use sys::{Counters, Piece, Plain, Rules, Slot, pvio_ring as RawRing};
 pub use view::{Address, Build, PortId, Route, View};
+pub use yielder::Yielder;
 
 /// The compiler flags that keep the body free of vector registers and of outside calls. They are
 /// for programs that compile the body's sources themselves.

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -124,6 +125,8 @@ pub struct MappedPort {
     pub(crate) view: Arc<View>,
     id: PortId,
     generation: u32,
+    /// The untagged VLAN of the last rules that this process gave the port.
+    pub(crate) vlan: AtomicU16,
 }
 
 impl MappedPort {
@@ -142,7 +145,7 @@ impl MappedPort {
         if view.mapped[id.index()].load(SeqCst) != 0 {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        let port = Self { view: view.clone(), id, generation };
+        let port = Self { view: view.clone(), id, generation, vlan: 0.into() };
         // SAFETY: the body keeps away from an ID while `mapped` is 0.
         unsafe { port.place(Some(memory)) }?;
         view.mapped[id.index()].store(generation, SeqCst);

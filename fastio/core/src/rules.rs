@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A port's VLANs, allowed addresses and limits, in the form that the body reads.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::abi::{ALLOWED, BYTE_COST_SHIFT, CLOCK_SCALE, DOMAINS, VLANS};
@@ -73,6 +74,7 @@ impl MappedPort {
     /// Replaces the port's rules. Call it for each attachment before that is published. It may be
     /// called again under traffic: each word of the rules is then either the old or the new one.
     pub fn set_rules(&self, rules: &Rules) {
+        self.vlan.store(rules.vlan as u16, Relaxed);
         // SAFETY: the port's memory is mapped for as long as `self` lives.
         unsafe { sys::fastio_port_rule(&self.view.raw, self.id().raw(), rules) }
     }
@@ -102,6 +104,12 @@ impl MappedPort {
         let result = syncs();
         stop(false);
         result
+    }
+
+    /// Returns the untagged VLAN that [`set_rules`](Self::set_rules) last gave the port, or 0.
+    #[inline]
+    pub fn vlan(&self) -> u16 {
+        self.vlan.load(Relaxed)
     }
 
     /// Returns the VLAN IDs in the tags that the port has sent while it had no VLAN setting.

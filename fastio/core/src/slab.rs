@@ -3,6 +3,7 @@
 //! `pvio/slab.h` defines the layout.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -22,9 +23,9 @@ pub struct Ticket(u32);
 
 impl Ticket {
     /// Returns a starting point for a sleeper, whose tickets are unlikely to repeat those of an
-    /// earlier process.
+    /// earlier one.
     pub fn fresh() -> Self {
-        Self(std::process::id().wrapping_mul(0x9e37_79b9))
+        Self(RandomState::new().hash_one(std::process::id()) as u32)
     }
 
     /// Returns the sleeper's next ticket, which is never 0. The sleeper must store it, fence, and

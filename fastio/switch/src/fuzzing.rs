@@ -8,4 +8,4 @@ pub use crate::frame::net_header::{header_from, slot_from};
 pub use crate::leader::device::{Device, DeviceDatapath, Sinks};
 pub use crate::leader::{Datapath, Wiring};
 pub use crate::ports::{Backend, SocketRole, Vhost};
-pub use crate::sys::poller::{Bell, Poller};
+pub use crate::sys::poller::{Bell, Poller, WatchGroup};

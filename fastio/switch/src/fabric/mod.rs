@@ -34,7 +34,7 @@ use crate::sys::poller::{Bell, Poller};
 pub struct Settings {
     /// Each of these CPUs gets a leader. If there are none, one leader runs anywhere.
     pub cpus: Vec<usize>,
-    /// How long a leader polls a silent port.
+    /// The longest that a leader polls a silent port.
     pub spin: Duration,
     /// Whether programs may run the body themselves.
     pub allow_direct: bool,
@@ -97,8 +97,12 @@ impl Fabric {
 
     /// How an attachment's devices wake the leaders.
     pub fn wiring(&self, attachment: &Attachment) -> Wiring {
-        let (id, bell) = (attachment.port.id(), attachment.bell.clone());
-        Wiring { id, pollers: self.leaders.pollers.clone(), bell }
+        self.leaders.wiring(attachment.port.id(), &attachment.bell)
+    }
+
+    /// The number of the leader that is an attachment's home, unless it is direct.
+    pub fn leader_of(&self, attachment: &Attachment) -> Option<usize> {
+        (!attachment.is_direct()).then(|| self.leaders.home_of(attachment.port.id()))
     }
 
     /// Tries to reach KVM's gates, unless that has been done. Any gate that an earlier daemon

@@ -33,7 +33,8 @@ pub enum Doorbell<'a> {
     Edge(&'a Arc<OwnedFd>),
 }
 
-/// One leader's part of a port. Only that leader calls it, and no call may wait or allocate.
+/// One leader's part of a port. One leader at a time calls it, though not always the same one. No
+/// call may wait or allocate.
 pub trait Datapath: Send {
     /// The descriptor that the leader should watch as doorbell 0. It is asked once, before the port
     /// joins. Further doorbells are watched through [`Wiring`](super::Wiring).

@@ -5,34 +5,52 @@
 #[forbid(unsafe_code)]
 mod alarms;
 #[forbid(unsafe_code)]
+mod balance;
+#[forbid(unsafe_code)]
 mod datapath;
 #[allow(unsafe_code, reason = "it works on rings in shared memory")]
 pub mod device;
 #[allow(unsafe_code, reason = "it copies frames from a device's memory")]
 mod held;
+#[forbid(unsafe_code)]
+mod polling;
+#[forbid(unsafe_code)]
+mod schedule;
+#[forbid(unsafe_code)]
+mod share;
+#[forbid(unsafe_code)]
+mod team;
 mod thread;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use pvio_core::{MappedPort, PortId};
 
 pub use self::datapath::{Datapath, Doorbell, Service, Turn, set_sleep_ticket, token};
 use self::device::DeviceDatapath;
-use self::thread::{COMMANDS, Command, Leader, ServedPort};
-use crate::sys::poller::{Bell, Poller, Watch};
+use self::share::Share;
+use self::team::{Command, Team};
+use self::thread::Leader;
+use crate::sys::poller::{Bell, WatchGroup};
 use crate::sys::spawn_vital;
 
 /// The most leaders that a switch may have.
 pub const LEADERS_MAX: usize = 64;
+/// A longer `--spin` is cut to this, so that sums of times cannot overflow.
+const SPIN_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Which of that many leaders serves a queue. The leader of queue 0 is the port's *home*.
+/// Nanoseconds: a duration, or the time since the leaders started.
+type Nanos = u64;
+
+/// Which of that many leaders gets a queue when its port joins. The leader of queue 0 is the port's
+/// *home*, and its queues may later pass to another leader together.
 pub fn leader_of(id: PortId, queue: usize, leaders: usize) -> usize {
     (id.index() + queue) % leaders
 }
@@ -41,25 +59,17 @@ pub fn leader_of(id: PortId, queue: usize, leaders: usize) -> usize {
 #[derive(Clone)]
 pub struct Wiring {
     pub id: PortId,
-    /// Each leader's.
-    pub pollers: Arc<[Poller]>,
+    /// One for each leader's share of the port.
+    pub pollers: Arc<[WatchGroup]>,
     /// Wakes the port's home leader.
     pub bell: Bell,
 }
 
 impl Wiring {
-    /// The poller of the leader that serves that queue.
-    pub fn poller(&self, queue: usize) -> &Poller {
+    /// Where to watch a descriptor so that it wakes whichever leader serves that queue.
+    pub fn poller(&self, queue: usize) -> &WatchGroup {
         &self.pollers[leader_of(self.id, queue, self.pollers.len())]
     }
-}
-
-/// One leader's thread. Dropping this stops it.
-struct Handle {
-    commands: Sender<Command>,
-    bell: Bell,
-    thread: Option<JoinHandle<()>>,
-    _watch: Watch,
 }
 
 fn pin(cpu: usize) -> nix::Result<()> {
@@ -68,42 +78,10 @@ fn pin(cpu: usize) -> nix::Result<()> {
     sched_setaffinity(Pid::from_raw(0), &set)
 }
 
-impl Handle {
-    fn start(cpu: Option<usize>, spin: Duration, poller: &Poller, alert: &Bell) -> Result<Self> {
-        let (bell, (commands, received)) = (Bell::new()?, channel());
-        let watch = poller.watch(&bell.0, COMMANDS)?;
-        let leader = Leader::new(spin, poller.clone(), (received, bell.clone()), alert.clone());
-        let (report, refused_cpu) = sync_channel(1);
-        let thread = spawn_vital("pvio-leader", move || {
-            let _ = report.send(cpu.filter(|&cpu| pin(cpu).is_err()));
-            leader.run()
-        })?;
-        let handle = Self { commands, bell, thread: Some(thread), _watch: watch };
-        match refused_cpu.recv()? {
-            Some(cpu) => {
-                Err(anyhow!("cannot run on CPU {cpu}; give --cpu some that this process may use"))
-            }
-            None => Ok(handle),
-        }
-    }
-
-    fn send(&self, command: Command) {
-        let _ = self.commands.send(command);
-        self.bell.ring();
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.send(Command::Stop);
-        self.thread.take().map(JoinHandle::join);
-    }
-}
-
 /// All the leaders. Dropping this stops them.
 pub struct Leaders {
-    handles: Vec<Handle>,
-    pub pollers: Arc<[Poller]>,
+    team: Arc<Team>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 /// One leader on each of the CPUs, or else one that may run anywhere.
@@ -126,58 +104,90 @@ pub fn port_limit(cpus: &[usize]) -> usize {
 }
 
 impl Leaders {
-    /// They poll a silent port for `spin`, and ring `alert` when addresses have moved between ports.
+    /// They poll a silent port for at most `spin`, and ring `alert` when addresses have moved between
+    /// ports.
     pub fn start(cpus: &[usize], spin: Duration, alert: &Bell) -> Result<Self> {
-        let cpus = places(cpus);
+        let (cpus, spin) = (places(cpus), spin.min(SPIN_MAX).as_nanos() as Nanos);
         ensure!(cpus.len() <= LEADERS_MAX, "--cpu may name at most {LEADERS_MAX} CPUs");
-        let pollers: Arc<[Poller]> =
-            cpus.iter().map(|_| Poller::new()).collect::<Result<_, _>>()?;
-        let handles = cpus
-            .iter()
-            .zip(&*pollers)
-            .map(|(&cpu, poller)| Handle::start(cpu, spin, poller, alert));
-        Ok(Self { handles: handles.collect::<Result<_>>()?, pollers })
+        let (team, commands) = Team::new(cpus.len())?;
+        let mut leaders = Self { team, threads: Vec::new() };
+        for (number, (cpu, commands)) in cpus.into_iter().zip(commands).enumerate() {
+            let leader = Leader::new((leaders.team.clone(), number), commands, spin, alert.clone());
+            let (report, refused_cpu) = sync_channel(1);
+            leaders.threads.push(spawn_vital("pvio-leader", move || {
+                let _ = report.send(cpu.filter(|&cpu| pin(cpu).is_err()));
+                leader.run()
+            })?);
+            if let Some(cpu) = refused_cpu.recv()? {
+                bail!("cannot run on CPU {cpu}; give --cpu some that this process may use");
+            }
+        }
+        Ok(leaders)
     }
 
     /// Ports have the IDs from 1 to this. The rest are the leaders' own.
     pub fn port_limit(&self) -> usize {
-        ids_for_ports(self.pollers.len())
+        ids_for_ports(self.team.members.len())
+    }
+
+    /// How the port's devices wake the leaders. `bell` wakes whoever runs its rxsync.
+    pub fn wiring(&self, id: PortId, bell: &Bell) -> Wiring {
+        let pollers = (0..self.team.members.len()).map(|leader| self.team.watches(id, leader));
+        Wiring { id, pollers: pollers.collect(), bell: bell.clone() }
+    }
+
+    /// The number of the leader that is a served port's home now.
+    pub fn home_of(&self, id: PortId) -> usize {
+        self.team.home_of(id)
     }
 
     /// Has the leaders serve a port. `bell` wakes whoever runs its rxsync.
     pub fn join(&self, port: &Arc<MappedPort>, bell: &Bell, service: Service) -> io::Result<()> {
-        let (id, count) = (port.id(), self.handles.len());
+        let (id, count) = (port.id(), self.team.members.len());
         let (mut single, device) = match service {
             Service::Direct => (None, None),
             Service::Single(datapath) => (Some(datapath), None),
             Service::Device(device) => (None, Some(device)),
         };
-        let mut served = Vec::new();
+        // The last port with this ID may have moved.
+        let home = leader_of(id, 0, count);
+        self.team.set_home(id, home)?;
+        let mut shares = Vec::new();
         for leader in 0..count {
-            let is_home = leader == leader_of(id, 0, count);
-            let mut datapath = single.take_if(|_| is_home);
+            let mut datapath = single.take_if(|_| leader == home);
             if let Some(device) = &device {
                 let own_id = PortId::new(self.port_limit() + 1 + leader).unwrap_or(id);
                 let part = DeviceDatapath::new(device.clone(), port, (leader, count), own_id);
                 datapath = Some(Box::new(part.map_err(io::Error::other)?));
             }
-            served.push(ServedPort::new(port, bell, datapath, is_home, &self.pollers[leader])?);
+            let (bell, watches) = ((leader == home).then_some(bell), self.team.watches(id, leader));
+            shares.push(datapath.map(|it| Share::new(port, it, bell, &watches)).transpose()?);
         }
-        for (handle, served) in self.handles.iter().zip(served) {
-            handle.send(Command::Join(Box::new(served), device.clone()));
+        for (member, share) in self.team.members.iter().zip(shares) {
+            let (port, bell, device) = (port.clone(), bell.clone(), device.clone());
+            member.send(Command::Join { port, bell, device, share });
         }
+        self.team.allow_moves(id, true);
         Ok(())
     }
 
     /// Returns once each leader has let go of the port, and left any call that it was in.
     pub fn leave(&self, id: PortId) {
-        let (done, wait) = sync_channel(self.handles.len());
-        self.handles.iter().for_each(|handle| handle.send(Command::Leave(id, done.clone())));
+        self.team.allow_moves(id, false);
+        let (done, wait) = sync_channel(self.team.members.len());
+        self.team.members.iter().for_each(|member| member.send(Command::Leave(id, done.clone())));
         drop(done);
         wait.iter().count();
     }
 
     pub fn stop(&mut self) {
-        self.handles.clear();
+        self.team.members.iter().for_each(|member| member.send(Command::Stop));
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+impl Drop for Leaders {
+    fn drop(&mut self) {
+        self.stop();
     }
 }

@@ -1,140 +1,116 @@
 // SPDX-License-Identifier: MIT
-//! A leader's loop. It polls the ports that have been busy lately, and sleeps when there are none.
+//! A leader's loop. It gives turns to the ports that have been busy lately, looks for ports that
+//! have woken up, and sleeps when polling does not pay.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
-use nix::sys::epoll::{EpollEvent, EpollFlags};
+use nix::sys::epoll::EpollEvent;
 use pvio_core::abi::{PORTS, RING_SLOTS};
-use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes};
+use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes, Yielder};
 
+use super::Nanos;
 use super::alarms::Alarms;
-use super::datapath::{Datapath, Doorbell, Turn, from_token, token};
-use super::device::{Device, Sinks};
-use crate::sys::poller::{Bell, Poller, Watch};
+use super::balance::{Balancer, SETTLING, Usage};
+use super::datapath::from_token;
+use super::device::Sinks;
+use super::polling::Polling;
+use super::schedule::Schedule;
+use super::share::{SHARES, Share, home_slot, queues_slot};
+use super::team::{COMMANDS, Command, Team};
+use crate::sys::poller::Bell;
 
-/// How often a busy leader looks for ports that have woken up.
-const LOOK_EVERY: Duration = Duration::from_micros(25);
-/// A yield that took longer than this gave the CPU to something that keeps it.
-const LONG_ABSENCE: Duration = Duration::from_millis(1);
-/// The token of the bell for commands, which is no port's.
-pub const COMMANDS: u64 = 0;
+/// How often a leader looks for ports that have woken up, while it has work and while it has none.
+const LOOK_WHEN_BUSY: Nanos = 25_000;
+const LOOK_WHEN_IDLE: Nanos = 2_000;
 
-pub enum Command {
-    Join(Box<ServedPort>, Option<Arc<dyn Device>>),
-    Leave(PortId, SyncSender<()>),
-    Stop,
-}
-
-/// A port as one leader has it.
-pub struct ServedPort {
+/// A port that this leader may send to, and so may have to wake.
+struct Known {
     port: Arc<MappedPort>,
     bell: Bell,
-    /// `None` if the port is direct, or another leader's.
-    datapath: Option<Box<dyn Datapath>>,
-    /// Only the leader that runs the port's rxsync has this.
-    bell_watch: Option<Watch>,
-    doorbell_watch: Option<Watch>,
     /// The last ticket for which we rang whoever else runs its rxsync.
     rung: Ticket,
-    is_polled: bool,
-    has_moved: bool,
-    last_moved: Instant,
-}
-
-impl ServedPort {
-    pub fn new(
-        port: &Arc<MappedPort>,
-        bell: &Bell,
-        datapath: Option<Box<dyn Datapath>>,
-        is_home: bool,
-        poller: &Poller,
-    ) -> nix::Result<Self> {
-        let doorbell_watch = datapath.as_ref().and_then(|it| it.doorbell()).map(|doorbell| {
-            let (Doorbell::Level(fd) | Doorbell::Edge(fd)) = doorbell;
-            poller.watch(fd, token(port.id(), Some(0)))
-        });
-        let runs_rxsync = is_home && datapath.is_some();
-        let bell_watch = runs_rxsync.then(|| poller.watch(&bell.0, token(port.id(), None)));
-        Ok(Self {
-            port: port.clone(),
-            bell: bell.clone(),
-            datapath,
-            bell_watch: bell_watch.transpose()?,
-            doorbell_watch: doorbell_watch.transpose()?,
-            rung: Ticket::default(),
-            is_polled: false,
-            has_moved: false,
-            last_moved: Instant::now(),
-        })
-    }
-
-    /// Done only once the leader has the port, because an edge that came earlier would be lost.
-    fn switch_to_edges(&self) {
-        let doorbell = self.datapath.as_ref().and_then(|it| it.doorbell());
-        if let (Some(Doorbell::Edge(_)), Some(watch)) = (doorbell, &self.doorbell_watch) {
-            // It is in the set, so this cannot fail.
-            let _ = watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET);
-        }
-    }
 }
 
 pub struct Leader {
-    ports: Vec<Option<Box<ServedPort>>>,
-    polled: Vec<PortId>,
-    alarms: Alarms,
+    number: usize,
+    team: Arc<Team>,
+    commands: Receiver<Command>,
+    alert: Bell,
+    ports: Box<[Option<Known>]>,
+    shares: Box<[Option<Box<Share>>]>,
     sinks: Sinks,
     wakes: Wakes,
-    ticket: Ticket,
-    spin: Duration,
-    next_yield: Instant,
-    poller: Poller,
-    commands: Receiver<Command>,
-    commands_bell: Bell,
-    alert: Bell,
+    schedule: Schedule,
+    polling: Polling,
+    balancer: Balancer,
+    alarms: Alarms,
+    yielder: Yielder,
+    spin: Nanos,
+    /// The clock's last reading.
+    now: Nanos,
+    last_work: Nanos,
+    last_look: Nanos,
+    last_served: usize,
+    /// The turns in a row that found no work, since a port last woke up.
+    empty_turns: usize,
+    /// Every polled port has been found to have no work since `last_work`.
+    is_in_gap: bool,
+    /// A receive ring has become full since the last look.
+    has_filled: bool,
 }
 
 impl Leader {
     pub fn new(
-        spin: Duration,
-        poller: Poller,
-        (commands, commands_bell): (Receiver<Command>, Bell),
+        (team, number): (Arc<Team>, usize),
+        commands: Receiver<Command>,
+        spin: Nanos,
         alert: Bell,
     ) -> Self {
         Self {
+            number,
+            team,
+            commands,
+            alert,
             ports: (0..PORTS).map(|_| None).collect(),
-            polled: Vec::with_capacity(PORTS),
-            alarms: Alarms::new(),
+            shares: (0..SHARES).map(|_| None).collect(),
             sinks: Sinks::new(),
             wakes: Wakes::default(),
-            ticket: Ticket::fresh(),
+            schedule: Schedule::new(SHARES),
+            polling: Polling::new(spin),
+            balancer: Balancer::new(number),
+            alarms: Alarms::new(),
+            yielder: Yielder::default(),
             spin,
-            next_yield: Instant::now(),
-            poller,
-            commands,
-            commands_bell,
-            alert,
+            now: 0,
+            last_work: 0,
+            last_look: 0,
+            last_served: 0,
+            empty_turns: 0,
+            is_in_gap: false,
+            has_filled: false,
         }
     }
 
-    fn start_polling(&mut self, id: PortId) {
-        let Some(served) = &mut self.ports[id.index()] else { return };
-        if let Some(datapath) = served.datapath.as_mut().filter(|_| !served.is_polled) {
-            (served.is_polled, served.has_moved) = (true, true);
-            datapath.stay_awake(&served.port);
-            self.polled.push(id);
+    fn start_polling(&mut self, slot: usize) {
+        let Some(share) = &mut self.shares[slot] else { return };
+        (self.empty_turns, share.is_quiet) = (0, false);
+        (share.last_work, share.next_review) = (self.now, self.now + LOOK_WHEN_BUSY);
+        if !std::mem::replace(&mut share.is_polled, true) {
+            share.datapath.stay_awake(&share.port);
+            self.schedule.add(slot, share.port.vlan());
         }
     }
 
     /// Gets whoever runs the port's rxsync to run it.
     fn wake(&mut self, id: PortId) {
-        let Some(served) = &mut self.ports[id.index()] else { return };
-        if served.bell_watch.is_some() {
-            self.start_polling(id);
-        } else if served.rung.needs_ring(served.port.sleeps()) || served.port.has_returns() {
-            served.bell.ring();
+        if self.shares[home_slot(id)].is_some() {
+            self.start_polling(home_slot(id));
+        } else if let Some(Known { port, bell, rung }) = &mut self.ports[id.index()]
+            && (rung.needs_ring(port.sleeps()) || port.has_returns())
+        {
+            bell.ring();
         }
     }
 
@@ -144,95 +120,155 @@ impl Leader {
         }
     }
 
-    /// Gives each polled port one turn, and adds the turns to `all`.
-    fn serve_all(&mut self, all: &mut Turn) {
-        let mut i = 0;
-        while let Some(&id) = self.polled.get(i) {
-            i += 1;
-            let Some(served) = &mut self.ports[id.index()] else { continue };
-            let Some(datapath) = &mut served.datapath else { continue };
-            let mut leading = Leading { sink: &self.sinks, wakes: &mut self.wakes };
-            let turn = datapath.serve(&served.port, &mut leading);
-            if turn.moved {
-                (served.has_moved, all.moved) = (true, true);
-                all.filled |= turn.filled;
-                self.wake_receivers();
-            }
-        }
+    /// Whether each polled port has just been found to have no work.
+    fn is_idle(&self) -> bool {
+        self.empty_turns >= self.schedule.count()
     }
 
-    /// The program that we wait for may be waiting for this CPU. But if something else takes the CPU
-    /// and keeps it, yielding again soon would only starve the ports.
-    fn yield_cpu(&mut self, now: Instant) {
-        if now >= self.next_yield {
-            thread::yield_now();
-            let away = now.elapsed();
-            if away > LONG_ABSENCE {
-                self.next_yield = now + (3 * away).min(Duration::from_secs(1));
-            }
+    fn should_sleep(&self) -> bool {
+        self.is_idle() && self.now - self.last_work >= self.polling.limit()
+    }
+
+    /// Gives the next port a turn, which may be its last before it sleeps. Returns false if no port
+    /// is polled.
+    #[inline(always)]
+    fn give_turn(&mut self) -> bool {
+        let Some(slot) = self.schedule.pick() else { return false };
+        let (start, should_sleep) = (self.now, self.should_sleep());
+        let share = self.shares[slot].as_mut().expect("only shares are in the schedule");
+        let mut is_last = share.is_quiet && (should_sleep || start - share.last_work >= self.spin);
+        let is_reviewed = start >= share.next_review;
+        if is_reviewed {
+            share.next_review = start + LOOK_WHEN_BUSY;
+            is_last |= share.datapath.is_polled_by_guests();
         }
+        let mut leading = Leading { sink: &self.sinks, wakes: &mut self.wakes };
+        let turn = match is_last {
+            true => share.fall_asleep(&mut leading),
+            false => share.datapath.serve(&share.port, &mut leading),
+        };
+
+        // An empty turn can be quicker than the clock, so only every second one is timed.
+        self.empty_turns = if turn.moved { 0 } else { self.empty_turns + 1 };
+        if self.empty_turns.is_multiple_of(2) {
+            self.now = self.team.now();
+        }
+        self.schedule.charge(slot, self.now - start, turn.moved);
+        (self.last_served, share.is_quiet) = (slot, !turn.moved);
+        if turn.moved {
+            if std::mem::take(&mut self.is_in_gap) {
+                self.polling.record(start - self.last_work);
+            }
+            share.busy += self.now - start;
+            (share.last_work, self.last_work) = (self.now, self.now);
+            self.has_filled |= turn.filled;
+        }
+        if !share.is_polled {
+            self.schedule.remove(slot);
+            let after = share.datapath.wake_after(&share.port);
+            self.alarms.set(slot, after.map(|time| self.now + time.as_nanos() as Nanos));
+        } else if is_reviewed {
+            self.schedule.set_vlan(slot, share.port.vlan());
+        }
+        if turn.moved || is_last {
+            self.wake_receivers();
+        }
+        self.is_in_gap |= self.is_idle();
+        true
+    }
+
+    fn is_time_to_look(&self) -> bool {
+        self.now - self.last_look >= LOOK_WHEN_BUSY
+            || (self.now - self.last_look.max(self.last_work) >= LOOK_WHEN_IDLE
+                && self.is_idle()
+                && !self.should_sleep())
     }
 
     /// The body makes no system call, so we wake the control thread when addresses have moved.
     fn pass_on_alert(&self) {
-        let any = self.polled.first().and_then(|id| self.ports[id.index()].as_ref());
-        if any.is_some_and(|served| served.port.view().notice_alert()) {
+        let any = self.shares[self.last_served].as_ref();
+        if any.is_some_and(|share| share.port.view().notice_alert()) {
             self.alert.ring();
         }
     }
 
-    fn stop_polling_idle_ports(&mut self, now: Instant) {
-        self.polled.retain(|id| {
-            let Some(served) = &mut self.ports[id.index()] else { return false };
-            let Some(datapath) = &mut served.datapath else { return false };
-            let is_needless = datapath.is_polled_by_guests();
-            if std::mem::take(&mut served.has_moved) && !is_needless {
-                served.last_moved = now;
-            } else if now - served.last_moved >= self.spin || is_needless {
-                let mut leading = Leading { sink: &self.sinks, wakes: &mut self.wakes };
-                served.is_polled =
-                    !datapath.fall_asleep(&served.port, self.ticket.issue(), &mut leading);
-                if served.is_polled {
-                    datapath.stay_awake(&served.port);
-                    served.last_moved = now;
-                } else {
-                    self.alarms.set(*id, datapath.wake_after(&served.port).map(|time| now + time));
-                }
-            }
-            served.is_polled
-        });
+    /// A token does not say which of a device's shares it is for, so both are polled.
+    fn handle_event(&mut self, token: u64) {
+        let Some((id, doorbell)) = from_token(token) else { return };
+        let shares = &mut self.shares[home_slot(id)..=queues_slot(id)];
+        if let (Some(number), Some(share)) = (doorbell, shares.iter_mut().flatten().next()) {
+            share.on_doorbell(number, &mut self.wakes);
+            self.start_polling(queues_slot(id));
+        }
+        self.start_polling(home_slot(id));
         self.wake_receivers();
     }
 
-    fn handle_event(&mut self, token: u64) {
-        let Some((id, doorbell)) = from_token(token) else { return };
-        let Some(served) = &mut self.ports[id.index()] else { return };
-        match (doorbell, &mut served.datapath) {
-            (Some(number), Some(datapath)) => {
-                if !datapath.on_doorbell(&served.port, number, &mut self.wakes) {
-                    served.doorbell_watch = None;
-                }
-            }
-            (Some(_), None) => {}
-            (None, _) => served.bell.silence(),
+    fn add_share(&mut self, share: Box<Share>) {
+        let slot = share.slot();
+        self.shares[slot] = Some(share);
+        self.start_polling(slot);
+    }
+
+    fn take_share(&mut self, slot: usize) -> Option<Box<Share>> {
+        let mut share = self.shares[slot].take()?;
+        if std::mem::take(&mut share.is_polled) {
+            self.schedule.remove(slot);
         }
-        self.start_polling(id);
-        self.wake_receivers();
+        self.alarms.set(slot, None);
+        Some(share)
+    }
+
+    /// Gives a home share to another leader, or keeps it if its port is joining or leaving.
+    fn hand_over(&mut self, mut share: Box<Share>, leader: usize) {
+        share.settled_at = self.now + SETTLING;
+        if let Some(share) = self.team.hand_over(share, leader) {
+            self.add_share(share);
+        }
+    }
+
+    fn adopt(&mut self, share: Box<Share>) {
+        let id = share.port.id();
+        match self.team.set_home(id, self.number) {
+            Ok(()) => self.add_share(share),
+            Err(_) => self.hand_over(share, self.team.home_of(id)),
+        }
+    }
+
+    fn balance(&mut self) {
+        if self.team.members.len() == 1 || !self.balancer.is_due(self.now) {
+            return;
+        }
+        let usage = self.shares.iter().flatten().map(|share| Usage {
+            port: share.slot(),
+            time: share.busy,
+            may_move: share.is_home() && self.now >= share.settled_at,
+        });
+        let chosen = self.balancer.end_period(self.now, &self.team.loads, usage);
+        self.shares.iter_mut().flatten().for_each(|share| share.busy = 0);
+        if let Some((slot, leader)) = chosen
+            && let Some(share) = self.take_share(slot)
+        {
+            self.hand_over(share, leader);
+        }
     }
 
     /// Returns false when told to stop.
     fn run_commands(&mut self) -> bool {
-        self.commands_bell.silence();
+        self.team.members[self.number].bell.silence();
         while let Ok(command) = self.commands.try_recv() {
             match command {
-                Command::Join(served, device) => {
-                    let id = served.port.id();
-                    self.sinks.set(id, device.map(|device| (served.port.clone(), device)));
-                    served.switch_to_edges();
-                    self.ports[id.index()] = Some(served);
-                    self.start_polling(id);
+                Command::Join { port, bell, device, share } => {
+                    let id = port.id();
+                    self.sinks.set(id, device.map(|device| (port.clone(), device)));
+                    self.ports[id.index()] = Some(Known { port, bell, rung: Ticket::default() });
+                    if let Some(share) = share {
+                        share.switch_to_edges();
+                        self.add_share(share);
+                    }
                     self.wake(id);
                 }
+                Command::Adopt(share) => self.adopt(share),
                 Command::Leave(id, done) => {
                     self.drain_and_remove(id);
                     let _ = done.send(());
@@ -246,17 +282,18 @@ impl Leader {
     /// Sends what a program or guest left on its ring, but one ring's worth at most, since it may
     /// still be adding frames.
     fn drain_and_remove(&mut self, id: PortId) {
-        self.polled.retain(|&polled| polled != id);
-        self.alarms.set(id, None);
         self.sinks.set(id, None);
-        let Some(served) = self.ports[id.index()].take() else { return };
-        if served.datapath.as_ref().is_some_and(|it| it.drains_on_removal(&served.port)) {
-            let sent = || served.port.counters().tx_frames;
+        self.ports[id.index()] = None;
+        self.take_share(queues_slot(id));
+        let Some(share) = self.take_share(home_slot(id)) else { return };
+        if share.datapath.drains_on_removal(&share.port) {
+            let sent = || share.port.counters().tx_frames;
             let (enough, mut receivers) = (sent() + u64::from(RING_SLOTS), Wakes::default());
-            crate::rules::advance_clock(&served.port);
-            served.port.without_delay(|| {
-                while served.port.txsync(&mut receivers).again() && sent() < enough {
-                    self.serve_all(&mut Turn::default());
+            crate::rules::advance_clock(&share.port);
+            share.port.without_delay(|| {
+                while share.port.txsync(&mut receivers).again() && sent() < enough {
+                    self.now = self.team.now();
+                    (0..self.schedule.count()).for_each(|_| _ = self.give_turn());
                 }
             });
             receivers.for_each(|id| self.wake(id));
@@ -266,46 +303,44 @@ impl Leader {
     /// Takes a batch of events, and sleeps for one if no port is polled. Returns false when told to
     /// stop.
     fn take_events(&mut self, events: &mut [EpollEvent]) -> bool {
-        let timeout = match self.polled.is_empty() {
-            true => self.alarms.earliest().map(|at| at.saturating_duration_since(Instant::now())),
-            false => Some(Duration::ZERO),
+        let timeout = match self.schedule.count() {
+            0 => self.alarms.earliest().map(|at| at.saturating_sub(self.now)),
+            _ => Some(0),
         };
+        let poller = &self.team.members[self.number].poller;
+        let tokens = poller.wait(events, timeout.map(Duration::from_nanos));
+        self.now = self.team.now();
         let mut has_commands = false;
-        for token in self.poller.wait(events, timeout) {
+        for token in tokens {
             match token {
                 COMMANDS => has_commands = true,
                 _ => self.handle_event(token),
             }
         }
-        // Commands come last. Otherwise an event of a port that has left could silence the bell of
-        // the next port with its ID.
+        while let Some(slot) = self.alarms.pop_due(self.now) {
+            self.start_polling(slot);
+        }
+        // Commands come last. Otherwise an event of a port that has left could reach the next port
+        // with its ID.
         !has_commands || self.run_commands()
     }
 
     pub fn run(mut self) {
         let mut events = [EpollEvent::empty(); 64];
-        let mut looked = Instant::now();
         loop {
-            let mut turns = Turn::default();
-            let now = loop {
-                self.serve_all(&mut turns);
-                let now = Instant::now();
-                if self.polled.is_empty() || now - looked >= LOOK_EVERY {
-                    break now;
-                }
-            };
+            while self.give_turn() && !self.is_time_to_look() {}
             self.pass_on_alert();
-            self.stop_polling_idle_ports(now);
-            if (turns.filled || !turns.moved) && !self.polled.is_empty() {
-                self.yield_cpu(now);
+            self.balance();
+            // The program that we wait for may be waiting for this CPU.
+            let is_waiting = self.is_idle() && self.now - self.last_work >= LOOK_WHEN_IDLE;
+            if (std::mem::take(&mut self.has_filled) || is_waiting) && self.schedule.count() > 0 {
+                self.yielder.offer_cpu();
             }
             if !self.take_events(&mut events) {
                 return;
             }
-            looked = Instant::now();
-            while let Some(id) = self.alarms.pop_due(looked) {
-                self.start_polling(id);
-            }
+            self.now = self.team.now();
+            self.last_look = self.now;
         }
     }
 }
@@ -313,39 +348,195 @@ impl Leader {
 #[cfg(test)]
 #[allow(unsafe_code, reason = "it maps a port's rings")]
 mod tests {
-    use std::sync::mpsc::{channel, sync_channel};
+    use std::sync::Mutex;
+    use std::sync::mpsc::sync_channel;
 
     use pvio_core::{Build, PortMemory, View};
 
+    use super::super::{Datapath, Doorbell, Leaders, Service, Turn};
     use super::*;
+    use crate::sys::lock;
+
+    /// What a port does, and what has been done to it.
+    #[derive(Default)]
+    struct Script {
+        refuses_sleep: bool,
+        wake_after: Option<Duration>,
+        turns: usize,
+        doorbells: usize,
+        tickets: Vec<u32>,
+    }
+
+    #[derive(Clone)]
+    struct Scripted(Bell, Arc<Mutex<Script>>);
+
+    impl Datapath for Scripted {
+        fn doorbell(&self) -> Option<Doorbell<'_>> {
+            Some(Doorbell::Edge(&self.0.0))
+        }
+
+        fn serve(&mut self, _: &MappedPort, _: &mut Leading) -> Turn {
+            lock(&self.1).turns += 1;
+            Turn::default()
+        }
+
+        fn fall_asleep(&mut self, _: &MappedPort, ticket: u32, _: &mut Leading) -> bool {
+            let mut script = lock(&self.1);
+            script.tickets.push(ticket);
+            !script.refuses_sleep
+        }
+
+        fn wake_after(&self, _: &MappedPort) -> Option<Duration> {
+            lock(&self.1).wake_after.take()
+        }
+
+        fn on_doorbell(&mut self, _: &MappedPort, _: usize, _: &mut Wakes) -> bool {
+            lock(&self.1).doorbells += 1;
+            true
+        }
+    }
+
+    /// Two leaders with no threads, which the test steps, and a port whose home is the first.
+    struct Bench {
+        leaders: [Leader; 2],
+        control: Leaders,
+        port: Arc<MappedPort>,
+        slot: usize,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            let (id, view) = (PortId::new(2).unwrap(), View::create(Build::Plain).unwrap().0);
+            // SAFETY: nothing runs the body.
+            let port =
+                unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
+            port.init(1, 0);
+            let (team, mut commands) = Team::new(2).unwrap();
+            let leaders = [0, 1].map(|number| {
+                Leader::new((team.clone(), number), commands.remove(0), 0, Bell::new().unwrap())
+            });
+            Self {
+                leaders,
+                control: Leaders { team, threads: Vec::new() },
+                port,
+                slot: home_slot(id),
+            }
+        }
+
+        fn join(&self) -> Scripted {
+            let port = Scripted(Bell::new().unwrap(), Arc::default());
+            let service = Service::Single(Box::new(port.clone()));
+            self.control.join(&self.port, &Bell::new().unwrap(), service).unwrap();
+            port
+        }
+
+        /// Takes a leader's events without sleeping, and gives turns until its ports sleep.
+        fn step(&mut self, number: usize) {
+            self.control.team.members[number].bell.ring();
+            assert!(self.leaders[number].take_events(&mut [EpollEvent::empty(); 8]));
+            (0..100).find(|_| !self.leaders[number].give_turn());
+        }
+
+        fn joined() -> (Self, Scripted) {
+            let mut bench = Self::new();
+            let port = bench.join();
+            (0..2).for_each(|number| bench.step(number));
+            (bench, port)
+        }
+
+        fn start_move(&mut self) {
+            let share = self.leaders[0].take_share(self.slot).unwrap();
+            self.leaders[0].hand_over(share, 1);
+        }
+
+        fn start_leave(&self, number: usize) {
+            self.control.team.allow_moves(self.port.id(), false);
+            self.control.team.members[number]
+                .send(Command::Leave(self.port.id(), sync_channel(1).0));
+        }
+
+        fn holders(&self) -> [bool; 2] {
+            self.leaders.each_ref().map(|leader| leader.shares[self.slot].is_some())
+        }
+    }
 
     #[test]
-    fn an_event_of_a_port_that_has_left_does_not_silence_its_ids_next_owner() {
-        let (id, view) = (PortId::new(1).unwrap(), View::create(Build::Plain).unwrap().0);
-        // SAFETY: nothing runs the body.
-        let port =
-            unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
-        port.init(1, 0);
-        let [commands_bell, old, new, alert] = [(); 4].map(|()| Bell::new().unwrap());
-        let (poller, (commands, received)) = (Poller::new().unwrap(), channel());
-        let join = |bell: &Bell| {
-            Command::Join(
-                Box::new(ServedPort::new(&port, bell, None, true, &poller).unwrap()),
-                None,
-            )
-        };
-        let _watches = [(&commands_bell, COMMANDS), (&old, token(id, None))]
-            .map(|(bell, token)| poller.watch(&bell.0, token).unwrap());
-        let mut leader =
-            Leader::new(Duration::ZERO, poller.clone(), (received, commands_bell.clone()), alert);
-        commands.send(join(&old)).unwrap();
-        leader.run_commands();
+    fn an_event_of_a_port_that_has_left_does_not_reach_its_ids_next_owner() {
+        let (mut bench, old) = Bench::joined();
+        bench.start_leave(0);
+        let new = bench.join();
+        // Epoll reports in the order of ringing, so the commands come first.
+        old.0.ring();
+        bench.step(0);
+        assert_eq!([old, new].map(|port| lock(&port.1).doorbells), [1, 0]);
+    }
 
-        commands.send(Command::Leave(id, sync_channel(1).0)).unwrap();
-        commands.send(join(&new)).unwrap();
-        // Epoll reports in the order of ringing.
-        [&commands_bell, &old, &new].into_iter().for_each(Bell::ring);
-        assert!(leader.take_events(&mut [EpollEvent::empty(); 2]));
-        assert_eq!(nix::unistd::read(&new.0, &mut [0; 8]), Ok(8));
+    #[test]
+    fn a_doorbell_that_rings_during_a_move_is_answered_by_the_new_leader() {
+        let (mut bench, port) = Bench::joined();
+        bench.start_move();
+        port.0.ring();
+        [0, 1, 1].into_iter().for_each(|number| bench.step(number));
+        assert_eq!((bench.holders(), bench.control.home_of(bench.port.id())), ([false, true], 1));
+        let script = lock(&port.1);
+        assert_eq!(script.doorbells, 1);
+        assert!(script.tickets.len() > 1 && script.tickets.windows(2).all(|two| two[0] != two[1]));
+    }
+
+    #[test]
+    fn the_next_port_with_a_moved_ports_id_wakes_its_own_leader() {
+        let (mut bench, _) = Bench::joined();
+        bench.start_move();
+        (0..2).for_each(|number| bench.start_leave(number));
+        (0..2).for_each(|number| bench.step(number));
+        assert_eq!(bench.holders(), [false; 2]);
+        let port = bench.join();
+        bench.step(0);
+        port.0.ring();
+        bench.step(0);
+        assert_eq!(lock(&port.1).doorbells, 1);
+    }
+
+    #[test]
+    fn a_port_does_not_move_to_a_leader_that_it_has_left() {
+        let (mut bench, _) = Bench::joined();
+        bench.start_leave(1);
+        bench.start_move();
+        bench.start_leave(0);
+        (0..2).for_each(|number| bench.step(number));
+        assert_eq!(bench.holders(), [false; 2]);
+    }
+
+    #[test]
+    fn a_port_whose_doorbell_the_new_leader_cannot_watch_goes_back() {
+        let (mut bench, port) = Bench::joined();
+        let _in_the_way = bench.control.team.members[1].poller.watch(&port.0.0, COMMANDS).unwrap();
+        bench.start_move();
+        [1, 0].into_iter().for_each(|number| bench.step(number));
+        port.0.ring();
+        bench.step(0);
+        assert_eq!((bench.holders(), lock(&port.1).doorbells), ([true, false], 1));
+    }
+
+    #[test]
+    fn a_port_that_cannot_sleep_is_still_served() {
+        let mut bench = Bench::new();
+        let port = bench.join();
+        lock(&port.1).refuses_sleep = true;
+        bench.step(0);
+        assert_eq!(lock(&port.1).turns, 50);
+    }
+
+    #[test]
+    fn a_sleeping_port_is_served_once_more_when_it_has_asked_for_that() {
+        let mut bench = Bench::new();
+        let port = bench.join();
+        lock(&port.1).wake_after = Some(Duration::from_millis(2));
+        bench.step(0);
+        let leader = &mut bench.leaders[0];
+        assert!(leader.alarms.earliest().is_some());
+        assert!(leader.take_events(&mut [EpollEvent::empty(); 8]));
+        while leader.give_turn() {}
+        assert_eq!((lock(&port.1).turns, leader.alarms.earliest()), (2, None));
     }
 }

@@ -102,6 +102,7 @@ impl Registry {
             socket: listener.map(|listener| listener.path()),
             pid: attachment.and_then(|attachment| attachment.record.pid),
             queues: attachment.is_some().into(),
+            leader: attachment.and_then(|attachment| self.fabric.leader_of(attachment)),
             temporary: entry.wanted.is_temporary(),
             origin: entry.wanted.origin.name().to_owned(),
             disabled: entry.wanted.is_disabled,

@@ -1,20 +1,32 @@
 // SPDX-License-Identifier: MIT
 //! Descriptors in an epoll set.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::lock;
+
 #[derive(Clone)]
 pub struct Poller(Arc<Epoll>);
+
+/// Watches that can pass from one poller to another together.
+#[derive(Clone)]
+pub struct WatchGroup(Arc<Mutex<Group>>);
+
+struct Group {
+    poller: Poller,
+    watched: BTreeMap<RawFd, (Arc<OwnedFd>, EpollEvent)>,
+}
 
 /// Keeps a descriptor in the set until this is dropped. Closing a descriptor would not take it out,
 /// because the keeper has a copy.
 pub struct Watch {
-    poller: Poller,
+    group: WatchGroup,
     fd: Arc<OwnedFd>,
     token: u64,
 }
@@ -34,8 +46,7 @@ impl Poller {
     }
 
     pub fn watch(&self, fd: &Arc<OwnedFd>, token: u64) -> nix::Result<Watch> {
-        self.0.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, token))?;
-        Ok(Watch { poller: self.clone(), fd: fd.clone(), token })
+        WatchGroup::new(self).watch(fd, token)
     }
 
     /// Watches a descriptor under a token that [`split_token`] turns back into `owner` and its number.
@@ -58,6 +69,35 @@ impl Poller {
     }
 }
 
+impl WatchGroup {
+    pub fn new(poller: &Poller) -> Self {
+        Self(Arc::new(Mutex::new(Group { poller: poller.clone(), watched: BTreeMap::new() })))
+    }
+
+    pub fn watch(&self, fd: &Arc<OwnedFd>, token: u64) -> nix::Result<Watch> {
+        let (mut group, event) = (lock(&self.0), EpollEvent::new(EpollFlags::EPOLLIN, token));
+        group.poller.0.add(fd, event)?;
+        group.watched.insert(fd.as_raw_fd(), (fd.clone(), event));
+        Ok(Watch { group: self.clone(), fd: fd.clone(), token })
+    }
+
+    /// Moves all the watches, or none. The new poller reports each descriptor that is ready, even if
+    /// the old one has reported its edge.
+    pub fn move_to(&self, poller: &Poller) -> nix::Result<()> {
+        let mut group = lock(&self.0);
+        if Arc::ptr_eq(&group.poller.0, &poller.0) {
+            return Ok(());
+        }
+        let added = group.watched.values().try_for_each(|(fd, event)| poller.0.add(fd, *event));
+        let unused = match added {
+            Ok(()) => std::mem::replace(&mut group.poller, poller.clone()),
+            Err(_) => poller.clone(),
+        };
+        group.watched.values().for_each(|(fd, _)| _ = unused.0.delete(fd));
+        added
+    }
+}
+
 impl Watch {
     pub fn fd(&self) -> &Arc<OwnedFd> {
         &self.fd
@@ -69,13 +109,18 @@ impl Watch {
     }
 
     pub fn change(&self, interest: EpollFlags) -> nix::Result<()> {
-        self.poller.0.modify(&self.fd, &mut EpollEvent::new(interest, self.token))
+        let (mut group, mut event) = (lock(&self.group.0), EpollEvent::new(interest, self.token));
+        group.poller.0.modify(&self.fd, &mut event)?;
+        group.watched.insert(self.fd.as_raw_fd(), (self.fd.clone(), event));
+        Ok(())
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let _ = self.poller.0.delete(&self.fd);
+        let mut group = lock(&self.group.0);
+        let _ = group.poller.0.delete(&self.fd);
+        group.watched.remove(&self.fd.as_raw_fd());
     }
 }
 

@@ -9,7 +9,7 @@ use nix::sys::eventfd::EventFd;
 use pvio_core::{Leading, MappedPort, Wakes};
 use pvio_switch::fuzzing::{
     Backend, Bell, Datapath, Device, DeviceDatapath, Inbox, Poller, Sinks, SocketRole, Vhost,
-    Wiring,
+    WatchGroup, Wiring,
 };
 use vhost::vhost_user::VhostUserBackendReqHandlerMut;
 use vhost::vhost_user::message::{VhostUserLog, VhostUserVringAddrFlags};
@@ -27,7 +27,8 @@ pub struct FrontEnd {
 impl FrontEnd {
     pub fn connect(port: &Arc<MappedPort>, features: u64, memory: &Memory) -> Self {
         let (id, bell) = (port.id(), Bell::new().unwrap());
-        let wiring = Wiring { id, pollers: [Poller::new().unwrap()].into(), bell };
+        let wiring =
+            Wiring { id, pollers: [WatchGroup::new(&Poller::new().unwrap())].into(), bell };
         let device =
             Vhost::new(SocketRole::Client("".into()), wiring, Inbox::new().unwrap().notifier(id))
                 .unwrap();

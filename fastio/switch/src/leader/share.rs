@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: MIT
+//! The part of a port that one leader serves.
+
+use std::sync::Arc;
+
+use nix::sys::epoll::EpollFlags;
+use pvio_core::abi::PORTS;
+use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes};
+
+use super::Nanos;
+use super::datapath::{Datapath, Doorbell, Turn, token};
+use crate::sys::poller::{Bell, Watch, WatchGroup};
+
+/// How many shares a leader can have. Once a device's home has moved, its new leader has two shares
+/// of it.
+pub const SHARES: usize = 2 * PORTS;
+
+/// Where a leader keeps a port's home share.
+pub fn home_slot(id: PortId) -> usize {
+    2 * id.index()
+}
+
+/// Where a leader keeps its share of a device's other queues.
+pub fn queues_slot(id: PortId) -> usize {
+    home_slot(id) + 1
+}
+
+/// A port's *home share* runs its rxsync and sends in its lanes. All that it needs is in here, so it
+/// can pass to another leader. Any other share sends in its leader's lanes, and must stay.
+pub struct Share {
+    pub port: Arc<MappedPort>,
+    pub datapath: Box<dyn Datapath>,
+    /// Only the home share has this.
+    bell_watch: Option<Watch>,
+    doorbell_watch: Option<Watch>,
+    /// It is not the leader's, or a port that moves could repeat a ticket that has been rung for.
+    ticket: Ticket,
+    pub is_polled: bool,
+    /// Its last turn found no work, and nobody has rung since.
+    pub is_quiet: bool,
+    pub last_work: Nanos,
+    /// When the leader should next check whether it is still worth polling.
+    pub next_review: Nanos,
+    /// The time of its turns with work, since its leader last measured its load.
+    pub busy: Nanos,
+    /// It may not pass to another leader before this.
+    pub settled_at: Nanos,
+}
+
+impl Share {
+    /// With the port's `bell`, it is the home share.
+    pub fn new(
+        port: &Arc<MappedPort>,
+        datapath: Box<dyn Datapath>,
+        bell: Option<&Bell>,
+        watches: &WatchGroup,
+    ) -> nix::Result<Box<Self>> {
+        let doorbell_watch = datapath.doorbell().map(|doorbell| {
+            let (Doorbell::Level(fd) | Doorbell::Edge(fd)) = doorbell;
+            watches.watch(fd, token(port.id(), Some(0)))
+        });
+        let bell_watch = bell.map(|bell| watches.watch(&bell.0, token(port.id(), None)));
+        Ok(Box::new(Self {
+            port: port.clone(),
+            datapath,
+            bell_watch: bell_watch.transpose()?,
+            doorbell_watch: doorbell_watch.transpose()?,
+            ticket: Ticket::fresh(),
+            is_polled: false,
+            is_quiet: false,
+            last_work: 0,
+            next_review: 0,
+            busy: 0,
+            settled_at: 0,
+        }))
+    }
+
+    pub fn is_home(&self) -> bool {
+        self.bell_watch.is_some()
+    }
+
+    pub fn slot(&self) -> usize {
+        if self.is_home() { home_slot(self.port.id()) } else { queues_slot(self.port.id()) }
+    }
+
+    /// Spares the leader a read for each wake-up. It is done only once the leader has the share,
+    /// because an edge that came earlier would be lost.
+    pub fn switch_to_edges(&self) {
+        let has_edges = matches!(self.datapath.doorbell(), Some(Doorbell::Edge(_)));
+        for watch in self.doorbell_watch.iter().filter(|_| has_edges).chain(&self.bell_watch) {
+            // It is in the set, so this cannot fail.
+            let _ = watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET);
+        }
+    }
+
+    pub fn on_doorbell(&mut self, number: usize, wakes: &mut Wakes) {
+        if !self.datapath.on_doorbell(&self.port, number, wakes) {
+            self.doorbell_watch = None;
+        }
+    }
+
+    /// Takes a last turn, after which the share is not polled unless that turn found work.
+    pub fn fall_asleep(&mut self, leading: &mut Leading) -> Turn {
+        self.is_polled = !self.datapath.fall_asleep(&self.port, self.ticket.issue(), leading);
+        if self.is_polled {
+            self.datapath.stay_awake(&self.port);
+        }
+        self.is_polled.into()
+    }
+}
