@@ -119,7 +119,7 @@ fn main() {
     body()
         .files(HOST.iter().map(|name| format!("host/{name}.c")))
         // Only tests call gate.c outside its image.
-        .files(["body/gate/gate.c", "body/tx/leader.c", "search/search.c"])
+        .files(["body/gate/gate.c", "body/tx/in_place.c", "body/tx/leader.c", "search/search.c"])
         .compile("pvio_host");
     if env::var_os("CARGO_FEATURE_SANITIZE").is_some() {
         println!("cargo::rustc-link-lib=asan\ncargo::rustc-link-lib=ubsan");

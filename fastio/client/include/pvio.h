@@ -93,6 +93,18 @@ int pvio_push_like(struct pvio_port *port, const void *frame, size_t len,
 		   const struct pvio_slot *like);
 
 /*
+ * Sends up to count frames of len bytes that all start with the 14 bytes of header, and calls fill
+ * to write the rest of each. fill may not use the port. Returns how many were sent, which is fewer
+ * if the transmit ring fills up, or fails with EMSGSIZE.
+ *
+ * On a direct port, large frames may be built in the receiver's memory, so that nothing is copied.
+ * The receiver can see and change such a frame at any time. So write to it only what is to be sent,
+ * and trust nothing that you read from it.
+ */
+int pvio_send_each(struct pvio_port *port, const void *header, uint32_t count, size_t len,
+		   void (*fill)(void *context, void *frame, size_t len), void *context);
+
+/*
  * Copies out one frame and returns its length, or fails with EAGAIN. With
  * EMSGSIZE the frame stays, for a larger buffer.
  */

@@ -108,6 +108,11 @@ impl Attachment {
         Ok((Self::of(Lease::Switch(client), runner), attached, slab))
     }
 
+    /// Returns this process's mapping of the switch, if it runs the body.
+    pub fn direct(&mut self) -> Option<&mut Direct> {
+        if let Runner::Direct(direct) = &mut self.runner { Some(direct) } else { None }
+    }
+
     /// Returns the descriptor that hangs up when the switch ends the attachment.
     pub fn connection(&self) -> BorrowedFd<'_> {
         match &self.lease {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pvio_control::{Attached, Client, PEERS_MAX, Peers, Request};
-use pvio_core::abi::PORTS;
+use pvio_core::abi::{FRAME_MIN, PORTS};
 use pvio_core::{Build, MappedPort, PortId, PortMemory, SlabError, Ticket, View, Wakes};
 
 use crate::Error;
@@ -75,6 +75,19 @@ impl Direct {
                 return;
             }
         }
+    }
+
+    /// See [`MappedPort::send_in_place`].
+    #[inline]
+    pub fn send_in_place(
+        &mut self,
+        header: &[u8; FRAME_MIN],
+        frames: (u32, usize),
+        fill: impl FnMut(&mut [u8]),
+    ) -> u32 {
+        let sent = self.port.send_in_place(&mut self.wakes, header, frames, fill);
+        self.ring_sleepers();
+        sent
     }
 
     fn ring_sleepers(&mut self) {

@@ -2,7 +2,7 @@
 //! The C API. `include/pvio.h` documents each function, and what its pointers must be.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io::Write;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
@@ -195,6 +195,21 @@ unsafe extern "C" fn pvio_push_like(
     let pushed =
         port.tx.push_frame(unsafe { frame(start, len) }, like.copied().unwrap_or_default());
     to_c_result(pushed.map(|()| len as c_int).map_err(Error::from))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pvio_send_each(
+    port: &mut Port,
+    header: &[u8; crate::FRAME_MIN],
+    count: u32,
+    len: usize,
+    fill: unsafe extern "C" fn(*mut c_void, *mut u8, usize),
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: as the header asks.
+    let fill = |frame: &mut [u8]| unsafe { fill(context, frame.as_mut_ptr(), frame.len()) };
+    let count = count.min(c_int::MAX as u32);
+    to_c_result(port.send_each(header, count, len, fill).map(|sent| sent as c_int))
 }
 
 #[unsafe(no_mangle)]

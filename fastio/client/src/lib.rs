@@ -18,6 +18,7 @@
 
 mod attachment;
 mod direct;
+mod each;
 mod error;
 mod ffi;
 mod guest;

@@ -29,6 +29,8 @@ pub struct Port {
     pub(crate) rx: RxRing,
     pub(crate) attachment: Option<Attachment>,
     pub(crate) waiter: Waiter,
+    /// Where `send_each` builds a frame that takes several slots.
+    pub(crate) large_frame: Vec<u8>,
     slab: Slab,
     /// The slab's epoch when the rings were taken from it.
     rings_epoch: u32,
@@ -67,6 +69,7 @@ impl Port {
             rx,
             attachment,
             waiter,
+            large_frame: Vec::new(),
             rings_epoch: slab.header().epoch.load(Relaxed),
             slab,
             deleted: false,

@@ -84,6 +84,37 @@ static void a_full_ring_goes_out_in_place_and_in_order(void)
 	assert(pvio_rxsync(b) == 0 && pvio_ring_space(rx) == 0);
 }
 
+static void number_frame(void *next, void *frame, size_t len)
+{
+	memcpy(frame, out, len);
+	memset(frame, 0, 14);
+	memcpy((uint8_t *)frame + 16, next, 4);
+	++*(uint32_t *)next;
+}
+
+static void send_each_gives_each_frame_its_header_and_keeps_the_order(void)
+{
+	static const size_t sizes[] = { 20, 1500, 9000 };
+	uint32_t next = 0, expected = 0;
+
+	/* An answer teaches the switch where the frames go. */
+	memcpy(in, out + 6, 6);
+	memcpy(in + 6, out, 6);
+	assert(pvio_send(b, in, 60) == 60 && pvio_wait(a, PVIO_READ, 60000) == PVIO_READ);
+	assert(pvio_send_each(a, out, 1, 13, number_frame, &next) == -EMSGSIZE);
+	for (size_t i = 0; i < 9; i++) {
+		size_t len = sizes[i % 3];
+
+		assert(pvio_wait(a, PVIO_SENT, 60000) == PVIO_SENT);
+		assert(pvio_send_each(a, out, 100, len, number_frame, &next) == 100);
+		for (; expected < next; expected++) {
+			assert(pvio_wait(b, PVIO_READ, 60000) == PVIO_READ);
+			assert(pvio_recv(b, in, sizeof(in)) == (int)len && !memcmp(in, out, 14));
+			assert(!memcmp(in + 16, &expected, 4) && !memcmp(in + 20, out + 20, len - 20));
+		}
+	}
+}
+
 static void the_descriptor_is_readable_once_a_frame_has_come(void)
 {
 	struct pollfd fd = { .fd = pvio_fd(b), .events = POLLIN };
@@ -136,6 +167,7 @@ int main(int argc, char **argv)
 	send_and_recv_carry_every_size();
 	a_full_ring_goes_out_in_place_and_in_order();
 	the_descriptor_is_readable_once_a_frame_has_come();
+	send_each_gives_each_frame_its_header_and_keeps_the_order();
 	pvio_close(a);
 	pvio_close(b);
 	printf("C API, %s: ok\n", argv[1]);

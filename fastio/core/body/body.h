@@ -146,6 +146,19 @@ u32 fastio_rxsync(const struct pvio_view *view, u32 id);
 /* For the benchmark alone: the AVX2 build with tenants' rules compiled out. */
 u32 fastio_txsync_unruled(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 
+/* Frames of one length and header, which a direct program builds in their receiver's slab. */
+struct pvio_builder {
+	/* Fills that many buffers, stride bytes apart. Returns how many; fewer ends the call. */
+	u32 (*build)(void *context, u8 *first, u32 stride, u32 frames);
+	void *context;
+	u32 len;
+	u8 header[PVIO_FRAME_MIN];
+};
+
+/* In place of a txsync. Returns how many it has sent: it drops none, and leaves the rest to txsync. */
+u32 fastio_send_in_place(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
+			 const struct pvio_builder *builder, u32 count);
+
 /* What a gate calls, with the base of the privileged view. pvio/gate.h has the rest. */
 long fastio_gate(u8 *base, u64 handle, u64 wanted);
 

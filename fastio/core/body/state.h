@@ -15,7 +15,7 @@
  * protocol or the table's hash change, or if the body enforces a rule that an older one does not.
  * tests/body/revision.rs asks for this decision after each change to the code.
  */
-#define PVIO_REVISION 1u
+#define PVIO_REVISION 2u
 
 #define LINE 64u
 /* Two lines, because CPUs fetch them in pairs. */

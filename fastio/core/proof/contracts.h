@@ -115,6 +115,7 @@ static void source_is(enum mode mode, struct source *source)
 {
 	STARTS(source->slab, slab_memory);
 	IS(source->pieces, 0);
+	IS(source->bookmark, 0);
 }
 
 static bool source_read(struct source source, u32 index, union slot *slot, const u8 **at)
@@ -219,17 +220,18 @@ static void gather(struct call *call, struct source source, struct run *run, u32
 	run_is(MAKE, run);
 }
 
-static void send_run(struct call *call, union pvio_progress *at, u32 ready)
+static bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 {
 	READ(at->word);
 	at->word = anything;
 	call_passes(call, ANY_LANE);
+	return MAYBE;
 }
 
-static bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
+static void send_run(struct call *call, struct source source, union pvio_progress *at, u32 ready)
 {
-	send_run(call, at, ready);
-	return MAYBE;
+	source_is(HOLDS, &source);
+	send_streak(call, at, ready);
 }
 
 #endif

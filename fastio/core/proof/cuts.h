@@ -83,7 +83,7 @@ static void gather_chain(struct call *, struct source, struct run *, u32, u32);
 CUT(gather)
 static void gather(struct call *, struct source, struct run *, u32, u32, bool);
 CUT(send_run)
-static void send_run(struct call *, union pvio_progress *, u32);
+static void send_run(struct call *, struct source, union pvio_progress *, u32);
 CUT(send_streak)
 static bool send_streak(struct call *, union pvio_progress *, u32);
 

@@ -111,6 +111,7 @@ static void call_is(enum mode mode, struct call *call, enum lane lane)
 	wake_is(mode, wake);
 	ANY(call->result);
 	ANY(call->spent);
+	ANY(call->started);
 	writer_is(mode, &call->writer, lane);
 }
 

@@ -363,9 +363,11 @@ void prove_gather(void)
 static void send_run_case(void)
 {
 	union pvio_progress at = { .word = anything };
+	struct source source;
 
 	BEFORE(call);
-	real_send_run(&call, &at, anything);
+	source_is(MAKE, &source);
+	real_send_run(&call, source, &at, anything);
 	AFTER(call);
 }
 

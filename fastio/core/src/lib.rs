@@ -24,6 +24,7 @@ mod claim;
 mod counters;
 mod domain;
 mod gate;
+mod in_place;
 mod leading;
 mod mapped_port;
 mod memory;

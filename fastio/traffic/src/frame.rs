@@ -13,7 +13,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use pvio::{BUF_SIZE, FRAME_MAX, Port, Slot, TxRing};
+use pvio::{BUF_SIZE, FRAME_MAX, Mode, Port, Slot, TxRing};
 use pvio_control::Mac;
 
 use crate::simd::vectorised;
@@ -195,6 +195,23 @@ impl Source {
             write(header, frame);
             header[2] += 1;
         }
+    }
+
+    /// Sends up to `most` frames, in the fastest way that the port has, and returns how many.
+    pub fn send(&mut self, port: &mut Port, most: u32) -> Result<u32, pvio::Error> {
+        if self.size <= SMALL || port.mode() != Mode::Direct {
+            let pushed = self.fill(port.tx(), most);
+            return port.txsync().map(|()| pushed);
+        }
+        let mut header = [0; SIZE_MIN];
+        write_header(self.header, &mut header);
+        let header = header.first_chunk().expect("it is longer");
+        let sent = match self.stamps {
+            true => port.send_each(header, most, self.size, self.numbered(stamp))?,
+            false => port.send_each(header, most, self.size, self.numbered(write))?,
+        };
+        self.next += u64::from(sent);
+        Ok(sent)
     }
 
     /// Puts up to `most` frames on the ring, and returns how many.

@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use pvio::{Events, Port, Slot, TxRing};
+use pvio::{Error, Events, Port, Slot, TxRing};
 use pvio_control::Mac;
 use serde::{Deserialize, Serialize};
 
@@ -26,11 +26,18 @@ pub struct Sent {
     pub mpps: f64,
 }
 
-/// `fill` puts up to that many frames on the ring and says how many.
+/// Syncs the frames that `fill` puts on the ring, and returns how many.
+#[inline(always)]
+fn by_ring(port: &mut Port, fill: impl FnOnce(&mut TxRing) -> u32) -> Result<u32, Error> {
+    let pushed = fill(port.tx());
+    port.txsync().map(|()| pushed)
+}
+
+/// `send` sends up to that many frames and says how many.
 fn drive(
     port: &mut Port,
     plan: &Plan,
-    mut fill: impl FnMut(&mut TxRing, u32) -> u32,
+    mut send: impl FnMut(&mut Port, u32) -> Result<u32, Error>,
 ) -> Result<Sent> {
     let (start, mut frames) = (Instant::now(), 0);
     loop {
@@ -38,12 +45,11 @@ fn drive(
         let Some(left) = plan.left(frames, elapsed) else { break };
         let mut allowed = left.min(plan.due(frames, elapsed)).min(plan.batch.max(CLOCK_EVERY));
         while allowed > 0 {
-            let pushed = fill(port.tx(), allowed.min(plan.batch));
+            let pushed = send(port, allowed.min(plan.batch))?;
             if pushed == 0 {
                 poll_then_wait(port, Events::WRITE)?;
                 break;
             }
-            port.txsync()?;
             frames += u64::from(pushed);
             allowed -= pushed;
         }
@@ -66,18 +72,18 @@ pub fn send(port: &mut Port, plan: &Plan) -> Result<Sent> {
     let to = if plan.to.is_empty() { &[Mac::BROADCAST] } else { &plan.to[..] };
     if plan.is_mixed() {
         let mut mix = Mix::new(plan.mac, to, &plan.sizes, plan.addresses).stamping(plan.stamp);
-        return drive(port, plan, |ring, most| mix.fill(ring, most));
+        return drive(port, plan, |port, most| by_ring(port, |ring| mix.fill(ring, most)));
     }
     let size = plan.sizes.largest();
     let mut sources: Vec<Source> =
         to.iter().map(|&to| Source::new(plan.mac, to, size).stamping(plan.stamp)).collect();
     let mut turn = 0;
-    drive(port, plan, |ring, most| {
-        let pushed = sources[turn].fill(ring, most);
+    drive(port, plan, |port, most| {
+        let pushed = sources[turn].send(port, most)?;
         if pushed > 0 {
             turn = if turn + 1 == sources.len() { 0 } else { turn + 1 };
         }
-        pushed
+        Ok(pushed)
     })
 }
 
@@ -86,8 +92,11 @@ pub fn replay(port: &mut Port, plan: &Plan, capture: &Capture) -> Result<Sent> {
     let once = plan.time.is_none().then_some(capture.frames().len() as u64);
     let plan = Plan { count: plan.count.or(once), ..plan.clone() };
     let mut frames = capture.frames().cycle().peekable();
-    drive(port, &plan, |ring, most| {
-        let mut push = || frames.next_if(|frame| ring.push_frame(frame, Slot::default()).is_ok());
-        (0..most).take_while(|_| push().is_some()).count() as u32
+    drive(port, &plan, |port, most| {
+        by_ring(port, |ring| {
+            let mut push =
+                || frames.next_if(|frame| ring.push_frame(frame, Slot::default()).is_ok());
+            (0..most).take_while(|_| push().is_some()).count() as u32
+        })
     })
 }

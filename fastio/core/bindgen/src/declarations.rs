@@ -67,7 +67,7 @@ pub fn generate() -> Result<Vec<Item>> {
             .blocklist_type("chain|pvio_switch")
             .no_copy(SHARED)
             .no_copy("pvio_rules")
-            .no_default("plain|pvio_(piece|ring|rules|sink|view)")
+            .no_default("plain|pvio_(builder|piece|ring|rules|sink|view)")
             .no_default(SHARED)
             .derive_default(true)
             .array_pointers_in_arguments(true)

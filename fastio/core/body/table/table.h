@@ -7,6 +7,7 @@
 #define PVIO_TABLE_H
 
 #include "../state.h"
+#include "../vector.h"
 
 #define MAC_MASK 0xffffffffffffull
 #define VLAN_MASK 0xfffu
@@ -28,13 +29,23 @@ INLINE u32 entry_age(u64 entry, u32 tick)
 	return (tick - (u32)(entry >> 58)) % PVIO_TICKS;
 }
 
-/* The secret seed keeps a port from aiming at another's bucket. */
+/*
+ * Hashes an address that has been combined with the secret seed, which keeps a port from aiming at
+ * another's bucket. It multiplies only 32 bits by 32, since vector instructions do no more.
+ */
+#define TABLE_HASH(seeded, multiply) ({ \
+	__typeof__(seeded) key_ = (seeded), product_ = multiply(key_, key_ >> 32); \
+	multiply(product_ ^ product_ >> 32, (key_ & 0) + 0x9e3779b1u) >> 19; \
+})
+
+INLINE u64 multiply_u32(u64 a, u64 b)
+{
+	return (u64)(u32)a * (u32)b;
+}
+
 INLINE u32 table_bucket(const struct pvio_switch *sw, u64 mac, u32 domain)
 {
-	u64 hash = (mac ^ sw->seed) * 0x9e3779b97f4a7c15ull;
-
-	hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ull;
-	return ((u32)(hash >> 40) ^ domain) % TABLE_BUCKETS;
+	return ((u32)TABLE_HASH(mac ^ sw->seed, multiply_u32) ^ domain) % TABLE_BUCKETS;
 }
 
 /*
@@ -44,9 +55,8 @@ INLINE u32 table_bucket(const struct pvio_switch *sw, u64 mac, u32 domain)
 #ifdef __AVX2__
 INLINE u32 ways_with(const u64 *bucket, u64 mask, u64 value)
 {
-	typedef u64 four __attribute__((vector_size(32), aligned(8), may_alias));
 	typedef double signs __attribute__((vector_size(32)));
-	const volatile four *ways = (const volatile four *)bucket;
+	const volatile u64x4 *ways = (const volatile u64x4 *)bucket;
 	int low = __builtin_ia32_movmskpd256((signs)((ways[0] & mask) == value));
 	int high = __builtin_ia32_movmskpd256((signs)((ways[1] & mask) == value));
 

@@ -12,6 +12,7 @@
 #endif
 
 #define RUN_MAX 64u
+#define RUN_BYTES (128u << 10)
 
 /*
  * Consecutive frames, checked and classified, of which all are flooded or none:
@@ -20,7 +21,7 @@
 struct run {
 	u32 frames, slots, bytes;
 	u32 cost; /* of delivering it once, in lines */
-	bool mixed; /* the verdicts differ */
+	bool mixed; /* the verdicts may differ */
 	bool chained;
 	u16 verdict[RUN_MAX];
 	union {
@@ -53,9 +54,34 @@ struct call {
 	struct writer writer;
 };
 
+/* The call sends as port id, in the lanes of the ID lane. */
+INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, u32 lane, u64 *wake)
+{
+	call->from.view = call->view = view;
+	call->from.sw = view->sw;
+	call->from.port = state_of(view, id);
+	call->from.id = id % PVIO_PORTS;
+	call->from.stamp = entry_make(0, id, load_once(&view->sw->tick));
+	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
+	call->from.ruling = ruling_of(view->sw, id);
+	call->slab = slab_of(view, id);
+	call->nic = nic_attachment(view);
+	call->wake = wake;
+	call->spent = 0;
+	call->started = PVIO_LEADER ? gauge_clock() : 0;
+	writer_init(&call->writer, slab_of(view, id), lane);
+}
+
 INLINE struct pvio_bookmark *bookmark_of(const struct call *call, struct source source)
 {
 	return source.pieces ? source.bookmark : &call->from.port->tx;
+}
+
+/* A paused flood, a rate limit and a dump each need what only send_run() does. */
+INLINE bool may_take_short_cut(const struct call *call, const union pvio_progress *at)
+{
+	return !at->flood_slots && !(call->from.ruling.has & RULE_RATE) &&
+	       !load_once(&call->from.sw->monitored);
 }
 
 /* Lines do not show what a sink's system calls, page faults or cold memory cost. Time does. */

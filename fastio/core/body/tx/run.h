@@ -4,23 +4,25 @@
 #define PVIO_RUN_H
 
 #include "../nic/lend.h"
+#include "batch.h"
 #include "rate.h"
 #include "deliver.h"
 
-#define RUN_BYTES (128u << 10)
 /* What visiting a receiver costs, besides the copying. */
 #define VISIT_LINES 16u
 /* For each receiver of one flooded frame. Linux's smallest segments cost two thirds of this. */
 #define FLOOD_LINES_MAX 65536u
 
-/* Stops at the first slot that is not a valid plain frame. */
-INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
-			 u32 ready, bool resumed)
+/*
+ * Reads slots and headers, up to the first slot that is not a valid plain frame. It also stops
+ * where unicast and multicast meet.
+ */
+INLINE void read_plain(struct source source, struct run *run, u32 index, u32 ready)
 {
-	struct header last = { 0, 0 };
-	u32 verdict = 0, bytes = 0, n = 0;
+	struct header first = { 0, 0 };
+	u32 bytes = 0, n = 0;
+	u64 differences = 0;
 
-	run->mixed = false;
 	ready = MIN(ready, RUN_MAX);
 	//@ dynamic_split n;
 	for (; n < ready && bytes < RUN_BYTES; n++) {
@@ -31,24 +33,51 @@ INLINE void gather_plain(struct call *call, struct source source, struct run *ru
 		if (unlikely(!source_read(source, index + n, &slot, &at) || !looks_plain(slot)))
 			break;
 		header = header_read(at);
-		if (unlikely(!n || header.low != last.low || header.high != last.high)) {
-			u32 now = classify(&call->from, header);
-
-			if (n && now != verdict) {
-				if (!resumed && (now == VERDICT_FLOOD || verdict == VERDICT_FLOOD))
-					break;
-				run->mixed = true;
-			}
-			verdict = now;
-			last = header;
-		}
+		if (!n)
+			first = header;
+		if (unlikely(is_group(header.low ^ first.low)))
+			break;
+		differences |= (header.low ^ first.low) | (header.high ^ first.high);
 		run->plain[n] = (struct plain){ header, at, slot.is.len };
-		run->verdict[n] = (u16)verdict;
 		bytes += slot.is.len;
 	}
-	run->frames = run->slots = n;
+	run->frames = n;
 	run->bytes = bytes;
-	run->cost = bytes / LINE + n;
+	run->mixed = differences;
+}
+
+/* Returns how many of the run's frames belong together: a flood and other frames do not. */
+INLINE u32 classify_plain(const struct sender *sender, struct run *run, bool resumed)
+{
+	u32 n = run->mixed ? batch_classify(sender, run) : 0;
+
+	if (!n)
+		run->verdict[n++] = (u16)classify(sender, run->plain[0].header);
+	//@ dynamic_split n;
+	for (u32 verdict = run->verdict[n - 1]; n < run->frames; n++) {
+		struct header header = run->plain[n].header, last = run->plain[n - 1].header;
+
+		if (run->mixed && (header.low != last.low || header.high != last.high)) {
+			verdict = classify(sender, header);
+			if (!resumed && (verdict == VERDICT_FLOOD) != (run->verdict[0] == VERDICT_FLOOD))
+				break;
+		}
+		run->verdict[n] = (u16)verdict;
+	}
+	return n;
+}
+
+INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
+			 u32 ready, bool resumed)
+{
+	if (!batch_read(source, run, index, ready))
+		read_plain(source, run, index, ready);
+	if (!run->frames)
+		return;
+	for (u32 n = classify_plain(&call->from, run, resumed); run->frames > n; call->spent++)
+		run->bytes -= run->plain[--run->frames].len;
+	run->slots = run->frames;
+	run->cost = run->bytes / LINE + run->frames;
 	run->chained = false;
 }
 
@@ -90,16 +119,6 @@ INLINE void gather(struct call *call, struct source source, struct run *run, u32
 		charge_run(call, bookmark_of(call, source), run, resumed);
 }
 
-/* The frames that have this verdict. */
-INLINE u64 select_verdict(const struct run *run, u32 verdict)
-{
-	u64 which = 0;
-
-	for (u32 i = 0; i < run->frames; i++)
-		which |= (u64)(run->verdict[i] == verdict) << i;
-	return which;
-}
-
 /* The frames of a flood that a port gets. */
 INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
 {
@@ -138,41 +157,30 @@ OUTLINE void mirror(struct call *call, const struct run *run)
 	}
 }
 
+/* Sends those of a run's frames that have that verdict, which is not a flood. */
+INLINE void send_selected(struct call *call, const struct run *run, u32 verdict, u64 which)
+{
+	u64 foreign;
+
+	if (verdict > VERDICT_FLOOD) {
+		count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
+	} else if (will_lend(call, verdict) && !run->chained) {
+		if (!lend(call, run, which))
+			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+	} else if (unlikely(foreign = deliver(call, verdict, run, which))) {
+		count_drops(call->from.port, PVIO_DROP_WRONG_VLAN, bits_in(foreign));
+	}
+}
+
 INLINE void unicast(struct call *call, const struct run *run)
 {
 	for (u64 left = all_of(run), which; left; left &= ~which) {
 		u32 verdict = run->verdict[lowest_bit(left)];
-		u64 foreign;
 
 		which = run->mixed ? select_verdict(run, verdict) : left;
-		if (verdict > VERDICT_FLOOD) {
-			count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
-		} else if (will_lend(call, verdict) && !run->chained) {
-			if (!lend(call, run, which))
-				count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
-		} else if (unlikely(foreign = deliver(call, verdict, run, which))) {
-			count_drops(call->from.port, PVIO_DROP_WRONG_VLAN, bits_in(foreign));
-		}
+		send_selected(call, run, verdict, which);
 	}
 	call->spent += run->cost;
-}
-
-/* The call sends as port id, in the lanes of the ID lane. */
-INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, u32 lane, u64 *wake)
-{
-	call->from.view = call->view = view;
-	call->from.sw = view->sw;
-	call->from.port = state_of(view, id);
-	call->from.id = id % PVIO_PORTS;
-	call->from.stamp = entry_make(0, id, load_once(&view->sw->tick));
-	call->from.route.word = load_once(&view->sw->route[id % PVIO_PORTS].word);
-	call->from.ruling = ruling_of(view->sw, id);
-	call->slab = slab_of(view, id);
-	call->nic = nic_attachment(view);
-	call->wake = wake;
-	call->spent = 0;
-	call->started = PVIO_LEADER ? gauge_clock() : 0;
-	writer_init(&call->writer, slab_of(view, id), lane);
 }
 
 #endif

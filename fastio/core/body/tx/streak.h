@@ -85,7 +85,6 @@ OUTLINE bool start_streak(struct call *call, const struct header *header, u32 fi
 {
 	static const struct header none = { 0, 0 }, all = { ~0ull, ~0ull };
 	struct writer *w = &call->writer;
-	const u8 *notes = w->chunk + w->frames * sizeof(u32);
 	struct streak s = {
 		.model = line_with_header((struct line){}, header),
 		.checked = line_with_header((struct line){}, is_wired(&call->from) ? &none : &all),
@@ -95,9 +94,7 @@ OUTLINE bool start_streak(struct call *call, const struct header *header, u32 fi
 
 	ready = MIN(ready, PVIO_RING_SLOTS - index % PVIO_RING_SLOTS);
 	s.end = s.slot + ready * sizeof(union slot);
-	for (u32 at = 0; at < MIN(ready, (w->end - w->line) / lines_for(first_len)) * sizeof(u32);
-	     at += LINE)
-		prefetch_to_write(notes + at);
+	writer_prefetch_notes(w, MIN(ready, (w->end - w->line) / lines_for(first_len)));
 	return w->streaming ? write_streak(w, s, first_len, true) :
 			      write_streak(w, s, first_len, false);
 }
@@ -113,6 +110,18 @@ INLINE bool streak_keeps_rules(const struct call *call, struct header header, u3
 	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
 }
 
+/* Whether the frame in that slot has the same header. One frame alone is not worth a visit. */
+INLINE bool may_be_followed(const struct call *call, u32 index, struct header header)
+{
+	union slot slot = slot_read(slot_address(call->slab, index));
+	struct header next;
+
+	if (!is_plain(slot))
+		return true;
+	next = header_read(call->slab + slot.is.offset);
+	return next.low == header.low && next.high == header.high;
+}
+
 /* Returns whether it is worth trying another. It drops nothing: that is left to a run. */
 INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 {
@@ -124,11 +133,12 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	bool unbroken;
 	u64 bytes;
 
-	if (at->flood_slots || (call->from.ruling.has & RULE_RATE) || load_once(&call->from.sw->monitored) ||
-	    !is_plain(slot))
+	if (!may_take_short_cut(call, at) || !is_plain(slot))
 		return false;
 	header = header_read(call->slab + slot.is.offset);
 	if (is_group(header.low) && !is_wired(&call->from))
+		return false;
+	if (ready > 1 && !is_wired(&call->from) && !may_be_followed(call, at->slot + 1, header))
 		return false;
 	verdict = classify(&call->from, header);
 	lines = lines_for(slot.is.len);

@@ -154,6 +154,13 @@ INLINE bool writer_make_room(struct writer *w, u32 lines)
 	return w->line + lines <= w->end || writer_advance(w, lines);
 }
 
+/* The receiver has read the notes' lines, so they must come back from its core. */
+INLINE void writer_prefetch_notes(const struct writer *w, u32 frames)
+{
+	for (u32 at = 0; at < MIN(frames, POOL_LINES) * sizeof(u32); at += LINE)
+		prefetch_to_write(w->chunk + w->frames * sizeof(u32) + at);
+}
+
 /*
  * A writer's place in its chunk, for a loop over plain frames. It is a local
  * copy, since the compiler must assume that each frame overwrites the writer.

@@ -871,6 +871,40 @@ const _: () = {
         "Offset of field: Rules::all_vlans",
     ][::std::mem::offset_of!(Rules, all_vlans) - 2072usize];
 };
+/// Frames of one length and header, which a direct program builds in their receiver's slab.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct pvio_builder {
+    /// Fills that many buffers, stride bytes apart. Returns how many; fewer ends the call.
+    pub build: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ::std::os::raw::c_void,
+            first: *mut u8_,
+            stride: u32_,
+            frames: u32_,
+        ) -> u32_,
+    >,
+    pub context: *mut ::std::os::raw::c_void,
+    pub len: u32_,
+    pub header: [u8_; 14usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_builder"][::std::mem::size_of::<pvio_builder>() - 40usize];
+    ["Alignment of pvio_builder"][::std::mem::align_of::<pvio_builder>() - 8usize];
+    [
+        "Offset of field: pvio_builder::build",
+    ][::std::mem::offset_of!(pvio_builder, build) - 0usize];
+    [
+        "Offset of field: pvio_builder::context",
+    ][::std::mem::offset_of!(pvio_builder, context) - 8usize];
+    [
+        "Offset of field: pvio_builder::len",
+    ][::std::mem::offset_of!(pvio_builder, len) - 16usize];
+    [
+        "Offset of field: pvio_builder::header",
+    ][::std::mem::offset_of!(pvio_builder, header) - 20usize];
+};
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union pvio_route {
@@ -1182,6 +1216,14 @@ unsafe extern "C" {
         view: *const pvio_view,
         id: u32_,
         wake: *mut [u64_; 16usize],
+    ) -> u32_;
+    /// In place of a txsync. Returns how many it has sent: it drops none, and leaves the rest to txsync.
+    pub fn fastio_send_in_place(
+        view: *const pvio_view,
+        id: u32_,
+        wake: *mut [u64_; 16usize],
+        builder: *const pvio_builder,
+        count: u32_,
     ) -> u32_;
     /// What a gate calls, with the base of the privileged view. pvio/gate.h has the rest.
     pub fn fastio_gate(

@@ -4,8 +4,10 @@
 mod addresses;
 mod against_reference;
 mod bad_slots;
+mod builds;
 mod card;
 mod gate;
+mod in_place;
 mod loops;
 mod nic;
 mod object;
