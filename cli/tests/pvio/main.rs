@@ -39,6 +39,7 @@ mod signing;
 mod stalls;
 mod stored;
 mod tap;
+mod tap_bursts;
 mod tap_identity;
 mod tenants;
 mod unread_log;

@@ -39,6 +39,8 @@ declare_options! {
             "its interface's address" }
         offload: Option<bool> { "offload" = "off", parse::on_or_off, SomeKinds, Live,
             "no checksum or segmentation offloads" }
+        queues: Option<u16> { "queues" = "N", parse::queues, SomeKinds, Reopen,
+            "its interface's queues; by default one for each CPU in --cpu" }
         listen: Option<bool> { "listen" = "off", parse::on_or_off, SomeKinds, Reopen,
             "connect to the socket, which the other side makes" }
         gate: Option<Gate> { "gate" = "vmfunc|cr3|off", parse::from_str, SomeKinds, Reopen,

@@ -111,6 +111,10 @@ pub fn mtu(key: &str, value: &str) -> Result<u32, String> {
     within(key, bytes, 68..=65521).map(|bytes| bytes as u32)
 }
 
+pub fn queues(key: &str, value: &str) -> Result<u16, String> {
+    within(key, number(key, value, &[])?, 1..=64).map(|queues| queues as u16)
+}
+
 pub fn source_address(_: &str, value: &str) -> Result<Mac, String> {
     value.parse::<Mac>()?.as_source()
 }

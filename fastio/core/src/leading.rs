@@ -176,6 +176,10 @@ pub trait Sink {
     /// Delivers one frame, which may need offloads that `receiver` accepts. Returns false if the
     /// device had no room for it.
     fn take_one(&self, receiver: PortId, frame: &dyn Packet) -> bool;
+
+    /// Follows each call into the body. Until then the sink may keep copies of frames back, to
+    /// deliver several at once.
+    fn flush(&self) {}
 }
 
 unsafe extern "C" fn take(
@@ -221,7 +225,9 @@ impl Leading<'_> {
             self.raw(),
         );
         // SAFETY: as in MappedPort::txsync().
-        Synced(unsafe { lead(&port.view.raw, port.id().raw(), &mut self.wakes.0, &sink) })
+        let synced = unsafe { lead(&port.view.raw, port.id().raw(), &mut self.wakes.0, &sink) };
+        self.sink.flush();
+        Synced(synced)
     }
 
     /// Switches frames that lie in a device's memory, as sent by `port`. Returns how many of the
@@ -249,6 +255,7 @@ impl Leading<'_> {
         // SAFETY: as in MappedPort::txsync(), and the caller's promise. Any bits make a progress.
         unsafe {
             send(view, id, &mut self.wakes.0, &sink, lane.raw(), pieces.as_ptr(), count, bookmark);
+            self.sink.flush();
             std::mem::take(&mut bookmark.progress.__bindgen_anon_1.slot) as usize
         }
     }

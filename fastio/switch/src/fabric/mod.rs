@@ -87,6 +87,10 @@ impl Fabric {
         self.leaders.port_limit()
     }
 
+    pub fn leader_count(&self) -> usize {
+        self.leaders.count()
+    }
+
     pub fn attachment(&self, id: PortId) -> Option<&Attachment> {
         self.attachments.get(&id)
     }

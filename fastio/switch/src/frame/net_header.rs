@@ -21,12 +21,14 @@ const UDP_CSUM: usize = 6;
 const TCP_HEADER_MAX: u16 = 60;
 
 /// Sums big-endian 16-bit words, and leaves the carries to be folded in (RFC 1071).
-fn sum_words(bytes: &[u8]) -> u64 {
-    let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
-    bytes.chunks(2).map(word).sum()
+pub fn sum_words(bytes: &[u8]) -> u64 {
+    let (pairs, odd) = bytes.as_chunks();
+    let whole: u64 = pairs.iter().map(|&pair| u64::from(u16::from_be_bytes(pair))).sum();
+    whole + odd.first().map_or(0, |&byte| u64::from(byte) << 8)
 }
 
-fn fold(mut sum: u64) -> u16 {
+/// Folds the carries of a sum back into its low 16 bits.
+pub fn fold(mut sum: u64) -> u16 {
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }

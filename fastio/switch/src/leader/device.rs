@@ -4,6 +4,7 @@
 //! A leader copies frames straight into those rings. Only what finds no room there, needs
 //! offloads done, or comes from a direct port, waits in the port's slab and is copied again.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::fence;
@@ -55,6 +56,15 @@ pub trait Device: Send + Sync {
     /// call brings the same frame, so a device may deliver a frame's segments over several calls.
     fn receive_queued(&self, port: &MappedPort, frame: Frame) -> bool {
         self.receive_one(port, &frame)
+    }
+
+    /// Delivers the frames that the device has taken on this thread and kept back. It follows each
+    /// burst of `receive_` calls, before the thread turns to another device.
+    fn flush(&self, _port: &MappedPort) {}
+
+    /// Returns whether no thread has any frames kept back.
+    fn is_flushed(&self) -> bool {
+        true
     }
 
     /// Returns whether the device takes or drops every frame at once, and never makes one wait.
@@ -126,30 +136,45 @@ impl Sending<'_, '_> {
 }
 
 /// The devices that one leader knows, by port.
-pub struct Sinks(Box<[Option<DevicePort>]>);
+pub struct Sinks {
+    devices: Box<[Option<DevicePort>]>,
+    /// The device that has got frames since the last flush.
+    unflushed: Cell<Option<PortId>>,
+}
 type DevicePort = (Arc<MappedPort>, Arc<dyn Device>);
 
 impl Sinks {
     pub fn new() -> Self {
-        Self((0..PORTS).map(|_| None).collect())
+        Self { devices: (0..PORTS).map(|_| None).collect(), unflushed: Cell::new(None) }
     }
 
     pub fn set(&mut self, id: PortId, device: Option<DevicePort>) {
-        self.0[id.index()] = device;
+        self.devices[id.index()] = device;
+    }
+
+    #[inline]
+    fn turn_to(&self, receiver: PortId) -> Option<&DevicePort> {
+        if self.unflushed.get() != Some(receiver) {
+            self.flush();
+            self.unflushed.set(Some(receiver));
+        }
+        self.devices[receiver.index()].as_ref()
     }
 }
 
 impl Sink for Sinks {
     fn take_plain(&self, receiver: PortId, frames: &[Plain], which: u64) -> u64 {
-        self.0[receiver.index()]
-            .as_ref()
+        self.turn_to(receiver)
             .map_or(which, |(port, device)| device.receive_plain(port, frames, which))
     }
 
     fn take_one(&self, receiver: PortId, frame: &dyn Packet) -> bool {
-        self.0[receiver.index()]
-            .as_ref()
-            .is_some_and(|(port, device)| device.receive_one(port, frame))
+        self.turn_to(receiver).is_some_and(|(port, device)| device.receive_one(port, frame))
+    }
+
+    fn flush(&self) {
+        let last = self.unflushed.take().and_then(|id| self.devices[id.index()].as_ref());
+        last.inspect(|(port, device)| device.flush(port));
     }
 }
 
@@ -222,10 +247,16 @@ impl Backlog {
             port.set_bypass(false);
         }
         self.sync(port);
+        // Another leader may have kept back frames that are earlier than those in the slab.
+        if !device.is_flushed() {
+            self.waiting = true;
+            return true;
+        }
         let start = Instant::now();
         let has_time = |&burst: &usize| burst == 0 || start.elapsed() < DRAIN_TIME;
         let bursts = (0..DRAIN_BURSTS).take_while(has_time);
         let bursts = bursts.take_while(|_| self.deliver_burst(port, device) > 0).count();
+        device.flush(port);
         self.sync(port);
         self.waiting = self.rx.space() > 0;
         if !self.waiting {

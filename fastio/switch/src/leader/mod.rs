@@ -125,6 +125,10 @@ impl Leaders {
         Ok(leaders)
     }
 
+    pub fn count(&self) -> usize {
+        self.team.members.len()
+    }
+
     /// Ports have the IDs from 1 to this. The rest are the leaders' own.
     pub fn port_limit(&self) -> usize {
         ids_for_ports(self.team.members.len())

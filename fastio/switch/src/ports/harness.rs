@@ -34,7 +34,15 @@ fn open(
     dir: &Dir,
     kept: Received,
 ) -> Result<Box<dyn Port>, OpenError> {
-    (kind.open)(Opening { spec, dir, is_temporary: false, may_wait: true, may_use_pid: true, kept })
+    (kind.open)(Opening {
+        spec,
+        dir,
+        is_temporary: false,
+        may_wait: true,
+        may_use_pid: true,
+        leaders: 1,
+        kept,
+    })
 }
 
 impl Harness {

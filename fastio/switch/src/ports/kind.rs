@@ -107,6 +107,8 @@ pub struct Opening<'a> {
     pub may_wait: bool,
     /// Its `netns=` was given just now, so if that leads to a process, it is still the one meant.
     pub may_use_pid: bool,
+    /// How many leaders the switch has.
+    pub leaders: usize,
     /// What [`Port::save`] gave an earlier daemon. It is empty for a new port.
     pub kept: Received,
 }

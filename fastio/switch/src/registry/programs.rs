@@ -29,6 +29,7 @@ impl Registry {
             is_temporary: true,
             may_wait: false,
             may_use_pid: false,
+            leaders: self.fabric.leader_count(),
             kept,
         };
         let port = (APP.open)(opening).map_err(|error| error.refusal())?;

@@ -79,7 +79,16 @@ impl Reconciler {
     fn open(&self, wanted: &Wanted, may_wait: bool) -> Result<Box<dyn Port>, OpenError> {
         let Wanted { ref spec, may_use_pid, .. } = *wanted;
         let (dir, kept) = (&self.config.dir, Default::default());
-        (wanted.kind.open)(Opening { spec, dir, is_temporary: false, may_wait, may_use_pid, kept })
+        let leaders = self.registry.lock().fabric.leader_count();
+        (wanted.kind.open)(Opening {
+            spec,
+            dir,
+            is_temporary: false,
+            may_wait,
+            may_use_pid,
+            leaders,
+            kept,
+        })
     }
 
     /// Decides what an error means for the whole change. `Ok` lets the step go on without its port.

@@ -170,6 +170,7 @@ impl Registry {
             is_temporary,
             may_wait: true,
             may_use_pid: false,
+            leaders: self.fabric.leader_count(),
             kept,
         };
         match (wanted.kind.open)(opening) {

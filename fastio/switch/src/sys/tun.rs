@@ -16,8 +16,8 @@ use pvio_core::abi::{OFFLOAD_ALL, OFFLOAD_UDP};
 use super::interface::request;
 use super::netlink::{Link, nsid_of};
 
-/// An open TAP interface. It exists until the last copy of this descriptor is closed, and that
-/// close takes tens of milliseconds.
+/// An open TAP interface. It exists until the last copy of its last descriptor is closed, and
+/// that close takes tens of milliseconds.
 #[derive(Clone)]
 pub struct Tun(pub Arc<OwnedFd>);
 
@@ -29,22 +29,66 @@ pub enum TunState {
     Gone,
 }
 
-impl Tun {
-    /// Makes an interface, which is down. The kernel fills in a `%d` in the name. It fails with
-    /// EBUSY if any interface has that name, so somebody's persistent TAP is never taken over.
-    pub fn create(name: &str) -> io::Result<Self> {
-        let mut how = File::options();
-        let file =
-            how.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
-        let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL;
-        request(&file, libc::TUNSETIFF, name, |field| field.ifru_flags = flags as c_short)?;
-        let tun = Self(Arc::new(file.into()));
+/// All the descriptors of one interface.
+pub struct Queues {
+    /// For requests, and for writing frames.
+    pub tun: Tun,
+    /// The queues from the kernel, if there are several. A single one is `tun` itself.
+    pub several: Vec<Arc<OwnedFd>>,
+}
+
+fn open_queue(name: &str, flags: c_int) -> io::Result<OwnedFd> {
+    let mut how = File::options();
+    let file = how.read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun")?;
+    let flags = flags | libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
+    request(&file, libc::TUNSETIFF, name, |field| field.ifru_flags = flags as c_short)?;
+    Ok(file.into())
+}
+
+impl Queues {
+    /// Makes an interface with `count` queues, which is down. The kernel fills in a `%d` in the
+    /// name. It fails with EBUSY if any interface has that name, so somebody's persistent TAP is
+    /// never taken over.
+    pub fn create(name: &str, count: usize) -> io::Result<Self> {
+        let kind = if count > 1 { libc::IFF_MULTI_QUEUE } else { 0 };
+        let tun = Tun(Arc::new(open_queue(name, kind | libc::IFF_TUN_EXCL)?));
+        let mut several = Vec::new();
+        if count > 1 {
+            let name = tun.link()?.name;
+            for _ in 0..count {
+                several.push(Arc::new(open_queue(&name, kind)?));
+            }
+            // A write to a queue moves that flow's frames from the kernel to the same queue, where
+            // they overtake those still in another. A write to a detached queue does not, so each
+            // flow stays where its hash puts it.
+            let detach = libc::IFF_DETACH_QUEUE as c_short;
+            request(&tun.0, libc::TUNSETQUEUE, "", |field| field.ifru_flags = detach)?;
+        }
         // The kernel shows the operational state as unknown until the carrier has changed.
         tun.set_carrier(false);
         tun.set_carrier(true);
-        Ok(tun)
+        Ok(Self { tun, several })
     }
 
+    /// The descriptors from which to read frames.
+    pub fn readers(&self) -> &[Arc<OwnedFd>] {
+        if self.several.is_empty() { std::slice::from_ref(&self.tun.0) } else { &self.several }
+    }
+}
+
+/// Whether the kernel segments a UDP frame before it gives it to a tunnel such as VXLAN. Before
+/// Linux 6.9 the tunnel could take all the segments for one packet.
+pub fn splits_udp_for_tunnels() -> bool {
+    is_release_at_least(&rustix::system::uname().release().to_string_lossy(), [6, 9])
+}
+
+fn is_release_at_least(release: &str, least: [u32; 2]) -> bool {
+    let numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
+    numbers.take(2).ge(least)
+}
+
+impl Tun {
     pub fn set_address(&self, mac: [u8; 6]) -> nix::Result<()> {
         let mut address = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data: [0; 14] };
         address.sa_data[..6].copy_from_slice(&mac.map(|byte| byte as _));
@@ -109,5 +153,17 @@ impl Tun {
             events if events.contains(PollFlags::POLLOUT) => TunState::Up,
             _ => TunState::Down,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releases_are_compared_by_their_numbers() {
+        let releases = ["5.15.0-91-generic", "6.8.12", "6.9", "6.10-rc1", "7.0.1", "unknown"];
+        let are_new = releases.map(|release| is_release_at_least(release, [6, 9]));
+        assert_eq!(are_new, [false, false, true, true, true, false]);
     }
 }

@@ -1,33 +1,63 @@
 // SPDX-License-Identifier: MIT
 //! A `tap` port's interface, as the leaders see it.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
-use pvio_core::{MappedPort, Packet, Plain, Reason};
+use pvio_core::abi::OFFLOAD_UDP;
+use pvio_core::{MappedPort, Packet, Plain};
 
-use super::{read, write};
+use super::read;
+use super::write::Writer;
 use crate::fabric::Notifier;
 use crate::frame::flow::bits;
-use crate::leader::device::{Device, Sending};
+use crate::leader::device::{BURST, Device, Sending};
 use crate::leader::{Wiring, token};
 use crate::sys::lock;
 use crate::sys::poller::Watch;
-use crate::sys::tun::Tun;
+use crate::sys::tun::{Queues, splits_udp_for_tunnels};
+
+/// One queue of frames from the kernel. It has a cache line of its own, as only its leader uses it.
+#[repr(align(64))]
+struct Queue {
+    fd: Arc<OwnedFd>,
+    /// Its leader waits for the descriptor to be ready, so until then a read would find nothing.
+    is_asleep: AtomicBool,
+    /// The last turn found frames. The first frame after a pause is probably alone and awaited, so
+    /// it is sent at once, before the read that would look for a second.
+    is_busy: AtomicBool,
+}
 
 pub struct Tap {
-    tun: Tun,
-    /// The descriptor, in its leader's poller.
-    watch: Mutex<Option<Watch>>,
+    queues: Vec<Queue>,
+    /// Each queue, in its leader's poller.
+    watches: Mutex<Vec<Watch>>,
+    writer: Writer,
     offloads: AtomicU32,
+    /// The `OFFLOAD_` flags with which this kernel must not be given joined frames.
+    never_joined: u32,
     notifier: Notifier,
 }
 
 impl Tap {
-    pub fn new(tun: Tun, wiring: &Wiring, notifier: Notifier) -> nix::Result<Self> {
-        let watch = wiring.poller(0).watch(&tun.0, token(wiring.id, Some(0)))?;
-        Ok(Self { tun, watch: Mutex::new(Some(watch)), offloads: 0.into(), notifier })
+    pub fn new(queues: &Queues, wiring: &Wiring, notifier: Notifier) -> nix::Result<Self> {
+        let watch = |(queue, fd)| wiring.poller(queue).watch(fd, token(wiring.id, Some(queue)));
+        let watches = queues.readers().iter().enumerate().map(watch).collect::<Result<_, _>>()?;
+        let queue = |fd: &Arc<OwnedFd>| Queue {
+            fd: fd.clone(),
+            is_asleep: false.into(),
+            is_busy: false.into(),
+        };
+        Ok(Self {
+            queues: queues.readers().iter().map(queue).collect(),
+            watches: Mutex::new(watches),
+            writer: Writer::new(queues.tun.clone(), notifier.clone()),
+            offloads: 0.into(),
+            never_joined: if splits_udp_for_tunnels() { 0 } else { OFFLOAD_UDP },
+            notifier,
+        })
     }
 
     /// Sets the `OFFLOAD_` flags that the port takes from now on.
@@ -38,32 +68,32 @@ impl Tap {
 
     /// Has the interface wake no leader any more. Returns whether it did until now.
     pub fn disconnect(&self) -> bool {
-        lock(&self.watch).take().is_some()
+        !std::mem::take(&mut *lock(&self.watches)).is_empty()
+    }
+
+    fn set_asleep(&self, queues: u64, is_asleep: bool) {
+        let queues = bits(queues).map_while(|queue| self.queues.get(queue));
+        queues.for_each(|queue| queue.is_asleep.store(is_asleep, Relaxed));
     }
 
     fn write(&self, port: &MappedPort, frame: &(impl Packet + ?Sized)) {
-        match write::write(&self.tun.0, frame) {
-            Ok(()) => {}
-            Err(Errno::EIO | Errno::EBADFD) => {
-                port.count_drops(Reason::LinkDown, 1);
-                // Have the link checked. Without CAP_NET_BROADCAST, we get no netlink event when an
-                // interface goes down in a container's namespace.
-                if port.is_link_up() {
-                    self.notifier.notify();
-                }
-            }
-            Err(_) => port.count_drops(Reason::Refused, 1),
-        }
+        self.writer.write(port, frame, self.offloads() & !self.never_joined);
     }
 }
 
 impl Device for Tap {
     fn queues(&self) -> u64 {
-        1
+        u64::MAX >> (64 - self.queues.len())
     }
 
-    fn transmit(&self, _queue: usize, to: &mut Sending) -> bool {
-        let sent = read::transmit(&self.tun.0, to);
+    fn transmit(&self, queue: usize, to: &mut Sending) -> bool {
+        let queue = &self.queues[queue];
+        if queue.is_asleep.load(Relaxed) {
+            return false;
+        }
+        let most = if queue.is_busy.load(Relaxed) { BURST } else { 1 };
+        let sent = read::transmit(&queue.fd, most, to);
+        queue.is_busy.store(sent.is_ok(), Relaxed);
         // The descriptor of a deleted interface is always ready, so it must not stay watched.
         if matches!(sent, Err(Errno::EBADFD | Errno::EFAULT)) && self.disconnect() {
             self.notifier.notify();
@@ -81,6 +111,14 @@ impl Device for Tap {
         true
     }
 
+    fn flush(&self, port: &MappedPort) {
+        self.writer.flush(port);
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.writer.is_flushed()
+    }
+
     fn always_has_room(&self) -> bool {
         true
     }
@@ -89,8 +127,17 @@ impl Device for Tap {
         self.offloads.load(Relaxed)
     }
 
-    /// A descriptor wakes its leader whenever it has frames, without being asked to.
-    fn fall_asleep(&self, _queues: u64, _room: bool) -> bool {
+    /// A descriptor wakes its leader for as long as it has frames, without being asked to.
+    fn fall_asleep(&self, queues: u64, _room: bool) -> bool {
+        self.set_asleep(queues, true);
         true
+    }
+
+    fn stay_awake(&self, queues: u64) {
+        self.set_asleep(queues, false);
+    }
+
+    fn on_doorbell(&self, queue: usize) {
+        self.set_asleep(1 << queue, false);
     }
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::namespace::Namespace;
 use crate::ports::{OpenError, Opening};
 use crate::sys::netlink::{Link, change_interface, move_interface};
-use crate::sys::tun::Tun;
+use crate::sys::tun::{Queues, Tun};
 
 const DEFAULT_MTU: u32 = 1500;
 
@@ -65,10 +65,11 @@ fn cannot_make(name: &str, error: io::Error) -> OpenError {
     }
 }
 
-/// Makes the interface. Returns it, and the `OFFLOAD_` flags that the kernel takes on it.
+/// Makes the interface with `count` queues. Returns it, and the `OFFLOAD_` flags that the kernel takes on it.
 pub fn create(
     &Opening { spec, dir, may_use_pid, .. }: &Opening<'_>,
-) -> Result<(Tun, u32), OpenError> {
+    count: usize,
+) -> Result<(Queues, u32), OpenError> {
     let namespace = spec.netns.as_deref().map(Namespace::find);
     if namespace.as_ref().is_some_and(Namespace::is_through_a_process) && !may_use_pid {
         return Err(OpenError::Missing(Code::Denied.because(format!(
@@ -81,21 +82,23 @@ pub fn create(
     let destination = namespace.as_ref().map(open).transpose()?;
     let set_up = || {
         // One that will move must not need its name, such as eth0, to be free here too.
-        let tun = Tun::create(if namespace.is_some() { "pvio%d" } else { name(spec) })?;
+        let queues =
+            Queues::create(if namespace.is_some() { "pvio%d" } else { name(spec) }, count)?;
+        let tun = &queues.tun;
         tun.set_address(address(spec, dir).0)?;
         let (offloads, index) =
             (tun.set_offloads(spec.offload != Some(false))?, tun.link()?.id.index);
         if spec.mtu.is_some() {
             change_interface(&InterfaceChange { index, mtu: spec.mtu, ifname: None })?;
         }
-        Ok((tun, offloads, index))
+        Ok((queues, offloads, index))
     };
-    let (tun, offloads, index) = set_up().map_err(|error| cannot_make(name(spec), error))?;
+    let (queues, offloads, index) = set_up().map_err(|error| cannot_make(name(spec), error))?;
     if let Some((namespace, destination)) = namespace.zip(destination) {
         let moved = move_interface(index, &destination, name(spec));
         moved.map_err(|error| namespace.refusal(name(spec), error))?;
     }
-    Ok((tun, offloads))
+    Ok((queues, offloads))
 }
 
 /// The part of a change that takes netlink, which reaches only the caller's own namespace.

@@ -2,11 +2,15 @@
 //! `tap` ports: a network interface of the kernel, which the port follows wherever it is moved.
 
 #[forbid(unsafe_code)]
+mod coalesce;
+#[forbid(unsafe_code)]
 mod device;
 #[forbid(unsafe_code)]
 mod interface;
 #[forbid(unsafe_code)]
 mod namespace;
+#[forbid(unsafe_code)]
+mod queues;
 #[allow(unsafe_code, reason = "it gives the body pointers to frames")]
 mod read;
 #[cfg(test)]
@@ -18,7 +22,9 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use nix::sys::epoll::EpollFlags;
-use pvio_control::{Dir, InterfaceChange, Mac, PortSpec, check_interface_name, check_name};
+use pvio_control::{
+    Dir, InterfaceChange, Mac, PortSpec, PortStatus, check_interface_name, check_name,
+};
 use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
@@ -34,13 +40,13 @@ use crate::leader::Service;
 use crate::sys::lock;
 use crate::sys::netlink::{Link, LinkChanges, LinkId};
 use crate::sys::poller::Watch;
-use crate::sys::tun::{Tun, TunState};
+use crate::sys::tun::{Queues, Tun, TunState};
 
 pub static KIND: Kind = Kind {
     name: "tap",
     operand: "NAME",
     help: "a network interface, for the host or a container",
-    options: &["netns", "ifname", "mtu", "mac", "offload"],
+    options: &["netns", "ifname", "mtu", "mac", "offload", "queues"],
     capabilities: CapabilitySet::NET_ADMIN,
     resume: Resume::OnSameState,
     logs_link_changes: false,
@@ -76,7 +82,8 @@ struct State {
 }
 
 struct TapPort {
-    tun: Tun,
+    queues: Queues,
+    _counted: Option<queues::Counted>,
     /// While it has an attachment.
     device: Option<Arc<Tap>>,
     dir: Dir,
@@ -95,15 +102,16 @@ struct TapPort {
 }
 
 fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
-    let (tun, state) = match opening.kept.take("tun") {
-        Ok(fd) => (Tun(Arc::new(fd)), opening.kept_state()),
-        Err(_) => {
-            let (tun, tap_offloads) = interface::create(&opening)?;
-            (tun, State { tap_offloads, ..State::default() })
+    let (queues, state) = match queues::restore(&mut opening.kept) {
+        Some(queues) => (queues, opening.kept_state()),
+        None => {
+            let (queues, tap_offloads) = interface::create(&opening, queues::wanted(&opening))?;
+            (queues, State { tap_offloads, ..State::default() })
         }
     };
     Ok(Box::new(TapPort {
-        tun,
+        _counted: queues::Counted::of(&queues),
+        queues,
         device: None,
         dir: opening.dir.clone(),
         state: Arc::new(Mutex::new(state)),
@@ -146,7 +154,7 @@ impl TapPort {
     /// Asks the kernel where the interface is, and what it has dropped. Returns whether the saved
     /// state has changed, other than by drops.
     fn look_at_interface(&mut self) -> bool {
-        let link = self.tun.link().ok();
+        let link = self.queues.tun.link().ok();
         self.place = link.as_ref().map(|link| link.id);
         let (Some(link), mut state) = (link, lock(&self.state)) else { return false };
         let lost = link.stats.tx_dropped.saturating_sub(state.tap_drops);
@@ -163,12 +171,12 @@ impl TapPort {
             return;
         }
         self.allowed = spec.tenant.allow.clone();
-        let present = self.tun.link().ok().and_then(|link| link.address).map(Mac);
+        let present = self.queues.tun.link().ok().and_then(|link| link.address).map(Mac);
         if let Some(Mac(address)) = spec.address().filter(|_| !self.allowed.is_empty())
             && present.is_some_and(|present| !self.allowed.contains(&present))
         {
             // It fails only for an interface that has gone.
-            let _ = self.tun.set_address(address);
+            let _ = self.queues.tun.set_address(address);
         }
     }
 
@@ -177,7 +185,7 @@ impl TapPort {
         let home = &mut lock(&self.state).home;
         let is_new = home.as_ref().map(|(netns, _)| netns) != spec.netns.as_ref();
         if is_new {
-            *home = spec.netns.clone().zip(namespace::inode_of(&self.tun));
+            *home = spec.netns.clone().zip(namespace::inode_of(&self.queues.tun));
         }
         is_new
     }
@@ -185,11 +193,11 @@ impl TapPort {
     fn review(&mut self, context: Context<'_>) -> Action {
         self.follow_allowed(context.spec);
         let must_save = self.look_at_interface() | self.note_home(context.spec);
-        match self.tun.state() {
+        match self.queues.tun.state() {
             TunState::Gone => return Action::Reopen("its interface has been deleted".to_owned()),
             TunState::Up => self.awaits_up = None,
             TunState::Down if self.awaits_up.is_none() => {
-                let watch = context.watch(&self.tun.0).ok();
+                let watch = context.watch(&self.queues.tun.0).ok();
                 self.awaits_up = watch.filter(|watch| watch.change(EpollFlags::EPOLLOUT).is_ok());
             }
             TunState::Down => {}
@@ -225,7 +233,7 @@ impl Port for TapPort {
         attachment: &Attachment,
     ) -> Result<(Service, Sharing), OpenError> {
         let wiring = context.fabric.wiring(attachment);
-        let device = Arc::new(Tap::new(self.tun.clone(), &wiring, context.notifier())?);
+        let device = Arc::new(Tap::new(&self.queues, &wiring, context.notifier())?);
         device.accept(&attachment.port, lock(&self.state).tap_offloads);
         self.device = Some(device.clone());
         Ok((Service::Device(device), Sharing::default()))
@@ -237,7 +245,7 @@ impl Port for TapPort {
     }
 
     fn link(&self, context: Context<'_>) -> LinkReport {
-        let down = match self.tun.state() {
+        let down = match self.queues.tun.state() {
             TunState::Up => None,
             TunState::Down => Some(
                 "its interface is down; bring it up with `ip link set`, in the namespace where it now is",
@@ -257,13 +265,17 @@ impl Port for TapPort {
         LinkReport { down: down.map(str::to_owned), advice, side }
     }
 
+    fn describe(&self, _: Context<'_>, status: &mut PortStatus) {
+        status.queues = self.queues.readers().len() as u16;
+    }
+
     fn set_carrier(&mut self, _: Context<'_>, is_on: bool) {
         if is_on != self.has_carrier {
             // The reason for the drops so far depends on the carrier so far.
             self.look_at_interface();
         }
         self.has_carrier = is_on;
-        self.tun.set_carrier(is_on);
+        self.queues.tun.set_carrier(is_on);
     }
 
     fn take_kernel_drops(&mut self, context: Context<'_>) -> Vec<(Reason, u64)> {
@@ -277,11 +289,11 @@ impl Port for TapPort {
 
     fn save(&self) -> Saved {
         let state = serde_json::to_value(&*lock(&self.state)).unwrap_or_default();
-        Saved { state, descriptors: vec![("tun", self.tun.0.clone())] }
+        Saved { state, descriptors: queues::save(&self.queues) }
     }
 
     fn reconfigure(&self, context: Context<'_>, new: &PortSpec) -> Reconfigure {
-        let (tun, state, dir) = (self.tun.clone(), self.state.clone(), self.dir.clone());
+        let (tun, state, dir) = (self.queues.tun.clone(), self.state.clone(), self.dir.clone());
         let (old, new) = (context.spec.clone(), new.clone());
         Reconfigure::Run(Box::new(move || {
             // Its settings may have been given by hand, so undoing goes back to what it really has.
@@ -307,7 +319,7 @@ impl Port for TapPort {
     }
 
     fn check_placement(&self, context: Context<'_>, spec: &PortSpec) -> Option<PlacementCheck> {
-        let (netns, tun) = (spec.netns.clone()?, self.tun.clone());
+        let (netns, tun) = (spec.netns.clone()?, self.queues.tun.clone());
         let is_new = spec.netns != context.spec.netns;
         let home = lock(&self.state).home.as_ref().map(|&(_, inode)| inode);
         Some(Box::new(move || match is_new {
@@ -318,6 +330,6 @@ impl Port for TapPort {
     }
 
     fn unfinished_change(&self) -> Option<(InterfaceChange, OwnedFd)> {
-        Some((self.unfinished()?, self.tun.namespace().ok()?))
+        Some((self.unfinished()?, self.queues.tun.namespace().ok()?))
     }
 }

@@ -44,13 +44,13 @@ fn read_frame(queue: &OwnedFd, area: &mut [u8]) -> nix::Result<Slot> {
     Ok(Slot { len: frame.len() as u32, ..with_partial_checksum(slot_from(*header), frame) })
 }
 
-/// Sends a burst of the queue's frames. Returns how many, or why there was not even one.
-pub fn transmit(queue: &OwnedFd, to: &mut Sending) -> nix::Result<usize> {
+/// Sends up to `most` of the queue's frames, and no more than a burst. Fails if there is not even one.
+pub fn transmit(queue: &OwnedFd, most: usize, to: &mut Sending) -> nix::Result<()> {
     BUFFER.with_borrow_mut(|buffer| {
         let mut pieces = [Piece { at: std::ptr::null(), slot: Slot::default() }; BURST];
         let aligned = buffer.as_ptr().align_offset(LINE);
         let (mut rest, mut used, mut count) = (&mut buffer[aligned..], 0, 0);
-        while count < BURST && used < BURST_BYTES {
+        while count < most.min(BURST) && used < BURST_BYTES {
             let slot = match read_frame(queue, rest) {
                 Ok(slot) => slot,
                 Err(errno) if count == 0 => return Err(errno),
@@ -63,7 +63,7 @@ pub fn transmit(queue: &OwnedFd, to: &mut Sending) -> nix::Result<usize> {
         }
         // SAFETY: each piece lies in the buffer, which goes on for a line after the last.
         unsafe { to.send(&pieces[..count]) };
-        Ok(count)
+        Ok(())
     })
 }
 
