@@ -187,6 +187,7 @@ struct pvio_gauge {
 /* One sender's lane to a port: see lane.h. */
 struct pvio_lane {
 	u64 claim;
+	union pvio_place place; /* while it is open: the sender's copy of what it has published */
 	u64 frames, bytes;
 	struct pvio_gauge gauge;
 };

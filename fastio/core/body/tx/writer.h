@@ -37,7 +37,9 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	struct pvio_port_state *port = state_of(view, receiver);
 	struct pvio_lane *lane = lane_of(port, w->sender);
 	u64 was = exchange(&lane->claim, LANE_BUSY);
-	union pvio_place place = lane_published(port, w->sender);
+	/* The receiver polls the published word, so reading that would wait for its core. */
+	union pvio_place place = was == LANE_OPEN ? (union pvio_place){ .word = load_once(&lane->place.word) } :
+						    lane_published(port, w->sender);
 
 	if (unlikely(was == LANE_BUSY))
 		lane_repair(port, w->sender);
@@ -71,6 +73,7 @@ INLINE void writer_publish(struct writer *w)
 	/* Counted first, so that what a dead sender loses still shows as queued. */
 	add_own(&lane->frames, w->frames - w->published);
 	add_own(&lane->bytes, w->bytes);
+	store_once(&lane->place.word, place.word);
 	if (w->streaming)
 		stream_fence();
 	/* Pairs with the load in lane_published(). */
