@@ -35,6 +35,7 @@ mod reassigning;
 mod restart;
 mod rig;
 mod scan;
+mod shaping;
 mod signing;
 mod stalls;
 mod stored;

@@ -175,6 +175,19 @@ pub fn holdings(pid: u32) -> (usize, usize) {
 }
 
 /// A process that has ended may stay as a zombie where nothing reaps orphans.
+/// Waits until no thread of the process runs at all during a `pause`.
+pub fn await_stillness(pid: u32, mut pause: impl FnMut()) {
+    let runs = || -> Vec<String> {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        threads.flat_map(|task| std::fs::read_to_string(task?.path().join("schedstat"))).collect()
+    };
+    until("a pause in which no thread runs", || {
+        let before = runs();
+        pause();
+        !before.is_empty() && before == runs()
+    });
+}
+
 pub fn is_running(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

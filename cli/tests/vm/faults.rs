@@ -97,20 +97,7 @@ fn idle_guests_do_not_wake_the_switch_and_a_flood_of_doorbells_disables_only_its
         .map(|(i, spec)| Guest::at(i, &add_port(&daemon, spec, "")))
         .map(Guest::ready);
     ping(&guests[0], 2);
-    let wakings = || -> u64 {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", daemon.process.pid())).unwrap();
-        let of = |text: String| words(&text)[2].parse::<u64>().unwrap();
-        threads
-            .map(
-                |task| of(std::fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap()),
-            )
-            .sum()
-    };
-    until("a second in which no thread runs", || {
-        let before = (wakings(), daemon.process.cpu_time().unwrap());
-        guests[0].sh("sleep 1");
-        before == (wakings(), daemon.process.cpu_time().unwrap())
-    });
+    await_stillness(daemon.process.pid(), || _ = guests[0].sh("sleep 1"));
 
     // A guest in an emulator cannot ring fast enough, so we stand in for its QEMU.
     daemon.run("port add vm:bad");

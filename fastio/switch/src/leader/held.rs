@@ -135,3 +135,56 @@ impl Drop for Held {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pvio_core::{Build, PortMemory, Rules, Slot, View, Wakes};
+
+    use super::*;
+    use crate::leader::device::Sinks;
+
+    /// A port with that limit in bits, whose clock stands still, and which has used its burst.
+    fn waiting(bits: u64) -> (Arc<MappedPort>, Held) {
+        let (id, view) = (PortId::new(1).unwrap(), View::create(Build::Plain).unwrap().0);
+        // SAFETY: only this thread runs the body.
+        let port = unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
+        port.init(1, 0);
+        port.set_rules(&Rules::NONE.rate(0, bits));
+        let mut held = Held::new(&port, id);
+        while held.due().is_none() {
+            send(&mut held, 60_000, 0);
+        }
+        (port, held)
+    }
+
+    fn send(held: &mut Held, len: u32, flags: u8) {
+        static FRAME: [u8; 1 << 16] = [2; _];
+        let piece = Piece { at: FRAME.as_ptr(), slot: Slot { len, flags, ..Slot::default() } };
+        let leading = &mut Leading { sink: &Sinks::new(), wakes: &mut Wakes::default() };
+        // SAFETY: the frame is longer than any valid length that the tests give.
+        unsafe { held.send(leading, &[piece]) };
+    }
+
+    #[test]
+    fn what_waits_for_a_high_rate_is_bounded_and_all_of_it_is_counted() {
+        for (len, most) in [(60, PIECES_MAX), (60_000, BYTES_MAX / 60_063)] {
+            let (port, mut held) = waiting(10_000_000_000);
+            let before = port.counters().tx_frames;
+            (1..2000).for_each(|_| send(&mut held, len, 0));
+            assert_eq!(held.pieces.len(), most);
+            drop(held);
+            let counters = port.counters();
+            assert_eq!([counters.tx_frames - before, counters.dropped(Reason::OverRate)], [2000; 2]);
+        }
+    }
+
+    #[test]
+    fn a_bad_frame_is_neither_read_nor_joined_to_the_next() {
+        let (port, mut held) = waiting(1000);
+        send(&mut held, u32::MAX, 0);
+        send(&mut held, 60, SLOT_MORE);
+        send(&mut held, 60, 0);
+        assert_eq!((held.pieces.len(), port.counters().dropped(Reason::BadChain)), (3, 1));
+        assert!(held.bytes < 61_000);
+    }
+}
