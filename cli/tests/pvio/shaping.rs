@@ -68,17 +68,18 @@ fn a_containers_burst_is_delayed_and_not_dropped() {
 }
 
 #[test]
-fn frames_that_wait_are_sent_when_their_program_closes_or_its_limit_is_lifted() {
+fn a_frame_that_would_wait_for_minutes_is_dropped() {
     let daemon = switch("--port app:a,bitrate=1k --port app:b");
-    let [mut a, mut b] = ["a", "b"].map(|name| daemon.open(name, Mode::Served));
-    // The first is paid for in eight minutes.
-    let frames = [60_000, 60].map(|len| frame("a", Mac::BROADCAST, len));
-    frames.iter().for_each(|frame| a.send(frame).unwrap());
-    assert_eq!(next_frame(&mut b), frames[0]);
-    daemon.run("port set a bitrate= rate=100");
-    assert_eq!(next_frame(&mut b), frames[1]);
-
+    let [mut a, _b] = ["a", "b"].map(|name| daemon.open(name, Mode::Served));
+    [60_000, 60].into_iter().for_each(|len| a.send(&frame("a", Mac::BROADCAST, len)).unwrap());
     await_event(&mut a, Events::SENT);
+    assert_eq!(daemon.port("a").counters.drops["over_rate"], 1);
+}
+
+#[test]
+fn frames_that_wait_are_sent_when_their_program_closes() {
+    let daemon = switch(&format!("--port app:a,{LIMITED}"));
+    let [mut a, mut b] = ["a", "b"].map(|name| daemon.open(name, Mode::Served));
     (0..19).for_each(|number| a.send(&numbered("a", Mac::BROADCAST, number)).unwrap());
     drop(a);
     (0..19).for_each(|number| assert_eq!(number_of(&next_frame(&mut b)), number));

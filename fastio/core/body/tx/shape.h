@@ -64,6 +64,15 @@ OUTLINE u32 slots_due(const struct sender *sender, struct source source, u32 ind
 	return slots;
 }
 
+/*
+ * Under a low limit one large frame can take minutes to pay for, and what follows it would be stale
+ * by then. Only a leader can tell, since the clock that a guest sees may be old.
+ */
+INLINE bool is_too_late(const struct call *call, u64 due)
+{
+	return PVIO_LEADER && due > load_once(&call->from.sw->clock) + 5 * BACKLOG;
+}
+
 /* How many slots hold the oldest frames that are beyond the backlog. The newest frame always stays. */
 OUTLINE u32 slots_beyond_backlog(struct call *call, struct source source, u32 index, u32 ready)
 {

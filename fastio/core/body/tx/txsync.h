@@ -26,7 +26,8 @@ INLINE u32 shape(struct call *call, struct source source, u32 index, u32 ready, 
 		call->result &= ~CALL_SHEDS;
 		if (slots)
 			return slots;
-		*shed_until = index + slots_beyond_backlog(call, source, index, ready);
+		*shed_until = index + (is_too_late(call, *due) ? ready :
+								 slots_beyond_backlog(call, source, index, ready));
 		call->result |= CALL_SHEDS;
 	}
 	return *shed_until - index;

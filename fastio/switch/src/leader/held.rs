@@ -147,7 +147,8 @@ mod tests {
     fn waiting(bits: u64) -> (Arc<MappedPort>, Held) {
         let (id, view) = (PortId::new(1).unwrap(), View::create(Build::Plain).unwrap().0);
         // SAFETY: only this thread runs the body.
-        let port = unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
+        let port =
+            unsafe { MappedPort::map(&view, id, 1, &PortMemory::create().unwrap()) }.unwrap();
         port.init(1, 0);
         port.set_rules(&Rules::NONE.rate(0, bits));
         let mut held = Held::new(&port, id);
@@ -174,13 +175,16 @@ mod tests {
             assert_eq!(held.pieces.len(), most);
             drop(held);
             let counters = port.counters();
-            assert_eq!([counters.tx_frames - before, counters.dropped(Reason::OverRate)], [2000; 2]);
+            assert_eq!(
+                [counters.tx_frames - before, counters.dropped(Reason::OverRate)],
+                [2000; 2]
+            );
         }
     }
 
     #[test]
     fn a_bad_frame_is_neither_read_nor_joined_to_the_next() {
-        let (port, mut held) = waiting(1000);
+        let (port, mut held) = waiting(1_000_000);
         send(&mut held, u32::MAX, 0);
         send(&mut held, 60, SLOT_MORE);
         send(&mut held, 60, 0);
