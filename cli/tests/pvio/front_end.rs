@@ -23,6 +23,7 @@ pub const MERGEABLE: u64 = 1 << 15;
 pub const LOG_ALL: u64 = 1 << 26;
 pub const EVENT_INDEX: u64 = 1 << 29;
 pub const PACKED: u64 = 1 << 34;
+pub const IN_ORDER: u64 = 1 << 35;
 /// Indirect descriptors, protocol features, and version 1.
 const BASIC: u64 = 1 << 28 | 1 << 30 | 1 << 32;
 

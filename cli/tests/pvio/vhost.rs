@@ -36,6 +36,27 @@ fn frames_cross_between_rings_of_any_layout_however_they_are_cut() {
 }
 
 #[test]
+fn a_whole_burst_keeps_its_order_wherever_a_buffer_of_several_parts_interrupts_it() {
+    let daemon = switch("--port vhost-user:a --port vhost-user:b");
+    for layout in [IN_ORDER, IN_ORDER | PACKED, CSUM] {
+        let mut a = guest(&daemon, "a", layout);
+        let mut b = FrontEnd::new(connect(&daemon, "b"), layout | MERGEABLE, 1);
+        b.make_room(0, 44, 1);
+        until("the links", || ["a", "b"].iter().all(|name| daemon.port(name).link == Link::Up));
+        for odd_one in [40, 0, 20, 39, 40, 33, 40] {
+            let lengths = (0..40).map(|i| if i == odd_one { 3000 } else { 14 + 51 * i });
+            let frames = Vec::from_iter(lengths.map(|len| frame("a", ALL, len)));
+            pause(daemon.process.pid());
+            frames.iter().for_each(|it| a.post(0, &[&[0; 12], &it[..]].concat(), 2048, false));
+            signal(daemon.process.pid(), Signal::SIGCONT);
+            for frame in frames {
+                assert_eq!((b.receive(0), a.await_used(1)), (frame, Vec::new()), "{layout:x}");
+            }
+        }
+    }
+}
+
+#[test]
 fn between_guests_a_frame_never_passes_through_a_slab() {
     let daemon = switch("--port vhost-user:a,peer=b --port vhost-user:b");
     let (mut a, mut b) = (guest(&daemon, "a", 0), guest(&daemon, "b", 0));
@@ -83,7 +104,7 @@ fn a_buffer_may_span_two_regions_and_a_frame_that_fits_none_is_counted() {
 #[test]
 fn each_offence_disables_its_port_with_a_reason_and_no_other() {
     type Offence = fn(&mut FrontEnd);
-    let offences: [(u64, &str, Offence); 14] = [
+    let offences: [(u64, &str, Offence); 15] = [
         (0, "chain loops", |it| {
             it.set_descriptor(1, 0, (4096, 0, NEXT), 1);
             it.set_descriptor(1, 1, (4096, 60, NEXT), 0);
@@ -91,6 +112,14 @@ fn each_offence_disables_its_port_with_a_reason_and_no_other() {
         }),
         (PACKED, "over 1024 descriptors", |it| it.offer(1, &[(4096, 60, NEXT); SIZE as usize])),
         (0, "points outside guest memory", |it| it.offer(1, &[(MEMORY - 30, 72, 0)])),
+        (0, "points outside guest memory", |it| {
+            // The short path knows the region after the first of these, which lack a whole header.
+            for _ in 0..2 {
+                it.offer(1, &[(MEMORY - 30, 5, 0)]);
+                it.await_used(1);
+            }
+            it.offer(1, &[(MEMORY - 30, 72, 0)]);
+        }),
         (PACKED, "points outside guest memory", |it| it.offer(1, &[(u64::MAX - 8, 72, 0)])),
         (0, "outside the table", |it| it.make_available(1, SIZE)),
         (0, "next is outside", |it| {

@@ -2,6 +2,7 @@
 //! A leader's calls into the body. Unlike other callers, a leader can pass frames straight from and
 //! to devices that have rings of their own, such as vhost-user and AF_XDP ports.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_void;
 use std::ptr::{copy_nonoverlapping, slice_from_raw_parts};
 use std::time::Duration;
@@ -14,6 +15,10 @@ use crate::{Frame, MappedPort, Piece, Plain, PortId, Slot, Synced, Wakes, sys};
 pub trait Packet {
     /// Returns the frame's length and offload fields. The offset means nothing.
     fn slot(&self) -> Slot;
+
+    /// Starts to fetch the frame into the cache, because it is about to be copied.
+    #[inline]
+    fn prefetch(&self) {}
 
     /// Copies `len` bytes, starting `at` bytes into the frame, to `to`.
     ///
@@ -53,6 +58,14 @@ impl Plain {
 }
 
 impl Packet for Plain {
+    #[inline]
+    fn prefetch(&self) {
+        for line in (64..self.len as usize).step_by(64).map(|at| self.at.wrapping_add(at)) {
+            // SAFETY: a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
+        }
+    }
+
     #[inline]
     fn slot(&self) -> Slot {
         Slot { len: self.len, ..Slot::default() }

@@ -17,7 +17,7 @@ use pvio_core::abi::{
     OFFLOAD_UDP,
 };
 use pvio_fuzz::{Frame, Network, Tape, Tenant, assert_among, frame, net_header};
-use virtio_bindings::virtio_config::{VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
+use virtio_bindings::virtio_config::{VIRTIO_F_IN_ORDER, VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1};
 use virtio_bindings::virtio_net::*;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
 
@@ -31,7 +31,7 @@ const RX: usize = 0;
 const TX: usize = 1;
 const VHOST_F_LOG_ALL: u32 = 26;
 /// Each choice of features, and the offload that it has the guest take.
-const FEATURES: [(u64, u32); 11] = [
+const FEATURES: [(u64, u32); 12] = [
     (1 << VIRTIO_F_RING_PACKED, 0),
     (1 << VIRTIO_F_VERSION_1, 0),
     (1 << VIRTIO_NET_F_MRG_RXBUF, 0),
@@ -43,6 +43,7 @@ const FEATURES: [(u64, u32); 11] = [
     (1 << VIRTIO_NET_F_GUEST_TSO6, OFFLOAD_TCP6),
     (1 << VIRTIO_NET_F_GUEST_ECN, OFFLOAD_ECN),
     (1 << VIRTIO_NET_F_GUEST_USO4 | 1 << VIRTIO_NET_F_GUEST_USO6, OFFLOAD_UDP),
+    (1 << VIRTIO_F_IN_ORDER, 0),
 ];
 /// Turns of the leader for one input.
 const TURNS_MAX: usize = 64;

@@ -70,6 +70,10 @@ impl Features {
         self.has(VIRTIO_F_RING_PACKED)
     }
 
+    pub fn in_order(self) -> bool {
+        self.has(VIRTIO_F_IN_ORDER)
+    }
+
     pub fn has_mtu(self) -> bool {
         self.has(VIRTIO_NET_F_MTU)
     }

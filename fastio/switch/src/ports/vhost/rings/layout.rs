@@ -30,6 +30,14 @@ pub struct Used {
     pub more: bool,
 }
 
+impl Used {
+    /// A buffer of one descriptor, into which we wrote `len` bytes.
+    #[inline(always)]
+    pub fn single(id: u16, len: u32) -> Self {
+        Self { id, descriptors: 1, visited: 1, len, more: false }
+    }
+}
+
 /// A ring's size, addresses and starting position, as the front end has set them.
 #[derive(Clone, Copy, Default)]
 pub struct VringConfig {
@@ -52,6 +60,25 @@ pub trait Layout {
         writable: bool,
         each: &mut impl FnMut(Span) -> Result<(), RingError>,
     ) -> Result<Option<Used>, RingError>;
+
+    /// The short path of `pop`. Offers `take` the ID and span of one buffer after another, and takes
+    /// each for which it returns true. It stops at the first buffer that is not one descriptor in
+    /// [`Memory::span_nearby`], and leaves it to `pop` to report a broken rule. `expected` is
+    /// the most buffers that `take` will want.
+    fn pop_singles(
+        &mut self,
+        memory: &Memory,
+        writable: bool,
+        expected: usize,
+        take: impl FnMut(u16, Span) -> bool,
+    );
+
+    /// Returns whether to [evict](Span::evict) the first line of each of `count` frames that were
+    /// just written. That costs us time, so it is for a driver that is slower than we are.
+    #[inline]
+    fn should_evict_frames(&self, _count: usize) -> bool {
+        false
+    }
 
     /// Undoes `pop` for `buffers`, which must be the last ones taken and not yet published.
     fn unpop(&mut self, buffers: &[Used]);
@@ -96,6 +123,17 @@ pub fn visit(
         return Err("a descriptor is read-only where it must be writable, or the other way round");
     }
     memory.spans(address, len, each)
+}
+
+/// Returns the span of a descriptor that is a whole buffer in that direction, if it is nearby.
+#[inline(always)]
+pub fn single_span(
+    memory: &Memory,
+    (address, len, flags): (u64, u32, u16),
+    writable: bool,
+) -> Option<Span> {
+    let is_single = flags & (NEXT | INDIRECT | WRITE) == if writable { WRITE } else { 0 };
+    memory.span_nearby(address, len).filter(|_| is_single)
 }
 
 /// Checks an indirect descriptor, and returns how many descriptors its table holds.

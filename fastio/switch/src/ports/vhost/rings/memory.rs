@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Checked access to guest memory. Only this module turns a guest's address into a pointer.
 
+use std::arch::x86_64::{__cpuid, __cpuid_count, _MM_HINT_T0, _mm_prefetch};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -33,6 +34,15 @@ fn descriptor_of(address: u64, rest: u64) -> Descriptor {
     (address, rest as u32, (rest >> 32) as u16, (rest >> 48) as u16)
 }
 
+/// Whether this CPU has [`Span::evict`]'s instruction, and is AMD's, where it is known to pay.
+pub fn eviction_pays() -> bool {
+    const CLFLUSHOPT: u32 = 1 << 23;
+    let vendor = __cpuid(0);
+    vendor.ebx.to_le_bytes() == *b"Auth"
+        && vendor.eax >= 7
+        && __cpuid_count(7, 0).ebx & CLFLUSHOPT != 0
+}
+
 /// A range of guest memory that is contiguous in our address space. `at` is our pointer to it, and
 /// `address` is its guest-physical address.
 #[derive(Clone, Copy)]
@@ -47,11 +57,9 @@ unsafe impl Send for Span {}
 
 impl Span {
     #[inline]
-    pub fn prefetch(self) {
+    pub fn prefetch(self, offset: usize) {
         // SAFETY: a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.at.cast())
-        }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.at.wrapping_add(offset).cast()) }
     }
 
     #[inline]
@@ -60,6 +68,20 @@ impl Span {
         // SAFETY: as above.
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags))
+        }
+    }
+
+    /// Sends the line at `offset` from every cache to memory. Call it only if [`eviction_pays`].
+    ///
+    /// It is for a line that the guest will write next. While we have a copy, that store must first
+    /// take the line from us, and such stores wait one after another. From memory the guest's CPU
+    /// prefetches many lines at once, and gets them ready for writing.
+    #[inline]
+    pub fn evict(self, offset: usize) {
+        let line = self.item::<u8>(offset);
+        // SAFETY: item() checks the bounds, and the instruction changes no byte.
+        unsafe {
+            std::arch::asm!("clflushopt [{}]", in(reg) line, options(nostack, preserves_flags))
         }
     }
 
@@ -173,6 +195,16 @@ impl Memory {
         }
         let len = u64::from(len).min(size - offset) as u32;
         Ok(Span { at: start.wrapping_add(offset as usize), address, len })
+    }
+
+    /// Translates `len` bytes at a guest-physical address, if they all lie in the region of the last
+    /// address that was translated.
+    #[inline(always)]
+    pub fn span_nearby(&self, address: u64, len: u32) -> Option<Span> {
+        let CachedRegion { guest_address, size, start } = self.recent.get();
+        let offset = address.wrapping_sub(guest_address);
+        let fits = offset < size && u64::from(len) <= size - offset;
+        fits.then(|| Span { at: start.wrapping_add(offset as usize), address, len })
     }
 
     /// Runs `work`, during which a buffer in an unmapped region is not an error. Such a buffer's

@@ -11,7 +11,7 @@ use virtio_bindings::virtio_ring::{
 };
 
 use super::layout::{
-    CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, WRITE, table_size, visit,
+    CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, WRITE, single_span, table_size, visit,
 };
 use super::memory::{Memory, RingError, Span};
 
@@ -158,6 +158,30 @@ impl Layout for Packed {
             }
         }
         Err(CHAIN_TOO_LONG)
+    }
+
+    #[inline(always)]
+    fn pop_singles(
+        &mut self,
+        memory: &Memory,
+        writable: bool,
+        expected: usize,
+        mut take: impl FnMut(u16, Span) -> bool,
+    ) {
+        for _ in 0..expected.min(self.size - self.distance(self.returned, self.next)) {
+            let (index, wrap) = self.index_and_wrap(self.next);
+            if !Self::is_available(self.flags(index), wrap) {
+                return;
+            }
+            // As in `pop`.
+            fence(Acquire);
+            let (address, len, id, flags) = self.table.descriptor(index);
+            if !single_span(memory, (address, len, flags), writable).is_some_and(|it| take(id, it))
+            {
+                return;
+            }
+            self.next = self.after(self.next);
+        }
     }
 
     fn unpop(&mut self, buffers: &[Used]) {

@@ -97,7 +97,7 @@ impl Queue {
         let ring = if features.packed() {
             Ring::Packed(Packed::new(&memory, vring.size, addresses)?)
         } else {
-            Ring::Split(Split::new(&memory, vring.size, addresses, features.event_index())?)
+            Ring::Split(Split::new(&memory, vring.size, addresses, features)?)
         };
         let context = Context {
             memory,

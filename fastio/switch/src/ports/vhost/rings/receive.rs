@@ -6,15 +6,18 @@ use std::ptr::copy_nonoverlapping;
 use pvio_core::Packet;
 use pvio_core::abi::SLOT_GSO_MASK;
 
-use super::layout::{CHAIN_MAX, Layout};
+use super::layout::{CHAIN_MAX, Layout, Used};
 use super::memory::{RingError, Span};
 use super::queue::Context;
 use crate::frame::flow::bits;
 use crate::frame::net_header::header_from;
+use crate::leader::device::BURST;
 
 /// The most spans, or descriptors, that one frame may use. A burst also ends at this many.
 const FRAME_PARTS: usize = CHAIN_MAX;
-pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1;
+pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1 + BURST;
+/// The length of a virtio-net header that has `num_buffers`.
+const HEADER_LEN: usize = 12;
 
 /// The frames on their way into one ring, as bitmasks. A frame in none of them has been delivered.
 #[derive(Clone, Copy)]
@@ -38,6 +41,15 @@ enum Reservation {
     Error(RingError),
 }
 
+/// Fetches the first lines of a buffer that is about to be filled. DPDK's header ends a line, which
+/// we only read: taking that for writing would cost the guest a cache miss for each frame.
+#[inline(always)]
+fn prefetch_buffer(span: Span) {
+    span.prefetch(0);
+    span.prefetch_to_write(HEADER_LEN);
+    span.prefetch_to_write(span.len.min(128) as usize - 1);
+}
+
 /// Takes enough buffers for `len` bytes, and trims their spans to that length. It takes none unless
 /// it returns `Found`. It adds the number of descriptors that it read to `visited`.
 #[inline(always)]
@@ -55,8 +67,7 @@ fn reserve(
         let mut add = |span: Span| {
             if needed > 0 && spans.len() - first_span < FRAME_PARTS {
                 let span = Span { len: span.len.min(needed), ..span };
-                span.prefetch_to_write(0);
-                span.prefetch_to_write(span.len.min(128) as usize - 1);
+                prefetch_buffer(span);
                 needed -= span.len;
                 spans.push(span);
             }
@@ -122,7 +133,7 @@ fn fill(spans: &[Span], frame: &(impl Packet + ?Sized), buffers: u16, header_len
 
     // SAFETY: each copy stays within its span, and together they take the frame once.
     unsafe {
-        if let ([only], 12) = (spans, header_len) {
+        if let ([only], HEADER_LEN) = (spans, header_len) {
             // The buffer usually still holds the same header from its last use. Skipping the write
             // leaves the line in the guest's cache.
             if only.at.cast::<[u8; 12]>().read() != header {
@@ -140,6 +151,47 @@ fn fill(spans: &[Span], frame: &(impl Packet + ?Sized), buffers: u16, header_len
     }
 }
 
+/// The short path. Writes the batch's first frames, for as long as each needs no offload and fits
+/// a buffer of one descriptor.
+#[inline(always)]
+fn write_singles<'a, P: Packet + ?Sized + 'a>(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    frame: &impl Fn(usize) -> &'a P,
+    batch: &mut Batch,
+) {
+    let Context { memory, used, spans, frame_max, .. } = context;
+    let mut left = batch.left;
+    spans.clear();
+    ring.pop_singles(memory, true, left.count_ones() as usize, |id, span| {
+        let slot = frame(left.trailing_zeros() as usize).slot();
+        let len = HEADER_LEN as u32 + slot.len;
+        let fits = slot.flags == 0 && slot.len <= *frame_max && len <= span.len;
+        if fits {
+            let span = Span { len, ..span };
+            prefetch_buffer(span);
+            spans.push(span);
+            used.push(Used::single(id, len));
+            left &= left - 1;
+        }
+        fits
+    });
+    let placed = || bits(batch.left).zip(spans.iter());
+    let mut ahead = placed().skip(1);
+    for (i, &span) in placed() {
+        if let Some((next, buffer)) = ahead.next().filter(|(_, buffer)| buffer.len > 128) {
+            frame(next).prefetch();
+            (128..buffer.len as usize).step_by(64).for_each(|at| buffer.prefetch_to_write(at));
+        }
+        fill(&[span], frame(i), 1, HEADER_LEN);
+        memory.mark_dirty(span, 0, span.len as usize);
+    }
+    if ring.should_evict_frames(spans.len()) {
+        spans.iter().for_each(|span| span.evict(HEADER_LEN));
+    }
+    batch.left = left;
+}
+
 /// Writes the frames that are left in the batch, up to the first that finds no room yet.
 /// Returns whether the guest wants an interrupt.
 #[inline]
@@ -149,6 +201,22 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
     frame: impl Fn(usize) -> &'a P,
     batch: &mut Batch,
 ) -> Result<bool, RingError> {
+    if context.features.header_len() == HEADER_LEN {
+        write_singles(ring, context, &frame, batch);
+    }
+    if batch.left != 0 {
+        write_any(ring, context, frame, batch)?;
+    }
+    Ok(!context.used.is_empty() && ring.publish(&context.memory, &context.used, true))
+}
+
+/// Writes frames of any sort into buffers of any shape. It fails only if no buffer has been used.
+fn write_any<'a, P: Packet + ?Sized + 'a>(
+    ring: &mut impl Layout,
+    context: &mut Context,
+    frame: impl Fn(usize) -> &'a P,
+    batch: &mut Batch,
+) -> Result<(), RingError> {
     // Reserve all the buffers before copying, so that their cache lines are prefetched in parallel.
     let (header_len, mut places, mut placed) =
         (context.features.header_len(), [(0u16, 0u16); 64], 0u64);
@@ -183,17 +251,14 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
                 batch.unfit |= 1 << i
             }
             Reservation::Never => batch.unfit |= 1 << i,
-            Reservation::Error(error) if placed == 0 => return Err(error),
+            Reservation::Error(error) if context.used.is_empty() => return Err(error),
             // Deliver the frames before a bad buffer. The next call meets it again and reports it.
             Reservation::NotYet(_) | Reservation::Error(_) => break,
         }
         batch.left &= !(1 << i);
     }
-    if placed == 0 {
-        return Ok(false);
-    }
 
-    let Context { memory, spans, used, .. } = context;
+    let Context { memory, spans, .. } = context;
     let mut start = 0;
     for i in bits(placed) {
         let (end, buffers) = (usize::from(places[i].0), places[i].1);
@@ -203,5 +268,5 @@ pub fn receive<'a, P: Packet + ?Sized + 'a>(
     if memory.log.is_some() {
         spans.iter().for_each(|&span| memory.mark_dirty(span, 0, span.len as usize));
     }
-    Ok(ring.publish(memory, used, true))
+    Ok(())
 }

@@ -7,10 +7,12 @@ use std::sync::atomic::fence;
 use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
 
 use super::layout::{
-    BAD_TABLE, CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, table_size, visit,
+    BAD_TABLE, CHAIN_MAX, CHAIN_TOO_LONG, INDIRECT, Layout, NEXT, Used, single_span, table_size,
+    visit,
 };
-use super::memory::{Descriptor, Memory, RingError, Span};
+use super::memory::{Descriptor, Memory, RingError, Span, eviction_pays};
 use crate::leader::device::BURST;
+use crate::ports::vhost::features::Features;
 
 /// The byte offsets of the fields that the available and the used ring both have.
 const FLAGS: usize = 0;
@@ -22,6 +24,9 @@ const ENTRIES: usize = 4;
 /// real event of ours lies so far back, so `resume` can tell the two apart.
 const RECORD_LAG: u16 = 0x4000;
 
+/// A burst of fewer buffers is about latency, and its lines stay in the caches.
+const EVICT_FROM: usize = 16;
+
 pub struct Split {
     size: usize,
     table: Span,
@@ -29,6 +34,11 @@ pub struct Split {
     used: Span,
     event_index: bool,
     wants_kicks: bool,
+    /// The driver goes through its descriptors in order, and [`Span::evict`] helps it on this CPU.
+    may_evict: bool,
+    /// When the driver last added buffers, a quarter of the ring stayed empty. On a receive ring
+    /// that means that it has not got to the frames which we gave it.
+    is_short_of_buffers: bool,
     /// The available index, as we last read it.
     offered: u16,
     /// The index of the next buffer to take.
@@ -42,7 +52,7 @@ impl Split {
         memory: &Memory,
         size: u16,
         addresses: [u64; 3],
-        event_index: bool,
+        features: Features,
     ) -> Result<Self, RingError> {
         if !size.is_power_of_two() {
             return Err("a split ring's size is no power of two");
@@ -57,8 +67,10 @@ impl Split {
             table,
             available,
             used,
-            event_index,
+            event_index: features.event_index(),
             wants_kicks: false,
+            may_evict: features.in_order() && eviction_pays(),
+            is_short_of_buffers: false,
             offered: next,
             next,
             returned: next,
@@ -90,6 +102,7 @@ impl Split {
             return Err("the available index is more than a ring ahead, or went back");
         }
         self.offered = offered;
+        self.is_short_of_buffers = usize::from(offered.wrapping_sub(self.next)) < self.size / 4 * 3;
         if self.wants_kicks && self.event_index {
             self.ask_for_kicks(memory, true);
             fence(SeqCst);
@@ -161,6 +174,55 @@ impl Layout for Split {
         Ok(Some(Used { id, descriptors, visited, len: 0, more: false }))
     }
 
+    #[inline(always)]
+    fn pop_singles(
+        &mut self,
+        memory: &Memory,
+        writable: bool,
+        expected: usize,
+        mut take: impl FnMut(u16, Span) -> bool,
+    ) {
+        if usize::from(self.offered.wrapping_sub(self.next)) < expected {
+            // After an error nothing has changed, and `pop` meets it again.
+            let _ = self.fetch_available(memory);
+        }
+        let (table, available, mask, first) =
+            (self.table, self.available, self.size - 1, self.next);
+        let count = usize::from(self.offered.wrapping_sub(first)).min(expected);
+        let entry = |i: usize| ENTRIES + 2 * ((usize::from(first) + i) & mask);
+        let evicts = self.may_evict && count >= EVICT_FROM;
+        if evicts {
+            let id = usize::from(available.load::<u16>(entry(0)));
+            (0..count).step_by(4).for_each(|i| table.prefetch(16 * ((id + i) & mask)));
+        }
+        let mut taken = 0;
+        while taken < count {
+            let id: u16 = available.load(entry(taken));
+            if usize::from(id) > mask {
+                break;
+            }
+            let (address, len, flags, _) = table.descriptor(id.into());
+            match single_span(memory, (address, len, flags), writable) {
+                Some(span) if take(id, span) => {}
+                _ => break,
+            }
+            // Each line goes once its last entry has been read.
+            if evicts && id % 4 == 3 {
+                table.evict(16 * usize::from(id));
+            }
+            if evicts && entry(taken) % 64 == 62 {
+                available.evict(entry(taken));
+            }
+            taken += 1;
+        }
+        self.next = first.wrapping_add(taken as u16);
+    }
+
+    #[inline]
+    fn should_evict_frames(&self, count: usize) -> bool {
+        self.may_evict && self.is_short_of_buffers && count >= EVICT_FROM
+    }
+
     fn unpop(&mut self, buffers: &[Used]) {
         self.next = self.next.wrapping_sub(buffers.len() as u16);
     }
@@ -201,8 +263,13 @@ impl Layout for Split {
         let (old, new, used, mask) = (self.returned, self.next, self.used, self.size - 1);
         let entry = |i: usize| ENTRIES + 8 * ((usize::from(old) + i) & mask);
         for (i, buffer) in buffers.iter().enumerate() {
-            used.store(entry(i), u32::from(buffer.id));
-            used.store(entry(i) + 4, buffer.len);
+            let (id, at) = (u32::from(buffer.id), entry(i));
+            // A driver that reuses its descriptors in order often left the same entry here a lap
+            // ago. Skipping the write leaves the line in its cache.
+            if used.load::<u32>(at) != id || used.load::<u32>(at + 4) != buffer.len {
+                used.store(at, id);
+                used.store(at + 4, buffer.len);
+            }
         }
         if memory.log.is_some() {
             (0..buffers.len()).for_each(|i| memory.mark_dirty(used, entry(i), 8));

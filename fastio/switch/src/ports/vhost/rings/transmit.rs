@@ -5,7 +5,7 @@ use pvio_core::abi::{CHAIN_MAX, SLOT_MORE};
 use pvio_core::{Piece, Reason, Slot};
 
 use super::gather::send_copy;
-use super::layout::Layout;
+use super::layout::{Layout, Used};
 use super::memory::{REMOVED, RingError, Span, UNMAPPED};
 use super::queue::Context;
 use crate::frame::net_header::{NetHeader, slot_from, unsupported_checksum};
@@ -33,6 +33,20 @@ fn take_burst(ring: &mut impl Layout, context: &mut Context) -> Result<(), StopR
         (&mut pieces.0, features.header_len(), features.sends_offloads());
     let (mut bytes, mut visited) = (0, 0);
     pieces.clear();
+    // The common frame is one descriptor, and asks for no offload.
+    ring.pop_singles(memory, false, BURST, |id, span| {
+        let is_plain = span.len as usize > header_len
+            && bytes < BURST_BYTES
+            && (!has_offloads || span.load::<u8>(0) | span.load::<u8>(1) == 0);
+        if is_plain {
+            let (at, len) = (span.at.wrapping_add(header_len), span.len - header_len as u32);
+            span.prefetch(header_len);
+            bytes += len as usize;
+            pieces.push(Piece { at, slot: Slot { len, ..Slot::default() } });
+            used.push(Used::single(id, 0));
+        }
+        is_plain
+    });
     while used.len() < BURST && pieces.len().max(visited) < PIECES && bytes < BURST_BYTES {
         let (first, mut header, mut skipped) = (pieces.len(), NetHeader::default(), 0);
         let mut add = |span: Span| {
@@ -49,7 +63,7 @@ fn take_burst(ring: &mut impl Layout, context: &mut Context) -> Result<(), StopR
             if span.len as usize > skip && pieces.len() - first <= CHAIN_MAX {
                 let rest =
                     Span { at: span.at.wrapping_add(skip), len: span.len - skip as u32, ..span };
-                rest.prefetch();
+                rest.prefetch(0);
                 bytes += rest.len as usize;
                 pieces.push(Piece {
                     at: rest.at,
