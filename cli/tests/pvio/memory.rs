@@ -29,6 +29,12 @@ fn largest_slab(daemon: &Daemon) -> u64 {
     sizes.map(|file| file.blocks() * 512).max().unwrap()
 }
 
+fn sleeps(daemon: &Daemon) -> bool {
+    let threads = fs::read_dir(format!("/proc/{}/task", daemon.process.pid())).unwrap();
+    let mut states = threads.flat_map(|it| fs::read_to_string(it.unwrap().path().join("stat")));
+    states.any(|stat| stat.contains("(pvio-leader) S "))
+}
+
 /// Sends one at a time, so that the sender's own slab stays small.
 fn send_burst(from: &mut Port, frames: usize) -> Vec<u8> {
     let sent = frame(from.name(), Mac::BROADCAST, 1500);
@@ -51,11 +57,15 @@ fn pass_burst(from: &mut Port, to: &mut Port, frames: usize) {
 #[test]
 fn a_bursts_memory_comes_back_in_each_mode_and_the_next_burst_passes() {
     let mut sites = MODES.map(|mode| {
-        let daemon = switch("--allow-direct");
+        let daemon = switch("--allow-direct --spin 0");
         let [mut a, mut b] = ["a", "b"].map(|name| daemon.open(name, mode));
         let sent = send_burst(&mut a, 2000);
         assert!(largest_slab(&daemon) > 2900 * KIB);
         take_burst(&mut b, &sent, 2000);
+        // No chunk waits for this frame, so a leader that sleeps is not told when it comes back.
+        send_burst(&mut a, 1);
+        until("the leader to sleep", || sleeps(&daemon));
+        take_burst(&mut b, &sent, 1);
         (daemon, a, b)
     });
     for (daemon, a, b) in &mut sites {

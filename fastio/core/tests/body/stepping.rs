@@ -8,7 +8,7 @@ use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use pvio_core::Wakes;
+use pvio_core::{Chunk, Wakes};
 
 use crate::rig::*;
 
@@ -297,4 +297,41 @@ fn a_frame_that_changes_during_its_sync_costs_the_receiver_nothing() {
             assert_eq!(rx.room(&mut sender), 64, "after {steps} strides");
         }
     }
+}
+
+#[test]
+fn the_daemon_takes_no_frame_from_a_receiver_that_is_stopped_at_any_instruction() {
+    let [mut tx, mut rx] = Switch::new().known_ports();
+    let chunk = Chunk::all().next().unwrap();
+    tx.send_numbers(rx.mac, 0..3, 60);
+    let child = Child::start(|| _ = rx.mapped.rxsync());
+    while child.step() {
+        assert!(!rx.mapped.hold_chunk(chunk, true));
+    }
+    assert_eq!(rx.drain_numbers(), [0, 1, 2]);
+    assert!(rx.mapped.hold_chunk(chunk, true));
+}
+
+#[test]
+fn a_frame_that_is_sent_at_any_point_while_the_daemon_takes_its_lanes_chunk_arrives() {
+    let chunk = Chunk::all().next().unwrap();
+    let mut outcomes = [0, 0];
+    for steps in (0..).step_by(7) {
+        let [mut tx, mut rx] = Switch::new().known_ports();
+        tx.send_numbers(rx.mac, 0..1, 60);
+        rx.drain();
+        let child = Child::start(|| _ = rx.mapped.hold_chunk(chunk, true));
+        if !child.run(steps) {
+            break;
+        }
+        tx.send_numbers(rx.mac, 1..2, 60);
+        child.finish();
+        let is_held = rx.mapped.filled_by_lane(chunk) == 0;
+        outcomes[usize::from(is_held)] += 1;
+        if is_held {
+            rx.memory.punch(chunk.bytes()).unwrap();
+        }
+        assert_eq!(rx.drain(), [frame(tx.mac, rx.mac, 1, 60)], "after {steps} instructions");
+    }
+    assert!(!outcomes.contains(&0), "{outcomes:?}");
 }
