@@ -4,21 +4,26 @@
 //! A machine's speed can change severalfold within seconds, so every comparison is the median
 //! of the ratios within each round, never a ratio of figures from different times.
 
-mod bare_ring;
+mod cache;
 pub mod dpdk;
-mod gates;
+mod ends;
+mod exchange;
 mod guests;
+mod link;
+mod load;
+mod network;
 mod ours;
-mod ovs;
+mod peers;
+mod programs;
 mod report;
 mod results;
 mod rounds;
-mod scale;
-mod search;
 mod sections;
-mod tcp;
-mod tenants;
-mod virtio;
+mod spread;
+mod text;
+mod threads;
+mod trial;
+mod who;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +35,7 @@ pub use sections::{run, section_names};
 
 /// How to measure.
 #[derive(Clone, Debug)]
+#[cfg_attr(test, derive(Default))]
 pub struct Settings {
     /// The `pvio` program.
     pub program: PathBuf,

@@ -2,21 +2,20 @@
 //! pvio's own runs, on a real daemon whose leader has the second CPU.
 
 use std::os::unix::fs::MetadataExt;
-use std::time::Instant;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use pvio::{Events, Mode, Port};
 use pvio_control::Mac;
-use pvio_rig::{Daemon, Process, aside, pin};
-use pvio_traffic::{
-    Checker, Plan, Received, RoundTrips, Rtt, Source, Tally, announce, answer, ping,
-};
+use pvio_rig::{Daemon, Process};
+use pvio_traffic::{Plan, Received, RoundTrips, Rtt, Source, announce, answer, ping};
 
 use crate::Settings;
-
-/// Frames under way in each direction when both ends share a core, for us and for OVS.
-pub const WINDOW: u32 = 512;
+use crate::exchange::exchange;
+use crate::load::{Load, address, ensure_sound};
+use crate::threads::on_first_cpu;
 
 pub struct Ours<'a> {
     settings: &'a Settings,
@@ -35,37 +34,34 @@ pub struct Shape {
     pub receivers: usize,
 }
 
-/// What a sender sends.
-#[derive(Clone, Copy)]
-pub struct Load {
-    pub size: usize,
-    pub batch: u32,
-    /// It writes only each frame's header anew, as the peers' senders do, and not every byte.
-    pub stamp: bool,
-}
+pub const ONE_TO_ONE: Shape = Shape { senders: 1, receivers: 1 };
 
-impl Load {
-    pub fn of(size: usize) -> Self {
-        Self { size, batch: Plan::best_batch(size), stamp: false }
-    }
-}
-
-pub fn ensure_sound(tally: &Tally) -> Result<()> {
-    ensure!(
-        tally.corrupt + tally.reordered == 0 && tally.checked > 0,
-        "the receiver's check failed: {tally:?}"
-    );
-    Ok(())
+/// The percent of one core that the daemon uses over the next `time`.
+pub fn cpu_percent(daemon: &Daemon, time: Duration) -> Result<f64> {
+    let (start, before) = (Instant::now(), daemon.process.cpu_time()?);
+    std::thread::sleep(time);
+    Ok(100.0 * (daemon.process.cpu_time()? - before).div_duration_f64(start.elapsed()))
 }
 
 impl<'a> Ours<'a> {
     /// With those arguments too.
     pub fn start(settings: &'a Settings, more: &[String]) -> Result<Self> {
-        let ours =
-            ["--allow-direct".into(), "--keep=0".into(), format!("--cpu={}", settings.cpus[1])];
-        let args = [&ours, more].concat();
+        Self::start_unpinned(settings, &[&[format!("--cpu={}", settings.cpus[1])], more].concat())
+    }
+
+    /// With leaders that the scheduler places, as by default.
+    pub fn start_unpinned(settings: &'a Settings, more: &[String]) -> Result<Self> {
+        let args = [&["--allow-direct".into(), "--keep=0".into()], more].concat();
         let daemon = Daemon::start(&settings.program, &strs(&args), None)?;
         Ok(Self { settings, args, daemon })
+    }
+
+    /// A switch with two `vhost-user` ports, and their sockets.
+    pub fn with_vhost_ports(settings: &'a Settings) -> Result<(Daemon, [PathBuf; 2])> {
+        let daemon =
+            Self::start(settings, &[0, 1].map(|n| format!("--port=vhost-user:{n}")))?.daemon;
+        let sockets = [0, 1].map(|n| daemon.dir().join(format!("{n}.sock")));
+        Ok((daemon, sockets))
     }
 
     /// Kills the daemon, and starts another.
@@ -96,7 +92,7 @@ impl<'a> Ours<'a> {
 
     /// `pvio gen` processes: the senders on one CPU and the receivers on the other. One sender
     /// goes to every receiver; several take a receiver each. Returns the Mpps that were checked.
-    pub fn processes(&self, mode: Mode, shape: Shape, load: Load) -> Result<f64> {
+    pub fn processes(&self, mode: Mode, shape: Shape, load: &Load) -> Result<f64> {
         let names: Vec<String> = (0..shape.receivers).map(|n| format!("rx{n}")).collect();
         let mut receivers = Vec::new();
         for name in &names {
@@ -108,7 +104,10 @@ impl<'a> Ours<'a> {
             let mine = names.iter().skip(n % shape.receivers).step_by(shape.senders);
             let mut args: Vec<String> =
                 mine.map(|name| format!("--dst={}", Mac::of_name(name))).collect();
-            args.extend([format!("--size={}", load.size), format!("--batch={}", load.batch)]);
+            args.extend([
+                format!("--size={}", load.sizes.mean()),
+                format!("--batch={}", load.batch),
+            ]);
             args.extend(load.stamp.then(|| "--stamp".to_owned()));
             senders.push(self.generator("tx", &format!("tx{n}"), mode, 0, &args)?);
         }
@@ -122,48 +121,25 @@ impl<'a> Ours<'a> {
             ensure_sound(&report.tally)?;
             (checked, seconds) = (checked + report.tally.checked, seconds.max(report.seconds));
         }
+        ensure!(checked > 0, "nothing arrived");
         Ok(checked as f64 / seconds / 1e6)
     }
 
-    /// Runs `work` on the first CPU, with two served ports whose addresses are known.
-    pub fn with_pair<T: Send>(
-        &self,
-        work: impl FnOnce([(Port, Mac); 2]) -> Result<T> + Send,
-    ) -> Result<T> {
-        let open = |name| -> Result<_> {
+    /// Two served ports whose addresses are known.
+    pub fn open_pair(&self) -> Result<[Port; 2]> {
+        let open = |name, end| -> Result<_> {
             let mut port = self.daemon.options().open(name)?;
-            announce(&mut port, Mac::of_name(name))?;
+            announce(&mut port, address(end))?;
             port.wait(Events::SENT, None)?;
-            Ok((port, Mac::of_name(name)))
+            Ok(port)
         };
-        let pair = [open("a")?, open("b")?];
-        aside(|| pin(self.settings.cpus[0]).and_then(|()| work(pair)))
+        Ok([open("a", 0)?, open("b", 1)?])
     }
 
     /// One thread at both ends, sending each way, as testpmd is for OVS. Returns the Mpps checked.
-    pub fn one_core(&self, Load { size, batch, stamp }: Load) -> Result<f64> {
-        self.with_pair(|[(a, mac_a), (b, mac_b)]| {
-            let mut ports = [a, b];
-            let mut sources = [Source::new(mac_a, mac_b, size), Source::new(mac_b, mac_a, size)]
-                .map(|source| source.stamping(stamp));
-            let mut checkers = [Checker::default(), Checker::default()];
-            let start = Instant::now();
-            while start.elapsed() < self.settings.time {
-                for end in (0..64).map(|turn| turn % 2) {
-                    let under_way = (sources[end].made() - checkers[1 - end].tally.checked) as u32;
-                    checkers[end].check(ports[end].rx(), batch.max(64));
-                    if under_way + batch <= WINDOW {
-                        sources[end].fill(ports[end].tx(), batch);
-                    }
-                    ports[end].sync()?;
-                }
-            }
-            let seconds = start.elapsed().as_secs_f64();
-            checkers.iter().try_for_each(|checker| ensure_sound(&checker.tally))?;
-            Ok(checkers.iter().map(|checker| checker.tally.checked).sum::<u64>() as f64
-                / seconds
-                / 1e6)
-        })
+    pub fn one_core(&self, load: &Load) -> Result<f64> {
+        let [mut a, mut b] = self.open_pair()?;
+        on_first_cpu(self.settings, || exchange([&mut a, &mut b], load, self.settings.time))
     }
 
     /// Direct: a process on each CPU. Served: one thread at both ends.
@@ -176,7 +152,8 @@ impl<'a> Ours<'a> {
                 .report::<RoundTrips>()?
                 .rtt_us);
         }
-        self.with_pair(|[(mut a, mac_a), (mut b, mac_b)]| {
+        let ([mut a, mut b], [mac_a, mac_b]) = (self.open_pair()?, [0, 1].map(address));
+        on_first_cpu(self.settings, || {
             let plan = Plan { to: vec![mac_b], time: Some(self.settings.time), ..Plan::new(mac_a) };
             let mut scratch = Vec::new();
             Ok(ping(&mut a, &plan, || answer(&mut b, mac_b, &mut scratch).map(drop))?.rtt_us)
@@ -211,9 +188,7 @@ impl<'a> Ours<'a> {
         }
         // Until the leader has stopped polling them.
         std::thread::sleep(self.settings.time / 4);
-        let (start, before) = (Instant::now(), self.daemon.process.cpu_time()?);
-        std::thread::sleep(2 * self.settings.time);
-        let busy = (self.daemon.process.cpu_time()? - before).as_secs_f64();
-        Ok([100.0 * busy / start.elapsed().as_secs_f64(), self.resident()? / ports.len() as f64])
+        let busy = cpu_percent(&self.daemon, 2 * self.settings.time)?;
+        Ok([busy, self.resident()? / ports.len() as f64])
     }
 }

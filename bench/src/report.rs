@@ -3,112 +3,127 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use maud::{Markup, html};
+use anyhow::{Context, Result};
+use maud::html;
 use pvio_lab::page::{self, Series, Table};
 
-use crate::results::{Figure, Results};
+use crate::results::{Figure, Ratio, Results};
+use crate::spread::{Spread, Summary};
+use crate::who::{DIRECT, MEMIF, OVS, SERVED, VHOST, Who};
 
-/// A section, its peer, and what the two are called.
-const RACES: [(&str, &str, &str); 3] = [
-    ("direct", "DPDK memif", "direct / memif"),
-    ("served", "OVS-DPDK", "served / OVS"),
-    ("vhost", "OVS-DPDK", "VMs / OVS"),
+/// What a pair of bars is called, the section that has its figures, and whose they are.
+type Race = (&'static str, &'static str, [Who; 2]);
+
+const MIXED: [Race; 2] =
+    [("served / OVS", "imix", [SERVED, OVS]), ("VMs / OVS", "imix", [VHOST, OVS])];
+const PAIRS: [Race; 3] = [
+    ("direct / memif", "direct", [DIRECT, MEMIF]),
+    ("served / OVS", "served", [SERVED, OVS]),
+    ("VMs / OVS", "vhost", [VHOST, OVS]),
 ];
 
+/// Bars in Mpps.
+struct Chart<'a> {
+    subject: &'static str,
+    categories: Vec<&'a str>,
+    series: Vec<Series<'static>>,
+}
+
+/// A cell for all rounds, and one for each cache state.
+fn cells(spread: &Spread) -> [String; 3] {
+    let cell = |summary: &Option<Summary>| {
+        let of = |summary: &Summary| format!("{summary} in {}", summary.rounds.len());
+        summary.as_ref().map(of).unwrap_or_default()
+    };
+    [spread.all.to_string(), cell(&spread.shared), cell(&spread.apart)]
+}
+
 impl Results {
-    /// The races that were run, with frames of that size.
-    fn races(&self, size: usize) -> (Vec<&'static str>, [Series<'static>; 2]) {
-        let ending = format!(", {size} B");
-        let median = |section, name| {
-            let is_it = |it: &&Figure| {
-                it.section == section && it.who.name == name && it.work.ends_with(&ending)
-            };
-            Some(self.figures.iter().find(is_it)?.spread.median)
-        };
-        let race = |&(section, peer, name): &(_, _, _)| {
-            Some((name, (median(section, "pvio")?, median(section, peer)?)))
-        };
-        let (names, (ours, theirs)) = RACES.iter().filter_map(race).unzip();
-        (names, [("pvio", 3, ours), ("its peer", 1, theirs)])
+    fn figures_of(&self, section: &str, who: Who) -> impl Iterator<Item = &Figure> {
+        self.figures.iter().filter(move |figure| figure.section == section && figure.who == who)
     }
 
-    fn charts(&self) -> Result<Vec<Markup>> {
-        let mut charts = Vec::new();
-        for size in [60, 1500] {
-            let (names, series) = self.races(size);
-            if !names.is_empty() {
-                charts.push(page::figure(
-                    &format!("Frames of {size} bytes"),
-                    "Mpps",
-                    &names,
-                    &series,
-                )?);
-            }
-        }
-        let batches = |mode| {
-            self.figures.iter().filter(move |it| it.section == "batches" && it.who.mode == mode)
+    /// Those of the races that were run, with the work whose name ends so.
+    fn races(&self, subject: &'static str, races: &[Race], ending: &str) -> Chart<'static> {
+        let race = |&(name, section, contenders): &Race| {
+            let [ours, theirs] = contenders.map(|who| {
+                self.figures_of(section, who).find(|figure| figure.work.ends_with(ending))
+            });
+            Some((name, (ours?.median(), theirs?.median())))
         };
-        let sizes: Vec<_> =
-            batches("direct").filter_map(|it| it.work.split([' ', ',']).nth(1)).collect();
-        let series = [("direct", 3), ("served", 4)].map(|(mode, colour)| {
-            (mode, colour, batches(mode).map(|it| it.spread.median).collect())
-        });
-        if !sizes.is_empty() {
-            charts.push(page::figure("By frames in each sync, 60 bytes", "Mpps", &sizes, &series)?);
-        }
-        Ok(charts)
+        let (categories, (ours, theirs)) = races.iter().filter_map(race).unzip();
+        Chart { subject, categories, series: vec![("pvio", 3, ours), ("its peer", 1, theirs)] }
+    }
+
+    fn charts(&self) -> Vec<Chart<'_>> {
+        let medians = |section, who| self.figures_of(section, who).map(Figure::median).collect();
+        // The start of each figure's work, up to the comma.
+        let works = |section| {
+            let works = self.figures_of(section, DIRECT);
+            works.filter_map(|figure| figure.work.split(',').next())
+        };
+        let mut charts = vec![
+            self.races("IMIX, 1,024 addresses a side", &MIXED, ""),
+            Chart {
+                subject: "direct, 60 bytes",
+                categories: works("mixed").collect(),
+                series: vec![("pvio", 3, medians("mixed", DIRECT))],
+            },
+            self.races("one pair, 60 bytes", &PAIRS, ", 60 B"),
+            self.races("one pair, 1500 bytes", &PAIRS, ", 1500 B"),
+            Chart {
+                subject: "by frames in each sync, 60 bytes",
+                categories: works("batches")
+                    .map(|work| work.trim_start_matches("batch "))
+                    .collect(),
+                series: vec![
+                    ("direct", 3, medians("batches", DIRECT)),
+                    ("served", 4, medians("batches", SERVED)),
+                ],
+            },
+        ];
+        charts.retain(|chart| !chart.categories.is_empty());
+        charts
     }
 
     fn tables(&self) -> Vec<Table> {
-        let ratios = self.ratios.iter().map(|it| {
-            vec![
-                it.work.clone(),
-                format!("{} / {}", it.mode, it.against),
-                it.spread.to_string(),
-                it.remarks(),
-            ]
+        let figure = |figure: &Figure| {
+            let start = [figure.work.clone(), figure.who.to_string(), figure.unit.into()];
+            [&start[..], &cells(&figure.values.spread), &[figure.remarks()]].concat()
+        };
+        let ratio = |ratio: &Ratio| {
+            let start = [ratio.work.clone(), ratio.who(), "ratio".into()];
+            [&start[..], &cells(&ratio.values.spread), &[ratio.values.verdict()]].concat()
+        };
+        let columns = ["Work", "Who", "Unit", "All rounds", "Cache shared", "Cache apart", ""];
+        let sections = self.sections().map(|(name, figures, ratios)| {
+            let rows = figures.iter().map(figure).chain(ratios.into_iter().map(ratio));
+            Table::new(name, &columns, rows)
         });
-        let mut tables =
-            vec![Table::new("Ratios within each round", &["Work", "Who", "Ratio", ""], ratios)];
-        for section in self.figures.chunk_by(|a, b| a.section == b.section) {
-            let row = |it: &Figure| {
-                vec![
-                    it.work.clone(),
-                    it.who.to_string(),
-                    it.spread.to_string(),
-                    it.unit.into(),
-                    it.remarks(),
-                ]
-            };
-            tables.push(Table::new(
-                section[0].section,
-                &["Work", "Who", "Figure", "Unit", ""],
-                section.iter().map(row),
-            ));
-        }
         let isolation =
-            self.isolated().into_iter().map(|it| vec![it.to_string(), it.isolation.into()]);
-        tables.push(Table::new("What isolates the ports", &["Who", ""], isolation));
-        tables.retain(Table::has_rows);
-        tables
+            self.isolated().into_iter().map(|who| vec![who.to_string(), who.isolation.into()]);
+        let isolation = Table::new("What isolates the ports", &["Who", ""], isolation);
+        sections.chain([isolation]).filter(Table::has_rows).collect()
     }
 
     /// Writes the page; or its first chart, if the name ends in `.svg`.
     pub fn write_report(&self, path: &Path) -> Result<()> {
+        let charts = self.charts();
         if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg")) {
-            let (names, series) = self.races(60);
-            ensure!(
-                !names.is_empty(),
-                "the chart needs the section direct, served or vhost, with its peer"
-            );
-            let chart = page::chart("Mpps, with frames of 60 bytes", &names, &series)?;
+            let Chart { subject, categories, series } = charts.first().context(
+                "the chart needs the section imix, mixed, direct, served or vhost, with its peer",
+            )?;
+            let chart = page::chart(&format!("Mpps, {subject}"), categories, series)?;
             return std::fs::write(path, chart).with_context(|| format!("cannot write {path:?}"));
         }
         let body = html! {
-            p { (self.heading()) }
+            @for line in self.heading() { p { (line) } }
             @for why in &self.skipped { p { "Not measured: " (why) } }
-            div.row { @for chart in self.charts()? { (chart) } }
+            div.row {
+                @for chart in &charts {
+                    (page::figure(&format!("Mpps, {}", chart.subject), "Mpps", &chart.categories, &chart.series)?)
+                }
+            }
             @for table in self.tables() { (page::table(&table)) }
         };
         page::write(path, "pvio beside its peers", body)

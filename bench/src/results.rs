@@ -1,61 +1,40 @@
 // SPDX-License-Identifier: MIT
-//! The figures, as JSON and as tables.
-
-use std::fmt;
+//! What a run has found, as it appears in JSON.
 
 use serde::Serialize;
+
+use crate::cache::Cache;
+use crate::spread::{Spread, Summary, Target};
+use crate::who::Who;
 
 /// Fields are added without changing it.
 const FORMAT: u32 = 1;
 
-/// One value for each round, and their summary.
-#[derive(Clone, Debug, Serialize)]
-pub struct Spread {
-    pub median: f64,
-    pub min: f64,
-    pub max: f64,
-    pub rounds: Vec<f64>,
+/// Values, and whether they meet their target if they have one.
+#[derive(Debug, Serialize)]
+pub struct Judged {
+    #[serde(flatten)]
+    pub spread: Spread,
+    #[serde(flatten)]
+    pub target: Target,
+    pub met: Option<bool>,
 }
 
-impl Spread {
-    pub fn of(rounds: Vec<f64>) -> Self {
-        let mut sorted = rounds.clone();
-        sorted.sort_by(f64::total_cmp);
-        let last = sorted.len() - 1;
-        Self {
-            median: (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0,
-            min: sorted[0],
-            max: sorted[last],
-            rounds,
+impl Judged {
+    pub fn new(spread: Spread, target: Target) -> Self {
+        Self { met: target.judge(&spread), spread, target }
+    }
+
+    /// Such as "target 2: MISSED (shared)".
+    pub fn verdict(&self) -> String {
+        let missed = self.spread.states().filter(|(_, of)| !self.target.is_met_by(of));
+        let missed: Vec<_> = missed.map(|(state, _)| state).collect();
+        match self.met {
+            None => String::new(),
+            Some(true) => format!("target {}: met", self.target),
+            Some(false) if missed.is_empty() => format!("target {}: MISSED", self.target),
+            Some(false) => format!("target {}: MISSED ({})", self.target, missed.join(", ")),
         }
-    }
-
-    /// Each round's value over the other's of the same round.
-    pub fn over(&self, other: &Self) -> Self {
-        Self::of(
-            self.rounds.iter().zip(&other.rounds).map(|(ours, theirs)| ours / theirs).collect(),
-        )
-    }
-}
-
-impl fmt::Display for Spread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{:.2} ({:.2}-{:.2})", self.median, self.min, self.max))
-    }
-}
-
-/// Who was measured.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Who {
-    pub name: &'static str,
-    pub mode: &'static str,
-    /// What keeps one port from another's memory.
-    pub isolation: &'static str,
-}
-
-impl fmt::Display for Who {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}, {}", self.name, self.mode))
     }
 }
 
@@ -67,39 +46,40 @@ pub struct Figure {
     pub who: Who,
     pub unit: &'static str,
     #[serde(flatten)]
-    pub spread: Spread,
+    pub values: Judged,
     pub note: String,
-    /// Its target, if it has one.
-    pub below: Option<f64>,
-    pub met: Option<bool>,
+}
+
+impl Figure {
+    /// Gives it a target.
+    pub fn aim(&mut self, target: Target) {
+        self.values = Judged::new(self.values.spread.clone(), target);
+    }
+
+    pub fn median(&self) -> f64 {
+        self.values.spread.all.median
+    }
+
+    pub fn remarks(&self) -> String {
+        let mut remarks = vec![self.note.clone(), self.values.verdict()];
+        remarks.retain(|remark| !remark.is_empty());
+        remarks.join("; ")
+    }
 }
 
 #[derive(Debug, Serialize)]
 pub struct Ratio {
+    pub section: &'static str,
     pub work: String,
     pub mode: &'static str,
     pub against: &'static str,
     #[serde(flatten)]
-    pub spread: Spread,
-    pub target: Option<f64>,
-    pub met: Option<bool>,
-}
-
-fn verdict(met: Option<bool>) -> &'static str {
-    if met == Some(true) { "met" } else { "MISSED" }
-}
-
-impl Figure {
-    pub fn remarks(&self) -> String {
-        let target = self.below.map(|it| format!("target under {it}: {}", verdict(self.met)));
-        let note = (!self.note.is_empty()).then(|| self.note.clone());
-        note.into_iter().chain(target).collect::<Vec<_>>().join("; ")
-    }
+    pub values: Judged,
 }
 
 impl Ratio {
-    pub fn remarks(&self) -> String {
-        self.target.map(|it| format!("target {it:.2}: {}", verdict(self.met))).unwrap_or_default()
+    pub fn who(&self) -> String {
+        format!("{} / {}", self.mode, self.against)
     }
 }
 
@@ -112,16 +92,35 @@ pub struct Results {
     kernel: String,
     pub(crate) figures: Vec<Figure>,
     pub(crate) ratios: Vec<Ratio>,
+    /// Each measurement of a cache line's round trip between the two CPUs.
+    pub(crate) cache_line_ns: Vec<f64>,
     /// What could not be measured here, and why.
     pub skipped: Vec<String>,
 }
 
 impl Results {
-    pub(crate) fn heading(&self) -> String {
-        format!(
-            "pvio {} on {}, Linux {}. Each figure is the median (lowest-highest) of its rounds.",
-            self.release, self.cpu, self.kernel
-        )
+    pub(crate) fn heading(&self) -> [String; 2] {
+        let [shared, apart] = [Cache::Shared, Cache::Apart].map(|state| {
+            let times = self.cache_line_ns.iter().copied().filter(|&ns| Cache::of(ns) == state);
+            Summary::of(times.collect()).map_or("never".to_owned(), |times| {
+                format!("{} times, {times} ns", times.rounds.len())
+            })
+        });
+        [
+            format!(
+                "pvio {} on {}, Linux {}. Each figure is the median (lowest-highest) of its rounds.",
+                self.release, self.cpu, self.kernel
+            ),
+            format!("A cache line's round trip between the cores: shared {shared}; apart {apart}."),
+        ]
+    }
+
+    /// Each section's name, figures and ratios.
+    pub(crate) fn sections(&self) -> impl Iterator<Item = (&'static str, &[Figure], Vec<&Ratio>)> {
+        self.figures.chunk_by(|a, b| a.section == b.section).map(|figures| {
+            let name = figures[0].section;
+            (name, figures, self.ratios.iter().filter(|ratio| ratio.section == name).collect())
+        })
     }
 
     /// Each contender that has ports, once.
@@ -147,45 +146,8 @@ impl Results {
             kernel: read("/proc/sys/kernel/osrelease").trim().to_owned(),
             figures: Vec::new(),
             ratios: Vec::new(),
+            cache_line_ns: Vec::new(),
             skipped: Vec::new(),
         }
-    }
-}
-
-impl fmt::Display for Results {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.heading())?;
-        for section in self.figures.chunk_by(|a, b| a.section == b.section) {
-            writeln!(f, "\n{}", section[0].section.to_uppercase())?;
-            for figure @ Figure { work, who, unit, spread, .. } in section {
-                let note = figure.remarks();
-                let line = format!("  {work:<33} {who:<22} {spread:>24} {unit:<7} {note}");
-                writeln!(f, "{}", line.trim_end())?;
-            }
-        }
-        writeln!(f, "\nWHAT ISOLATES THE PORTS")?;
-        for who in self.isolated() {
-            writeln!(f, "  {who:<22} {}", who.isolation)?;
-        }
-        if !self.ratios.is_empty() {
-            writeln!(f, "\nRATIOS WITHIN EACH ROUND")?;
-        }
-        for ratio @ Ratio { work, mode, against, spread, .. } in &self.ratios {
-            let (who, target) = (format!("{mode} / {against}"), ratio.remarks());
-            writeln!(f, "{}", format!("  {work:<33} {who:<25} {spread:>21}  {target}").trim_end())?;
-        }
-        self.skipped.iter().try_for_each(|why| write!(f, "\nNOT MEASURED: {why}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ratio_pairs_the_rounds_before_it_takes_the_median() {
-        let ratio =
-            Spread::of(vec![10.0, 100.0, 30.0, 8.0]).over(&Spread::of(vec![5.0, 10.0, 30.0, 2.0]));
-        assert_eq!((ratio.median, ratio.min, ratio.max), (3.0, 1.0, 10.0));
     }
 }

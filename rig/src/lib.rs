@@ -41,9 +41,15 @@ pub fn allowed_cpus() -> Result<Vec<usize>> {
 
 /// Keeps this thread on one CPU.
 pub fn pin(cpu: usize) -> Result<()> {
+    confine(&[cpu])
+        .map_err(|_| anyhow!("cannot run on CPU {cpu}; give --cpu one that this process may use"))
+}
+
+/// Keeps this thread on those CPUs, and the threads and processes that it then starts.
+pub fn confine(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
-    let pinned = set.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set));
-    pinned.map_err(|_| anyhow!("cannot run on CPU {cpu}; give --cpu one that this process may use"))
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
 }
 
 /// Runs `work` in a thread of its own, so that this one's CPU and namespace stay as they are.

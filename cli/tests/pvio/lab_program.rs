@@ -99,3 +99,20 @@ fn the_benchmark_runs_the_pvio_that_is_beside_it() {
     fs::hard_link(PVIO, dir.path().join("pvio")).unwrap();
     assert_says(&printed(&lab, line), "pvio, served");
 }
+
+#[test]
+fn the_benchmark_gives_mixed_traffic_first_with_the_cache_state_of_each_round() {
+    if pvio_rig::allowed_cpus().unwrap().len() < 2 {
+        return;
+    }
+    let line = "bench --only spinning,mixed --rounds 2 --seconds 0.05 --strict --json";
+    let results: serde_json::Value = serde_json::from_str(&printed(PVIO, line)).unwrap();
+    let ratio = &results["ratios"][0];
+    assert!(ratio["section"] == "mixed" && ratio["met"].is_boolean(), "{ratio}");
+    let states = ratio["cache"].as_array().unwrap();
+    assert_eq!(states.len(), 2);
+    for state in ["shared", "apart"] {
+        let rounds = ratio[state]["rounds"].as_array().map_or(0, Vec::len);
+        assert_eq!(rounds, states.iter().filter(|&found| found == state).count(), "{ratio}");
+    }
+}

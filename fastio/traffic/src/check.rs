@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use pvio::{Frame, RxRing};
+use pvio::RxRing;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Kind, SIZE_MIN, SMALL, noise, place_of, varied, words};
@@ -79,7 +79,7 @@ pub(crate) fn is_whole(frame: &[u8]) -> bool {
 
 /// How many frames from the first on are small, whole and next in that stream.
 #[inline(always)]
-fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -> usize {
+fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = &'a [u8]>) -> usize {
     let size = (stream.identity >> 32) as usize;
     if !(SIZE_MIN..=SMALL).contains(&size) {
         return 0;
@@ -87,7 +87,7 @@ fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -
     let is_noise = noise_mask(size);
     let mut header = [stream.addresses[0], stream.addresses[1], stream.next, stream.identity];
     let mut next = stream.next;
-    for Frame { data, .. } in frames {
+    for data in frames {
         if data.len() != size {
             break;
         }
@@ -106,9 +106,9 @@ fn small_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -
 
 /// How many frames from the first on are whole and next in that mixed stream.
 #[inline(always)]
-fn mixed_in_order<'a>(stream: Stream, frames: impl Iterator<Item = Frame<'a>>) -> usize {
+fn mixed_in_order<'a>(stream: Stream, frames: impl Iterator<Item = &'a [u8]>) -> usize {
     let mut next = stream.next as u32;
-    for Frame { data, .. } in frames {
+    for data in frames {
         let size = data.len();
         if size < SIZE_MIN {
             break;
@@ -149,19 +149,9 @@ impl Checker {
         let count = ring.space().min(most);
         let mut left = count;
         while left > 0 {
-            let (stream, frames) = (self.current, ring.frames().take(left as usize));
-            let usual = match stream.is_mixed() {
-                true => vectorised(
-                    #[inline(always)]
-                    || mixed_in_order(stream, frames),
-                ),
-                false => vectorised(
-                    #[inline(always)]
-                    || small_in_order(stream, frames),
-                ),
-            } as u32;
-            self.current.next = self.current.next.wrapping_add(usual.into());
-            self.tally.checked += u64::from(usual);
+            let usual = self
+                .accept_in_order(ring.frames().take(left as usize).map(|frame| frame.data))
+                as u32;
             ring.release(usual);
             left -= usual;
             if left > 0 {
@@ -170,6 +160,33 @@ impl Checker {
             }
         }
         count
+    }
+
+    /// Checks frames that are not on a port's ring.
+    pub fn check_frames(&mut self, mut frames: &[&[u8]]) {
+        while let [unusual, rest @ ..] = &frames[self.accept_in_order(frames.iter().copied())..] {
+            self.check_one(unusual);
+            frames = rest;
+        }
+    }
+
+    /// The fast path: counts the frames from the first on that continue the current stream.
+    #[inline(always)]
+    fn accept_in_order<'a>(&mut self, frames: impl Iterator<Item = &'a [u8]>) -> usize {
+        let stream = self.current;
+        let usual = match stream.is_mixed() {
+            true => vectorised(
+                #[inline(always)]
+                || mixed_in_order(stream, frames),
+            ),
+            false => vectorised(
+                #[inline(always)]
+                || small_in_order(stream, frames),
+            ),
+        };
+        self.current.next = self.current.next.wrapping_add(usual as u64);
+        self.tally.checked += usual as u64;
+        usual
     }
 
     fn check_one(&mut self, frame: &[u8]) {

@@ -197,6 +197,12 @@ impl Source {
         }
     }
 
+    pub(crate) fn write_into(&mut self, buffer: &mut [u8]) -> usize {
+        write(self.header_of(self.next), &mut buffer[..self.size]);
+        self.next += 1;
+        self.size
+    }
+
     /// Sends up to `most` frames, in the fastest way that the port has, and returns how many.
     pub fn send(&mut self, port: &mut Port, most: u32) -> Result<u32, pvio::Error> {
         if self.size <= SMALL || port.mode() != Mode::Direct {

@@ -125,6 +125,15 @@ impl Mix {
         self.made
     }
 
+    pub(crate) fn write_into(&mut self, buffer: &mut [u8]) -> usize {
+        let pick = self.picks[self.made as usize % PERIOD];
+        let header =
+            self.streams[usize::from(pick.receiver)].next_header(pick.numbers, pick.size());
+        write(header, &mut buffer[..pick.size()]);
+        self.made += 1;
+        pick.size()
+    }
+
     /// Puts up to `most` frames on the ring, and returns how many.
     pub fn fill(&mut self, ring: &mut TxRing, most: u32) -> u32 {
         let picks = &self.picks[self.made as usize % PERIOD..];

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long one run takes
-    #[arg(long, value_name = "S", default_value = "0.4", value_parser = args::seconds)]
+    #[arg(long, value_name = "S", default_value = "0.2", value_parser = args::seconds)]
     seconds: Duration,
     /// The two CPUs to use [default: the first two]
     #[arg(long, value_name = "LIST")]

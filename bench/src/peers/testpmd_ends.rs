@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: MIT
 //! Two of DPDK's virtio-user ports on one CPU, and what may join them on the other.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pvio_rig::Daemon;
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::dpdk::Testpmd;
-use crate::ours::WINDOW;
+use crate::exchange::WINDOW;
+use crate::ours::Ours;
+use crate::peers::ovs::{Forwarding, Ovs};
 
 const MACS: [&str; 2] = ["02:00:00:00:00:0a", "02:00:00:00:00:0b"];
 
@@ -17,9 +19,14 @@ const MACS: [&str; 2] = ["02:00:00:00:00:0a", "02:00:00:00:00:0b"];
 pub struct Ends(Testpmd);
 
 impl Ends {
-    pub fn start(settings: &Settings, dir: &Path, sockets: [String; 2]) -> Result<Self> {
+    fn start(settings: &Settings, sockets: [PathBuf; 2]) -> Result<Self> {
+        let dir = sockets[0].parent().context("the socket has no directory")?;
         let devices = [0, 1].map(|n| {
-            format!("net_virtio_user{n},path={},mac={},queue_size=1024", sockets[n], MACS[n])
+            format!(
+                "net_virtio_user{n},path={},mac={},queue_size=1024",
+                sockets[n].display(),
+                MACS[n]
+            )
         });
         let peers = [format!("--eth-peer=0,{}", MACS[1]), format!("--eth-peer=1,{}", MACS[0])];
         let args = ["--forward-mode=mac", &peers[0], &peers[1]];
@@ -46,12 +53,27 @@ pub struct Switched {
 
 impl Switched {
     pub fn start(settings: &Settings) -> Result<Self> {
-        let cpu = settings.cpus[1].to_string();
-        let args =
-            ["--keep", "0", "--cpu", &cpu, "--port", "vhost-user:0", "--port", "vhost-user:1"];
-        let daemon = Daemon::start(&settings.program, &args, None)?;
-        let sockets = [0, 1].map(|n| format!("{}/{n}.sock", daemon.dir().display()));
-        Ok(Self { ends: Ends::start(settings, daemon.dir(), sockets)?, _daemon: daemon })
+        let (daemon, sockets) = Ours::with_vhost_ports(settings)?;
+        Ok(Self { ends: Ends::start(settings, sockets)?, _daemon: daemon })
+    }
+}
+
+/// Two ports of OVS, as a learning switch.
+pub struct ThroughOvs {
+    ends: Ends,
+    ovs: Ovs,
+}
+
+impl ThroughOvs {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let mut ovs = Ovs::start(settings, Forwarding::Learning)?;
+        let sockets = ovs.sockets();
+        Ok(Self { ends: ovs.running(|| Ends::start(settings, sockets))?, ovs })
+    }
+
+    /// One run, in Mpps.
+    pub fn throughput(&mut self, settings: &Settings, size: usize, burst: u32) -> Result<f64> {
+        self.ovs.running(|| self.ends.throughput(settings, size, burst))
     }
 }
 
@@ -65,11 +87,11 @@ pub struct Wire {
 impl Wire {
     pub fn start(settings: &Settings) -> Result<Self> {
         let dir = tempfile::tempdir()?;
-        let sockets = [0, 1].map(|n| format!("{}/{n}", dir.path().display()));
-        let devices = [0, 1].map(|n| format!("net_vhost{n},iface={}", sockets[n]));
+        let sockets = [0, 1].map(|n| dir.path().join(n.to_string()));
+        let devices = [0, 1].map(|n| format!("net_vhost{n},iface={}", sockets[n].display()));
         let wire =
             Testpmd::start(dir.path(), "wire", settings.cpus[1], &devices, &["--forward-mode=io"])?;
-        Ok(Self { ends: Ends::start(settings, dir.path(), sockets)?, wire, _dir: dir })
+        Ok(Self { ends: Ends::start(settings, sockets)?, wire, _dir: dir })
     }
 
     /// One run, in Mpps.

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pvio_control::Mac;
 use pvio_core::{Build, MappedPort, PortId, PortMemory, RxRing, TxRing, View, Wakes};
-use pvio_rig::{aside, pin};
 use pvio_traffic::{Checker, Source};
 
-use crate::ours::{Ours, ensure_sound};
-use crate::results::Who;
+use crate::load::{Load, SERVED_BATCH, ensure_sound};
+use crate::ours::Ours;
 use crate::rounds::Bench;
-use crate::scale::SMALL;
-use crate::sections::{DIRECT, SERVED};
+use crate::spread::at_least;
+use crate::threads::on_first_cpu;
+use crate::who::{DIRECT, SERVED};
 
 /// A port whose body this thread calls.
 struct End {
@@ -37,7 +37,7 @@ impl End {
         // SAFETY: the only pair.
         let (tx, rx) = unsafe { mapped.slab().rings() }?;
         let [from, to] = [number, 3 - number].map(|it| Mac::of_name(&it.to_string()));
-        let source = Source::new(from, to, SMALL.size);
+        let source = Source::new(from, to, 60);
         Ok(Self { mapped, tx, rx, source, checker: Checker::default(), wakes: Wakes::default() })
     }
 
@@ -45,8 +45,8 @@ impl End {
         self.rx.ring_mut().publish_head();
         self.mapped.rxsync();
         self.rx.ring_mut().fetch_tail();
-        self.checker.check(&mut self.rx, SMALL.batch);
-        self.source.fill(&mut self.tx, SMALL.batch);
+        self.checker.check(&mut self.rx, SERVED_BATCH);
+        self.source.fill(&mut self.tx, SERVED_BATCH);
         self.tx.ring_mut().publish_head();
         self.mapped.txsync(&mut self.wakes);
         self.tx.ring_mut().fetch_tail();
@@ -54,7 +54,7 @@ impl End {
 }
 
 /// Mpps with the real body, and with one that has no rules in it. They take short turns.
-fn race(time: Duration) -> Result<Vec<f64>> {
+fn race(time: Duration) -> Result<[f64; 2]> {
     let pair = |build| {
         let (view, _) = View::create(build)?;
         anyhow::Ok(([End::new(&view, 1)?, End::new(&view, 2)?], Duration::ZERO))
@@ -70,9 +70,10 @@ fn race(time: Duration) -> Result<Vec<f64>> {
     let rate = |(ends, spent): &([End; 2], Duration)| {
         ends.iter().try_for_each(|end| ensure_sound(&end.checker.tally))?;
         let checked: u64 = ends.iter().map(|end| end.checker.tally.checked).sum();
+        ensure!(checked > 0, "nothing arrived");
         Ok(checked as f64 / spent.as_secs_f64() / 1e6)
     };
-    pairs.iter().map(rate).collect()
+    Ok([rate(&pairs[0])?, rate(&pairs[1])?])
 }
 
 fn off(bench: &mut Bench<'_>) -> Result<()> {
@@ -81,14 +82,14 @@ fn off(bench: &mut Bench<'_>) -> Result<()> {
         ensure!(Build::Unruled.has_avx2(), "this CPU has no AVX2");
         Ok(())
     };
-    let without = Who { name: "no rules built", ..DIRECT };
+    let without = DIRECT.called("no rules built");
     if bench.optional(without.name, usable()).is_some() {
-        let found =
-            bench.rounds(|| aside(|| pin(settings.cpus[0]).and_then(|()| race(settings.time))))?;
+        let run = || on_first_cpu(settings, || race(settings.time));
+        let found = bench.rounds(|round| round.run_for_several(run).map(drop))?;
         let work = "rules off, 60 B";
         bench.figure(work, DIRECT, "Mpps", &found[0], "one thread does all");
         bench.figure(work, without, "Mpps", &found[1], "");
-        bench.ratio(work, (DIRECT, &found[0]), (without, &found[1]), Some(0.98));
+        bench.ratio(work, (DIRECT, &found[0]), (without, &found[1]), at_least(0.98));
     }
     Ok(())
 }
@@ -104,8 +105,8 @@ fn on(bench: &mut Bench<'_>) -> Result<()> {
     let start = |(_, [a, b]): &(_, [String; 2])| {
         Ours::start(settings, &[format!("--port=app:a,{a}"), format!("--port=app:b,{b}")])
     };
-    let switches = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let found = bench.rounds(|| switches.iter().map(|it| it.one_core(SMALL)).collect())?;
+    let mut switches = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let found = bench.race(&mut switches, |ours| ours.one_core(&Load::served(60)))?;
     for ((what, _), spread) in cases.iter().zip(&found) {
         bench.figure(&format!("{what}, 60 B"), SERVED, "Mpps", spread, "ends on one core");
     }

@@ -10,9 +10,9 @@ use pvio_traffic::Received;
 
 use crate::Settings;
 use crate::guests::Guests;
-use crate::results::Who;
 use crate::rounds::Bench;
-use crate::sections::SERVED;
+use crate::spread::NO_TARGET;
+use crate::who::{SERVED, Who};
 
 /// A guest has one gate open at a time, since its interfaces are down.
 const GATES: [&str; 3] = ["off", "vmfunc", "cr3"];
@@ -52,8 +52,8 @@ pub fn between_guests(bench: &mut Bench<'_>) -> Result<()> {
         return Ok(());
     };
     for size in [60, 1500] {
-        let found = bench.rounds(|| {
-            GATES.iter().map(|gate| guest_to_guest(&mut guests, settings, gate, size)).collect()
+        let found = bench.rounds(|round| {
+            round.run_each(GATES, |gate| guest_to_guest(&mut guests, settings, gate, size))
         })?;
         let work = format!("guest to guest, {size} B");
         bench.figure(&work, SERVED, "Mpps", &found[0], "");
@@ -62,8 +62,8 @@ pub fn between_guests(bench: &mut Bench<'_>) -> Result<()> {
             bench.ratio(
                 &work,
                 (gated(gate), spread),
-                (Who { name: "pvio served", ..SERVED }, &found[0]),
-                None,
+                (SERVED.called("pvio served"), &found[0]),
+                NO_TARGET,
             );
         }
     }
@@ -143,9 +143,9 @@ pub fn through_nic(bench: &mut Bench<'_>) -> Result<()> {
         })?;
         for agents in 1..=AGENTS {
             (bench.progress)(&format!("nic, {agents} of {AGENTS} guests, zero-copy={zero_copy}"));
-            let found = bench.rounds(|| {
-                let sent = to_wire(&mut guests, settings, (nic, far), agents)?;
-                Ok(vec![sent, from_wire(&mut guests, settings, far, agents)?])
+            let found = bench.rounds(|round| {
+                round.run(|| to_wire(&mut guests, settings, (nic, far), agents))?;
+                round.run(|| from_wire(&mut guests, settings, far, agents)).map(drop)
             })?;
             for (verb, spread) in ["send", "receive"].into_iter().zip(&found) {
                 bench.figure(&format!("{agents} guests {verb}, 60 B"), who, "Mpps", spread, "");

@@ -5,13 +5,12 @@
 use std::cell::UnsafeCell;
 use std::hint::{black_box, spin_loop};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
-use std::thread;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
-use pvio_rig::{aside, pin};
+use anyhow::{Result, ensure};
 
 use crate::Settings;
+use crate::threads::{Apart, on_both_cpus};
 
 const SLOTS: usize = 1024;
 const BATCH: usize = 128;
@@ -20,14 +19,9 @@ const BATCH: usize = 128;
 #[repr(align(64))]
 struct Line([u64; 8]);
 
-#[derive(Default)]
-#[repr(align(128))]
-struct Apart<T>(T);
-
 struct Ring {
     written: Apart<AtomicUsize>,
     read: Apart<AtomicUsize>,
-    over: Apart<AtomicBool>,
     lines: Box<[UnsafeCell<Line>]>,
 }
 
@@ -41,14 +35,14 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn send(&self, lines: usize) {
+    fn send(&self, lines: usize, over: &AtomicBool) {
         let mut frames = vec![Line([0; 8]); BATCH * lines];
         for first in (0..).step_by(BATCH) {
             for (i, frame) in frames.chunks_exact_mut(lines).enumerate() {
                 frame[0].0[2] = (first + i) as u64;
             }
             while first + BATCH - self.read.0.load(Acquire) > SLOTS {
-                if self.over.0.load(Relaxed) {
+                if over.load(Relaxed) {
                     return;
                 }
                 spin_loop();
@@ -68,8 +62,8 @@ impl Ring {
     }
 
     #[target_feature(enable = "avx2")]
-    fn send_with_avx2(&self, lines: usize) {
-        self.send(lines);
+    fn send_with_avx2(&self, lines: usize, over: &AtomicBool) {
+        self.send(lines, over);
     }
 
     fn receive(&self, lines: usize, settings: &Settings) -> Result<f64> {
@@ -98,25 +92,15 @@ impl Ring {
 pub fn measure(settings: &Settings, size: usize) -> Result<f64> {
     let lines = size.div_ceil(64);
     let slots = (0..SLOTS * lines).map(|_| UnsafeCell::new(Line([0; 8]))).collect();
-    let ring = Ring {
-        written: Apart::default(),
-        read: Apart::default(),
-        over: Apart::default(),
-        lines: slots,
+    let ring = Ring { written: Apart::default(), read: Apart::default(), lines: slots };
+    let send = |over: &AtomicBool| {
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the CPU has it.
+            unsafe { ring.send_with_avx2(lines, over) }
+        } else {
+            ring.send(lines, over);
+        }
+        Ok(())
     };
-    thread::scope(|scope| {
-        let sender = scope.spawn(|| {
-            let pinned = pin(settings.cpus[0]);
-            if is_x86_feature_detected!("avx2") {
-                // SAFETY: the CPU has it.
-                unsafe { ring.send_with_avx2(lines) }
-            } else {
-                ring.send(lines);
-            }
-            pinned
-        });
-        let rate = aside(|| pin(settings.cpus[1]).and_then(|()| ring.receive(lines, settings)));
-        ring.over.0.store(true, Relaxed);
-        sender.join().map_err(|_| anyhow!("the bare ring's sender failed"))?.and(rate)
-    })
+    Ok(on_both_cpus(settings, |over| send(over), |_| ring.receive(lines, settings))?.1)
 }

@@ -1,28 +1,46 @@
 // SPDX-License-Identifier: MIT
-//! OVS-DPDK as a learning switch on one CPU, between two virtio ports of a testpmd on the other.
+//! OVS-DPDK with two vhost-user ports, which it polls on the second CPU.
 
+use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use pvio_rig::{Namespace, Process, await_some};
+use pvio_traffic::nth_address;
 use tempfile::TempDir;
 
 use crate::Settings;
 use crate::dpdk::require;
-use crate::virtio::Ends;
+use crate::load::{ADDRESSES, address};
 
 const SWITCH: &str = "/usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk";
 
+/// How OVS chooses a frame's port.
+#[derive(PartialEq)]
+pub enum Forwarding {
+    /// As a learning switch. It then caches a flow for each pair of addresses.
+    Learning,
+    /// By a rule for each destination of mixed traffic, which has more pairs than OVS will cache.
+    /// It learns nothing then, so it does less than pvio.
+    ByDestination,
+}
+
+fn rules() -> String {
+    let rule =
+        |end, n| format!("dl_dst={},actions=output:{}\n", nth_address(address(end), n), end + 1);
+    (0..2).flat_map(|end| (0..ADDRESSES).map(move |n| rule(end, n as u16))).collect()
+}
+
 pub struct Ovs {
-    ends: Ends,
     switch: Process,
     _database: Process,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Ovs {
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub fn start(settings: &Settings, forwarding: Forwarding) -> Result<Self> {
         require(SWITCH, "openvswitch-switch-dpdk")?;
         // It makes a TAP interface for its bridge, which should not appear on the host.
         let namespace = Namespace::new()?;
@@ -55,6 +73,9 @@ impl Ovs {
         let options = [
             "dpdk-init=true".to_owned(),
             "per-port-memory=true".to_owned(),
+            // Its cached flows must last while it is stopped, and need no checking under traffic.
+            "max-idle=3600000".to_owned(),
+            "max-revalidator=3600000".to_owned(),
             format!("dpdk-lcore-mask={}", mask(settings.cpus[0])),
             format!("pmd-cpu-mask={}", mask(settings.cpus[1])),
             "dpdk-extra=--no-huge --legacy-mem -m 2048 --no-pci --no-telemetry --file-prefix ovs"
@@ -66,29 +87,34 @@ impl Ovs {
 
         let mut switch = tool(namespace.command(SWITCH), &[&format!("unix:{}", at("db.sock"))])?;
         configure(&["add-br", "br0", "--", "set", "bridge", "br0", "datapath_type=netdev"])?;
-        for port in ["0", "1"].map(|n| format!("port{n}")) {
-            configure(&[
-                "add-port",
-                "br0",
-                &port,
-                "--",
-                "set",
-                "Interface",
-                &port,
-                "type=dpdkvhostuser",
-            ])?;
+        // The exact-match cache hashes IP headers, so frames without one would only thrash it.
+        let cache = format!("other_config:emc-enable={}", forwarding == Forwarding::Learning);
+        for n in 0..2 {
+            let (port, number) = (format!("port{n}"), format!("ofport_request={}", n + 1));
+            let interface = ["set", "Interface", &port, "type=dpdkvhostuser", &number, &cache];
+            configure(&[&["add-port", "br0", &port, "--"], &interface[..]].concat())?;
         }
-        let ends = Ends::start(settings, dir.path(), [at("port0"), at("port1")])?;
-        // It polls even with no traffic.
+        if forwarding == Forwarding::ByDestination {
+            std::fs::write(at("rules"), rules())?;
+            tool(Command::new("ovs-ofctl"), &["replace-flows", "br0", &at("rules")])?.finish()?;
+        }
         switch.signal(Signal::SIGSTOP)?;
-        Ok(Self { ends, switch, _database: database, _dir: dir })
+        Ok(Self { switch, _database: database, dir })
     }
 
-    /// One run, in Mpps.
-    pub fn throughput(&mut self, settings: &Settings, size: usize, burst: u32) -> Result<f64> {
+    pub fn sockets(&self) -> [PathBuf; 2] {
+        [0, 1].map(|n| self.dir.path().join(format!("port{n}")))
+    }
+
+    pub fn cpu_time(&self) -> Result<Duration> {
+        self.switch.cpu_time()
+    }
+
+    /// Lets it run during `work`. It polls even with no traffic, so it is stopped otherwise.
+    pub fn running<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.switch.signal(Signal::SIGCONT)?;
-        let rate = self.ends.throughput(settings, size, burst);
+        let result = work();
         self.switch.signal(Signal::SIGSTOP)?;
-        rate
+        result
     }
 }

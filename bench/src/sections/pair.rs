@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+//! The best case: one pair of addresses and one size, against DPDK's testpmd.
+
+use anyhow::Result;
+use pvio::Mode;
+
+use crate::dpdk::{BURSTS, Memif};
+use crate::load::Load;
+use crate::ours::ONE_TO_ONE;
+use crate::peers::bare_ring;
+use crate::peers::testpmd_ends::{Switched, ThroughOvs, Wire};
+use crate::rounds::Bench;
+use crate::spread::{Spread, at_least};
+use crate::who::{BARE, DIRECT, MEMIF, OVS, SERVED, VHOST, WIRE, Who};
+
+/// Records the peer, if it ran, and the ratio of each of our figures to it. Of its figures
+/// for each of `BURSTS`, the one over which we lead least counts.
+fn against_best_burst(
+    bench: &mut Bench<'_>,
+    works: &[String],
+    (who, ours): (Who, &[Spread]),
+    (peer, bursts): (Who, &[Spread]),
+    target: f64,
+) {
+    let lead = |spread: &Spread| ours[0].over(spread).all.median;
+    let best = bursts.iter().zip(BURSTS).min_by(|a, b| lead(a.0).total_cmp(&lead(b.0)));
+    let Some((best, burst)) = best else { return };
+    bench.figure(&works[0], peer, "Mpps", best, &format!("burst {burst}, its best"));
+    for (work, ours) in works.iter().zip(ours) {
+        bench.ratio(work, (who, ours), (peer, best), at_least(target));
+    }
+}
+
+/// Records our figure for each load, and returns what each is called.
+fn record(
+    bench: &mut Bench<'_>,
+    layout: &str,
+    loads: &[Load],
+    who: Who,
+    found: &[Spread],
+) -> Vec<String> {
+    let record = |(load, spread): (&Load, _)| {
+        let note = format!("batch {}", load.batch);
+        bench.figure(&load.describe(layout), who, "Mpps", spread, &note).work.clone()
+    };
+    loads.iter().zip(found).map(record).collect()
+}
+
+pub fn direct(bench: &mut Bench<'_>) -> Result<()> {
+    let (settings, ours) = (bench.settings, bench.ours);
+    let mut memif = bench.optional(MEMIF.name, Memif::start(settings));
+    for (size, over_memif, of_bare) in [(60, 5.0, 0.8), (1500, 2.0, 0.7)] {
+        let loads = Load::of(size).and_stamped();
+        let found = bench.rounds(|round| {
+            round.run(|| bare_ring::measure(settings, size))?;
+            round.run_each(&loads, |load| ours.processes(Mode::Direct, ONE_TO_ONE, load))?;
+            let Some(memif) = &mut memif else { return Ok(()) };
+            round.run_each(BURSTS, |burst| memif.throughput(settings, size, burst))
+        })?;
+        let (bare, (mine, bursts)) = (&found[0], found[1..].split_at(loads.len()));
+        let works = record(bench, "1→1", &loads, DIRECT, mine);
+        against_best_burst(bench, &works, (DIRECT, mine), (MEMIF, bursts), over_memif);
+        bench.figure(&works[0], BARE, "Mpps", bare, "");
+        for (work, mine) in works.iter().zip(mine) {
+            bench.ratio(work, (DIRECT, mine), (BARE, bare), at_least(of_bare));
+        }
+    }
+    Ok(())
+}
+
+pub fn served(bench: &mut Bench<'_>) -> Result<()> {
+    let (settings, ours) = (bench.settings, bench.ours);
+    let mut ovs = bench.optional(OVS.name, ThroughOvs::start(settings));
+    for (size, target) in [(60, 3.0), (1500, 1.3)] {
+        let loads = Load::served(size).and_stamped();
+        let found = bench.rounds(|round| {
+            round.run_each(&loads, |load| ours.one_core(load))?;
+            let Some(ovs) = &mut ovs else { return Ok(()) };
+            round.run_each(BURSTS, |burst| ovs.throughput(settings, size, burst))
+        })?;
+        let (mine, bursts) = found.split_at(loads.len());
+        let works = record(bench, "ends on one core", &loads, SERVED, mine);
+        against_best_burst(bench, &works, (SERVED, mine), (OVS, bursts), target);
+    }
+    Ok(())
+}
+
+/// With the same ends for all, each contender is credited with its best burst.
+pub fn vhost(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let all =
+        || Ok((Switched::start(settings)?, ThroughOvs::start(settings)?, Wire::start(settings)?));
+    let Some((mut ours, mut ovs, mut wire)) = bench.optional("vhost-user", all()) else {
+        return Ok(());
+    };
+    for size in [60, 1500] {
+        let found = bench.rounds(|round| {
+            for burst in BURSTS {
+                round.run(|| ours.ends.throughput(settings, size, burst))?;
+                round.run(|| ovs.throughput(settings, size, burst))?;
+                round.run(|| wire.throughput(settings, size, burst))?;
+            }
+            Ok(())
+        })?;
+        let of = |contender| found.iter().skip(contender).step_by(3).cloned().collect::<Vec<_>>();
+        let works = [format!("virtio-user ends, {size} B")];
+        let fastest =
+            of(0).into_iter().zip(BURSTS).max_by(|a, b| a.0.all.median.total_cmp(&b.0.all.median));
+        let Some((mine, burst)) = fastest else { continue };
+        bench.figure(&works[0], VHOST, "Mpps", &mine, &format!("burst {burst}, its best"));
+        let mine = (VHOST, &[mine][..]);
+        against_best_burst(bench, &works, mine, (OVS, &of(1)), 2.0);
+        against_best_burst(bench, &works, mine, (WIRE, &of(2)), 1.0);
+    }
+    Ok(())
+}
