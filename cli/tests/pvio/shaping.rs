@@ -86,6 +86,25 @@ fn frames_that_wait_are_sent_when_their_program_closes() {
 }
 
 #[test]
+fn a_guests_frames_that_wait_are_sent_when_it_leaves_or_the_daemon_restarts() {
+    let args = format!("--port vhost-user:a,{LIMITED}");
+    let mut daemon = switch(&args);
+    let mut b = daemon.open("b", Mode::Served);
+    for restarts in [true, false] {
+        let mut a = guest(&daemon, "a", MERGEABLE);
+        (0..15).for_each(|n| a.send(0, &numbered("a", Mac::BROADCAST, n), usize::MAX, false));
+        if restarts {
+            daemon.process.signal(Signal::SIGUSR2).unwrap();
+            daemon.start_again(&words(&args), None).unwrap();
+            daemon.run("port set a rate=101");
+        } else {
+            daemon.run("port del a");
+        }
+        (0..15).for_each(|number| assert_eq!(number_of(&next_frame(&mut b)), number));
+    }
+}
+
+#[test]
 fn an_idle_port_with_a_limit_wakes_no_thread() {
     let daemon = switch(&format!("--port app:a,{LIMITED}"));
     let [mut a, _b] = ["a", "b"].map(|name| daemon.open(name, Mode::Served));

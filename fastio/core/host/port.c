@@ -104,6 +104,7 @@ void fastio_port_recover(const struct pvio_view *view, u32 sender)
 void fastio_port_resume(const struct pvio_view *view, u32 id)
 {
 	resume_lanes(state_of(view, id));
+	store_once(&state_of(view, id)->is_leaving, false);
 }
 
 void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)

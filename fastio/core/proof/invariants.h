@@ -107,6 +107,7 @@ static void call_is(enum mode mode, struct call *call, enum lane lane)
 		IS(call->sink, &sink);
 	IN(call->nic.id, 0, PVIO_PORTS - 1);
 	ANY(call->nic.generation);
+	IN(call->lends, 0, 1);
 	IS(call->wake, wake);
 	wake_is(mode, wake);
 	ANY(call->result);

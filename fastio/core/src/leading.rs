@@ -284,12 +284,6 @@ impl Bookmark {
     pub fn due(&self) -> Option<Duration> {
         crate::rules::due_time(self.0.due)
     }
-
-    /// Returns how many of the pieces that were left belong to a flood that has begun.
-    pub fn pieces_in_flood(&self) -> usize {
-        // SAFETY: any bits make a progress.
-        unsafe { self.0.progress.__bindgen_anon_1.flood_slots.into() }
-    }
 }
 
 impl MappedPort {

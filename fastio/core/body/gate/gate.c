@@ -74,7 +74,8 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 	struct pvio_port_state *port = state_of(view, id);
 	u64 wake[PVIO_PORTS / 64] = { 0 };
 	u32 nic = nic_attachment(view).id, result;
-	u64 was_due = load_once(&port->tx.due);
+	/* While a due time lies ahead, the leader has an alarm for it. */
+	bool has_alarm = load_once(&port->tx.due) > load_once(&view->sw->clock);
 
 	if (unlikely(taking_over))
 		recover_lanes(view, id);
@@ -86,7 +87,7 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 	}
 	return (result & PVIO_SYNC_AGAIN) | (result & PVIO_SYNC_WAKE ? relay(view, port, wake) : 0) |
 	       /* The leader interrupts the guest when its delayed frames are due. */
-	       ((result & PVIO_SYNC_DELAYED) && load_once(&port->tx.due) != was_due ? PVIO_GATE_RING : 0);
+	       ((result & PVIO_SYNC_DELAYED) && !has_alarm ? PVIO_GATE_RING : 0);
 }
 
 INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)

@@ -46,9 +46,7 @@ INLINE bool find_pieces(const struct pvio_port_state *port, u32 offset, u32 len,
 
 INLINE bool may_lend(const struct call *call, u32 receiver)
 {
-	/* Pairs with the release in fastio_port_pinned(). */
-	return unlikely(receiver == call->nic.id) && receiver &&
-	       load_acquire(&call->from.port->pinned_for) == call->nic.generation;
+	return unlikely(call->lends) && receiver == call->nic.id;
 }
 
 /* A sender can change a frame that it has lent, so one whose header had to pass a rule is copied. */

@@ -47,6 +47,7 @@ struct call {
 	const u8 *slab;
 	const struct pvio_sink *sink; /* only in a leader's build */
 	union pvio_attachment nic;
+	bool lends; /* its slab is pinned for that NIC */
 	u64 *wake;
 	u32 result;
 	u32 spent; /* in lines */
@@ -66,6 +67,8 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	call->from.ruling = ruling_of(view->sw, id);
 	call->slab = slab_of(view, id);
 	call->nic = nic_attachment(view);
+	/* Pairs with the release in fastio_port_pinned(). */
+	call->lends = call->nic.id && load_acquire(&call->from.port->pinned_for) == call->nic.generation;
 	call->wake = wake;
 	call->spent = 0;
 	call->started = PVIO_LEADER ? gauge_clock() : 0;

@@ -29,18 +29,14 @@ INLINE void write_plain(struct writer *w, const struct run *run, u64 which, bool
 	}
 }
 
-INLINE void close_and_wake(struct call *call, struct writer *w)
+INLINE void deliver_end(struct call *call)
 {
-	if (writer_close(w)) {
+	struct writer *w = &call->writer;
+
+	if (w->port && writer_close(w)) {
 		call->wake[w->receiver / 64] |= BIT(w->receiver);
 		call->result |= PVIO_SYNC_WAKE;
 	}
-}
-
-INLINE void deliver_end(struct call *call)
-{
-	if (call->writer.port)
-		close_and_wake(call, &call->writer);
 }
 
 /*

@@ -32,6 +32,9 @@ INLINE struct pvio_price price_of_slots(const struct sender *sender, union slot 
 /*
  * How many of the ready slots may be sent now, in whole frames and for one run. If none, *due says
  * when. A frame must fit in the burst, or else find the port with no debt at all.
+ *
+ * A time that has been given stays, and one frame may go then. Otherwise a device's queue with
+ * small frames could keep spending what another of its queues is saving up for a large one.
  */
 OUTLINE u32 slots_due(const struct sender *sender, struct source source, u32 index, u32 ready, u64 *due)
 {
@@ -53,10 +56,11 @@ OUTLINE u32 slots_due(const struct sender *sender, struct source source, u32 ind
 		price = price_of_slots(sender, first, len);
 		wait = price_time(price_add(owed, (struct pvio_price){ MIN(price.frames, BURST),
 								       MIN(price.bytes, BURST) }));
-		if (wait > BURST) {
-			*due = now + wait - BURST;
+		if (wait > BURST && (!*due || *due > now)) {
+			*due = slots ? 0 : *due ?: now + wait - BURST;
 			break;
 		}
+		*due = 0;
 		owed = price_add(owed, price);
 		slots = i + 1;
 		len = 0;

@@ -12,54 +12,18 @@
 #ifdef __AVX2__
 
 #define TRAIN_RUNS 5u
-#define TRAIN_LANES 8u
 
 struct train {
 	u32 runs, frames, bytes;
 	u64 left[TRAIN_RUNS]; /* each run's frames that have not been sent */
 	struct run run[TRAIN_RUNS];
-	/* Lanes that have their frames and are still busy, and how long each took to fill. */
-	u32 lanes;
-	struct writer lane[TRAIN_LANES];
-	u64 ticks[TRAIN_LANES];
 };
-
-/* Closing a lane waits for other cores. Closing several together waits once. */
-INLINE void train_close_lanes(struct call *call, struct train *train)
-{
-	u64 start = gauge_clock(), share;
-
-	for (u32 i = 0; i < train->lanes; i++)
-		prefetch_to_write((const u8 *)published_of(train->lane[i].port, call->writer.sender));
-	for (u32 i = 0; i < train->lanes; i++)
-		writer_publish(&train->lane[i]);
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	share = (gauge_clock() - start) / train->lanes;
-	for (u32 i = 0; i < train->lanes; i++) {
-		struct writer *w = &train->lane[i];
-
-		if (w->since)
-			w->since = gauge_clock() - train->ticks[i] - share;
-		close_and_wake(call, w);
-	}
-	train->lanes = 0;
-}
-
-/* Each receiver has one visit, so no lane is opened again while it is set aside. */
-INLINE void train_set_lane_aside(struct call *call, struct train *train)
-{
-	train->ticks[train->lanes] = gauge_clock() - call->writer.since;
-	train->lane[train->lanes++] = call->writer;
-	call->writer.port = 0;
-	if (train->lanes == TRAIN_LANES)
-		train_close_lanes(call, train);
-}
 
 /* Takes runs of plain unicast frames. Returns the flood that has ended the train, if one has. */
 INLINE const struct run *train_gather(struct call *call, struct source source, struct train *train,
 				      u32 index, u32 ready)
 {
-	train->runs = train->frames = train->bytes = train->lanes = 0;
+	train->runs = train->frames = train->bytes = 0;
 	do {
 		struct run *run = &train->run[train->runs];
 
@@ -92,8 +56,6 @@ INLINE void train_visit(struct call *call, struct train *train, u32 first, u32 v
 	for (u32 i = first; i < train->runs; i++)
 		if (which[i])
 			send_selected(call, &train->run[i], verdict, which[i]);
-	if (call->writer.port)
-		train_set_lane_aside(call, train);
 }
 
 /* Returns whether it has sent any frame. */
@@ -105,11 +67,9 @@ OUTLINE bool send_train(struct call *call, union pvio_progress *at, u32 ready)
 	struct train train;
 
 	/* A loan names its slot by the sender's progress, which a train would have passed by more. */
-	if (ready <= RUN_MAX || !may_take_short_cut(call, at) || may_lend(call, call->nic.id))
+	if (ready <= RUN_MAX || !may_take_short_cut(call, at) || call->lends)
 		return false;
 	flooded = train_gather(call, source, &train, at->slot, ready);
-	if (train.frames)
-		deliver_end(call);
 	at->slot += train.frames;
 	store_once(&port->tx.progress.word, at->word);
 	add_own(&port->tx_frames, train.frames);
@@ -117,8 +77,6 @@ OUTLINE bool send_train(struct call *call, union pvio_progress *at, u32 ready)
 	for (u32 i = 0; i < train.runs; i++)
 		while (train.left[i])
 			train_visit(call, &train, i, train.run[i].verdict[lowest_bit(train.left[i])]);
-	if (train.lanes)
-		train_close_lanes(call, &train);
 	/* Its sources are learned by now, so classifying it again could give other verdicts. */
 	if (flooded)
 		send_gathered(call, source, at, flooded);

@@ -38,7 +38,7 @@ INLINE void send_slots(struct call *call, struct source source, union pvio_progr
 {
 	bool shapes = unlikely(call->from.ruling.has & RULE_RATE) && !load_once(&call->from.port->is_leaving);
 	u32 ready = 1, shed_until = 0;
-	u64 due = 0;
+	u64 due = load_once(&bookmark_of(call, source)->due);
 
 	while (head != at->slot && ready && call->spent < BUDGET_LINES) {
 		/* What a call leaves of a device's burst must be copied, so only a flood stops on time. */

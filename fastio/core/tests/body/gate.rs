@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pvio_core::abi::*;
 use pvio_core::sys::{fastio_gate, pvio_gate_cpu, pvio_gate_port};
-use pvio_core::{Claim, Mapping, PortId, PortMemory, Wakes};
+use pvio_core::{Claim, Mapping, PortId, PortMemory, Rules, Wakes};
 
 use crate::card::*;
 use crate::rig::*;
@@ -48,13 +48,16 @@ impl<'a> Guest<'a> {
         unsafe { self.view.at(at).cast().write(word) }
     }
 
+    fn call(&self, wanted: u32) -> u32 {
+        // SAFETY: new() has mapped all that is published.
+        unsafe { fastio_gate(self.view.at(0).as_ptr(), 0, wanted.into()) }.try_into().unwrap()
+    }
+
     /// Whether one call has the leader wake that port.
     fn wakes(&self, wanted: u32, sleeper: PortId) -> bool {
-        // SAFETY: new() has mapped all that is published.
-        let result = unsafe { fastio_gate(self.view.at(0).as_ptr(), 0, wanted.into()) };
-        let mut wakes = Wakes::default();
+        let (result, mut wakes) = (self.call(wanted), Wakes::default());
         self.port.mapped.relay(&mut wakes);
-        u32::try_from(result).unwrap() & GATE_RING != 0 && wakes.any(|it| it == sleeper)
+        result & GATE_RING != 0 && wakes.any(|it| it == sleeper)
     }
 }
 
@@ -86,5 +89,22 @@ fn the_call_after_one_that_was_cut_short_wakes_everybody() {
     for (wanted, caller) in CALLERS {
         guest.write(caller, GATE_CUT_SHORT);
         assert_eq!([(); 2].map(|()| guest.wakes(wanted, other.id())), [true, false]);
+    }
+}
+
+#[test]
+fn a_guest_whose_frames_are_delayed_rings_once_for_each_due_time_and_is_not_told_to_call_again() {
+    let (switch, card, [mut sender, other]) = rig(false);
+    sender.mapped.set_rules(&Rules::NONE.rate(0, 1_000_000));
+    for _ in 0..3 {
+        let results = [1000, 60, 700].map(|len| {
+            (0..300).for_each(|n| sender.push(&frame(sender.mac, BROADCAST, n, len)));
+            sender.tx.ring_mut().publish_head();
+            let result = Guest::new(&switch, &card, &sender, &other).call(GATE_TX);
+            sender.tx.ring_mut().fetch_tail();
+            result
+        });
+        assert_eq!(results, [GATE_RING, 0, 0]);
+        switch.0.set_clock(sender.mapped.due().unwrap());
     }
 }

@@ -213,3 +213,19 @@ fn a_guest_that_never_calls_loses_its_frames_and_no_other_port_does() {
     let fared = ports.each_mut().map(|port| (port.drain().len(), port.dropped(Reason::Selfish)));
     assert_eq!(fared, [(4096, 904), (5000, 0)]);
 }
+
+#[test]
+fn frames_from_the_wire_wait_for_the_nics_rate_and_no_driver_spins_meanwhile() {
+    let (switch, mut card, [mut a]) = rig(false);
+    card.port.mapped.set_rules(&Rules::NONE.rate(100, 0));
+    let mut receive = |numbers: std::ops::Range<u32>| {
+        numbers.for_each(|n| card.receive(&frame(FAR, a.mac, n, 60)));
+        card.drive();
+        let idle = card.nic.drive(None, &mut Wakes::default());
+        assert!(!idle.moved() && !idle.again());
+        a.drain_numbers()
+    };
+    assert_eq!([receive(0..15), receive(15..18)], [Vec::from_iter(0..10), Vec::new()]);
+    switch.0.set_clock(std::time::Duration::from_millis(80));
+    assert_eq!(receive(0..0), Vec::from_iter(10..18));
+}

@@ -71,6 +71,12 @@ pub trait Datapath: Send {
         false
     }
 
+    /// The port is leaving, or the leader is stopping. Sends some of the frames that only this
+    /// process has, with no delay for a rate limit, and returns whether any are left.
+    fn flush(&mut self, _port: &MappedPort, _leading: &mut Leading) -> bool {
+        false
+    }
+
     /// Whether the frames that are left on its transmit ring should be sent when the port leaves.
     fn drains_on_removal(&self, _port: &MappedPort) -> bool {
         false

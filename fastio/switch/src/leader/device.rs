@@ -324,6 +324,12 @@ impl Datapath for DeviceDatapath {
         (drained | resumed | took).into()
     }
 
+    fn flush(&mut self, port: &MappedPort, leading: &mut Leading) -> bool {
+        rules::advance_clock(port);
+        port.without_delay(|| self.held.resume(leading));
+        !self.held.is_empty()
+    }
+
     fn wake_after(&self, _: &MappedPort) -> Option<Duration> {
         self.held.due().map(rules::time_until)
     }

@@ -41,6 +41,10 @@ impl Held {
         Self { port: port.clone(), lane, pieces, copies, bytes: 0, bookmark }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
     /// Whether frames wait only for another turn. The device should then keep its next ones.
     #[inline]
     pub fn has_work(&self) -> bool {
@@ -91,7 +95,8 @@ impl Held {
             }
         }
         while self.due().is_some() && (self.pieces.len() > PIECES_MAX || self.bytes > BYTES_MAX) {
-            self.drop_oldest(Reason::OverRate);
+            self.release(1 + self.pieces.iter().take_while(|piece| !ends_frame(piece)).count());
+            self.port.count_unsent(Reason::OverRate, 1);
         }
         if self.pieces.is_empty() {
             self.bookmark = Bookmark::default();
@@ -101,11 +106,6 @@ impl Held {
     fn release(&mut self, pieces: usize) {
         self.pieces.drain(..pieces);
         self.bytes -= self.copies.drain(..pieces).map(|copy| copy.len()).sum::<usize>();
-    }
-
-    fn drop_oldest(&mut self, why: Reason) {
-        self.release(1 + self.pieces.iter().take_while(|piece| !ends_frame(piece)).count());
-        self.port.count_unsent(why, 1);
     }
 
     /// Offers the frames that wait to the body. Returns whether it took any or wants another turn.
@@ -122,17 +122,6 @@ impl Held {
             (self.pieces, self.copies) = Default::default();
         }
         taken > 0 || self.has_work()
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        // The body has counted the frames of a flood that it has begun.
-        self.release(self.bookmark.pieces_in_flood().min(self.pieces.len()));
-        let why = if self.due().is_some() { Reason::OverRate } else { Reason::NoReceiver };
-        while !self.pieces.is_empty() {
-            self.drop_oldest(why);
-        }
     }
 }
 
@@ -167,19 +156,32 @@ mod tests {
     }
 
     #[test]
-    fn what_waits_for_a_high_rate_is_bounded_and_all_of_it_is_counted() {
+    fn what_waits_for_a_high_rate_is_bounded_and_the_rest_is_counted() {
         for (len, most) in [(60, PIECES_MAX), (60_000, BYTES_MAX / 60_063)] {
             let (port, mut held) = waiting(10_000_000_000);
             let before = port.counters().tx_frames;
             (1..2000).for_each(|_| send(&mut held, len, 0));
             assert_eq!(held.pieces.len(), most);
-            drop(held);
             let counters = port.counters();
             assert_eq!(
                 [counters.tx_frames - before, counters.dropped(Reason::OverRate)],
-                [2000; 2]
+                [2000 - most as u64; 2]
             );
         }
+    }
+
+    #[test]
+    fn a_queue_with_small_frames_does_not_starve_another_with_a_large_one() {
+        let (port, mut large) = waiting(10_000_000);
+        let (mut small, due) = (Held::new(&port, PortId::new(2).unwrap()), large.due().unwrap());
+        let leading = &mut Leading { sink: &Sinks::new(), wakes: &mut Wakes::default() };
+        for step in 1..=100 {
+            port.view().set_clock(due * step / 100 + Duration::from_nanos(1));
+            (0..10).for_each(|_| send(&mut small, 200, 0));
+            while small.resume(leading) {}
+            large.resume(leading);
+        }
+        assert!(large.is_empty() && !small.is_empty());
     }
 
     #[test]

@@ -273,10 +273,31 @@ impl Leader {
                     self.drain_and_remove(id);
                     let _ = done.send(());
                 }
-                Command::Stop => return false,
+                Command::Stop => {
+                    let mut shares =
+                        Vec::from_iter((0..SHARES).filter_map(|slot| self.take_share(slot)));
+                    shares.iter_mut().for_each(|share| self.flush(share));
+                    return false;
+                }
             }
         }
         true
+    }
+
+    /// Sends the frames that a share holds copies of. The other ports have their turns meanwhile.
+    fn flush(&mut self, share: &mut Share) {
+        while share
+            .datapath
+            .flush(&share.port, &mut Leading { sink: &self.sinks, wakes: &mut self.wakes })
+        {
+            self.give_each_a_turn();
+        }
+        self.wake_receivers();
+    }
+
+    fn give_each_a_turn(&mut self) {
+        self.now = self.team.now();
+        (0..self.schedule.count()).for_each(|_| _ = self.give_turn());
     }
 
     /// Sends what a program or guest left on its ring, but one ring's worth at most, since it may
@@ -284,16 +305,16 @@ impl Leader {
     fn drain_and_remove(&mut self, id: PortId) {
         self.sinks.set(id, None);
         self.ports[id.index()] = None;
-        self.take_share(queues_slot(id));
-        let Some(share) = self.take_share(home_slot(id)) else { return };
+        let mut shares = [queues_slot(id), home_slot(id)].map(|slot| self.take_share(slot));
+        shares.iter_mut().flatten().for_each(|share| self.flush(share));
+        let [_, Some(share)] = shares else { return };
         if share.datapath.drains_on_removal(&share.port) {
             let sent = || share.port.counters().tx_frames;
             let (enough, mut receivers) = (sent() + u64::from(RING_SLOTS), Wakes::default());
             crate::rules::advance_clock(&share.port);
             share.port.without_delay(|| {
                 while share.port.txsync(&mut receivers).again() && sent() < enough {
-                    self.now = self.team.now();
-                    (0..self.schedule.count()).for_each(|_| _ = self.give_turn());
+                    self.give_each_a_turn();
                 }
             });
             receivers.for_each(|id| self.wake(id));

@@ -20,7 +20,9 @@ const LINK_CHANGE: u64 = 100;
 /// Enough calls for a full ring of unicast, and few enough that a guest cannot hold the leader.
 const LAST_SYNCS: usize = 4;
 /// The least time between two interrupts for delayed frames, each of which costs the guest exits.
-const DUE_INTERRUPT_GAP: Duration = Duration::from_millis(1);
+const REMIND_GAP: Duration = Duration::from_millis(1);
+/// The same, for a guest that has not acted on the last one.
+const REMIND_AGAIN: Duration = Duration::from_millis(100);
 
 pub struct VmDatapath {
     slab: SlabDatapath,
@@ -33,7 +35,7 @@ pub struct VmDatapath {
     /// The last tickets for which we rang a gated guest: for frames, and for slots.
     rung: [Ticket; 2],
     /// The last due time that a gated guest was interrupted for, and when that was.
-    announced: (Duration, Duration),
+    reminded: (Duration, Duration),
 }
 
 impl VmDatapath {
@@ -53,18 +55,21 @@ impl VmDatapath {
             offloads_allowed,
             gates,
             rung,
-            announced: Default::default(),
+            reminded: Default::default(),
         }
     }
 
-    /// Whether a gated guest must be told to send frames that its rate limit has delayed.
-    fn has_frames_newly_due(&mut self, port: &MappedPort) -> bool {
-        let Some(due) = port.due().filter(|&due| due != self.announced.0) else { return false };
-        let now = rules::now();
-        let is_time = now >= due.max(self.announced.1 + DUE_INTERRUPT_GAP);
+    /// When to interrupt a gated guest, so that it sends the frames that its rate limit has delayed.
+    fn next_reminder(&self, port: &MappedPort) -> Option<Duration> {
+        let (last_due, at) = self.reminded;
+        port.due().map(|due| due.max(at + if due == last_due { REMIND_AGAIN } else { REMIND_GAP }))
+    }
+
+    fn needs_reminder(&mut self, port: &MappedPort) -> bool {
+        let is_time = self.next_reminder(port).is_some_and(|time| rules::now() >= time);
         if is_time {
-            port.view().set_clock(now);
-            self.announced = (due, now);
+            rules::advance_clock(port);
+            self.reminded = (port.due().unwrap_or_default(), rules::now());
         }
         is_time
     }
@@ -74,7 +79,7 @@ impl VmDatapath {
         let (rx, tx) = (port.sleeps(), &port.queue().tx.port_sleeps);
         let frames = rx.load(Relaxed) != 0 && port.has_queued() && self.rung[0].needs_ring(rx);
         let slots = tx.load(Relaxed) != 0 && port.has_returns() && self.rung[1].needs_ring(tx);
-        if frames | slots | self.has_frames_newly_due(port) {
+        if frames | slots | self.needs_reminder(port) {
             self.slab.signals.wake_client();
         }
         port.relay(wakes)
@@ -128,10 +133,12 @@ impl Datapath for VmDatapath {
     }
 
     fn wake_after(&self, port: &MappedPort) -> Option<Duration> {
-        let due = port.due().filter(|&due| match port.claim() {
-            Claim::Gated => due != self.announced.0,
-            claim => claim == Claim::Running && !self.fault.is_raised(),
-        });
+        let due = match port.claim() {
+            _ if self.fault.is_raised() => None,
+            Claim::Gated => self.next_reminder(port),
+            Claim::Running => port.due(),
+            _ => None,
+        };
         due.map(rules::time_until)
     }
 
