@@ -4,6 +4,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use pvio::Slot;
 
@@ -78,6 +79,26 @@ fn two_busy_ports_of_one_leader_end_up_apart_with_no_frame_lost_or_reordered() {
         from.send(&last).unwrap();
         assert_eq!(next_frame(to), last);
     }
+}
+
+#[test]
+fn a_steady_stream_that_is_served_in_batches_arrives_whole_and_leaves_no_timer_behind() {
+    let daemon = two_leaders();
+    let mut receiver = daemon.receiver("b", "--count 10000");
+    daemon.run(&format!("gen tx --name a --dst {} --rate 20000 --count 10000", Mac::of_name("b")));
+    let report: serde_json::Value = receiver.report().unwrap();
+    assert_sound(&report);
+    assert_eq!(report["frames"], 10_000);
+
+    // This sender stays attached after its stream.
+    let (mut sender, start) = (daemon.open("c", Mode::Served), Instant::now());
+    for number in 0..5000 {
+        while start.elapsed() < number * Duration::from_micros(50) {}
+        await_event(&mut sender, Events::WRITE);
+        sender.send(&frame("c", Mac::BROADCAST, 60)).unwrap();
+    }
+    await_event(&mut sender, Events::SENT);
+    await_sleeping_leaders(&daemon);
 }
 
 /// Waits until each leader is in a system call whose fourth argument, epoll's timeout, is -1.

@@ -13,6 +13,8 @@ pub mod device;
 #[allow(unsafe_code, reason = "it copies frames from a device's memory")]
 mod held;
 #[forbid(unsafe_code)]
+mod moderation;
+#[forbid(unsafe_code)]
 mod polling;
 #[forbid(unsafe_code)]
 mod schedule;
@@ -165,7 +167,7 @@ impl Leaders {
                 datapath = Some(Box::new(part.map_err(io::Error::other)?));
             }
             let (bell, watches) = ((leader == home).then_some(bell), self.team.watches(id, leader));
-            shares.push(datapath.map(|it| Share::new(port, it, bell, &watches)).transpose()?);
+            shares.push(datapath.map(|it| Share::new(port, it, bell, watches)).transpose()?);
         }
         for (member, share) in self.team.members.iter().zip(shares) {
             let (port, bell, device) = (port.clone(), bell.clone(), device.clone());

@@ -2,6 +2,7 @@
 //! The part of a port that one leader serves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use nix::sys::epoll::EpollFlags;
 use pvio_core::abi::PORTS;
@@ -9,11 +10,15 @@ use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes};
 
 use super::Nanos;
 use super::datapath::{Datapath, Doorbell, Turn, token};
+use super::moderation::{Moderation, Traffic};
 use crate::sys::poller::{Bell, Watch, WatchGroup};
 
 /// How many shares a leader can have. Once a device's home has moved, its new leader has two shares
 /// of it.
 pub const SHARES: usize = 2 * PORTS;
+
+/// The shortest sleep of a port that has asked to be served again, which bounds its wake-ups.
+const SHORTEST_SLEEP: Nanos = 1_000_000;
 
 /// Where a leader keeps a port's home share.
 pub fn home_slot(id: PortId) -> usize {
@@ -33,6 +38,8 @@ pub struct Share {
     /// Only the home share has this.
     bell_watch: Option<Watch>,
     doorbell_watch: Option<Watch>,
+    watches: WatchGroup,
+    pub moderation: Moderation,
     /// It is not the leader's, or a port that moves could repeat a ticket that has been rung for.
     ticket: Ticket,
     pub is_polled: bool,
@@ -53,8 +60,10 @@ impl Share {
         port: &Arc<MappedPort>,
         datapath: Box<dyn Datapath>,
         bell: Option<&Bell>,
-        watches: &WatchGroup,
+        watches: WatchGroup,
     ) -> nix::Result<Box<Self>> {
+        // The last port with this ID may have left during a nap.
+        watches.mute_levels(false);
         let doorbell_watch = datapath.doorbell().map(|doorbell| {
             let (Doorbell::Level(fd) | Doorbell::Edge(fd)) = doorbell;
             watches.watch(fd, token(port.id(), Some(0)))
@@ -65,6 +74,8 @@ impl Share {
             datapath,
             bell_watch: bell_watch.transpose()?,
             doorbell_watch: doorbell_watch.transpose()?,
+            watches,
+            moderation: Moderation::default(),
             ticket: Ticket::fresh(),
             is_polled: false,
             is_quiet: false,
@@ -99,12 +110,31 @@ impl Share {
         }
     }
 
-    /// Takes a last turn, after which the share is not polled unless that turn found work.
-    pub fn fall_asleep(&mut self, leading: &mut Leading) -> Turn {
-        self.is_polled = !self.datapath.fall_asleep(&self.port, self.ticket.issue(), leading);
+    /// Ends the polling, unless a last turn finds work. Returns that turn, and when to serve the
+    /// share again even if nobody rings.
+    pub fn rest(
+        &mut self,
+        now: Nanos,
+        may_nap: bool,
+        leading: &mut Leading,
+    ) -> (Turn, Option<Nanos>) {
+        let traffic = || {
+            let counters = self.port.counters();
+            Traffic {
+                frames: counters.tx_frames.wrapping_add(counters.rx_frames),
+                bytes: counters.tx_bytes.wrapping_add(counters.rx_bytes),
+            }
+        };
+        let nap_end = if may_nap { self.moderation.nap_until(now, traffic) } else { None };
+        // To its far side, a port that naps looks polled, so only the kernel still rings for it.
+        self.watches.mute_levels(nap_end.is_some());
+        self.is_polled = nap_end.is_none()
+            && !self.datapath.fall_asleep(&self.port, self.ticket.issue(), leading);
         if self.is_polled {
             self.datapath.stay_awake(&self.port);
+            return (true.into(), None);
         }
-        self.is_polled.into()
+        let after = |time: Duration| now + SHORTEST_SLEEP.max(time.as_nanos() as Nanos);
+        (false.into(), nap_end.or_else(|| self.datapath.wake_after(&self.port).map(after)))
     }
 }

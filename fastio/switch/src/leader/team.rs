@@ -51,8 +51,8 @@ impl Member {
 /// Where the home share of the port with one ID is.
 struct Home {
     leader: AtomicUsize,
-    /// The descriptors that wake the home leader.
-    watches: WatchGroup,
+    /// The descriptors that wake each share's leader, by the leader that first had the share.
+    watches: Box<[WatchGroup]>,
     /// True from when every leader has been sent `Join` until any is sent `Leave`. `Adopt` is sent
     /// under this lock, so each leader gets it between those two.
     may_move: Mutex<bool>,
@@ -81,7 +81,7 @@ impl Team {
         }
         let home = |index| {
             let leader = PortId::new(index).map_or(0, |id| leader_of(id, 0, leaders));
-            let watches = WatchGroup::new(&members[leader].poller);
+            let watches = members.iter().map(|member| WatchGroup::new(&member.poller)).collect();
             Home { leader: leader.into(), watches, may_move: false.into() }
         };
         let (homes, loads) =
@@ -106,10 +106,7 @@ impl Team {
 
     /// Where to watch the descriptors of the share that a port gives that leader when it joins.
     pub fn watches(&self, id: PortId, leader: usize) -> WatchGroup {
-        match leader == leader_of(id, 0, self.members.len()) {
-            true => self.homes[id.index()].watches.clone(),
-            false => WatchGroup::new(&self.members[leader].poller),
-        }
+        self.homes[id.index()].watches[leader].clone()
     }
 
     pub fn allow_moves(&self, id: PortId, may_move: bool) {
@@ -130,7 +127,7 @@ impl Team {
     /// event that the previous leader ignored is not lost. A failure changes nothing.
     pub fn set_home(&self, id: PortId, leader: usize) -> nix::Result<()> {
         let home = &self.homes[id.index()];
-        home.watches.move_to(&self.members[leader].poller)?;
+        home.watches[leader_of(id, 0, self.members.len())].move_to(&self.members[leader].poller)?;
         home.leader.store(leader, Relaxed);
         Ok(())
     }

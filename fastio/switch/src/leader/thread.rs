@@ -136,16 +136,18 @@ impl Leader {
         let Some(slot) = self.schedule.pick() else { return false };
         let (start, should_sleep) = (self.now, self.should_sleep());
         let share = self.shares[slot].as_mut().expect("only shares are in the schedule");
-        let mut is_last = share.is_quiet && (should_sleep || start - share.last_work >= self.spin);
         let is_reviewed = start >= share.next_review;
         if is_reviewed {
             share.next_review = start + LOOK_WHEN_BUSY;
-            is_last |= share.datapath.is_polled_by_guests();
         }
+        let is_last = (share.is_quiet && (should_sleep || start - share.last_work >= self.spin))
+            || (is_reviewed && share.datapath.is_polled_by_guests());
         let mut leading = Leading { sink: &self.sinks, wakes: &mut self.wakes };
-        let turn = match is_last {
-            true => share.fall_asleep(&mut leading),
-            false => share.datapath.serve(&share.port, &mut leading),
+        let (turn, alarm) = if is_last {
+            let may_nap = self.spin > 0 && !share.datapath.is_polled_by_guests();
+            share.rest(start, may_nap, &mut leading)
+        } else {
+            (share.datapath.serve(&share.port, &mut leading), None)
         };
 
         // An empty turn can be quicker than the clock, so only every second one is timed.
@@ -165,8 +167,7 @@ impl Leader {
         }
         if !share.is_polled {
             self.schedule.remove(slot);
-            let after = share.datapath.wake_after(&share.port);
-            self.alarms.set(slot, after.map(|time| self.now + time.as_nanos() as Nanos));
+            self.alarms.set(slot, alarm);
         } else if is_reviewed {
             self.schedule.set_vlan(slot, share.port.vlan());
         }
@@ -196,6 +197,9 @@ impl Leader {
     fn handle_event(&mut self, token: u64) {
         let Some((id, doorbell)) = from_token(token) else { return };
         let shares = &mut self.shares[home_slot(id)..=queues_slot(id)];
+        for share in shares.iter_mut().flatten().filter(|share| !share.is_polled) {
+            share.moderation.count_wake_up();
+        }
         if let (Some(number), Some(share)) = (doorbell, shares.iter_mut().flatten().next()) {
             share.on_doorbell(number, &mut self.wakes);
             self.start_polling(queues_slot(id));
@@ -374,7 +378,7 @@ mod tests {
 
     use pvio_core::{Build, PortMemory, View};
 
-    use super::super::{Datapath, Doorbell, Leaders, Service, Turn};
+    use super::super::{Datapath, Doorbell, Leaders, Service, Turn, token};
     use super::*;
     use crate::sys::lock;
 
@@ -537,6 +541,21 @@ mod tests {
         port.0.ring();
         bench.step(0);
         assert_eq!((bench.holders(), lock(&port.1).doorbells), ([true, false], 1));
+    }
+
+    #[test]
+    fn the_next_port_with_the_id_of_one_that_left_in_a_nap_is_heard() {
+        let mut bench = Bench::new();
+        let (id, level) = (bench.port.id(), Bell::new().unwrap());
+        let watches = bench.control.team.watches(id, 0);
+        watches.mute_levels(true);
+        let _watch = watches.watch(&level.0, token(id, Some(1))).unwrap();
+        level.ring();
+        let poller = bench.control.team.members[0].poller.clone();
+        assert_eq!(poller.wait(&mut [EpollEvent::empty()], Some(Duration::ZERO)).count(), 0);
+        let port = bench.join();
+        (0..2).for_each(|_| bench.step(0));
+        assert_eq!(lock(&port.1).doorbells, 1);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -21,6 +22,21 @@ pub struct WatchGroup(Arc<Mutex<Group>>);
 struct Group {
     poller: Poller,
     watched: BTreeMap<RawFd, (Arc<OwnedFd>, EpollEvent)>,
+    is_muted: bool,
+}
+
+fn is_level(event: &EpollEvent) -> bool {
+    !event.events().contains(EpollFlags::EPOLLET)
+}
+
+impl Group {
+    /// What epoll is asked for.
+    fn in_effect(&self, event: EpollEvent) -> EpollEvent {
+        match self.is_muted && is_level(&event) {
+            true => EpollEvent::new(EpollFlags::empty(), event.data()),
+            false => event,
+        }
+    }
 }
 
 /// Keeps a descriptor in the set until this is dropped. Closing a descriptor would not take it out,
@@ -63,22 +79,50 @@ impl Poller {
         let rounded_up = |time: Duration| {
             EpollTimeout::try_from(time.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX)
         };
-        let count =
-            self.0.wait(events, timeout.map_or(EpollTimeout::NONE, rounded_up)).unwrap_or(0);
+        let count = match timeout {
+            // Epoll counts in milliseconds before Linux 5.11.
+            Some(time) if !time.is_zero() && time < Duration::from_millis(1) => {
+                match ppoll(
+                    &mut [PollFd::new(self.0.0.as_fd(), PollFlags::POLLIN)],
+                    Some(time.into()),
+                    None,
+                ) {
+                    Ok(1) => self.0.wait(events, EpollTimeout::ZERO),
+                    _ => Ok(0),
+                }
+            }
+            _ => self.0.wait(events, timeout.map_or(EpollTimeout::NONE, rounded_up)),
+        };
+        let count = count.unwrap_or(0);
         events[..count].iter().map(EpollEvent::data)
     }
 }
 
 impl WatchGroup {
     pub fn new(poller: &Poller) -> Self {
-        Self(Arc::new(Mutex::new(Group { poller: poller.clone(), watched: BTreeMap::new() })))
+        Self(Arc::new(Mutex::new(Group {
+            poller: poller.clone(),
+            watched: BTreeMap::new(),
+            is_muted: false,
+        })))
     }
 
     pub fn watch(&self, fd: &Arc<OwnedFd>, token: u64) -> nix::Result<Watch> {
         let (mut group, event) = (lock(&self.0), EpollEvent::new(EpollFlags::EPOLLIN, token));
-        group.poller.0.add(fd, event)?;
+        group.poller.0.add(fd, group.in_effect(event))?;
         group.watched.insert(fd.as_raw_fd(), (fd.clone(), event));
         Ok(Watch { group: self.clone(), fd: fd.clone(), token })
+    }
+
+    /// Sets whether the level-triggered watches report only errors.
+    pub fn mute_levels(&self, is_muted: bool) {
+        let mut group = lock(&self.0);
+        if std::mem::replace(&mut group.is_muted, is_muted) != is_muted {
+            for (fd, event) in group.watched.values().filter(|(_, event)| is_level(event)) {
+                // It is in the set, so this cannot fail.
+                let _ = group.poller.0.modify(fd, &mut group.in_effect(*event));
+            }
+        }
     }
 
     /// Moves all the watches, or none. The new poller reports each descriptor that is ready, even if
@@ -88,7 +132,10 @@ impl WatchGroup {
         if Arc::ptr_eq(&group.poller.0, &poller.0) {
             return Ok(());
         }
-        let added = group.watched.values().try_for_each(|(fd, event)| poller.0.add(fd, *event));
+        let added = group
+            .watched
+            .values()
+            .try_for_each(|(fd, event)| poller.0.add(fd, group.in_effect(*event)));
         let unused = match added {
             Ok(()) => std::mem::replace(&mut group.poller, poller.clone()),
             Err(_) => poller.clone(),
@@ -109,8 +156,8 @@ impl Watch {
     }
 
     pub fn change(&self, interest: EpollFlags) -> nix::Result<()> {
-        let (mut group, mut event) = (lock(&self.group.0), EpollEvent::new(interest, self.token));
-        group.poller.0.modify(&self.fd, &mut event)?;
+        let (mut group, event) = (lock(&self.group.0), EpollEvent::new(interest, self.token));
+        group.poller.0.modify(&self.fd, &mut group.in_effect(event))?;
         group.watched.insert(self.fd.as_raw_fd(), (self.fd.clone(), event));
         Ok(())
     }
