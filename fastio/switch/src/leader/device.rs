@@ -358,3 +358,6 @@ impl Datapath for DeviceDatapath {
         true
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -140,6 +140,8 @@ fn padded_and_group_frames_and_checksums_with_two_forms_are_left_alone() {
     assert!(may_join(good.clone()) && may_join(with_checksum(IP + 10, IP + 4, 0)));
     assert!(!may_join(with_checksum(IP + 10, IP + 4, 0xffff)));
     assert!(!may_join(with_checksum(IP + 26, IP + 28, 0)));
-    assert!(!may_join([&segments((true, TCP), SIZE, SIZE)[0][..], &[0]].concat()));
+    for flow in FLOWS {
+        assert!(!may_join([&segments(flow, SIZE, SIZE)[0][..], &[0]].concat()));
+    }
     assert!(!may_join([&[3], &good[1..]].concat()));
 }
