@@ -2,7 +2,6 @@
 //! Building frames straight in their receiver's slab.
 
 use std::any::Any;
-use std::arch::x86_64::{_MM_HINT_ET0, _mm_prefetch};
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -28,10 +27,6 @@ unsafe extern "C" fn build<F: FnMut(&mut [u8])>(
     let all = AssertUnwindSafe(|| {
         while built < frames {
             let frame = first.wrapping_add((built * stride) as usize);
-            for line in (0..(*len).min(2048)).step_by(64) {
-                // SAFETY: a prefetch cannot fault.
-                unsafe { _mm_prefetch(frame.wrapping_add(2048 + line).cast(), _MM_HINT_ET0) };
-            }
             // SAFETY: the body has reserved that room in a slab that the view maps.
             fill(unsafe { std::slice::from_raw_parts_mut(frame, *len) });
             built += 1;

@@ -25,15 +25,11 @@ INLINE u64 gauge_clock(void)
 }
 
 /* The caches have to win clearly: where they are slow for the sender, they are for the receiver. */
-INLINE bool gauge_prefers_streaming(const struct pvio_gauge *gauge)
-{
-	return gauge->cost[true] < gauge->cost[false] + gauge->cost[false] / 4u;
-}
-
-/* Counts a visit, and chooses its way. */
 INLINE bool gauge_streams(struct pvio_gauge *gauge)
 {
-	return gauge_prefers_streaming(gauge) != (++gauge->visits % GAUGE_TRIAL == 0);
+	bool better = gauge->cost[true] < gauge->cost[false] + gauge->cost[false] / 4u;
+
+	return better != (++gauge->visits % GAUGE_TRIAL == 0);
 }
 
 INLINE void gauge_record(struct pvio_gauge *gauge, bool streamed, u64 since, u32 lines)

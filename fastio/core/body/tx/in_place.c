@@ -21,15 +21,16 @@ INLINE u32 receiver_in_place(const struct call *call, struct header header)
 }
 
 /*
- * Between cores that share no cache, a streaming copy is faster than building in place. Only copies
- * are timed, so the gauge gets its trial of streaming and, halfway to the next, a cached copy.
+ * Between cores that share no cache, cached stores cost many times what streaming does, and a
+ * streaming copy is then faster than building in place. Only copies are timed, so two of them are
+ * made for each of the gauge's trials: that one, and one the usual way.
  */
 INLINE bool is_copy_wanted(const struct call *call, u32 receiver, u32 lines)
 {
 	const struct pvio_gauge *gauge = &lane_of(state_of(call->view, receiver), call->from.id)->gauge;
 
 	return lines >= GAUGE_LINES &&
-	       (gauge_prefers_streaming(gauge) || (gauge->visits + 1) % (GAUGE_TRIAL / 2) == 0);
+	       (gauge->cost[false] > 3 * gauge->cost[true] || (gauge->visits + 1) % (GAUGE_TRIAL / 2) == 0);
 }
 
 u32 fastio_send_in_place(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64],
@@ -46,6 +47,7 @@ u32 fastio_send_in_place(const struct pvio_view *view, u32 id, u64 wake[PVIO_POR
 	if (len < PVIO_FRAME_MIN || len > PVIO_FRAME_MAX || !is_reachable(view, receiver) ||
 	    is_copy_wanted(&call, receiver, count * lines) || !deliver_begin(&call, receiver, count * lines))
 		return 0;
+	w->streaming = false;
 	while (sent < count && writer_make_room(w, lines)) {
 		u32 room = MIN(count - sent, (w->end - w->line) / lines);
 		u32 built = builder->build(builder->context, w->chunk + w->line * LINE, lines * LINE, room);

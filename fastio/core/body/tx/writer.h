@@ -84,8 +84,8 @@ INLINE void writer_publish(struct writer *w)
 	w->wrote = true;
 }
 
-/* A bulk sender goes round this many chunks, which is more than a core's own cache holds. */
-#define ROTATION 24u
+/* A bulk sender goes round this many chunks, which is well over what a core's own cache holds. */
+#define ROTATION 40u
 
 /*
  * A sender may take another chunk while it holds fewer than are free. So n busy
