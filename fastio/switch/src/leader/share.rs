@@ -62,8 +62,6 @@ impl Share {
         bell: Option<&Bell>,
         watches: WatchGroup,
     ) -> nix::Result<Box<Self>> {
-        // The last port with this ID may have left during a nap.
-        watches.mute_levels(false);
         let doorbell_watch = datapath.doorbell().map(|doorbell| {
             let (Doorbell::Level(fd) | Doorbell::Edge(fd)) = doorbell;
             watches.watch(fd, token(port.id(), Some(0)))
