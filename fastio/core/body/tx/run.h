@@ -46,25 +46,38 @@ INLINE void read_plain(struct source source, struct run *run, u32 index, u32 rea
 	run->mixed = differences;
 }
 
-/* Returns how many of the run's frames belong together: a flood and other frames do not. */
-INLINE u32 classify_plain(const struct sender *sender, struct run *run, bool resumed)
+/* Keeps only the first n frames. */
+INLINE void cut_run(struct call *call, struct run *run, u32 n)
 {
-	u32 n = run->mixed ? batch_classify(sender, run) : 0;
+	call->spent += run->frames - n;
+	run->frames = n;
+	run->bytes = 0;
+	for (u32 i = 0; i < n; i++)
+		run->bytes += run->plain[i].len;
+}
 
-	if (!n)
-		run->verdict[n++] = (u16)classify(sender, run->plain[0].header);
-	//@ dynamic_split n;
-	for (u32 verdict = run->verdict[n - 1]; n < run->frames; n++) {
+/* Gives each frame its verdict, and ends the run where a flood and other frames meet. */
+INLINE void classify_plain(struct call *call, struct run *run, bool resumed)
+{
+	u32 n = run->mixed ? batch_classify(&call->from, run) : 0, verdict;
+
+	if (!n) {
+		verdict = classify(&call->from, run->plain[n++].header);
+		//@ loop unroll 64;
+		for (u32 i = 0; i < run->frames; i++)
+			run->verdict[i] = (u16)verdict;
+	}
+	for (verdict = run->verdict[n - 1]; run->mixed && n < run->frames; n++) {
 		struct header header = run->plain[n].header, last = run->plain[n - 1].header;
 
-		if (run->mixed && (header.low != last.low || header.high != last.high)) {
-			verdict = classify(sender, header);
-			if (!resumed && (verdict == VERDICT_FLOOD) != (run->verdict[0] == VERDICT_FLOOD))
-				break;
+		if (header.low != last.low || header.high != last.high)
+			verdict = classify(&call->from, header);
+		if (!resumed && (verdict == VERDICT_FLOOD) != (run->verdict[0] == VERDICT_FLOOD)) {
+			cut_run(call, run, n);
+			return;
 		}
 		run->verdict[n] = (u16)verdict;
 	}
-	return n;
 }
 
 INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
@@ -74,8 +87,7 @@ INLINE void gather_plain(struct call *call, struct source source, struct run *ru
 		read_plain(source, run, index, ready);
 	if (!run->frames)
 		return;
-	for (u32 n = classify_plain(&call->from, run, resumed); run->frames > n; call->spent++)
-		run->bytes -= run->plain[--run->frames].len;
+	classify_plain(call, run, resumed);
 	run->slots = run->frames;
 	run->cost = run->bytes / LINE + run->frames;
 	run->chained = false;

@@ -160,7 +160,7 @@ INLINE bool writer_make_room(struct writer *w, u32 lines)
 /* The receiver has read the notes' lines, so they must come back from its core. */
 INLINE void writer_prefetch_notes(const struct writer *w, u32 frames)
 {
-	for (u32 at = 0; at < MIN(frames, POOL_LINES) * sizeof(u32); at += LINE)
+	for (u32 at = 0; at < frames * sizeof(u32); at += LINE)
 		prefetch_to_write(w->chunk + w->frames * sizeof(u32) + at);
 }
 
