@@ -56,9 +56,8 @@ fn measure(round: &mut Round, settings: &Settings, link: &mut Link) -> Result<()
 pub fn search(bench: &mut Bench<'_>) -> Result<()> {
     let settings = bench.settings;
     let mut links = Link::start_all(bench, &ALL);
-    let found = bench.long_rounds(|round| {
-        links.iter_mut().try_for_each(|link| measure(round, settings, link))
-    })?;
+    let found = bench
+        .rounds(|round| links.iter_mut().try_for_each(|link| measure(round, settings, link)))?;
     let each = 1 + LOADS.len() * MEASURES.len();
     let column = |at| links.iter().map(|link| link.who).zip(found.iter().skip(at).step_by(each));
     bench.compare(&format!("{IMIX}, no loss"), "Mpps", column(0), &pairs(NO_TARGET));

@@ -113,6 +113,16 @@ fn receivers_announce_the_addresses_that_a_mix_goes_to() {
 }
 
 #[test]
+fn a_mix_is_refused_where_it_would_be_ignored() {
+    let daemon = switch("");
+    for line in ["ping --size imix", "pong --addresses 2", "tx --pcap none --addresses 2"] {
+        let mut command =
+            daemon.command(&["gen", "--name", "a", "--seconds", "0.1", "--timeout", "0.1"]);
+        assert_says(&refusal(command.args(words(line)), 2), "a mix of sizes or --addresses");
+    }
+}
+
+#[test]
 fn a_rate_is_never_exceeded() {
     let report = switch("").json("gen tx --name a --rate 2k --count 401");
     assert!(report["frames"] == 401 && report["seconds"].as_f64() >= Some(0.2), "{report}");

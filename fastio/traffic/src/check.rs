@@ -231,3 +231,25 @@ impl Checker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pvio_control::Mac;
+
+    use super::*;
+    use crate::frame::{new_header, write};
+
+    #[test]
+    fn gaps_and_late_frames_are_counted_where_a_mixed_streams_numbers_wrap_round() {
+        let mut header = new_header(Kind::Mixed, Mac::of_name("a"), Mac::of_name("b"), 60);
+        let frames = [-3, -2, 1, -1, 2].map(|number: i32| {
+            let mut frame = [0; 60];
+            header[2] = number.cast_unsigned().into();
+            write(header, &mut frame);
+            frame
+        });
+        let mut checker = Checker::default();
+        checker.check_frames(&frames.each_ref().map(|frame| &frame[..]));
+        assert_eq!(checker.tally, Tally { checked: 5, lost: 2, reordered: 1, ..Tally::default() });
+    }
+}
