@@ -126,18 +126,21 @@ impl Attachment {
     pub fn sync(&mut self, mut tx: Option<&mut Ring>, mut rx: Option<&mut Ring>) {
         let sent = tx.as_mut().is_some_and(|ring| ring.publish_head());
         let returned = rx.as_mut().is_some_and(|ring| ring.publish_head());
+        // A txsync is due even with nothing new to send: only that returns the slots that a NIC borrowed.
+        let has_slots_out = sent || tx.as_ref().is_some_and(|ring| ring.space() < ring.slots());
         match &mut self.runner {
             Runner::Direct(direct) => {
                 if let (Some(_), Lease::Switch(client)) = (&tx, &mut self.lease) {
-                    direct.txsync(client);
+                    direct.follow_topology(client);
+                    if has_slots_out {
+                        direct.txsync(client);
+                    }
                 }
                 if rx.is_some() {
                     direct.port.rxsync();
                 }
             }
             Runner::Gated(device) => {
-                // Sync even with nothing new to send: only a txsync returns the slots that a NIC borrowed.
-                let has_slots_out = tx.as_ref().is_some_and(|ring| ring.space() < ring.slots());
                 guest::sync(device, has_slots_out, rx.is_some());
             }
             Runner::Served { doorbell, tx_ticket, rx_ticket, .. } if sent || returned => {

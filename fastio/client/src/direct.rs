@@ -59,14 +59,18 @@ impl Direct {
         })
     }
 
-    /// Sends all that is on the transmit ring, and wakes the receivers that sleep. If ports have
-    /// come or gone, it first asks the daemon for their memory through `client`.
+    /// If ports have come or gone, asks the daemon for their memory through `client`.
+    #[inline]
+    pub fn follow_topology(&mut self, client: &mut Client) {
+        if self.topology != Some(self.view.topology()) {
+            self.refresh(client);
+        }
+    }
+
+    /// Sends all that is on the transmit ring, and wakes the receivers that sleep.
     #[inline]
     pub fn txsync(&mut self, client: &mut Client) {
         loop {
-            if self.topology != Some(self.view.topology()) {
-                self.refresh(client);
-            }
             let synced = self.port.txsync(&mut self.wakes);
             if synced.wake() {
                 self.ring_sleepers();
@@ -74,6 +78,7 @@ impl Direct {
             if !synced.again() {
                 return;
             }
+            self.follow_topology(client);
         }
     }
 
