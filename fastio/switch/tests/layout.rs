@@ -11,6 +11,7 @@ const RING_CODE: &[&str] = &[
     "fabric/attachment.rs",
     "frame/flow.rs",
     "leader/device.rs",
+    "leader/device/tests.rs",
     "leader/held.rs",
     "leader/thread.rs",
     "ports/nic/card.rs",
