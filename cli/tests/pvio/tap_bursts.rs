@@ -165,9 +165,9 @@ fn a_port_has_a_queue_for_each_leader_and_keeps_them_under_a_daemon_with_fewer()
 }
 
 #[test]
-fn only_sixteen_ports_get_several_queues_unasked() {
+fn only_sixteen_ports_get_several_queues_unasked_and_only_a_new_number_remakes_one() {
     let Some(cpus) = two_cpus() else { return };
-    let Some(Site { daemon, .. }) = &Site::new(&format!("--cpu {cpus}")) else { return };
+    let Some(Site { daemon, namespace, .. }) = &Site::new(&format!("--cpu {cpus}")) else { return };
     let add = |spec: &str| {
         let added = daemon.json(&format!("port add tap:{spec}"));
         daemon.port(added["name"].as_str().unwrap()).queues
@@ -177,6 +177,12 @@ fn only_sixteen_ports_get_several_queues_unasked() {
     assert_eq!(add("late"), 1);
     daemon.run("port del t0");
     assert_eq!([add("next"), add("asks,queues=2")], [2, 2]);
+    let index = || namespace.run("ip -o link show next").unwrap();
+    let before = index();
+    daemon.run("port set next queues=2");
+    assert_eq!(index(), before);
+    daemon.run("port set next queues=3");
+    assert!(index() != before && daemon.port("next").queues == 3);
     assert_says(&refusal(&mut daemon.command(&words("port add tap:x,queues=65")), 2), "1 to 64");
 }
 

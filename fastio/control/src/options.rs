@@ -39,7 +39,7 @@ declare_options! {
             "its interface's address" }
         offload: Option<bool> { "offload" = "off", parse::on_or_off, SomeKinds, Live,
             "no checksum or segmentation offloads" }
-        queues: Option<u16> { "queues" = "N", parse::queues, SomeKinds, Reopen,
+        queues: Option<u16> { "queues" = "N", parse::queues, SomeKinds, Live,
             "its interface's queues; by default one for each CPU in --cpu" }
         listen: Option<bool> { "listen" = "off", parse::on_or_off, SomeKinds, Reopen,
             "connect to the socket, which the other side makes" }

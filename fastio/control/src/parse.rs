@@ -112,7 +112,8 @@ pub fn mtu(key: &str, value: &str) -> Result<u32, String> {
 }
 
 pub fn queues(key: &str, value: &str) -> Result<u16, String> {
-    within(key, number(key, value, &[])?, 1..=64).map(|queues| queues as u16)
+    let queues = value.trim().parse().ok().filter(|queues| (1..=64).contains(queues));
+    queues.ok_or(format!("{key} must be a number from 1 to 64, not {value:?}"))
 }
 
 pub fn source_address(_: &str, value: &str) -> Result<Mac, String> {

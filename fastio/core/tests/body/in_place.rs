@@ -3,7 +3,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pvio_core::{Reason, Rules};
+use pvio_core::{Reason, Route, Rules};
 
 use crate::rig::*;
 use crate::tenants::{access, tagged};
@@ -42,6 +42,9 @@ fn what_needs_more_than_one_unchanged_copy_is_left_to_txsync() {
     for model in others.into_iter().chain([tagged(&usual, 0), frame(BROADCAST, to, 0, 1500)]) {
         assert_eq!(send_like(&mut a, &model, 10), 0);
     }
+    switch.0.route(a.id(), Route::Wired(Some(c.id())));
+    assert_eq!(send_like(&mut a, &usual, 10), 0);
+    switch.0.route(a.id(), Route::Switched);
     a.mapped.set_rules(&Rules::NONE.rate(10, 0));
     assert_eq!(send_like(&mut a, &usual, 10), 0);
     a.mapped.set_rules(&Rules::NONE);

@@ -34,7 +34,7 @@ pub enum Doorbell<'a> {
 }
 
 /// One leader's part of a port. One leader at a time calls it, though not always the same one. No
-/// call may wait or allocate.
+/// call may wait, and only a slow path may allocate.
 pub trait Datapath: Send {
     /// The descriptor that the leader should watch as doorbell 0. It is asked once, before the port
     /// joins. Further doorbells are watched through [`Wiring`](super::Wiring).

@@ -317,6 +317,7 @@ impl Datapath for DeviceDatapath {
         let drained =
             self.backlog.as_mut().is_some_and(|backlog| backlog.serve(port, &*self.device));
         rules::advance_clock(port);
+        self.held.drop_stale(rules::now);
         let resumed = self.held.resume(leading);
         // Frames are taken from the device while others wait for a rate limit. Its own queue could
         // otherwise hold them for seconds.

@@ -10,9 +10,14 @@ use std::time::Duration;
 use pvio_core::abi::{GSO_MAX, RING_SLOTS, SLOT_MORE};
 use pvio_core::{Bookmark, Leading, MappedPort, Piece, PortId, Reason};
 
+use crate::rules;
+
 /// The most that waits for a rate limit, where 100 ms of the rate would be more.
 const PIECES_MAX: usize = RING_SLOTS as usize;
 const BYTES_MAX: usize = 4 << 20;
+/// A little over the 100 ms of its rate that the body lets wait. The body weighs each leader's queue
+/// alone, so with several it would let more wait.
+const LONGEST_STAY: Duration = Duration::from_millis(110);
 /// The body may read to the end of a cache line.
 const PADDING: usize = 63;
 
@@ -21,8 +26,8 @@ pub struct Held {
     port: Arc<MappedPort>,
     lane: PortId,
     pieces: VecDeque<Piece>,
-    /// What each piece points to.
-    copies: VecDeque<Vec<u8>>,
+    /// What each piece points to, and when it came.
+    copies: VecDeque<(Vec<u8>, Duration)>,
     bytes: usize,
     bookmark: Bookmark,
 }
@@ -75,6 +80,7 @@ impl Held {
 
     #[cold]
     unsafe fn keep(&mut self, pieces: &[Piece]) {
+        let now = rules::now();
         for frame in pieces.split_inclusive(ends_frame) {
             // A chain with no end would swallow the frame that is kept after it.
             if !frame.last().is_some_and(ends_frame) {
@@ -91,21 +97,41 @@ impl Held {
                 }
                 self.bytes += copy.len();
                 self.pieces.push_back(Piece { at: copy.as_ptr(), slot: piece.slot });
-                self.copies.push_back(copy);
+                self.copies.push_back((copy, now));
             }
         }
         while self.due().is_some() && (self.pieces.len() > PIECES_MAX || self.bytes > BYTES_MAX) {
-            self.release(1 + self.pieces.iter().take_while(|piece| !ends_frame(piece)).count());
-            self.port.count_unsent(Reason::OverRate, 1);
+            self.drop_oldest();
         }
         if self.pieces.is_empty() {
             self.bookmark = Bookmark::default();
         }
     }
 
+    /// The pieces of the oldest frame.
+    fn oldest_len(&self) -> usize {
+        1 + self.pieces.iter().take_while(|piece| !ends_frame(piece)).count()
+    }
+
+    fn drop_oldest(&mut self) {
+        self.release(self.oldest_len());
+        self.port.count_unsent(Reason::OverRate, 1);
+    }
+
+    /// Drops the frames that a rate limit has delayed for too long, but for the newest.
+    #[inline]
+    pub fn drop_stale(&mut self, now: impl Fn() -> Duration) {
+        while self.due().is_some()
+            && self.oldest_len() < self.pieces.len()
+            && self.copies[0].1 + LONGEST_STAY < now()
+        {
+            self.drop_oldest();
+        }
+    }
+
     fn release(&mut self, pieces: usize) {
         self.pieces.drain(..pieces);
-        self.bytes -= self.copies.drain(..pieces).map(|copy| copy.len()).sum::<usize>();
+        self.bytes -= self.copies.drain(..pieces).map(|(copy, _)| copy.len()).sum::<usize>();
     }
 
     /// Offers the frames that wait to the body. Returns whether it took any or wants another turn.
@@ -182,6 +208,17 @@ mod tests {
             large.resume(leading);
         }
         assert!(large.is_empty() && !small.is_empty());
+    }
+
+    #[test]
+    fn of_frames_that_have_stayed_too_long_only_the_newest_is_kept() {
+        let start = rules::now();
+        let (port, mut held) = waiting(1_000_000);
+        [0, SLOT_MORE, 0].into_iter().for_each(|flags| send(&mut held, 60, flags));
+        held.drop_stale(|| start + LONGEST_STAY);
+        assert_eq!(held.pieces.len(), 4);
+        held.drop_stale(|| rules::now() + 2 * LONGEST_STAY);
+        assert_eq!((held.pieces.len(), port.counters().dropped(Reason::OverRate)), (2, 2));
     }
 
     #[test]

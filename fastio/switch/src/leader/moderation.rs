@@ -17,6 +17,9 @@ const LIGHT_BYTES: u64 = 24 << 10;
 /// How often the rate is checked, and within which percentages of the earlier rate it must be.
 const CHECK_EVERY: Nanos = 24 * NAP;
 const STEADY: std::ops::RangeInclusive<u64> = 80..=140;
+/// After this long the rate is measured again without naps. Traffic that waits for replies may have
+/// begun meanwhile, and it cannot show its own rate while it is delayed.
+const LONGEST_NAPS: Nanos = 500_000_000;
 /// The wait after naps have failed their first check. It grows with each such failure.
 const FIRST_WAIT: Nanos = 16_000_000;
 const LONGEST_WAIT: Nanos = 2_000_000_000;
@@ -32,6 +35,7 @@ pub struct Traffic {
 pub struct Moderation {
     /// While the port naps: its frames a second before that.
     rate: Option<u64>,
+    naps_end: Nanos,
     /// The start of the present measurement.
     since: Nanos,
     before: Traffic,
@@ -68,6 +72,7 @@ impl Moderation {
         match self.rate {
             Some(earlier) if is_light && STEADY.contains(&(rate / earlier.div_ceil(100))) => {
                 self.wait = 0;
+                self.rate.take_if(|_| now >= self.naps_end);
             }
             Some(_) => (self.rate, self.next_try) = (None, now + self.wait),
             None if is_light
@@ -75,7 +80,7 @@ impl Moderation {
                 && time < self.wake_ups * DENSE
                 && now >= self.next_try =>
             {
-                self.rate = Some(rate);
+                (self.rate, self.naps_end) = (Some(rate), now + LONGEST_NAPS);
                 self.wait = (4 * self.wait).clamp(FIRST_WAIT, LONGEST_WAIT);
             }
             None => {}
@@ -125,7 +130,7 @@ mod tests {
     fn a_light_steady_stream_is_served_in_batches_until_it_ends() {
         let mut model = Model::default();
         let (frames, wake_ups) = model.run(1500, 50 * MICRO, false);
-        assert!(frames == 20_000 && wake_ups < 3400, "{frames} in {wake_ups}");
+        assert!(frames == 20_000 && wake_ups < 3600, "{frames} in {wake_ups}");
         let (_, wake_ups) = model.run(0, 10 * SECOND, false);
         assert!(wake_ups * 10 <= 2 * CHECK_EVERY / NAP, "{wake_ups}");
     }
@@ -136,6 +141,12 @@ mod tests {
             let (frames, _) = Model::default().run(60, micros * MICRO, true);
             assert!(frames * micros >= 990_000, "{frames} with {micros}");
         }
+    }
+
+    #[test]
+    fn even_the_steadiest_stream_is_measured_again_without_naps() {
+        let (_, wake_ups) = Model::default().run(60, 50 * MICRO, false);
+        assert!(wake_ups > SECOND / NAP + WAKE_UPS, "{wake_ups}");
     }
 
     #[test]

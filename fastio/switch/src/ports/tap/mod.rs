@@ -293,6 +293,10 @@ impl Port for TapPort {
     }
 
     fn reconfigure(&self, context: Context<'_>, new: &PortSpec) -> Reconfigure {
+        let present = Some(self.queues.readers().len() as u16);
+        if ![context.spec.queues, present].contains(&new.queues) {
+            return Reconfigure::Reopen;
+        }
         let (tun, state, dir) = (self.queues.tun.clone(), self.state.clone(), self.dir.clone());
         let (old, new) = (context.spec.clone(), new.clone());
         Reconfigure::Run(Box::new(move || {
