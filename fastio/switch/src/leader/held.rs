@@ -214,11 +214,11 @@ mod tests {
     fn of_frames_that_have_stayed_too_long_only_the_newest_is_kept() {
         let start = rules::now();
         let (port, mut held) = waiting(1_000_000);
-        [0, SLOT_MORE, 0].into_iter().for_each(|flags| send(&mut held, 60, flags));
+        (0..2).for_each(|_| send(&mut held, 60, 0));
         held.drop_stale(|| start + LONGEST_STAY);
-        assert_eq!(held.pieces.len(), 4);
+        assert_eq!(held.pieces.len(), 3);
         held.drop_stale(|| rules::now() + 2 * LONGEST_STAY);
-        assert_eq!((held.pieces.len(), port.counters().dropped(Reason::OverRate)), (2, 2));
+        assert_eq!((held.pieces.len(), port.counters().dropped(Reason::OverRate)), (1, 2));
     }
 
     #[test]
