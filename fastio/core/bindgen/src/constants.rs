@@ -33,7 +33,7 @@ pub fn generate() -> Result<Vec<Item>> {
     let items = crate::translate(|builder| {
         builder
             .allowlist_var(
-                "PVIO_.*|SLAB_(TX_BUFFERS|POOL|SPARES|END)|DMA_PAGE|(POOL_)?CHUNKS|ROTATION",
+                "PVIO_.*|SLAB_(TX_BUFFERS|POOL|SPARES|END)|DMA_PAGE|(POOL_)?CHUNKS|ROTATION|FIRST_INDEX",
             )
             .allowlist_type("pvio_(claim|drop|role)")
             // bindgen reads it as a negative number, and only guests use it.

@@ -117,6 +117,7 @@ pub const SLAB_TX_BUFFERS: usize = 65536;
 pub const SLAB_POOL: usize = 2359296;
 pub const SLAB_SPARES: usize = 15990784;
 pub const SLAB_END: usize = 16515072;
+pub const FIRST_INDEX: u32 = 4294967040;
 pub const POOL_CHUNKS: u32 = 128;
 pub const CHUNKS: u32 = 1152;
 pub const DMA_PAGE: usize = 4096;

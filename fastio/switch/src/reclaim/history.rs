@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use pvio_core::abi::ROTATION;
+use pvio_core::abi::{FIRST_INDEX, ROTATION};
 use pvio_core::{Chunk, MappedPort};
 
 /// A sender of a few frames at a time takes turns with this many of the lowest chunks.
@@ -36,7 +36,11 @@ pub struct History {
 impl History {
     /// Whether a look could find anything new. This is all that an idle port costs.
     pub fn needs_look(&self, port: &MappedPort) -> bool {
-        !self.is_quiet || self.indices != Some(port.rx_indices())
+        let now = port.rx_indices();
+        match self.indices {
+            None => now != (FIRST_INDEX, FIRST_INDEX),
+            Some(before) => !self.is_quiet || before != now,
+        }
     }
 
     /// Whether no frame has arrived since the look before the last, so that lanes may be closed.
