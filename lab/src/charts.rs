@@ -38,7 +38,8 @@ pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> 
             .build_cartesian_2d(across, 0.0..top / (1.0 - legend))?;
         let label = |x: &f64| match categories.get(x.round() as usize) {
             None if categories.is_empty() => format!("{x:.0}"),
-            Some(name) if x.fract() == 0.0 => (*name).to_owned(),
+            // The ticks are sums of fractions, so they are whole numbers only nearly.
+            Some(name) if (x - x.round()).abs() < 1e-6 => (*name).to_owned(),
             _ => String::new(),
         };
         (chart.configure_mesh().disable_x_mesh().max_light_lines(0).label_style(FONT))
@@ -76,4 +77,16 @@ fn draw(
         .label(*name)
         .legend(move |(x, y)| Rectangle::new([(x, y - 4), (x + 16, y + 4)], colour.filled()));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_category_is_named_once_however_many_there_are() {
+        let names = ["first", "second", "third", "fourth", "fifth"];
+        for names in (1..=names.len()).map(|count| &names[..count]) {
+            let svg = super::chart("Mpps", names, &[("ours", 0, vec![1.0; names.len()])]).unwrap();
+            assert!(names.iter().all(|name| svg.matches(name).count() == 1), "{names:?}");
+        }
+    }
 }
