@@ -60,10 +60,13 @@ impl FrontEnd {
             .is_ok()
     }
 
-    /// One turn of the leader. Returns whether anything moved.
+    /// One turn of the leader, and the rest of a burst that its budget cut short. Returns whether
+    /// anything moved.
     pub fn serve(&mut self) -> bool {
         let mut leading = Leading { sink: &self.sinks, wakes: &mut Wakes::default() };
-        self.datapath.serve(&self.port, &mut leading).moved
+        let moved = self.datapath.serve(&self.port, &mut leading).moved;
+        while self.datapath.flush(&self.port, &mut leading) {}
+        moved
     }
 
     /// Sends another port's frames as the leader does. Returns whether some are left.
