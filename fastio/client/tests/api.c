@@ -95,21 +95,22 @@ static void number_frame(void *next, void *frame, size_t len)
 static void send_each_gives_each_frame_its_header_and_keeps_the_order(void)
 {
 	static const size_t sizes[] = { 20, 1500, 9000 };
+	static const uint8_t header[14] = { 2, 0, 0, 0, 0, 8, 2, 0, 0, 0, 0, 9, 0x88, 0xb5 };
 	uint32_t next = 0, expected = 0;
 
 	/* An answer teaches the switch where the frames go. */
-	memcpy(in, out + 6, 6);
-	memcpy(in + 6, out, 6);
+	memcpy(in, header + 6, 6);
+	memcpy(in + 6, header, 6);
 	assert(pvio_send(b, in, 60) == 60 && pvio_wait(a, PVIO_READ, 60000) == PVIO_READ);
-	assert(pvio_send_each(a, out, 1, 13, number_frame, &next) == -EMSGSIZE);
+	assert(pvio_send_each(a, header, 1, 13, number_frame, &next) == -EMSGSIZE);
 	for (size_t i = 0; i < 9; i++) {
 		size_t len = sizes[i % 3];
 
 		assert(pvio_wait(a, PVIO_SENT, 60000) == PVIO_SENT);
-		assert(pvio_send_each(a, out, 100, len, number_frame, &next) == 100);
+		assert(pvio_send_each(a, header, 100, len, number_frame, &next) == 100);
 		for (; expected < next; expected++) {
 			assert(pvio_wait(b, PVIO_READ, 60000) == PVIO_READ);
-			assert(pvio_recv(b, in, sizeof(in)) == (int)len && !memcmp(in, out, 14));
+			assert(pvio_recv(b, in, sizeof(in)) == (int)len && !memcmp(in, header, 14));
 			assert(!memcmp(in + 16, &expected, 4) && !memcmp(in + 20, out + 20, len - 20));
 		}
 	}
