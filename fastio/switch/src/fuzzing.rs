@@ -7,5 +7,5 @@ pub use crate::fabric::Inbox;
 pub use crate::frame::net_header::{header_from, slot_from};
 pub use crate::leader::device::{Device, DeviceDatapath, Sinks};
 pub use crate::leader::{Datapath, Wiring};
-pub use crate::ports::{Backend, SocketRole, Vhost};
+pub use crate::ports::{Backend, Memif, SocketRole, Terms, Vhost, as_client, as_server};
 pub use crate::sys::poller::{Bell, Poller, WatchGroup};

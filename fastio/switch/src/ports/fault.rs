@@ -51,6 +51,15 @@ impl Fault {
         }
     }
 
+    /// Raises it for that reason or clears it, unless it stands so already. A failure that repeats
+    /// is thus logged once.
+    pub fn set(&self, reason: Option<String>) {
+        if reason != self.reason() {
+            self.clear();
+            reason.into_iter().for_each(|reason| self.raise(reason));
+        }
+    }
+
     pub fn reason(&self) -> Option<String> {
         lock(&self.reasons).present.clone()
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! What to give QEMU, libvirt or DPDK so that it attaches to a port.
+//! What to give QEMU, libvirt, DPDK or VPP so that it attaches to a port.
 
 use std::fmt;
 use std::path::Path;
@@ -29,6 +29,9 @@ pub struct Instructions {
     pub(super) libvirt_device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) dpdk_vdev: Option<String>,
+    /// Commands for VPP's prompt or its startup script, not for a shell.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) vpp: Vec<String>,
     /// A sentence that comes after the rest.
     #[serde(skip)]
     pub(super) footnote: Option<&'static str>,
@@ -91,6 +94,7 @@ impl fmt::Display for Instructions {
             ("libvirt, inside <domain>", self.libvirt_domain.clone()),
             ("libvirt, inside <devices>", self.libvirt_device.clone()),
             ("DPDK", self.dpdk_vdev.as_deref().map(|it| format!("--vdev {}", for_shell(it)))),
+            ("VPP, at its prompt", Some(self.vpp.join("\n")).filter(|it| !it.is_empty())),
         ] {
             part.iter()
                 .try_for_each(|it| write!(f, "\n\n{title}:\n  {}", it.replace('\n', "\n  ")))?;

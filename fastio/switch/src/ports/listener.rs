@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use nix::sys::socket::SockType;
 use nix::unistd::getegid;
 use pvio_control::{Code, Dir, FileMode, Owner, PortSpec, Refusal};
 use rustix::thread::CapabilitySet;
@@ -52,9 +53,16 @@ struct KeptSocket {
     socket: Option<SocketFile>,
 }
 
-pub struct Listener {
+/// What a socket carries.
+#[derive(Clone, Copy)]
+struct Protocol {
+    kind: SockType,
     /// Whether its clients may send descriptors.
     takes_descriptors: bool,
+}
+
+pub struct Listener {
+    protocol: Protocol,
     /// The error says why there is no socket for now. The lock is never held over a system call.
     state: Mutex<(Place, Result<Bound, String>)>,
 }
@@ -67,9 +75,9 @@ fn classify(refusal: Refusal) -> OpenError {
     }
 }
 
-fn bind(place: &Place, takes_descriptors: bool) -> Result<Bound, Refusal> {
-    let (fd, file) = SocketFile::listen(&place.path, place.owner, place.mode)?;
-    if !takes_descriptors {
+fn bind(place: &Place, protocol: Protocol) -> Result<Bound, Refusal> {
+    let (fd, file) = SocketFile::listen_as(protocol.kind, &place.path, place.owner, place.mode)?;
+    if !protocol.takes_descriptors {
         socket::refuse_descriptors(&fd);
     }
     Ok(Bound { fd: Arc::new(fd), file })
@@ -87,18 +95,27 @@ impl Listener {
         opening: &mut Opening<'_>,
         takes_descriptors: bool,
     ) -> Result<Arc<Self>, OpenError> {
+        Self::open_for(opening, Protocol { kind: SockType::Stream, takes_descriptors })
+    }
+
+    /// As [`Listener::open`], for clients that send whole messages with descriptors.
+    pub fn open_seqpacket(opening: &mut Opening<'_>) -> Result<Arc<Self>, OpenError> {
+        Self::open_for(opening, Protocol { kind: SockType::SeqPacket, takes_descriptors: true })
+    }
+
+    fn open_for(opening: &mut Opening<'_>, protocol: Protocol) -> Result<Arc<Self>, OpenError> {
         let place = Place::of(opening.spec, opening.dir);
         let file = opening.kept_state::<KeptSocket>().socket.filter(SocketFile::exists);
         let bound = match opening.kept.take("listener").ok().zip(file) {
             Some((fd, file)) => Ok(Bound { fd: Arc::new(fd), file }),
-            None => bind(&place, takes_descriptors),
+            None => bind(&place, protocol),
         };
         let bound = match bound {
             // A port that was taken over may have a client, which does not need the socket.
             Err(refusal) if opening.kept.record.is_null() => return Err(classify(refusal)),
             bound => bound.map_err(|refusal| refusal.message),
         };
-        Ok(Arc::new(Self { takes_descriptors, state: Mutex::new((place, bound)) }))
+        Ok(Arc::new(Self { protocol, state: Mutex::new((place, bound)) }))
     }
 
     fn bound(&self) -> Option<Bound> {
@@ -142,7 +159,7 @@ impl Listener {
                 lock(&self.state).0 = new;
             }
             None => {
-                let bound = bind(&new, self.takes_descriptors).map_err(classify)?;
+                let bound = bind(&new, self.protocol).map_err(classify)?;
                 self.replace(new, Ok(bound));
             }
         }
@@ -165,7 +182,7 @@ impl Listener {
                 "something else is at {:?}, where its socket belongs; move that",
                 place.path
             )),
-            Err(_) => bind(&place, self.takes_descriptors).map_err(|refusal| refusal.message),
+            Err(_) => bind(&place, self.protocol).map_err(|refusal| refusal.message),
         };
         let is_news = made.is_ok() || made.as_ref().err() != bound.as_ref().err();
         self.replace(place, made);

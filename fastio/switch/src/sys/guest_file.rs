@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! Maps a front end's file so that the daemon survives the SIGBUS that follows if it is truncated.
+//! Maps a peer's file so that the daemon survives the SIGBUS that follows if it is truncated.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
@@ -47,9 +48,22 @@ static RANGES: [Range; 16384] = [const {
 /// its files.
 static SHRINK_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-#[inline]
-pub fn shrink_count() -> usize {
-    SHRINK_COUNT.load(SeqCst)
+/// Tells cheaply whether any of a queue's files has been truncated. It holds the value of
+/// `SHRINK_COUNT` at which they were last found intact.
+#[derive(Default)]
+pub struct ShrinkWatch(Cell<usize>);
+
+impl ShrinkWatch {
+    /// Returns whether one of these files, which must be the same in each call, now reads as zeros.
+    #[inline]
+    pub fn has_shrunk<'a>(&self, mut files: impl Iterator<Item = &'a GuestFile>) -> bool {
+        let count = SHRINK_COUNT.load(SeqCst);
+        let shrunk = count != self.0.get() && files.any(GuestFile::has_shrunk);
+        if !shrunk {
+            self.0.set(count);
+        }
+        shrunk
+    }
 }
 
 /// Replaces a truncated file's mapping with zero pages, so that the faulting access can continue.
@@ -107,7 +121,7 @@ pub fn is_in_memory(file: &File) -> io::Result<bool> {
         && file.metadata()?.is_file())
 }
 
-/// A shared mapping of part of a front end's file. At least one page after its end is readable too,
+/// A shared mapping of part of a peer's file. At least one page after its end is readable too,
 /// because the body may read past the end of a frame.
 pub struct GuestFile {
     pub start: *mut u8,
@@ -175,7 +189,7 @@ impl GuestFile {
 
     /// Returns whether an access has found the file truncated. Zero pages have then replaced it.
     #[inline]
-    pub fn has_shrunk(&self) -> bool {
+    fn has_shrunk(&self) -> bool {
         self.range.shrunk.load(Relaxed)
     }
 }

@@ -6,15 +6,21 @@
 //! ever, such as a lingering TCP socket. So we peek before we read, and leave any socket that holds
 //! descriptors to a throwaway thread.
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{
-    MsgFlags, Shutdown, SockFlag, accept4, recv, recvmsg, setsockopt, shutdown, sockopt,
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr, accept4, recv, recvmsg,
+    setsockopt, shutdown, sockopt,
 };
+use pvio_control::with_short_path;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use super::interface::set_option;
 
@@ -32,9 +38,50 @@ pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// Connects to a Unix socket of that type. Fails with `WouldBlock` if its backlog is full.
+pub fn connect(kind: SockType, path: &Path) -> io::Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let socket =
+        UnixStream::from(nix::sys::socket::socket(AddressFamily::Unix, kind, flags, None)?);
+    with_short_path(path, |path| {
+        Ok(nix::sys::socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?)
+    })?;
+    socket.set_nonblocking(false).map(|()| socket)
+}
+
+/// Takes one message from a `SOCK_SEQPACKET` socket, without waiting for one. Returns its whole
+/// length, even if `bytes` is shorter, and its first descriptor. Closing a peer's descriptor can
+/// block, so only a thread that serves this one peer may call it.
+pub fn take_message(socket: &UnixStream, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::TRUNC | RecvFlags::CMSG_CLOEXEC;
+    let got = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
+    let fd = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    Ok((got.bytes, fd))
+}
+
+/// Shuts a `SOCK_SEQPACKET` connection down and discards its messages, so that no other holder of
+/// it is left to close their descriptors. It can block as [`take_message`] can.
+pub fn discard_messages(socket: &UnixStream) {
+    let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
+    // An empty message reads like the end. With this, each message has credentials to truncate.
+    let _ = setsockopt(socket, sockopt::PassCred, &true);
+    loop {
+        match recvmsg::<()>(socket.as_raw_fd(), &mut [], None, MsgFlags::MSG_DONTWAIT) {
+            Ok(got) if got.flags.contains(MsgFlags::MSG_CTRUNC) => {}
+            Err(Errno::ECONNRESET) => {}
+            _ => return,
+        }
+    }
+}
+
 /// Returns whether the peer is still connected and has not read all that we sent. It matters
 /// because descriptors in flight count against our own limit on open files.
-pub fn has_unread_output(socket: &OwnedFd) -> bool {
+pub fn has_unread_output(socket: &impl AsRawFd) -> bool {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes an int.
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
@@ -101,7 +148,6 @@ mod tests {
     use std::io::Write;
     use std::net::{TcpListener, TcpStream};
     use std::os::fd::AsFd;
-    use std::os::unix::net::UnixStream;
     use std::time::Duration;
 
     use super::*;

@@ -83,10 +83,20 @@ impl SocketFile {
     /// Makes a listening socket. Nobody can connect until its owner and mode are set, since it does
     /// not listen before. The refusal's code is `NotFound` if its directory is missing.
     pub fn listen(path: &Path, owner: Owner, mode: FileMode) -> Result<(OwnedFd, Self), Refusal> {
+        Self::listen_as(SockType::Stream, path, owner, mode)
+    }
+
+    /// As [`SocketFile::listen`], for a socket of that type.
+    pub fn listen_as(
+        kind: SockType,
+        path: &Path,
+        owner: Owner,
+        mode: FileMode,
+    ) -> Result<(OwnedFd, Self), Refusal> {
         clear_stale(path)?;
         let bound = with_short_path(path, |short| {
             let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-            let fd = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+            let fd = socket(AddressFamily::Unix, kind, flags, None)?;
             bind(fd.as_raw_fd(), &UnixAddr::new(short)?)?;
             Ok(fd)
         });

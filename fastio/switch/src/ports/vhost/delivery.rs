@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use pvio_core::{Frame, MappedPort, Packet, Plain, Reason};
 
 use super::device::{RX, Vhost};
-use super::rings::receive::Batch;
 use crate::frame::flow::{queue_for, spread};
+use crate::ports::batch::Batch;
 
 /// A GSO frame is segmented this many segments at a time, so that little work is wasted when the
 /// ring fills.
@@ -56,7 +56,7 @@ impl Vhost {
         frame: impl Fn(usize) -> &'a P,
         which: u64,
     ) -> Batch {
-        let mut batch = Batch { left: which, unfit: 0, stalled: 0 };
+        let mut batch = Batch::of(which);
         self.with_queue(2 * pair + RX, |queue| {
             queue.receive(frame, &mut batch, pairs.is_power_of_two())
         });
@@ -73,13 +73,7 @@ impl Vhost {
             return 0;
         }
         spread(frames, which, pairs, |pair, for_pair| {
-            let Batch { left, unfit, stalled } =
-                self.offer((pair, pairs), |i| &frames[i], for_pair);
-            if unfit | stalled != 0 {
-                port.count_drops(Reason::TooLong, unfit.count_ones());
-                port.count_drops(Reason::Refused, stalled.count_ones());
-            }
-            left
+            self.offer((pair, pairs), |i| &frames[i], for_pair).count_drops(port)
         })
     }
 

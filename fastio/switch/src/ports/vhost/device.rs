@@ -7,18 +7,19 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+use nix::sys::socket::SockType;
 use pvio_control::Mac;
 use pvio_core::{Frame, MappedPort, Packet, Plain};
 
 use super::rings::memory::{REMOVED, RingError};
 use super::rings::queue::{Queue, State};
-use super::session::{Session, SocketRole};
 use crate::fabric::Notifier;
 use crate::frame::flow::bits;
 use crate::leader::Wiring;
 use crate::leader::device::{Device, QUEUES_MAX, Sending};
 use crate::ports::LinkReport;
 use crate::ports::fault::Fault;
+use crate::ports::peer_socket::{PeerSocket, SocketRole};
 use crate::sys::{eventfd, lock};
 
 /// The offsets of a pair's two queues: virtio-net numbers them `2 * pair + RX` and `2 * pair + TX`.
@@ -57,7 +58,7 @@ pub struct Vhost {
     pub(super) unmapped_buffers: Fault,
     /// Frames may have been lost when the previous daemon ended. This is only logged.
     pub(super) lost_in_crash: Fault,
-    pub(super) session: Session,
+    pub(super) socket: PeerSocket,
     pub(super) wiring: Wiring,
     pub(super) notifier: Notifier,
 }
@@ -86,7 +87,7 @@ impl Vhost {
             lost_in_crash: Fault::new(&notifier),
             fault: Fault::new(&notifier),
             unshared_memory: Fault::new(&notifier),
-            session: Session::new(role, &notifier)?,
+            socket: PeerSocket::new(role, SockType::Stream, &notifier)?,
             wiring,
             notifier,
         }))
@@ -99,8 +100,8 @@ impl Vhost {
 
     /// Reports why the link is down, if it is, and any advice for the operator.
     pub fn link(&self) -> LinkReport {
-        let waiting = || match self.session.peer() {
-            None => self.session.why_unconnected(),
+        let waiting = || match self.socket.peer() {
+            None => self.socket.why_unconnected("QEMU or other front end"),
             Some(_) => "its guest has not started the device".to_owned(),
         };
         let awaits_memory = self.awaits_memory.iter().any(|pairs| pairs.load(Relaxed) != 0);
@@ -120,7 +121,7 @@ impl Vhost {
             &self.unshared_memory,
             &self.unmapped_buffers,
             &self.lost_in_crash,
-            &self.session.unreachable,
+            &self.socket.unreachable,
         ];
         all.into_iter().for_each(|fault| fault.log(port));
     }

@@ -28,7 +28,7 @@ use pvio_control::{PortSpec, PortStatus, check_name};
 #[cfg(feature = "fuzzing")]
 pub use self::backend::Backend;
 pub use self::device::Vhost;
-pub use self::session::SocketRole;
+use super::peer_socket::SocketRole;
 use super::{
     Action, Context, Event, Kind, LinkReport, Listener, OpenError, Opening, Port, Reconfigure,
     Resume, SOCKET_CAPABILITIES,
@@ -93,7 +93,7 @@ impl Port for VhostPort {
     }
 
     fn stop(&mut self, _: Context<'_>) {
-        self.device.take().inspect(|device| device.session.close());
+        self.device.take().inspect(|device| device.socket.close());
     }
 
     fn link(&self, _: Context<'_>) -> LinkReport {
@@ -103,22 +103,19 @@ impl Port for VhostPort {
     }
 
     fn describe(&self, _: Context<'_>, status: &mut PortStatus) {
-        if let SocketRole::Client(path) = &self.role {
-            status.socket = Some(path.clone());
-        }
+        self.role.describe(status);
         if let Some(device) = &self.device {
             status.queues = device.queue_pairs();
-            status.pid =
-                device.session.peer().map(|peer| peer.pid() as u32).filter(|&pid| pid != 0);
+            status.pid = device.socket.peer_pid();
         }
     }
 
     fn is_in_use(&self, _: Context<'_>) -> bool {
-        self.device.as_ref().is_some_and(|device| device.session.peer().is_some())
+        self.device.as_ref().is_some_and(|device| device.socket.peer().is_some())
     }
 
     fn client_user(&self) -> Option<u32> {
-        Some(self.device.as_ref()?.session.peer()?.uid())
+        Some(self.device.as_ref()?.socket.peer()?.uid())
     }
 
     /// Features are agreed once, when the front end connects.
@@ -132,9 +129,6 @@ impl Port for VhostPort {
     }
 
     fn listener(&self) -> Option<&Arc<Listener>> {
-        match &self.role {
-            SocketRole::Server(listener) => Some(listener),
-            SocketRole::Client(_) => None,
-        }
+        self.role.listener()
     }
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 //! Checked access to guest memory. Only this module turns a guest's address into a pointer.
 
-use std::arch::x86_64::{__cpuid, __cpuid_count, _MM_HINT_T0, _mm_prefetch};
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Release;
 
 use super::regions::{Backing, Extent, Regions};
-use crate::sys::guest_file::{self, GuestFile};
+pub use crate::ports::span::{Span, eviction_pays};
+use crate::sys::guest_file::{GuestFile, ShrinkWatch};
 
 /// The dirty log has a bit for each page of this size.
 const LOG_PAGE: u64 = 4096;
@@ -34,106 +34,11 @@ fn descriptor_of(address: u64, rest: u64) -> Descriptor {
     (address, rest as u32, (rest >> 32) as u16, (rest >> 48) as u16)
 }
 
-/// Whether this CPU has [`Span::evict`]'s instruction, and is AMD's, where it is known to pay.
-pub fn eviction_pays() -> bool {
-    const CLFLUSHOPT: u32 = 1 << 23;
-    let vendor = __cpuid(0);
-    vendor.ebx.to_le_bytes() == *b"Auth"
-        && vendor.eax >= 7
-        && __cpuid_count(7, 0).ebx & CLFLUSHOPT != 0
-}
-
-/// A range of guest memory that is contiguous in our address space. `at` is our pointer to it, and
-/// `address` is its guest-physical address.
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub at: *mut u8,
-    pub address: u64,
-    pub len: u32,
-}
-
-// SAFETY: whatever holds a span holds its memory too.
-unsafe impl Send for Span {}
-
 impl Span {
-    #[inline]
-    pub fn prefetch(self, offset: usize) {
-        // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.at.wrapping_add(offset).cast()) }
-    }
-
-    #[inline]
-    pub fn prefetch_to_write(self, offset: usize) {
-        let line = self.at.wrapping_add(offset);
-        // SAFETY: as above.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags))
-        }
-    }
-
-    /// Sends the line at `offset` from every cache to memory. Call it only if [`eviction_pays`].
-    ///
-    /// It is for a line that the guest will write next. While we have a copy, that store must first
-    /// take the line from us, and such stores wait one after another. From memory the guest's CPU
-    /// prefetches many lines at once, and gets them ready for writing.
-    #[inline]
-    pub fn evict(self, offset: usize) {
-        let line = self.item::<u8>(offset);
-        // SAFETY: item() checks the bounds, and the instruction changes no byte.
-        unsafe {
-            std::arch::asm!("clflushopt [{}]", in(reg) line, options(nostack, preserves_flags))
-        }
-    }
-
-    #[inline]
-    fn item<T>(self, offset: usize) -> *mut T {
-        assert!(offset + size_of::<T>() <= self.len as usize);
-        self.at.wrapping_add(offset).cast()
-    }
-
-    /// Reads an integer exactly once, since the guest may change it. The span and the offset must
-    /// be aligned for it. On x86-64 this is an acquire load, provided that a fence keeps the
-    /// compiler from moving it.
-    #[inline]
-    pub fn load<T: Copy + Into<u64>>(self, offset: usize) -> T {
-        // SAFETY: item() checks the bounds, and any bits make a number.
-        unsafe { self.item::<T>(offset).read_volatile() }
-    }
-
-    #[inline]
-    pub fn store<T: Copy + Into<u64>>(self, offset: usize, value: T) {
-        // SAFETY: item() checks the bounds.
-        unsafe { self.item::<T>(offset).write_volatile(value) }
-    }
-
-    /// Stores `new`, unless the guest has changed the word from `old`. The word must be aligned.
-    pub fn compare_exchange(self, offset: usize, old: u64, new: u64) {
-        // SAFETY: item() checks the bounds.
-        let word = unsafe { AtomicU64::from_ptr(self.item(offset)) };
-        let _ = word.compare_exchange(old, new, Release, Relaxed);
-    }
-
-    /// Appends the span to `bytes`, but does not let `bytes` grow beyond `most`. Returns false, and
-    /// copies nothing, if the span lies in an unmapped region.
-    pub fn append_to(self, bytes: &mut Vec<u8>, most: usize) -> bool {
-        if self.at.is_null() {
-            return false;
-        }
-        let (start, len) = (bytes.len(), most.saturating_sub(bytes.len()).min(self.len as usize));
-        bytes.resize(start + len, 0);
-        // SAFETY: `len` is within both.
-        unsafe { self.at.copy_to_nonoverlapping(bytes[start..].as_mut_ptr(), len) };
-        true
-    }
-
     /// Reads one descriptor of a table, which need not be aligned.
     #[inline]
     pub fn descriptor(self, index: usize) -> Descriptor {
-        #[derive(Clone, Copy)]
-        #[repr(C, packed)]
-        struct Raw(u64, u64);
-        // SAFETY: as in load().
-        let Raw(address, rest) = unsafe { self.item::<Raw>(16 * index).read_volatile() };
+        let (address, rest) = self.load_pair(16 * index);
         descriptor_of(address, rest)
     }
 }
@@ -157,14 +62,19 @@ pub struct Memory {
     /// The region of the last address that was translated. The next address is usually in it too.
     recent: Cell<CachedRegion>,
     allows_unmapped: Cell<bool>,
-    /// The value of `guest_file::shrink_count()` when we last found all of our files intact.
-    intact_at: Cell<usize>,
+    shrinking: ShrinkWatch,
 }
 
 impl Memory {
     pub fn new(regions: Regions, log: Option<Arc<GuestFile>>) -> Self {
         let recent = CachedRegion { guest_address: 0, size: 0, start: std::ptr::null_mut() }.into();
-        Self { regions, log, recent, allows_unmapped: false.into(), intact_at: 0.into() }
+        Self {
+            regions,
+            log,
+            recent,
+            allows_unmapped: false.into(),
+            shrinking: ShrinkWatch::default(),
+        }
     }
 
     #[inline(never)]
@@ -298,17 +208,7 @@ impl Memory {
     /// Returns whether the front end has truncated a file that we map, which then reads as zeros.
     #[inline]
     pub fn has_shrunk(&self) -> bool {
-        let shrink_count = guest_file::shrink_count();
-        shrink_count != self.intact_at.get() && self.look_for_shrunk(shrink_count)
-    }
-
-    #[cold]
-    fn look_for_shrunk(&self, shrink_count: usize) -> bool {
         let maps = self.regions.all().iter().filter_map(|region| region.map());
-        let shrunk = maps.chain(self.log.as_deref()).any(GuestFile::has_shrunk);
-        if !shrunk {
-            self.intact_at.set(shrink_count);
-        }
-        shrunk
+        self.shrinking.has_shrunk(maps.chain(self.log.as_deref()))
     }
 }

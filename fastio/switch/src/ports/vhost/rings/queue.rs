@@ -3,24 +3,20 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use pvio_core::{Packet, Piece};
 
 use super::layout::{Layout, Used, VringConfig};
 use super::memory::{Memory, RingError, Span};
 use super::packed::Packed;
-use super::receive::{Batch, PARTS_ROOM, receive};
+use super::receive::{PARTS_ROOM, receive};
 use super::split::Split;
 use super::transmit::{PIECES_ROOM, discard, transmit};
 use crate::leader::device::Sending;
+use crate::ports::batch::{Batch, StallTimer};
 use crate::ports::vhost::features::Features;
 use crate::sys::eventfd::{self, FloodDetector};
 use crate::sys::poller::Watch;
-
-/// How long a full receive queue may hold up the frames for the port's other queues. After that,
-/// its own frames are dropped until it has room again.
-const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Pieces(pub Vec<Piece>);
 
@@ -80,7 +76,7 @@ pub struct Queue {
     pub call: Option<Arc<OwnedFd>>,
     pub error: Option<Arc<OwnedFd>>,
     pub flood: FloodDetector,
-    full_since: Option<Instant>,
+    stall: StallTimer,
 }
 
 impl Queue {
@@ -120,7 +116,7 @@ impl Queue {
             call: None,
             error: None,
             flood: FloodDetector::new(),
-            full_since: None,
+            stall: StallTimer::default(),
         })
     }
 
@@ -175,7 +171,7 @@ impl Queue {
 
     /// Writes frames of `batch` into a receive ring, and returns whether any buffer was used.
     /// Unless this is the port's `only_queue`, the frames that find no room are moved to
-    /// `batch.stalled` once the ring has been full for `STALL_TIMEOUT`.
+    /// `batch.stalled` once the ring has been full for too long.
     #[inline]
     pub fn receive<'a, P: Packet + ?Sized + 'a>(
         &mut self,
@@ -185,13 +181,7 @@ impl Queue {
     ) -> Result<bool, RingError> {
         let interrupt =
             with_ring!(&mut self.ring, ring => receive(ring, &mut self.context, frame, batch));
-        if only_queue || !self.context.used.is_empty() {
-            self.full_since = None;
-        } else if batch.left != 0
-            && self.full_since.get_or_insert_with(Instant::now).elapsed() > STALL_TIMEOUT
-        {
-            batch.stalled = std::mem::take(&mut batch.left);
-        }
+        self.stall.judge(batch, only_queue || !self.context.used.is_empty());
         self.finish_burst(interrupt)
     }
 

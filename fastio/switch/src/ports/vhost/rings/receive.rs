@@ -12,23 +12,13 @@ use super::queue::Context;
 use crate::frame::flow::bits;
 use crate::frame::net_header::header_from;
 use crate::leader::device::BURST;
+use crate::ports::batch::Batch;
 
 /// The most spans, or descriptors, that one frame may use. A burst also ends at this many.
 const FRAME_PARTS: usize = CHAIN_MAX;
 pub const PARTS_ROOM: usize = 2 * FRAME_PARTS + 1 + BURST;
 /// The length of a virtio-net header that has `num_buffers`.
 const HEADER_LEN: usize = 12;
-
-/// The frames on their way into one ring, as bitmasks. A frame in none of them has been delivered.
-#[derive(Clone, Copy)]
-pub struct Batch {
-    /// Frames that have found no room yet.
-    pub left: u64,
-    /// Frames that are too long for the guest, or need an offload that it lacks.
-    pub unfit: u64,
-    /// Frames to drop, because the ring has been full for too long and holds up the other queues.
-    pub stalled: u64,
-}
 
 /// The result of reserving buffers for one frame.
 enum Reservation {
