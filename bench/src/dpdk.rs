@@ -84,6 +84,13 @@ impl Testpmd {
         })
     }
 
+    /// Waits until all its ports have their links up.
+    pub fn await_links(&mut self) -> Result<()> {
+        await_some("testpmd's links", || {
+            Ok((!self.tell("show port info all")?.contains("Link status: down")).then_some(()))
+        })
+    }
+
     /// What its ports receive together over the next `time`, in Mpps.
     pub fn rate(&mut self, time: Duration) -> Result<f64> {
         sleep(WARM_UP);
@@ -119,9 +126,7 @@ impl Memif {
         let receiver = Testpmd::start(dir.path(), "rx", settings.cpus[1], &device("server"), &[])?;
         let mut sender =
             Testpmd::start(dir.path(), "tx", settings.cpus[0], &device("client"), &[])?;
-        await_some("memif's link", || {
-            Ok(sender.tell("show port info 0")?.contains("Link status: up").then_some(()))
-        })?;
+        sender.await_links()?;
         Ok(Self { sender, receiver, _dir: dir })
     }
 

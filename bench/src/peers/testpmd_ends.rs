@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-//! Two of DPDK's virtio-user ports on one CPU, and what may join them on the other.
+//! Two of DPDK's virtio-user or memif ports on one CPU, and what may join them on the other.
 
-use std::path::PathBuf;
+use std::path::{Display, PathBuf};
 
 use anyhow::{Context, Result};
 use pvio_rig::Daemon;
@@ -19,15 +19,29 @@ const MACS: [&str; 2] = ["02:00:00:00:00:0a", "02:00:00:00:00:0b"];
 pub struct Ends(Testpmd);
 
 impl Ends {
-    fn start(settings: &Settings, sockets: [PathBuf; 2]) -> Result<Self> {
+    fn virtio(settings: &Settings, sockets: [PathBuf; 2]) -> Result<Self> {
+        Self::start(settings, sockets, |n, path| {
+            format!("net_virtio_user{n},path={path},queue_size=1024")
+        })
+    }
+
+    fn memif(settings: &Settings, sockets: [PathBuf; 2]) -> Result<Self> {
+        let mut ends = Self::start(settings, sockets, |n, path| {
+            format!("net_memif{n},role=client,socket={path},socket-abstract=no")
+        })?;
+        ends.0.await_links()?;
+        Ok(ends)
+    }
+
+    /// `device` gives the `--vdev` of that end, for the socket at that path.
+    fn start(
+        settings: &Settings,
+        sockets: [PathBuf; 2],
+        device: fn(usize, Display<'_>) -> String,
+    ) -> Result<Self> {
         let dir = sockets[0].parent().context("the socket has no directory")?;
-        let devices = [0, 1].map(|n| {
-            format!(
-                "net_virtio_user{n},path={},mac={},queue_size=1024",
-                sockets[n].display(),
-                MACS[n]
-            )
-        });
+        let devices =
+            [0, 1].map(|n| format!("{},mac={}", device(n, sockets[n].display()), MACS[n]));
         let peers = [format!("--eth-peer=0,{}", MACS[1]), format!("--eth-peer=1,{}", MACS[0])];
         let args = ["--forward-mode=mac", &peers[0], &peers[1]];
         Testpmd::start(dir, "ends", settings.cpus[0], &devices, &args).map(Self)
@@ -45,16 +59,22 @@ impl Ends {
     }
 }
 
-/// Two `vhost-user` ports of a switch of ours.
+/// Two ports of a switch of ours.
 pub struct Switched {
     pub ends: Ends,
     _daemon: Daemon,
 }
 
 impl Switched {
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub fn by_memif(settings: &Settings) -> Result<Self> {
+        let daemon = Ours::start(settings, &[0, 1].map(|n| format!("--port=memif:{n}")))?.daemon;
+        let sockets = [0, 1].map(|n| daemon.dir().join(format!("{n}.sock")));
+        Ok(Self { ends: Ends::memif(settings, sockets)?, _daemon: daemon })
+    }
+
+    pub fn by_vhost(settings: &Settings) -> Result<Self> {
         let (daemon, sockets) = Ours::with_vhost_ports(settings)?;
-        Ok(Self { ends: Ends::start(settings, sockets)?, _daemon: daemon })
+        Ok(Self { ends: Ends::virtio(settings, sockets)?, _daemon: daemon })
     }
 }
 
@@ -68,7 +88,7 @@ impl ThroughOvs {
     pub fn start(settings: &Settings) -> Result<Self> {
         let mut ovs = Ovs::start(settings, Forwarding::Learning)?;
         let sockets = ovs.sockets();
-        Ok(Self { ends: ovs.running(|| Ends::start(settings, sockets))?, ovs })
+        Ok(Self { ends: ovs.running(|| Ends::virtio(settings, sockets))?, ovs })
     }
 
     /// One run, in Mpps.
@@ -91,7 +111,7 @@ impl Wire {
         let devices = [0, 1].map(|n| format!("net_vhost{n},iface={}", sockets[n].display()));
         let wire =
             Testpmd::start(dir.path(), "wire", settings.cpus[1], &devices, &["--forward-mode=io"])?;
-        Ok(Self { ends: Ends::start(settings, sockets)?, wire, _dir: dir })
+        Ok(Self { ends: Ends::virtio(settings, sockets)?, wire, _dir: dir })
     }
 
     /// One run, in Mpps.

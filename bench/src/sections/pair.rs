@@ -10,8 +10,8 @@ use crate::ours::ONE_TO_ONE;
 use crate::peers::bare_ring;
 use crate::peers::testpmd_ends::{Switched, ThroughOvs, Wire};
 use crate::rounds::Bench;
-use crate::spread::{Spread, at_least};
-use crate::who::{BARE, DIRECT, MEMIF, OVS, SERVED, VHOST, WIRE, Who};
+use crate::spread::{NO_TARGET, Spread, Target, at_least};
+use crate::who::{BARE, DIRECT, MEMIF, MEMIF_PORTS, OVS, SERVED, VHOST, WIRE, Who};
 
 /// Records the peer, if it ran, and the ratio of each of our figures to it. Of its figures
 /// for each of `BURSTS`, the one over which we lead least counts.
@@ -20,14 +20,14 @@ fn against_best_burst(
     works: &[String],
     (who, ours): (Who, &[Spread]),
     (peer, bursts): (Who, &[Spread]),
-    target: f64,
+    target: Target,
 ) {
     let lead = |spread: &Spread| ours[0].over(spread).all.median;
     let best = bursts.iter().zip(BURSTS).min_by(|a, b| lead(a.0).total_cmp(&lead(b.0)));
     let Some((best, burst)) = best else { return };
     bench.figure(&works[0], peer, "Mpps", best, &format!("burst {burst}, its best"));
     for (work, ours) in works.iter().zip(ours) {
-        bench.ratio(work, (who, ours), (peer, best), at_least(target));
+        bench.ratio(work, (who, ours), (peer, best), target);
     }
 }
 
@@ -59,7 +59,7 @@ pub fn direct(bench: &mut Bench<'_>) -> Result<()> {
         })?;
         let (bare, (mine, bursts)) = (&found[0], found[1..].split_at(loads.len()));
         let works = record(bench, "1→1", &loads, DIRECT, mine);
-        against_best_burst(bench, &works, (DIRECT, mine), (MEMIF, bursts), over_memif);
+        against_best_burst(bench, &works, (DIRECT, mine), (MEMIF, bursts), at_least(over_memif));
         bench.figure(&works[0], BARE, "Mpps", bare, "");
         for (work, mine) in works.iter().zip(mine) {
             bench.ratio(work, (DIRECT, mine), (BARE, bare), at_least(of_bare));
@@ -80,37 +80,80 @@ pub fn served(bench: &mut Bench<'_>) -> Result<()> {
         })?;
         let (mine, bursts) = found.split_at(loads.len());
         let works = record(bench, "ends on one core", &loads, SERVED, mine);
-        against_best_burst(bench, &works, (SERVED, mine), (OVS, bursts), target);
+        against_best_burst(bench, &works, (SERVED, mine), (OVS, bursts), at_least(target));
     }
     Ok(())
 }
 
-/// With the same ends for all, each contender is credited with its best burst.
-pub fn vhost(bench: &mut Bench<'_>) -> Result<()> {
-    let settings = bench.settings;
-    let all =
-        || Ok((Switched::start(settings)?, ThroughOvs::start(settings)?, Wire::start(settings)?));
-    let Some((mut ours, mut ovs, mut wire)) = bench.optional("vhost-user", all()) else {
-        return Ok(());
-    };
+/// One run of testpmd with frames of that size and that burst, in Mpps.
+type Run<'a> = &'a mut dyn FnMut(usize, u32) -> Result<f64>;
+
+/// Races our ports against two peers, each with its target. Each contender is credited
+/// with its best burst.
+fn race(
+    bench: &mut Bench<'_>,
+    ends: &str,
+    (who, ours): (Who, Run<'_>),
+    mut peers: [(Who, Target, Run<'_>); 2],
+) -> Result<()> {
     for size in [60, 1500] {
         let found = bench.rounds(|round| {
             for burst in BURSTS {
-                round.run(|| ours.ends.throughput(settings, size, burst))?;
-                round.run(|| ovs.throughput(settings, size, burst))?;
-                round.run(|| wire.throughput(settings, size, burst))?;
+                round.run(|| ours(size, burst))?;
+                round.run_each(&mut peers, |(_, _, run)| run(size, burst))?;
             }
             Ok(())
         })?;
         let of = |contender| found.iter().skip(contender).step_by(3).cloned().collect::<Vec<_>>();
-        let works = [format!("virtio-user ends, {size} B")];
+        let works = [format!("{ends} ends, {size} B")];
         let fastest =
             of(0).into_iter().zip(BURSTS).max_by(|a, b| a.0.all.median.total_cmp(&b.0.all.median));
         let Some((mine, burst)) = fastest else { continue };
-        bench.figure(&works[0], VHOST, "Mpps", &mine, &format!("burst {burst}, its best"));
-        let mine = (VHOST, &[mine][..]);
-        against_best_burst(bench, &works, mine, (OVS, &of(1)), 2.0);
-        against_best_burst(bench, &works, mine, (WIRE, &of(2)), 1.0);
+        bench.figure(&works[0], who, "Mpps", &mine, &format!("burst {burst}, its best"));
+        let mine = (who, &[mine][..]);
+        for (n, &(peer, target, _)) in peers.iter().enumerate() {
+            against_best_burst(bench, &works, mine, (peer, &of(1 + n)), target);
+        }
     }
     Ok(())
+}
+
+/// All contenders have the same ends.
+pub fn vhost(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let all = || {
+        Ok((Switched::by_vhost(settings)?, ThroughOvs::start(settings)?, Wire::start(settings)?))
+    };
+    let Some((mut ours, mut ovs, mut wire)) = bench.optional("vhost-user", all()) else {
+        return Ok(());
+    };
+    race(
+        bench,
+        "virtio-user",
+        (VHOST, &mut |size, burst| ours.ends.throughput(settings, size, burst)),
+        [
+            (OVS, at_least(2.0), &mut |size, burst| ovs.throughput(settings, size, burst)),
+            (WIRE, at_least(1.0), &mut |size, burst| wire.throughput(settings, size, burst)),
+        ],
+    )
+}
+
+/// OVS has virtio ends. DPDK's own pair has no switch and a core for each end, so it is only for scale.
+pub fn memif(bench: &mut Bench<'_>) -> Result<()> {
+    let settings = bench.settings;
+    let all = || {
+        Ok((Switched::by_memif(settings)?, ThroughOvs::start(settings)?, Memif::start(settings)?))
+    };
+    let Some((mut ours, mut ovs, mut pair)) = bench.optional("memif", all()) else {
+        return Ok(());
+    };
+    race(
+        bench,
+        "testpmd's",
+        (MEMIF_PORTS, &mut |size, burst| ours.ends.throughput(settings, size, burst)),
+        [
+            (OVS, at_least(2.0), &mut |size, burst| ovs.throughput(settings, size, burst)),
+            (MEMIF, NO_TARGET, &mut |size, burst| pair.throughput(settings, size, burst)),
+        ],
+    )
 }
