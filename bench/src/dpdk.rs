@@ -53,6 +53,8 @@ impl Testpmd {
             "--no-huge",
             "-m",
             "512",
+            // memif's zero-copy mode asks for this, although it holds anyway with no huge pages.
+            "--single-file-segments",
             "--no-pci",
             "--no-telemetry",
             "--file-prefix",
