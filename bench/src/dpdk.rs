@@ -86,11 +86,14 @@ impl Testpmd {
         })
     }
 
-    /// Waits until all its ports have their links up.
+    /// Whether all its ports have their links up.
+    pub fn has_links(&mut self) -> Result<bool> {
+        Ok(!self.tell("show port info all")?.contains("Link status: down"))
+    }
+
+    /// Waits until they have.
     pub fn await_links(&mut self) -> Result<()> {
-        await_some("testpmd's links", || {
-            Ok((!self.tell("show port info all")?.contains("Link status: down")).then_some(()))
-        })
+        await_some("testpmd's links", || Ok(self.has_links()?.then_some(())))
     }
 
     /// What its ports receive together over the next `time`, in Mpps.

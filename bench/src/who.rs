@@ -47,6 +47,7 @@ pub const OVS: Who = Who {
     isolation: "the daemon: each port shares memory only with it",
 };
 pub const VHOST: Who = Who { name: "pvio", ..OVS };
+pub const MEMIF_PORTS: Who = Who { mode: "memif", ..VHOST };
 pub const WIRE: Who = Who {
     name: "DPDK vhost",
     mode: "wire",

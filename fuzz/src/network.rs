@@ -196,6 +196,19 @@ impl Network {
         frames
     }
 
+    /// Fails unless each frame that an honest port sent to a device was received, queued or dropped.
+    /// Returns how many of the device's own frames were dropped on their way to that port.
+    pub fn check_device(&self, device: usize, honest: usize) -> u64 {
+        use Reason::*;
+        let [ours, theirs] = [device, honest].map(|it| self.ports[it].mapped.counters());
+        let lost: u64 =
+            [RxFull, LinkDown, Refused, TooLong].map(|it| ours.dropped(it)).iter().sum();
+        let expected = self.reference.ports[device].frames.len() as u64;
+        assert_eq!(ours.rx_frames + ours.rx_queued + lost, expected);
+        self.check_sender(honest);
+        Reason::ALL.map(|it| ours.dropped(it)).iter().sum::<u64>() - lost + theirs.dropped(RxFull)
+    }
+
     /// Fails unless the port has counted each frame that it sent, and each drop for its reason.
     pub fn check_sender(&self, port: usize) {
         use Reason::*;

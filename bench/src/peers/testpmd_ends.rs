@@ -2,8 +2,10 @@
 //! Two of DPDK's virtio-user or memif ports on one CPU, and what may join them on the other.
 
 use std::path::{Display, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
 use pvio_rig::Daemon;
 use tempfile::TempDir;
 
@@ -25,19 +27,11 @@ impl Ends {
         })
     }
 
-    fn memif(settings: &Settings, sockets: [PathBuf; 2]) -> Result<Self> {
-        let mut ends = Self::start(settings, sockets, |n, path| {
-            format!("net_memif{n},role=client,socket={path},socket-abstract=no")
-        })?;
-        ends.0.await_links()?;
-        Ok(ends)
-    }
-
     /// `device` gives the `--vdev` of that end, for the socket at that path.
     fn start(
         settings: &Settings,
         sockets: [PathBuf; 2],
-        device: fn(usize, Display<'_>) -> String,
+        device: impl Fn(usize, Display<'_>) -> String,
     ) -> Result<Self> {
         let dir = sockets[0].parent().context("the socket has no directory")?;
         let devices =
@@ -66,10 +60,30 @@ pub struct Switched {
 }
 
 impl Switched {
-    pub fn by_memif(settings: &Settings) -> Result<Self> {
-        let daemon = Ours::start(settings, &[0, 1].map(|n| format!("--port=memif:{n}")))?.daemon;
-        let sockets = [0, 1].map(|n| daemon.dir().join(format!("{n}.sock")));
-        Ok(Self { ends: Ends::memif(settings, sockets)?, _daemon: daemon })
+    /// With `zero_copy` the ends lend the switch their own buffers, as virtio-user does. Without it
+    /// they copy each frame on its way in and on its way out.
+    pub fn by_memif(settings: &Settings, zero_copy: bool) -> Result<Self> {
+        let zero_copy = if zero_copy { "yes" } else { "no" };
+        let device = |n, path: Display<'_>| {
+            format!("net_memif{n},socket={path},socket-abstract=no,zero-copy={zero_copy}")
+        };
+        // DPDK closes its memory's file once one zero-copy port has connected, so the other must have
+        // sent it by then. Having both wait for the switch nearly always sees to that.
+        for _ in 0..5 {
+            let ports = [0, 1].map(|n| format!("--port=memif:{n}"));
+            let mut daemon = Ours::start(settings, &ports)?.daemon;
+            let sockets = [0, 1].map(|n| daemon.dir().join(format!("{n}.sock")));
+            daemon.process.signal(Signal::SIGSTOP)?;
+            let mut ends = Ends::start(settings, sockets, device)?;
+            daemon.process.signal(Signal::SIGCONT)?;
+            for _ in 0..20 {
+                std::thread::sleep(Duration::from_millis(50));
+                if ends.0.has_links()? {
+                    return Ok(Self { ends, _daemon: daemon });
+                }
+            }
+        }
+        bail!("testpmd's memif ports do not connect")
     }
 
     pub fn by_vhost(settings: &Settings) -> Result<Self> {

@@ -30,7 +30,7 @@ use crate::rounds::Bench;
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 25] = [
+const SECTIONS: [(&str, Section); 26] = [
     ("imix", kinds::imix),
     ("mixed", mixed::direct),
     ("lossless", lossless::search),
@@ -47,6 +47,7 @@ const SECTIONS: [(&str, Section); 25] = [
     ("direct", pair::direct),
     ("served", pair::served),
     ("vhost", pair::vhost),
+    ("memif", pair::memif),
     ("shapes", shapes::all),
     ("batches", batches::all),
     ("latency", latency::round_trips),

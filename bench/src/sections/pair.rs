@@ -88,13 +88,13 @@ pub fn served(bench: &mut Bench<'_>) -> Result<()> {
 /// One run of testpmd with frames of that size and that burst, in Mpps.
 type Run<'a> = &'a mut dyn FnMut(usize, u32) -> Result<f64>;
 
-/// Races our ports against two peers, each with its target. Each contender is credited
+/// Races our ports against peers, each with its target. Each contender is credited
 /// with its best burst.
-fn race(
+fn race<const PEERS: usize>(
     bench: &mut Bench<'_>,
     ends: &str,
     (who, ours): (Who, Run<'_>),
-    mut peers: [(Who, Target, Run<'_>); 2],
+    mut peers: [(Who, Target, Run<'_>); PEERS],
 ) -> Result<()> {
     for size in [60, 1500] {
         let found = bench.rounds(|round| {
@@ -104,7 +104,9 @@ fn race(
             }
             Ok(())
         })?;
-        let of = |contender| found.iter().skip(contender).step_by(3).cloned().collect::<Vec<_>>();
+        let of = |contender| {
+            found.iter().skip(contender).step_by(1 + PEERS).cloned().collect::<Vec<_>>()
+        };
         let works = [format!("{ends} ends, {size} B")];
         let fastest =
             of(0).into_iter().zip(BURSTS).max_by(|a, b| a.0.all.median.total_cmp(&b.0.all.median));
@@ -142,18 +144,27 @@ pub fn vhost(bench: &mut Bench<'_>) -> Result<()> {
 pub fn memif(bench: &mut Bench<'_>) -> Result<()> {
     let settings = bench.settings;
     let all = || {
-        Ok((Switched::by_memif(settings)?, ThroughOvs::start(settings)?, Memif::start(settings)?))
+        let ours = [Switched::by_memif(settings, true)?, Switched::by_memif(settings, false)?];
+        Ok((ours, ThroughOvs::start(settings)?, Memif::start(settings)?))
     };
-    let Some((mut ours, mut ovs, mut pair)) = bench.optional("memif", all()) else {
+    let Some(([mut lending, mut copying], mut ovs, mut pair)) = bench.optional("memif", all())
+    else {
         return Ok(());
     };
+    let mut ovs = |size, burst| ovs.throughput(settings, size, burst);
     race(
         bench,
-        "testpmd's",
-        (MEMIF_PORTS, &mut |size, burst| ours.ends.throughput(settings, size, burst)),
+        "copying",
+        (MEMIF_PORTS, &mut |size, burst| copying.ends.throughput(settings, size, burst)),
         [
-            (OVS, at_least(2.0), &mut |size, burst| ovs.throughput(settings, size, burst)),
+            (OVS, at_least(2.0), &mut ovs),
             (MEMIF, NO_TARGET, &mut |size, burst| pair.throughput(settings, size, burst)),
         ],
+    )?;
+    race(
+        bench,
+        "zero-copy",
+        (MEMIF_PORTS, &mut |size, burst| lending.ends.throughput(settings, size, burst)),
+        [(OVS, at_least(2.0), &mut ovs)],
     )
 }

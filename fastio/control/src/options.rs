@@ -40,9 +40,13 @@ declare_options! {
         offload: Option<bool> { "offload" = "off", parse::on_or_off, SomeKinds, Live,
             "no checksum or segmentation offloads" }
         queues: Option<u16> { "queues" = "N", parse::queues, SomeKinds, Live,
-            "its interface's queues; by default one for each CPU in --cpu" }
+            "its interface's queues; by default one for each CPU in --cpu, or one for memif" }
         listen: Option<bool> { "listen" = "off", parse::on_or_off, SomeKinds, Reopen,
             "connect to the socket, which the other side makes" }
+        id: Option<u32> { "id" = "N", parse::interface_id, SomeKinds, Reopen,
+            "its memif interface ID; by default any, or 0 with listen=off" }
+        secret_file: Option<PathBuf> { "secret-file" = "FILE", parse::path, SomeKinds, Reopen,
+            "the file with its memif secret" }
         gate: Option<Gate> { "gate" = "vmfunc|cr3|off", parse::from_str, SomeKinds, Reopen,
             "how its guest may run the body itself; vmfunc by default" }
         zero_copy: Option<ZeroCopy> { "zero-copy" = "tx|exposed|off", parse::from_str, SomeKinds, Reopen,

@@ -116,6 +116,12 @@ pub fn queues(key: &str, value: &str) -> Result<u16, String> {
     queues.ok_or(format!("{key} must be a number from 1 to 64, not {value:?}"))
 }
 
+pub fn interface_id(key: &str, value: &str) -> Result<u32, String> {
+    value
+        .parse()
+        .map_err(|_| format!("{key} must be a number from 0 to {}, not {value:?}", u32::MAX))
+}
+
 pub fn source_address(_: &str, value: &str) -> Result<Mac, String> {
     value.parse::<Mac>()?.as_source()
 }

@@ -57,6 +57,8 @@ impl PortSpec {
         self.options().try_for_each(|(option, value)| option.add(&mut parsed, &value))?;
         if self.path.as_ref().is_some_and(|path| !path.is_absolute()) {
             Err("path must be absolute".to_owned())
+        } else if self.secret_file.as_ref().is_some_and(|path| !path.is_absolute()) {
+            Err("secret-file must be absolute".to_owned())
         } else if self.netns != parsed.netns {
             Err("netns must be a name, or a plain absolute path such as /proc/PID/ns/net"
                 .to_owned())

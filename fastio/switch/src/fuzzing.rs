@@ -3,7 +3,7 @@
 
 pub use crate::config::{Conflicts, check_port};
 pub use crate::connection::{Closed, Connection, Quota};
-pub use crate::fabric::Inbox;
+pub use crate::fabric::{Inbox, Notifier};
 pub use crate::frame::net_header::{header_from, slot_from};
 pub use crate::leader::device::{Device, DeviceDatapath, Sinks};
 pub use crate::leader::{Datapath, Wiring};

@@ -87,6 +87,12 @@ pub trait Device: Send + Sync {
     /// device cannot ask for that, and must therefore be polled.
     fn fall_asleep(&self, queues: u64, room: bool) -> bool;
 
+    /// Asked after `fall_asleep`, with the same arguments. Returns when to serve the device again even
+    /// if nobody rings, for a far side that may not.
+    fn wake_after(&self, _queues: u64, _room: bool) -> Option<Duration> {
+        None
+    }
+
     /// Tells the far side that it need not ring the doorbell for `queues`, which are being polled.
     fn stay_awake(&self, _queues: u64) {}
 
@@ -332,7 +338,9 @@ impl Datapath for DeviceDatapath {
     }
 
     fn wake_after(&self, _: &MappedPort) -> Option<Duration> {
-        self.held.due().map(rules::time_until)
+        let is_blocked = self.backlog.as_ref().is_some_and(|backlog| backlog.waiting);
+        let for_device = self.device.wake_after(self.queues, is_blocked);
+        self.held.due().map(rules::time_until).into_iter().chain(for_device).min()
     }
 
     fn stay_awake(&mut self, port: &MappedPort) {

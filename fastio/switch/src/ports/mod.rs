@@ -4,6 +4,7 @@
 
 #[forbid(unsafe_code)]
 mod app;
+mod memif;
 mod nic;
 mod tap;
 mod vhost;
@@ -11,6 +12,8 @@ mod vhost;
 mod vm;
 mod xdp;
 
+#[forbid(unsafe_code)]
+mod batch;
 #[forbid(unsafe_code)]
 mod clients;
 #[forbid(unsafe_code)]
@@ -24,9 +27,13 @@ mod kind;
 #[forbid(unsafe_code)]
 mod listener;
 #[forbid(unsafe_code)]
+mod peer_socket;
+#[forbid(unsafe_code)]
 mod port;
 #[forbid(unsafe_code)]
 mod slab_client;
+#[allow(unsafe_code, reason = "it reads and writes a peer's memory")]
+mod span;
 
 pub use self::app::{KIND as APP, check_attach};
 pub use self::instructions::Instructions;
@@ -34,11 +41,15 @@ pub use self::kind::{Kind, OpenError, Opening, Resource, Resume};
 pub use self::listener::{Listener, SOCKET_CAPABILITIES};
 pub use self::port::*;
 #[cfg(feature = "fuzzing")]
-pub use self::vhost::{Backend, SocketRole, Vhost};
+pub use self::{
+    memif::{Memif, Terms, as_client, as_server},
+    peer_socket::SocketRole,
+    vhost::{Backend, Vhost},
+};
 
 /// Every kind of port.
 pub static KINDS: &[&Kind] =
-    &[&app::KIND, &tap::KIND, &vhost::KIND, &vm::KIND, &xdp::KIND, &nic::KIND];
+    &[&app::KIND, &tap::KIND, &vhost::KIND, &memif::KIND, &vm::KIND, &xdp::KIND, &nic::KIND];
 
 /// Finds a kind by its name, in any case, and with or without `-` and `_`.
 pub fn kind_named(text: &str) -> Result<&'static Kind, String> {

@@ -6,6 +6,9 @@ use std::arch::x86_64::{__cpuid, __cpuid_count, _MM_HINT_T0, _mm_prefetch};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+/// A burst of fewer buffers is about latency, and its lines stay in the caches.
+pub const EVICT_FROM: usize = 16;
+
 /// Whether this CPU has [`Span::evict`]'s instruction, and is AMD's, where it is known to pay.
 pub fn eviction_pays() -> bool {
     const CLFLUSHOPT: u32 = 1 << 23;

@@ -6,11 +6,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::sys::eventfd::EventFd;
-use pvio_core::{Leading, MappedPort, Wakes};
-use pvio_switch::fuzzing::{
-    Backend, Bell, Datapath, Device, DeviceDatapath, Inbox, Poller, Sinks, SocketRole, Vhost,
-    WatchGroup, Wiring,
-};
+use pvio_core::MappedPort;
+use pvio_fuzz::Leader;
+use pvio_switch::fuzzing::{Backend, Device, SocketRole, Vhost};
 use vhost::vhost_user::VhostUserBackendReqHandlerMut;
 use vhost::vhost_user::message::{VhostUserLog, VhostUserVringAddrFlags};
 
@@ -19,27 +17,20 @@ use crate::memory::{LOG_SIZE, Memory, USER};
 pub struct FrontEnd {
     backend: Backend,
     device: Arc<Vhost>,
-    datapath: DeviceDatapath,
-    sinks: Sinks,
-    port: Arc<MappedPort>,
+    pub leader: Leader,
 }
 
 impl FrontEnd {
     pub fn connect(port: &Arc<MappedPort>, features: u64, memory: &Memory) -> Self {
-        let (id, bell) = (port.id(), Bell::new().unwrap());
-        let wiring =
-            Wiring { id, pollers: [WatchGroup::new(&Poller::new().unwrap())].into(), bell };
-        let device =
-            Vhost::new(SocketRole::Client("".into()), wiring, Inbox::new().unwrap().notifier(id))
-                .unwrap();
-        let (mut backend, mut sinks) = (Backend::new(device.clone(), true), Sinks::new());
+        let (device, leader) = Leader::of(port, |wiring, notifier| {
+            Vhost::new(SocketRole::Client("".into()), wiring, notifier).unwrap()
+        });
+        let mut backend = Backend::new(device.clone(), true);
         let (table, files) = memory.table();
         backend.set_features(features).unwrap();
         backend.set_mem_table(&table, files, None).unwrap();
         backend.set_log_base(&VhostUserLog::new(LOG_SIZE as u64, 0), memory.log_file()).unwrap();
-        sinks.set(id, Some((port.clone(), device.clone())));
-        let datapath = DeviceDatapath::new(device.clone(), port, (0, 1), id).unwrap();
-        Self { backend, device, datapath, sinks, port: port.clone() }
+        Self { backend, device, leader }
     }
 
     /// Returns the queue's base.
@@ -58,20 +49,6 @@ impl FrontEnd {
             .and_then(|()| self.backend.set_vring_addr(index, flags, table, device, driver, 0))
             .and_then(|()| self.backend.set_vring_kick(queue as u8, Some(kick)))
             .is_ok()
-    }
-
-    /// One turn of the leader, and the rest of a burst that its budget cut short. Returns whether
-    /// anything moved.
-    pub fn serve(&mut self) -> bool {
-        let mut leading = Leading { sink: &self.sinks, wakes: &mut Wakes::default() };
-        let moved = self.datapath.serve(&self.port, &mut leading).moved;
-        while self.datapath.flush(&self.port, &mut leading) {}
-        moved
-    }
-
-    /// Sends another port's frames as the leader does. Returns whether some are left.
-    pub fn lead(&self, sender: &MappedPort) -> bool {
-        Leading { sink: &self.sinks, wakes: &mut Wakes::default() }.txsync(sender).again()
     }
 
     pub fn doze(&self, asleep: bool) {

@@ -175,7 +175,7 @@ impl Guest<'_> {
     }
 
     fn serve(&mut self) -> bool {
-        self.watch(|it| it.front_end.serve())
+        self.watch(|it| it.front_end.leader.serve())
     }
 
     fn send_to_guest(&mut self, tape: &mut Tape) {
@@ -184,7 +184,7 @@ impl Guest<'_> {
             self.network.push(PEER, &frame);
         }
         self.watch(|Self { network, front_end, .. }| match led {
-            true => while front_end.lead(&network.ports[PEER].mapped) {},
+            true => while front_end.leader.lead(&network.ports[PEER].mapped) {},
             false => while network.txsync(PEER, false).again() {},
         });
     }
@@ -223,18 +223,13 @@ impl Guest<'_> {
 
     fn check_accounts(&mut self) {
         use Reason::*;
-        let [guest, peer] = [GUEST, PEER].map(|it| self.network.ports[it].mapped.counters());
-        let lost: u64 =
-            [RxFull, LinkDown, Refused, TooLong].map(|it| guest.dropped(it)).iter().sum();
-        let unsent: u64 = Reason::ALL.map(|it| guest.dropped(it)).iter().sum::<u64>() - lost;
+        let accounted = self.network.check_device(GUEST, PEER) + self.delivered;
+        let guest = self.network.ports[GUEST].mapped.counters();
         let expected = &self.network.reference.ports[GUEST].frames;
-        assert_eq!(guest.rx_frames + guest.rx_queued + lost, expected.len() as u64);
-        let accounted = unsent + self.delivered + peer.dropped(RxFull);
         // What a dishonest guest has sent is not known.
         let may_be_segmented =
             self.has_sent_oversized || !self.honest && guest.tx_bytes > FRAME_MAX as u64;
         assert!(guest.tx_frames == accounted || may_be_segmented && guest.tx_frames < accounted);
-        self.network.check_sender(PEER);
         if self.honest {
             self.network.check_sender(GUEST);
             // A frame that does not fit the guest's buffers may come as its segments.

@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
-use pvio_core::abi::{CHAIN_MAX, SLOT_MORE};
+use pvio_core::abi::{CHAIN_MAX, FRAME_MAX, SLOT_MORE};
 use pvio_core::{Piece, Reason, Slot};
 
 use super::backoff::{Backoff, LONGEST};
+use super::distance::Distance;
 use super::ring::{OVERRUN, Ring, RingError};
 use crate::leader::device::{BURST, BURST_BYTES, Sending};
+use crate::ports::span::{EVICT_FROM, Span};
 use crate::sys::eventfd::FloodDetector;
 
 /// The most slots in a burst, whose last frame may be the longest chain.
@@ -41,6 +43,7 @@ pub struct Inbound {
     interrupts: Interrupts,
     flood: FloodDetector,
     backoff: Backoff,
+    distance: Distance,
 }
 
 // SAFETY: the pieces point into memory that the ring holds.
@@ -57,6 +60,7 @@ impl Inbound {
             interrupts: Interrupts::Unknown,
             flood: FloodDetector::new(),
             backoff: Backoff::default(),
+            distance: Distance::new(),
         }
     }
 
@@ -165,6 +169,22 @@ impl Inbound {
         Ok((read, has_chains))
     }
 
+    /// Spares a distant peer from taking back, one by one, the lines that it will write a lap later.
+    /// A peer that copies its frames has their buffers in region 0, and rewrites those. One that does
+    /// not may send our own lines back untouched, and is sure to rewrite only the descriptors.
+    #[inline(never)]
+    fn evict_burst(&self) {
+        if self.ring.read(0).region != 0 {
+            return self.ring.evict(self.pieces.len());
+        }
+        // A longer piece was dropped unread, and flushing it could take seconds.
+        for Piece { at, slot } in self.pieces.iter().filter(|it| it.slot.len as usize <= FRAME_MAX)
+        {
+            let span = Span { at: at.cast_mut(), address: 0, len: slot.len };
+            (0..slot.len as usize).step_by(64).for_each(|line| span.evict(line));
+        }
+    }
+
     /// Returns how many slots it has used.
     #[inline(always)]
     fn send_burst(&mut self, to: &mut Sending) -> Result<usize, RingError> {
@@ -177,12 +197,17 @@ impl Inbound {
         if self.is_in_long_chain {
             return Ok(self.skip_rest_of_chain());
         }
+        let last = self.ring.ready.min(BURST) - 1;
+        let evicts = last + 1 >= EVICT_FROM && self.distance.is_far(|| self.ring.read(last));
         let (read, has_chains) = self.gather().inspect_err(|_| to.discard(Reason::BadOffset, 1))?;
         let count = self.pieces.len();
         if count > 0 {
             self.ring.record(count);
             // SAFETY: each piece lies in a mapping, after which a page is readable.
             unsafe { to.send(&self.pieces) };
+            if evicts {
+                self.evict_burst();
+            }
             self.release(count, has_chains);
         } else if read == CHAIN_MAX.min(self.ring.size) {
             to.discard(Reason::BadChain, 1);

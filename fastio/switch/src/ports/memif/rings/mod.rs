@@ -2,6 +2,7 @@
 //! memif's rings. The peer is untrusted, and may change any of their memory at any time.
 
 mod backoff;
+mod distance;
 mod inbound;
 mod outbound;
 mod ring;

@@ -205,6 +205,14 @@ impl Ring {
         }
     }
 
+    /// Sends the lines that the descriptors of the first `count` slots complete to memory. See
+    /// [`Span::evict`].
+    #[inline]
+    pub fn evict(&self, count: usize) {
+        let ends = (0..count).filter(|&slot| self.position(slot) % 4 == 3);
+        ends.for_each(|slot| self.span.evict(self.offset_of(slot)));
+    }
+
     /// Reads a descriptor exactly once.
     #[inline(always)]
     pub fn read(&self, slot: usize) -> Descriptor {

@@ -12,6 +12,7 @@ use super::layout::{
 };
 use super::memory::{Descriptor, Memory, RingError, Span, eviction_pays};
 use crate::leader::device::BURST;
+use crate::ports::span::EVICT_FROM;
 use crate::ports::vhost::features::Features;
 
 /// The byte offsets of the fields that the available and the used ring both have.
@@ -23,9 +24,6 @@ const ENTRIES: usize = 4;
 /// minus this lag. A driver takes that for an event long past, or ignores the field (2.7.10). No
 /// real event of ours lies so far back, so `resume` can tell the two apart.
 const RECORD_LAG: u16 = 0x4000;
-
-/// A burst of fewer buffers is about latency, and its lines stay in the caches.
-const EVICT_FROM: usize = 16;
 
 pub struct Split {
     size: usize,
