@@ -9,7 +9,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
 	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
-	cli/tests/stored/record cli/tests/upgrade/run $(addprefix cli/tests/vm/systemd/,checks init make-root) \
+	cli/tests/stored/record cli/tests/upgrade/run cli/tests/vm/evpn-checks $(addprefix cli/tests/vm/systemd/,checks init make-root) \
 	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null

@@ -68,7 +68,7 @@ fn borrow([first, second]: &mut Ends) -> [&mut dyn End; 2] {
 }
 
 /// Sends single frames until one has crossed each way, since a new interface drops the first few.
-fn await_traffic(ends: &mut Ends) -> Result<()> {
+pub fn await_traffic(mut ends: [&mut dyn End; 2]) -> Result<()> {
     let mut generators = [0, 1].map(|end| Load::of(60).generator(end));
     let mut checkers: [Checker; 2] = Default::default();
     await_some("a frame to cross each way", || {
@@ -118,7 +118,7 @@ impl Link {
     fn start(settings: &Settings, who: Who) -> Result<Self> {
         let (ends, switch) = Self::connect(settings, who)?;
         let mut link = Self { who, ends, switch };
-        link.switch.running(|| await_traffic(&mut link.ends))?;
+        link.switch.running(|| await_traffic(borrow(&mut link.ends)))?;
         let load = Load { addresses: ADDRESSES, ..Load::served(60) };
         link.exchange(&Settings { time: LEARNING, ..settings.clone() }, &load)?;
         Ok(link)

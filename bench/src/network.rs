@@ -87,6 +87,17 @@ impl Network {
         Ok(Self { daemon: Some(daemon), ends, _middle: middle })
     }
 
+    /// Two `netdev` ports, each on one side of a veth pair with its default settings.
+    pub fn of_veths(settings: &Settings, args: &[String]) -> Result<Self> {
+        let middle = Namespace::new()?;
+        for n in 0..2 {
+            middle.run(&format!("ip link add leg{n} up type veth peer name end{n}"))?;
+        }
+        let ports = [0, 1].map(|n| format!("--port=netdev:leg{n}"));
+        let daemon = start_switch(settings, &middle, &[&ports, args].concat())?;
+        Self::join(middle, Some(daemon))
+    }
+
     pub fn of_bridge() -> Result<Self> {
         let middle = Namespace::new()?;
         middle.run("ip link add bridge0 up type bridge")?;

@@ -56,4 +56,8 @@ pub const WIRE: Who = Who {
 pub const BRIDGE: Who = Who { name: "Linux bridge", mode: "veth", isolation: "the kernel" };
 pub const SCAN: Who = Who { name: "pvio", mode: "scan", isolation: "" };
 pub const MEMCHR: Who = Who { name: "memchr", mode: "memmem", isolation: "" };
+pub const NETDEV: Who = Who { mode: "netdev", ..TAP };
+pub const STREAM: Who =
+    Who { name: "pvio", mode: "stream", isolation: "the kernel: no memory is shared" };
+pub const HUB: Who = Who { name: "QEMU hub", ..STREAM };
 pub const XDP: Who = Who { mode: "xdp", ..TAP };

@@ -29,9 +29,14 @@ const MODULES: [&str; 11] = [
 
 /// For VLANs, tunnels, bonds and a switch inside the guest. These load, in this order, only if the
 /// kernel's command line has `modules=all`.
-const MORE_MODULES: [&str; 21] = [
+const MORE_MODULES: [&str; 26] = [
     "drivers/net/tun",
     "drivers/net/veth",
+    "lib/libcrc32c",
+    "net/netfilter/nfnetlink",
+    "net/netfilter/nf_tables",
+    "net/netfilter/nf_dup_netdev",
+    "net/netfilter/nft_fwd_netdev",
     "net/802/mrp",
     "net/802/garp",
     "net/8021q/8021q",

@@ -2,6 +2,7 @@
 //! The programs' side of each kind of port, so that all kinds can be given the same frames.
 
 mod socket;
+mod stream;
 mod virtio;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ use anyhow::Result;
 use pvio::{Events, Port};
 use pvio_traffic::{Checker, Generator};
 pub use socket::Socket;
+pub use stream::Stream;
 pub use virtio::Virtio;
 
 /// The longest that an end sleeps.

@@ -3,4 +3,5 @@
 
 pub mod bare_ring;
 pub mod ovs;
+pub mod qemu_hub;
 pub mod testpmd_ends;

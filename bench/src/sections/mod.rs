@@ -18,6 +18,7 @@ mod scale;
 mod scan;
 mod shapes;
 mod spinning;
+mod stream;
 mod tenants;
 
 use anyhow::{Context, Result};
@@ -30,7 +31,7 @@ use crate::rounds::Bench;
 
 type Section = fn(&mut Bench<'_>) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 26] = [
+const SECTIONS: &[(&str, Section)] = &[
     ("imix", kinds::imix),
     ("mixed", mixed::direct),
     ("lossless", lossless::search),
@@ -48,6 +49,7 @@ const SECTIONS: [(&str, Section); 26] = [
     ("served", pair::served),
     ("vhost", pair::vhost),
     ("memif", pair::memif),
+    ("stream", stream::both_ways),
     ("shapes", shapes::all),
     ("batches", batches::all),
     ("latency", latency::round_trips),

@@ -33,6 +33,18 @@ impl Site {
         host
     }
 
+    /// As [`Site::host`], but eth0 is a veth whose other end is `name`, which is no port yet.
+    pub fn veth(&self, name: &str, number: u8) -> Namespace {
+        self.run(&[&format!("ip link add name {name} up type veth peer name far")]);
+        let host = quiet_namespace();
+        host.adopt(&self.namespace, "far", &format!("198.18.0.{number}/24")).unwrap();
+        host
+    }
+
+    pub fn await_link(&self, port: &str, link: Link) {
+        until(&format!("{port} to be {link}"), || self.daemon.port(port).link == link);
+    }
+
     pub fn run(&self, lines: &[&str]) {
         lines.iter().for_each(|line| drop(self.namespace.run(line).unwrap()));
     }

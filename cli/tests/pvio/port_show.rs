@@ -7,7 +7,7 @@ use crate::rig::*;
 #[test]
 fn show_gives_a_ports_status_and_says_again_what_attaches_to_it() {
     let daemon = switch("");
-    for kind in ["app", "vm", "vhost-user"] {
+    for kind in ["app", "vm", "vhost-user", "stream"] {
         let added = daemon.run(&format!("port add {kind}:a,vlan=5"));
         let shown = daemon.run("port show a");
         assert_says(&shown, added.strip_prefix("Added a.").unwrap().trim());

@@ -210,19 +210,37 @@ pub fn kill(pid: u32) {
 
 /// Runs the commands in one section of the manual, in an empty directory. Returns what they print.
 pub fn follow(page: &str, heading: &str) -> String {
+    run_script(&[], &commands_in(page, heading))
+}
+
+/// As [`follow`], for commands that change the host. They get a network and a `/run` of their own.
+/// `checks` runs before the section's last block of commands, which should clean up.
+pub fn follow_apart(page: &str, heading: &str, checks: &str) -> String {
+    let mut blocks = commands_in(page, heading);
+    blocks.insert(blocks.len() - 1, format!("{checks}\n"));
+    blocks.insert(0, "mount -t tmpfs run /run\n".to_owned());
+    run_script(&words("unshare --net --pid --fork --kill-child --mount-proc"), &blocks)
+}
+
+fn commands_in(page: &str, heading: &str) -> Vec<String> {
     let text = std::fs::read_to_string(format!("{REPOSITORY}/{page}")).unwrap();
     let section = text.split("\n## ").find(|it| it.starts_with(heading)).unwrap();
-    let script: String =
-        section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap()).collect();
+    section.split("```sh\n").skip(1).map(|it| it.split("```").next().unwrap().into()).collect()
+}
+
+fn run_script(wrapper: &[&str], blocks: &[String]) -> String {
     let dir = tempfile::tempdir().unwrap();
     let programs = Path::new(PVIO).parent().unwrap().display();
     let mut shell = Command::new("timeout");
     shell
-        .args(["200", "bash", "-e", "-c", &script])
+        .args(
+            [&["--signal=KILL", "200"], wrapper, &["bash", "-e", "-c", &blocks.concat()]].concat(),
+        )
         .current_dir(&dir)
         .env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()))
         .env("TMPDIR", dir.path());
     let done = shell.output().unwrap();
-    assert!(done.status.success(), "{done:?}");
+    let said = [&done.stdout, &done.stderr].map(|it| String::from_utf8_lossy(it)).concat();
+    assert!(done.status.success(), "{}:\n{said}", done.status);
     String::from_utf8(done.stdout).unwrap()
 }

@@ -41,7 +41,7 @@ fn the_tests_that_need_debians_kernel_pass_in_a_guest() {
     }));
     let said = guest.sh("cat /tmp/said");
     println!("{said}");
-    assert!(said.contains("test result: ok. 3 passed"), "the guest's tests failed");
+    assert!(said.contains("test result: ok. 4 passed"), "the guest's tests failed");
 }
 
 #[test]
@@ -68,32 +68,66 @@ fn switch_in(namespace: &Namespace) -> Daemon {
     Daemon::start(Path::new(PVIO), &[], Some(namespace)).unwrap()
 }
 
+fn links(namespace: &Namespace, lines: &[&str]) {
+    lines.iter().for_each(|line| drop(namespace.run(&format!("ip link {line}")).unwrap()));
+}
+
+fn await_answer(from: &Namespace, address: &str) {
+    until(address, || from.run(&format!("ping -c 1 -W 1 -s 1472 {address}")).is_ok());
+}
+
 #[test]
 #[ignore = "it runs in a guest"]
-fn a_bond_or_a_team_is_refused_as_an_xdp_port_and_what_is_named_instead_works() {
+fn a_bond_is_refused_as_an_xdp_port_and_as_a_netdev_port_negotiates_lacp_and_fails_over() {
     let [near, far, end] = [(); 3].map(|()| Namespace::new().unwrap());
     let daemon = switch_in(&near);
-    for kind in ["bond", "team"] {
-        near.run(&format!("ip link add name my-{kind} up type {kind}")).unwrap();
-        daemon.refuses(
-            &format!("port add xdp:my-{kind}"),
-            "do not reach an AF_XDP socket; put it and a tap port in a Linux bridge",
-        );
+    let bond = "add name my-bond up type bond mode 802.3ad lacp_rate fast miimon 100";
+    links(&near, &[bond, "add name my-team up type team"]);
+    for name in ["my-bond", "my-team"] {
+        daemon.refuses(&format!("port add xdp:{name}"), &format!("socket; use netdev:{name}"));
     }
-    daemon.run("port add tap:uplink");
+    daemon.run("port add netdev:my-bond");
     daemon.run("port add tap:t0");
-    for line in [
-        "add name member type veth peer name far",
-        "set member master my-bond",
-        "add name span up type bridge",
-        "set my-bond master span",
-        "set uplink up master span",
-    ] {
-        near.run(&format!("ip link {line}")).unwrap();
+    links(&far, &[bond]);
+    for n in 0..2 {
+        let (join, far_path) = (format!("set m{n} master my-bond"), far.path());
+        links(&near, &[&format!("add name m{n} type veth peer name m{n} netns {far_path}"), &join]);
+        links(&far, &[&join]);
     }
+    daemon.refuses("port add netdev:m0", "attach my-bond itself");
     end.adopt(&near, "t0", "198.18.0.1/24").unwrap();
-    far.adopt(&near, "far", "198.18.0.2/24").unwrap();
-    until("an answer through the bond", || end.run("ping -c 1 -W 1 198.18.0.2").is_ok());
+    far.run("ip address add 198.18.0.2/24 dev my-bond").unwrap();
+    until("LACP", || near.run("ip -d link show my-bond").unwrap().contains("ad_num_ports 2"));
+    for n in 0..2 {
+        links(&far, &[&format!("set m{} up", 1 - n), &format!("set m{n} down")]);
+        await_answer(&end, "198.18.0.2");
+    }
+    assert_eq!(daemon.port("my-bond").counters.drops["link_local"], 0);
+}
+
+#[test]
+#[ignore = "it runs in a guest"]
+fn a_netdev_port_leaves_the_hosts_vlan_interfaces_their_frames() {
+    let [near, far, end] = [(); 3].map(|()| Namespace::new().unwrap());
+    links(&near, &[&format!("add name nic up type veth peer name nic netns {}", far.path())]);
+    links(&far, &["set nic up"]);
+    let vlan = |namespace: &Namespace, id: u8, host: u8| {
+        links(namespace, &[&format!("add link nic name v{id} up type vlan id {id}")]);
+        namespace.run(&format!("ip address add 198.18.{id}.{host}/24 dev v{id}")).unwrap();
+    };
+    (5..=7).for_each(|id| vlan(&far, id, 2));
+    vlan(&near, 5, 1);
+    let daemon = switch_in(&near);
+    daemon.run("port add netdev:nic,trunk=all");
+    daemon.run("port add tap:t0,vlan=7");
+    end.adopt(&near, "t0", "198.18.7.1/24").unwrap();
+    vlan(&near, 6, 1);
+    vlan(&near, 7, 3);
+    ["198.18.5.1", "198.18.6.1", "198.18.7.3"].iter().for_each(|to| await_answer(&far, to));
+    links(&near, &["del v7"]);
+    await_answer(&far, "198.18.7.1");
+    let learned = daemon.json("macs")["macs"].as_array().unwrap().clone();
+    assert!(learned.iter().all(|entry| entry["vlan"] != 5), "{learned:?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! Real guests under QEMU's software emulation, and DPDK's virtio-user. These need root.
 
 mod dpdk;
+mod evpn;
 mod faults;
 mod front_ends;
 mod guest;
@@ -14,5 +15,6 @@ mod newcomer;
 #[allow(dead_code)]
 #[path = "../pvio/rig.rs"]
 mod rig;
+mod stream_and_netdev;
 mod systemd;
 mod traffic;

@@ -16,6 +16,11 @@ impl PortSpec {
         self.mac.or(self.tenant.allow.first().copied())
     }
 
+    /// The name of its network interface, if its kind has one.
+    pub fn interface(&self) -> &str {
+        self.ifname.as_deref().unwrap_or(&self.name)
+    }
+
     /// Where its socket is, if its kind has one.
     pub fn socket_path(&self, dir: &Dir) -> PathBuf {
         self.path.clone().unwrap_or_else(|| dir.port(&self.name))

@@ -140,6 +140,11 @@ impl Connection {
         let _ = self.watch.change(EpollFlags::empty());
     }
 
+    /// Another thread reads it from now on, so there is no event but one when it closes.
+    pub fn leave_to_another_thread(&self) {
+        let _ = self.watch.change(EpollFlags::EPOLLET);
+    }
+
     fn flush(&mut self, fds: &[BorrowedFd<'_>]) -> Result<(), Closed> {
         match send_with_fds(self.fd().as_fd(), &self.output, fds) {
             Ok(sent) => drop(self.output.drain(..sent)),

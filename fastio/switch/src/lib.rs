@@ -28,6 +28,8 @@ mod leader;
 
 mod fabric;
 
+mod tap_device;
+
 mod ports;
 
 #[forbid(unsafe_code)]

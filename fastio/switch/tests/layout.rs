@@ -10,6 +10,7 @@ const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 const RING_CODE: &[&str] = &[
     "fabric/attachment.rs",
     "frame/flow.rs",
+    "frame/mtu.rs",
     "leader/device.rs",
     "leader/device/tests.rs",
     "leader/held.rs",
@@ -18,11 +19,13 @@ const RING_CODE: &[&str] = &[
     "ports/nic/card.rs",
     "ports/nic/pins.rs",
     "ports/span.rs",
-    "ports/tap/read.rs",
-    "ports/tap/write.rs",
+    "ports/stream/read.rs",
+    "ports/stream/write.rs",
     "ports/vhost/rings",
     "ports/xdp/rings.rs",
     "reclaim/tests.rs",
+    "tap_device/read.rs",
+    "tap_device/write.rs",
 ];
 
 /// Each source file's path below `src`, and its text.

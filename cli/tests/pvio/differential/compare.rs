@@ -21,6 +21,7 @@ pub fn compare(layers: &[Layer], flows: u64) {
     let switched = [
         Network::one_switch(layers, "on"),
         Network::one_switch(layers, "off"),
+        Network::veths(layers),
         Network::trunk(layers, "on", "on"),
         Network::trunk(layers, "on", "off"),
         Network::trunk(layers, "off", "on"),

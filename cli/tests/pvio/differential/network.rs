@@ -167,6 +167,16 @@ impl Network {
         Self::new(args, layers, middle, vec![switch])
     }
 
+    /// Two `netdev` ports, each on a veth with its default offloads.
+    pub fn veths(layers: &[Layer]) -> Self {
+        let middle = namespace();
+        let veth = |n| format!("link add name v{n} up mtu {LINK_MTU} type veth peer name t{n}");
+        ip(&middle, &[0, 1].map(veth));
+        let args = "--keep 0 --port netdev:t0,ifname=v0 --port netdev:t1,ifname=v1";
+        let switch = Daemon::start(Path::new(PVIO), &words(args), Some(&middle)).unwrap();
+        Self::new(args.into(), layers, middle, vec![switch])
+    }
+
     /// One switch adds a tag, a Linux bridge joins the two trunks, and another switch removes it.
     pub fn trunk(layers: &[Layer], trunk_offload: &str, offload: &str) -> Self {
         let middle = namespace();

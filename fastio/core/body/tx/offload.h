@@ -17,6 +17,8 @@
 #define TAGS_MAX 8u
 /* Linux refuses a UDP frame of more segments: UDP_MAX_SEGMENTS, which later kernels have doubled. */
 #define LINUX_UDP_SEGMENTS 64u
+/* Linux 7.3 forwards no frame from a TAP whose segments add up to this many bytes. */
+#define LINUX_WIRE_BYTES (1u << 20)
 /* And this size, which it uses as a mark: GSO_BY_FRAGS. */
 #define LINUX_BY_FRAGS 0xffffu
 /* After the smallest IP header, so that no checksum lands on the bytes that were classified. */
@@ -244,6 +246,8 @@ INLINE bool linux_refuses(const struct chain *chain)
 	const struct pvio_slot *slot = &chain->first.is;
 
 	return slot->gso_size == LINUX_BY_FRAGS ||
+	       ((slot->flags & PVIO_SLOT_GSO_MASK) &&
+		(u64)chain->segments * chain->payload_at + chain->len >= LINUX_WIRE_BYTES) ||
 	       (is_udp(slot) && (chain->segments > LINUX_UDP_SEGMENTS || (slot->flags & PVIO_SLOT_GSO_ECN)));
 }
 

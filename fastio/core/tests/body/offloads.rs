@@ -207,7 +207,14 @@ fn a_frame_of_linuxs_largest_mtu_crosses_with_tags_but_never_to_a_program() {
 #[test]
 fn what_linux_would_refuse_is_segmented_for_it() {
     let udp = Flow { udp: true, ..TCP4 };
-    let cases = [(udp, 6400, 100, 1), (udp, 6401, 100, 65), (TCP4, 6401, 100, 1)];
+    let long_headers = Flow { ipv6: true, udp: false, options: 712 };
+    let cases = [
+        (udp, 6400, 100, 1),
+        (udp, 6401, 100, 65),
+        (TCP4, 6401, 100, 1),
+        (long_headers, 1200 * 36, 36, 1),
+        (long_headers, 1276 * 36, 36, 1276),
+    ];
     for (flow, len, gso_size, frames) in cases {
         let [mut a, mut b] = Switch::new().ports();
         b.mapped.accept(OFFLOAD_ALL);

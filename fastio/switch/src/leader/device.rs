@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! Ports whose far side has rings of its own: `vhost-user` and `xdp`.
+//! Ports whose far side has rings or queues of its own, such as `vhost-user`, `tap` and `xdp`.
 //!
 //! A leader copies frames straight into those rings. Only what finds no room there, needs
 //! offloads done, or comes from a direct port, waits in the port's slab and is copied again.

@@ -5,7 +5,11 @@
 #[forbid(unsafe_code)]
 mod app;
 mod memif;
+#[forbid(unsafe_code)]
+mod netdev;
 mod nic;
+mod stream;
+#[forbid(unsafe_code)]
 mod tap;
 mod vhost;
 #[forbid(unsafe_code)]
@@ -48,8 +52,17 @@ pub use self::{
 };
 
 /// Every kind of port.
-pub static KINDS: &[&Kind] =
-    &[&app::KIND, &tap::KIND, &vhost::KIND, &memif::KIND, &vm::KIND, &xdp::KIND, &nic::KIND];
+pub static KINDS: &[&Kind] = &[
+    &app::KIND,
+    &tap::KIND,
+    &netdev::KIND,
+    &vhost::KIND,
+    &memif::KIND,
+    &stream::KIND,
+    &vm::KIND,
+    &xdp::KIND,
+    &nic::KIND,
+];
 
 /// Finds a kind by its name, in any case, and with or without `-` and `_`.
 pub fn kind_named(text: &str) -> Result<&'static Kind, String> {

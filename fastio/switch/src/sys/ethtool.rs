@@ -8,9 +8,8 @@ use std::os::unix::net::UnixDatagram;
 
 use nix::libc;
 use nix::net::if_::if_indextoname;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use crate::sys::interface::{Field, request, set_option};
+use crate::sys::interface::{Field, keep_promiscuous, request};
 use crate::sys::netlink::{Link, LinkId};
 
 /// From `linux/ethtool.h`.
@@ -74,12 +73,6 @@ impl Interface {
         Ok(unsafe { self.ioctl(libc::SIOCGIFMTU, |_| {})?.ifru_mtu } as usize)
     }
 
-    pub fn is_ethernet(&self) -> bool {
-        // SAFETY: as above.
-        self.ioctl(libc::SIOCGIFHWADDR, |_| {})
-            .is_ok_and(|field| unsafe { field.ifru_hwaddr }.sa_family == libc::ARPHRD_ETHER)
-    }
-
     /// Returns whether the interface is administratively up, and whether it has a carrier.
     pub fn link(&self) -> nix::Result<(bool, bool)> {
         // SAFETY: as above.
@@ -135,16 +128,7 @@ impl Interface {
     /// Makes the interface promiscuous, and tries to turn off VLAN stripping. Check
     /// [`Interface::strips_vlans`] afterwards, because the driver may not comply.
     pub fn receive_everything(&mut self) -> nix::Result<()> {
-        let membership =
-            socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
-        let all = libc::packet_mreq {
-            mr_ifindex: self.index as i32,
-            mr_type: libc::PACKET_MR_PROMISC as u16,
-            mr_alen: 0,
-            mr_address: [0; 8],
-        };
-        set_option(&membership, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &all)?;
-        self.membership = Some(membership);
+        self.membership = Some(keep_promiscuous(self.index)?);
         self.turned_off = self.active_stripping()?;
         self.set_features(&self.turned_off, false);
         Ok(())

@@ -8,6 +8,7 @@ pub mod guest_file;
 pub mod inherited;
 pub mod interface;
 pub mod netlink;
+pub mod nftables;
 pub mod poller;
 pub mod signals;
 pub mod socket;

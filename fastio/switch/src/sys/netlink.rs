@@ -11,13 +11,14 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use netlink_packet_core::{
-    DefaultNla, Emitable, ErrorBuffer, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer,
-    NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u32, parse_u64,
+    DefaultNla, Emitable, ErrorBuffer, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, NLM_F_ECHO, NLM_F_REQUEST,
+    NetlinkBuffer, NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u16, parse_u32,
+    parse_u64,
 };
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{
-    AddressFamily, ControlMessageOwned, MsgFlags, NetlinkAddr, SockFlag, SockType, bind, recv,
+    AddressFamily, ControlMessageOwned, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv,
     recvmsg, send, socket,
 };
 use nix::sys::stat::fstat;
@@ -29,6 +30,15 @@ use crate::sys::interface::set_option;
 const NETNSA_NSID: u16 = 1;
 const NETNSA_PID: u16 = 2;
 const NETNSA_FD: u16 = 3;
+/// From `linux/if_link.h`.
+const IFLA_VLAN_ID: u16 = 1;
+const IFLA_VLAN_PROTOCOL: u16 = 5;
+const IFLA_INET6_ADDR_GEN_MODE: u16 = 8;
+const IN6_ADDR_GEN_MODE_NONE: u8 = 1;
+/// From `linux/pkt_sched.h`.
+const TC_H_ROOT: u32 = u32::MAX;
+/// The size of `struct tcmsg`.
+const QDISC_HEADER: usize = 20;
 /// The sizes of `struct ifinfomsg` and, padded, of `struct rtgenmsg`.
 const LINK_HEADER: usize = 16;
 const NSID_HEADER: usize = 4;
@@ -57,6 +67,13 @@ pub struct LinkStats {
     pub rx_missed_errors: u64,
 }
 
+/// A VLAN tag, without its priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VlanTag {
+    pub ethertype: u16,
+    pub id: u16,
+}
+
 /// An interface, as it was when the kernel was asked.
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -69,16 +86,23 @@ pub struct Link {
     pub kind: Option<String>,
     /// How many receive queues it has room for. It may use fewer.
     pub rx_queues: u32,
-    /// Whether it is a member of a bridge, a bond or the like.
-    pub has_master: bool,
+    /// The index of the bridge, bond or the like of which it is a member.
+    pub master: Option<u32>,
+    pub is_ethernet: bool,
+    /// Whether it has been brought up, and whether it also has a carrier.
+    pub is_up: bool,
+    pub is_running: bool,
+    pub is_promiscuous: bool,
+    /// The tag of a VLAN interface.
+    pub vlan: Option<VlanTag>,
     pub stats: LinkStats,
     /// A veth's other end, or the interface below a VLAN or the like.
     pub peer: Option<LinkId>,
 }
 
-fn open_socket() -> nix::Result<OwnedFd> {
+pub(super) fn open_socket(protocol: SockProtocol) -> nix::Result<OwnedFd> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    socket(AddressFamily::Netlink, SockType::Raw, flags, None)
+    socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)
 }
 
 fn own_namespace() -> io::Result<File> {
@@ -89,28 +113,38 @@ fn number(kind: u16, value: u32) -> DefaultNla {
     DefaultNla::new(kind, value.to_ne_bytes().into())
 }
 
+fn emit(mut bytes: Vec<u8>, attributes: &[DefaultNla]) -> Vec<u8> {
+    attributes.emit(&mut bytes).expect("no attribute of ours nears 64 KiB");
+    bytes
+}
+
+pub(super) fn nested(kind: u16, inner: &[DefaultNla]) -> DefaultNla {
+    DefaultNla::new(kind | NLA_F_NESTED, emit(Vec::new(), inner))
+}
+
 fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
     NlasIterator::new(attributes).ok()?.find(|it| it.kind_bare() == kind).map(|it| it.value())
 }
 
-/// Sends one request, and returns the payload of each message in the first datagram of the answer.
-/// It never waits, because the kernel has queued that by the time that `send` returns.
-fn exchange(
-    kind: u16,
-    flags: u16,
-    header: &[u8],
-    attributes: &[DefaultNla],
-) -> io::Result<Vec<Vec<u8>>> {
-    let mut request = [&[0; NetlinkHeader::LEN], header].concat();
-    attributes.emit(&mut request).map_err(io::Error::other)?;
-    let len = request.len() as u32;
-    request[..4].copy_from_slice(&len.to_ne_bytes());
-    let mut message = NetlinkBuffer::new(&mut request).map_err(io::Error::other)?;
-    message.set_message_type(kind);
-    message.set_flags(NLM_F_REQUEST | flags);
+/// Builds a request: `struct nlmsghdr`, with no sequence number or sender, and then the rest.
+pub(super) fn message(kind: u16, flags: u16, header: &[u8], attributes: &[DefaultNla]) -> Vec<u8> {
+    let payload = emit(header.to_vec(), attributes);
+    let len = ((NetlinkHeader::LEN + payload.len()) as u32).to_ne_bytes();
+    let kind_and_flags = [kind, NLM_F_REQUEST | flags].map(u16::to_ne_bytes);
+    [&len, kind_and_flags.as_flattened(), &[0; 8], &payload].concat()
+}
 
-    let (socket, mut answer) = (open_socket()?, vec![0; MESSAGE_MAX]);
-    send(socket.as_raw_fd(), &request, MsgFlags::empty())?;
+/// Sends one request, and returns the socket that has the answer.
+fn request(kind: u16, flags: u16, header: &[u8], attributes: &[DefaultNla]) -> io::Result<OwnedFd> {
+    let socket = open_socket(SockProtocol::NetlinkRoute)?;
+    send(socket.as_raw_fd(), &message(kind, flags, header, attributes), MsgFlags::empty())?;
+    Ok(socket)
+}
+
+/// Returns the payload of each message in the answer's next datagram. It never waits, because the
+/// kernel has queued that by the time that `send`, or the last `recv`, returns.
+pub(super) fn next_messages(socket: &OwnedFd) -> io::Result<Vec<Vec<u8>>> {
+    let mut answer = vec![0; MESSAGE_MAX];
     let len = recv(socket.as_raw_fd(), &mut answer, MsgFlags::empty())?;
     let (mut rest, mut payloads) = (&answer[..len], Vec::new());
     while !rest.is_empty() {
@@ -128,7 +162,9 @@ fn exchange(
 }
 
 fn ask(kind: u16, header: &[u8], attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
-    Ok(exchange(kind, NLM_F_ACK, header, attributes)?.pop().ok_or(Errno::EBADMSG)?)
+    Ok(next_messages(&request(kind, NLM_F_ACK, header, attributes)?)?
+        .pop()
+        .ok_or(Errno::EBADMSG)?)
 }
 
 fn target(nsid: Nsid) -> Option<DefaultNla> {
@@ -191,6 +227,25 @@ pub fn change_interface(change: &InterfaceChange) -> io::Result<()> {
     ask(libc::RTM_SETLINK, &link_header(change.index, 0), &attributes).map(drop)
 }
 
+/// Brings up an interface of our namespace, and keeps IPv6 from giving it an address.
+pub fn bring_up_with_no_address(index: u32) -> io::Result<()> {
+    let mode = DefaultNla::new(IFLA_INET6_ADDR_GEN_MODE, vec![IN6_ADDR_GEN_MODE_NONE]);
+    let mode = nested(libc::IFLA_AF_SPEC, &[nested(libc::AF_INET6 as u16, &[mode])]);
+    // A kernel without IPv6 refuses this.
+    let _ = ask(libc::RTM_SETLINK, &link_header(index, 0), &[mode]);
+    ask(libc::RTM_SETLINK, &link_header(index, libc::IFF_UP as u32), &[]).map(drop)
+}
+
+/// Returns how many packets the root queueing discipline of an interface of our namespace has
+/// dropped, or `None` if it has none.
+pub fn qdisc_drops(index: u32) -> Option<u32> {
+    let header = [0, index, 0, TC_H_ROOT, 0].map(u32::to_ne_bytes);
+    let socket = request(libc::RTM_GETQDISC, NLM_F_ECHO, header.as_flattened(), &[]).ok()?;
+    let answer = next_messages(&socket).ok()?.pop()?;
+    // `struct tc_stats` has the drops after the bytes and the packets.
+    parse_u32(attribute(answer.get(QDISC_HEADER..)?, libc::TCA_STATS)?.get(12..16)?).ok()
+}
+
 /// A network namespace to move an interface to.
 pub enum Destination {
     Open(File),
@@ -226,17 +281,22 @@ impl Link {
         Self::parse(nsid, &answer).ok_or_else(|| Errno::EBADMSG.into())
     }
 
-    /// Whether its namespace has a VLAN interface, on top of this one or of any other.
-    pub fn is_beside_vlans(&self) -> io::Result<bool> {
-        let mut kind = Vec::new();
-        let vlan = [DefaultNla::new(libc::IFLA_INFO_KIND, b"vlan\0".into())];
-        vlan.emit(&mut kind).map_err(io::Error::other)?;
-        let mut filter = vec![DefaultNla::new(libc::IFLA_LINKINFO, kind)];
-        filter.extend(target(self.id.nsid));
-        // A kernel without that kind ignores the filter.
-        let links = exchange(libc::RTM_GETLINK, NLM_F_DUMP, &[0; LINK_HEADER], &filter)?;
-        let mut kinds = links.iter().filter_map(|link| Self::parse(self.id.nsid, link)?.kind);
-        Ok(kinds.any(|kind| kind == "vlan"))
+    /// Returns the VLAN interfaces of a namespace.
+    pub fn vlans(nsid: Nsid) -> io::Result<Vec<Self>> {
+        let kind = DefaultNla::new(libc::IFLA_INFO_KIND, b"vlan\0".into());
+        let filter =
+            Vec::from_iter(target(nsid).into_iter().chain([nested(libc::IFLA_LINKINFO, &[kind])]));
+        let socket = request(libc::RTM_GETLINK, NLM_F_DUMP, &[0; LINK_HEADER], &filter)?;
+        let mut vlans = Vec::new();
+        loop {
+            for message in next_messages(&socket)? {
+                match Self::parse(nsid, &message) {
+                    Some(link) if link.vlan.is_some() => vlans.push(link),
+                    // The dump has ended, or the kernel lacks that kind and so ignores the filter.
+                    _ => return Ok(vlans),
+                }
+            }
+        }
     }
 
     fn parse(nsid: Nsid, payload: &[u8]) -> Option<Self> {
@@ -250,19 +310,31 @@ impl Link {
             there if there == own_alias() => None,
             there => there,
         };
-        let peer = find(libc::IFLA_LINK).and_then(|it| parse_u32(it).ok()).filter(|&it| it != 0);
+        let number = |kind| parse_u32(find(kind)?).ok();
+        let peer = number(libc::IFLA_LINK).filter(|&it| it != 0);
+        let info = |kind| attribute(find(libc::IFLA_LINKINFO)?, kind);
+        let kind = info(libc::IFLA_INFO_KIND).and_then(|it| parse_string(it).ok());
+        let vlan = info(libc::IFLA_INFO_DATA).filter(|_| kind.as_deref() == Some("vlan"));
+        let vlan = vlan.and_then(|data| {
+            let field = |kind| parse_u16(attribute(data, kind)?).ok();
+            let ethertype = u16::from_be(field(IFLA_VLAN_PROTOCOL)?);
+            Some(VlanTag { ethertype, id: field(IFLA_VLAN_ID)? })
+        });
+        let flags = parse_i32(&header[8..12]).ok()?;
         Some(Self {
             id: LinkId { nsid, index: parse_u32(&header[4..8]).ok()? },
             // A name may hold any bytes.
             name: String::from_utf8_lossy(find(libc::IFLA_IFNAME)?).replace('\0', ""),
-            mtu: parse_u32(find(libc::IFLA_MTU)?).ok()?,
+            mtu: number(libc::IFLA_MTU)?,
             address: find(libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()),
-            kind: find(libc::IFLA_LINKINFO)
-                .and_then(|info| parse_string(attribute(info, libc::IFLA_INFO_KIND)?).ok()),
-            rx_queues: find(libc::IFLA_NUM_RX_QUEUES)
-                .and_then(|it| parse_u32(it).ok())
-                .unwrap_or(1),
-            has_master: find(libc::IFLA_MASTER).is_some(),
+            kind,
+            rx_queues: number(libc::IFLA_NUM_RX_QUEUES).unwrap_or(1),
+            master: number(libc::IFLA_MASTER),
+            is_ethernet: parse_u16(&header[2..4]).ok()? == libc::ARPHRD_ETHER,
+            is_up: flags & libc::IFF_UP != 0,
+            is_running: flags & libc::IFF_RUNNING != 0,
+            is_promiscuous: number(libc::IFLA_PROMISCUITY).is_some_and(|count| count > 0),
+            vlan,
             stats: LinkStats {
                 rx_packets: counter(0)?,
                 tx_packets: counter(1)?,
@@ -293,7 +365,7 @@ pub struct LinkEvents {
 impl LinkEvents {
     /// Hears the daemon's own namespace, and with CAP_NET_BROADCAST each other that has an nsid.
     pub fn in_all_namespaces() -> io::Result<Self> {
-        let fd = open_socket()?;
+        let fd = open_socket(SockProtocol::NetlinkRoute)?;
         let _ = set_option(&fd, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, &1);
         bind(fd.as_raw_fd(), &NetlinkAddr::new(0, libc::RTMGRP_LINK as u32))?;
         Ok(Self { fd: Arc::new(fd) })

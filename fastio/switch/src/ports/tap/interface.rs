@@ -55,7 +55,7 @@ fn cannot_make(name: &str, error: io::Error) -> OpenError {
         )),
         Errno::EBUSY | Errno::EEXIST => OpenError::Impossible(because(
             Code::Taken,
-            "another interface has that name, so choose a different one. A tap port never takes over an existing interface: that would be a netdev: port, which this release does not have",
+            "another interface has that name, so choose a different one. To attach the interface that exists, use a netdev: port",
         )),
         Errno::ENOENT | Errno::ENODEV => OpenError::Missing(because(
             Code::Failed,

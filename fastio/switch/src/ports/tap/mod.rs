@@ -1,22 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! `tap` ports: a network interface of the kernel, which the port follows wherever it is moved.
 
-#[forbid(unsafe_code)]
-mod coalesce;
-#[forbid(unsafe_code)]
-mod device;
-#[forbid(unsafe_code)]
 mod interface;
-#[forbid(unsafe_code)]
 mod namespace;
-#[forbid(unsafe_code)]
-mod queues;
-#[allow(unsafe_code, reason = "it gives the body pointers to frames")]
-mod read;
 #[cfg(test)]
 mod tests;
-#[allow(unsafe_code, reason = "it gives the kernel pointers to frames")]
-mod write;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
@@ -29,7 +17,6 @@ use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use self::device::Tap;
 use self::namespace::Namespace;
 use super::{
     Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Placement,
@@ -41,6 +28,7 @@ use crate::sys::lock;
 use crate::sys::netlink::{Link, LinkChanges, LinkId};
 use crate::sys::poller::Watch;
 use crate::sys::tun::{Queues, Tun, TunState};
+use crate::tap_device::{Tap, queues};
 
 pub static KIND: Kind = Kind {
     name: "tap",
@@ -105,7 +93,8 @@ fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
     let (queues, state) = match queues::restore(&mut opening.kept) {
         Some(queues) => (queues, opening.kept_state()),
         None => {
-            let (queues, tap_offloads) = interface::create(&opening, queues::wanted(&opening))?;
+            let count = queues::wanted(opening.spec.queues, opening.leaders);
+            let (queues, tap_offloads) = interface::create(&opening, count)?;
             (queues, State { tap_offloads, ..State::default() })
         }
     };
@@ -293,8 +282,7 @@ impl Port for TapPort {
     }
 
     fn reconfigure(&self, context: Context<'_>, new: &PortSpec) -> Reconfigure {
-        let present = Some(self.queues.readers().len() as u16);
-        if ![context.spec.queues, present].contains(&new.queues) {
+        if queues::must_change(&self.queues, context.spec.queues, new.queues) {
             return Reconfigure::Reopen;
         }
         let (tun, state, dir) = (self.queues.tun.clone(), self.state.clone(), self.dir.clone());

@@ -8,20 +8,20 @@ use crate::sys::netlink::{Link, LinkId};
 /// queues it uses.
 pub fn why_unfit(link: &Link, knows_queues: bool) -> Option<String> {
     let (name, kind) = (&link.name, link.kind.as_deref()?);
-    let bridge_it = "put it and a tap port in a Linux bridge instead";
+    let netdev = format!("use netdev:{name} instead");
     let (why, fix) = match kind {
         // The kernel runs the program for the member's queue, which is not the socket's.
-        "bond" | "team" => ("its members' frames do not reach an AF_XDP socket", bridge_it),
+        "bond" | "team" => ("its members' frames do not reach an AF_XDP socket", &*netdev),
         "bridge" | "openvswitch" => {
             ("it hides VLAN tags from XDP", "add a tap port, and make that a member of it")
         }
         "macvlan" | "macvtap" | "ipvlan" | "ipvtap" => (
             "it receives only what is for its own address",
-            "use the interface below it, or put that and a tap port in a Linux bridge",
+            "use the interface below it, as an xdp or a netdev port",
         ),
         "dummy" | "ifb" | "vrf" => ("XDP sees no frames on it", "use a NIC, a veth or a tap port"),
         _ if link.rx_queues > 1 && !knows_queues => {
-            ("its driver does not say which of its queues receive", bridge_it)
+            ("its driver does not say which of its queues receive", &*netdev)
         }
         _ => return None,
     };
@@ -51,8 +51,9 @@ pub fn advice(link: &Link, seen: Symptoms) -> Option<String> {
     // Only a VLAN interface, a bridge or the like passes a tag as metadata, which XDP does not see.
     // We guess from those, because the peer's own offload setting can be read only from inside its
     // namespace.
-    let may_lose_tags =
-        other_end.is_some_and(|peer| peer.has_master || peer.is_beside_vlans().unwrap_or(false));
+    let may_lose_tags = other_end.is_some_and(|peer| {
+        peer.master.is_some() || Link::vlans(peer.id.nsid).is_ok_and(|vlans| !vlans.is_empty())
+    });
     let all = [
         (
             may_lose_tags,

@@ -46,10 +46,9 @@ fn cannot_use(name: &str, error: impl Into<io::Error>) -> OpenError {
         Errno::ENOBUFS => {
             Busy(because(Code::Limit, "raise the switch's limit on locked memory (ulimit -l)"))
         }
-        Errno::EAFNOSUPPORT => Impossible(because(
-            Code::Failed,
-            "this kernel has no AF_XDP, so use a tap port in a bridge",
-        )),
+        Errno::EAFNOSUPPORT => {
+            Impossible(because(Code::Failed, "this kernel has no AF_XDP, so use a netdev port"))
+        }
         Errno::EMFILE | Errno::ENFILE => error.into(),
         _ => Busy(because(
             Code::Failed,
@@ -63,7 +62,7 @@ fn check_suits(interface: &Interface, link: &Link) -> Result<(), OpenError> {
     let (name, mtu, (queues, _)) = (&link.name, link.mtu, interface.queues());
     let wrong_sort = |why| Err(OpenError::Impossible(Code::Invalid.because(why)));
     let wrong_setting = |why| Err(OpenError::Busy(Code::Invalid.because(why)));
-    if !interface.is_ethernet() {
+    if !link.is_ethernet {
         wrong_sort(format!("{name} is no Ethernet interface; choose one that is"))
     } else if let Some(why) = advice::why_unfit(link, interface.channels().is_some()) {
         wrong_sort(why)
@@ -110,7 +109,7 @@ pub fn open(name: &str, may_wait: bool) -> Result<Xdp, OpenError> {
     interface.receive_everything().map_err(failed)?;
     if interface.strips_vlans() {
         return Err(OpenError::Impossible(Code::Invalid.because(format!(
-            "{name} cannot be kept from stripping VLAN tags, so tagged frames would join the wrong VLAN; put it and a tap port in a Linux bridge instead"
+            "{name} cannot be kept from stripping VLAN tags, so tagged frames would join the wrong VLAN; use netdev:{name} instead"
         ))));
     }
     let overruns =

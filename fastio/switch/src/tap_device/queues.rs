@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT
-//! How many queues a `tap` port's interface gets, and how the keeper holds them.
+//! How many queues a TAP interface gets, and how the keeper holds them.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use crate::handover::{Descriptor, Received};
 use crate::leader::device::QUEUES_MAX;
-use crate::ports::Opening;
 use crate::sys::tun::{Queues, Tun};
 
 /// Linux spends over 6 MB on an interface with several queues, however few. So once this many have
@@ -39,9 +38,14 @@ impl Drop for Counted {
 
 /// How many queues a new interface should have. They cannot be added from outside its namespace, so
 /// it keeps that number even under a later daemon with other leaders.
-pub fn wanted(opening: &Opening<'_>) -> usize {
-    let default = if HAVE_SEVERAL.load(Relaxed) < SEVERAL_MAX { opening.leaders } else { 1 };
-    opening.spec.queues.map_or(default, usize::from)
+pub fn wanted(asked: Option<u16>, leaders: usize) -> usize {
+    let default = if HAVE_SEVERAL.load(Relaxed) < SEVERAL_MAX { leaders } else { 1 };
+    asked.map_or(default, usize::from)
+}
+
+/// Whether `queues=` going from `old` to `new` needs a new interface.
+pub fn must_change(queues: &Queues, old: Option<u16>, new: Option<u16>) -> bool {
+    ![old, Some(queues.readers().len() as u16)].contains(&new)
 }
 
 pub fn save(queues: &Queues) -> Vec<(&'static str, Descriptor)> {

@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! A `tap` port's interface, as the leaders see it.
+//! A TAP interface as the leaders see it, for `tap` and `netdev` ports.
+
+#[forbid(unsafe_code)]
+mod coalesce;
+#[forbid(unsafe_code)]
+pub mod queues;
+#[allow(unsafe_code, reason = "it gives the body pointers to frames")]
+mod read;
+#[allow(unsafe_code, reason = "it gives the kernel pointers to frames")]
+mod write;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -7,15 +16,16 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use pvio_core::abi::OFFLOAD_UDP;
-use pvio_core::{MappedPort, Packet, Plain};
+use pvio_core::{MappedPort, Packet, Plain, Reason};
 
-use super::read;
-use super::write::Writer;
+use self::write::Writer;
 use crate::fabric::Notifier;
 use crate::frame::flow::bits;
+use crate::frame::mtu;
 use crate::leader::device::{BURST, Device, Sending};
 use crate::leader::{Wiring, token};
 use crate::sys::lock;
+use crate::sys::netlink::Link;
 use crate::sys::poller::Watch;
 use crate::sys::tun::{Queues, splits_udp_for_tunnels};
 
@@ -36,6 +46,8 @@ pub struct Tap {
     watches: Mutex<Vec<Watch>>,
     writer: Writer,
     offloads: AtomicU32,
+    /// See [`Tap::set_outlet`]. It is 0 while that interface is down.
+    mtu: AtomicU32,
     /// The `OFFLOAD_` flags with which this kernel must not be given joined frames.
     never_joined: u32,
     notifier: Notifier,
@@ -55,6 +67,7 @@ impl Tap {
             watches: Mutex::new(watches),
             writer: Writer::new(queues.tun.clone(), notifier.clone()),
             offloads: 0.into(),
+            mtu: u32::MAX.into(),
             never_joined: if splits_udp_for_tunnels() { 0 } else { OFFLOAD_UDP },
             notifier,
         })
@@ -64,6 +77,12 @@ impl Tap {
     pub fn accept(&self, port: &MappedPort, offloads: u32) {
         self.offloads.store(offloads, Relaxed);
         port.accept(offloads);
+    }
+
+    /// Has it drop and count what cannot leave on the interface behind the TAP. The kernel would take
+    /// such frames, and lose them later.
+    pub fn set_outlet(&self, link: &Link) {
+        self.mtu.store(if link.is_running { link.mtu } else { 0 }, Relaxed);
     }
 
     /// Has the interface wake no leader any more. Returns whether it did until now.
@@ -77,7 +96,11 @@ impl Tap {
     }
 
     fn write(&self, port: &MappedPort, frame: &(impl Packet + ?Sized)) {
-        self.writer.write(port, frame, self.offloads() & !self.never_joined);
+        match self.mtu.load(Relaxed) {
+            0 => port.count_drops(Reason::LinkDown, 1),
+            mtu if !mtu::fits(frame, mtu) => port.count_drops(Reason::TooLong, 1),
+            _ => self.writer.write(port, frame, self.offloads() & !self.never_joined),
+        }
     }
 }
 

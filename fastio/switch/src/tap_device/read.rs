@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 use pvio_core::abi::{GSO_MAX, SLOT_CSUM, SLOT_GSO_MASK};
-use pvio_core::{Piece, Slot};
+use pvio_core::{Piece, Reason, Slot};
 
 use crate::frame::net_header::{NetHeader, finish_unsupported_checksum, slot_from};
 use crate::frame::transport::Checksum;
@@ -53,6 +53,11 @@ pub fn transmit(queue: &OwnedFd, most: usize, to: &mut Sending) -> nix::Result<(
         while count < most.min(BURST) && used < BURST_BYTES {
             let slot = match read_frame(queue, rest) {
                 Ok(slot) => slot,
+                // The kernel has dropped a frame that no header can describe, as LRO can make.
+                Err(Errno::EINVAL) => {
+                    to.discard(Reason::BadOffload, 1);
+                    break;
+                }
                 Err(errno) if count == 0 => return Err(errno),
                 Err(_) => break,
             };
