@@ -15,9 +15,11 @@ mod signing;
 mod status;
 mod switch;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use pvio_control::Dir;
 
 /// Fast, safe I/O for virtual machines and containers.
 #[derive(Parser)]
@@ -68,7 +70,11 @@ enum Command {
     Lab,
     /// Hold a switch's ports while it restarts; the switch runs this itself
     #[command(hide = true)]
-    Keeper,
+    Keeper {
+        /// Be the keeper of the switch in that directory, in place of the one that it starts
+        #[arg(long, value_name = "D")]
+        dir: Option<PathBuf>,
+    },
     /// Write the manual pages and shell completions; make install runs this
     #[command(hide = true)]
     Manual,
@@ -81,6 +87,9 @@ pub fn command() -> clap::Command {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
+    if std::env::args_os().len() == 1 && std::env::var_os("CNI_COMMAND").is_some() {
+        return pvio_cni::main();
+    }
     // Only pvio-lab knows its commands' options, so it gets them before they are parsed.
     if programs::is_for_lab(std::env::args_os()) {
         return output::conclude(programs::exec_lab());
@@ -103,7 +112,7 @@ pub fn main() -> ExitCode {
         Command::Ptcache(args) => ptcache::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Bench | Command::Build | Command::Lab | Command::Manual => programs::exec_lab(),
-        Command::Keeper => pvio_switch::run_keeper().map_err(Into::into),
+        Command::Keeper { dir } => pvio_switch::run_keeper(dir.map(Dir)).map_err(Into::into),
     };
     output::conclude(result)
 }

@@ -106,8 +106,9 @@ impl Described {
 
     fn in_full(&self) -> String {
         let mut text = crate::status::ports_text(std::slice::from_ref(&self.status), None);
-        let PortStatus { origin, options, .. } = &self.status;
+        let PortStatus { origin, options, pod, .. } = &self.status;
         let options = if options.is_empty() { "none".to_owned() } else { printable(options) };
+        let origin = pod.as_ref().map_or(origin.clone(), |pod| format!("{origin} {pod}"));
         text = format!("{}\n\nFrom: {origin}\nOptions: {options}\n\n", text.trim_end());
         let _ = write!(text, "{}", self.instructions.to_string().trim_start());
         text.extend(self.unusable.clone());

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! Asking the daemon for a change, and doing the part of it that the daemon may not.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns};
-use pvio_control::{Changes, InterfaceChange, PATIENCE, PortNote, Request};
+use pvio_control::{CHANGE_PATIENCE, Changes, InterfaceChange, PATIENCE, PortNote, Request};
 use serde::de::DeserializeOwned;
 
 use crate::args::Place;
-
-/// A change may wait behind a reload that closes many TAP interfaces.
-const CHANGE_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Sends a request that changes ports, and waits until they have changed.
 pub fn ask<T: DeserializeOwned>(place: &Place, request: &Request) -> Result<T> {

@@ -13,6 +13,8 @@ use crate::{Channel, Refusal, Reply, Request, Versioned, with_short_path};
 
 /// How long a client waits for an answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How long it waits for a change, which may be behind a reload that closes many TAP interfaces.
+pub const CHANGE_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Why a request failed. Each variant prints as one line with the cause and the fix.
 #[derive(Debug, thiserror::Error)]

@@ -96,6 +96,9 @@ pub enum Request {
     /// Replies with the [`InterfaceChange`](crate::InterfaceChange) that a port still needs, if
     /// any.
     InterfaceChange { name: String },
+    /// Replies with `null` and a descriptor of the daemon's network namespace, in which a
+    /// [`Pod`](crate::Pod) has its nsid.
+    Namespace,
     /// Reads the configuration file again. Replies with [`Changes`](crate::Changes).
     Reload,
     /// Replies as `Reload` would, and changes nothing. It is a request of its own, because a daemon

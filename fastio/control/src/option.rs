@@ -196,6 +196,9 @@ macro_rules! declare_options {
             /// Its rules.
             #[serde(default, skip_serializing_if = "Tenant::is_empty")]
             pub tenant: Tenant,
+            /// The pod that it is for, if the CNI plugin has asked for it.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub pod: Option<$crate::Pod>,
         }
 
         /// The options that keep tenants apart. `docs/tenants.md` explains them.

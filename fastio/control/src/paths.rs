@@ -51,6 +51,11 @@ impl Dir {
         self.0.join("keeper.ctl")
     }
 
+    /// Returns the path at which a keeper that no daemon has started waits to be taken.
+    pub fn offered_keeper(&self) -> PathBuf {
+        self.0.join("keeper.offer")
+    }
+
     /// Returns the path of an `app` port's own socket, for a port without `path=`.
     pub fn port(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.sock"))

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Dir, Mac, OPTIONS, PortOption, PortSpec, Scope};
+use crate::{Dir, Mac, OPTIONS, Pod, PortOption, PortSpec, Scope};
 
 impl PortSpec {
     /// A port with no options.
@@ -23,7 +23,8 @@ impl PortSpec {
 
     /// Where its socket is, if its kind has one.
     pub fn socket_path(&self, dir: &Dir) -> PathBuf {
-        self.path.clone().unwrap_or_else(|| dir.port(&self.name))
+        let of_pod = || self.pod.as_ref().map(|pod| pod.socket(dir));
+        self.path.clone().or_else(of_pod).unwrap_or_else(|| dir.port(&self.name))
     }
 
     /// Whether it reaches its namespace through a process. Another process may have that ID later.
@@ -60,7 +61,10 @@ impl PortSpec {
     pub fn check_values(&self) -> Result<(), String> {
         let mut parsed = Self::default();
         self.options().try_for_each(|(option, value)| option.add(&mut parsed, &value))?;
-        if self.path.as_ref().is_some_and(|path| !path.is_absolute()) {
+        self.pod.iter().try_for_each(Pod::check)?;
+        if self.pod.is_some() && self.netns.is_some() {
+            Err("a pod's port stays in its pod's namespace, so leave out netns".to_owned())
+        } else if self.path.as_ref().is_some_and(|path| !path.is_absolute()) {
             Err("path must be absolute".to_owned())
         } else if self.secret_file.as_ref().is_some_and(|path| !path.is_absolute()) {
             Err("secret-file must be absolute".to_owned())

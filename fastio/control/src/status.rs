@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Mac, Mode, PortCounters, PortSpec};
+use crate::{Mac, Mode, Pod, PortCounters, PortSpec};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -25,6 +25,9 @@ pub struct Status {
     #[serde(default)]
     pub log_lines_lost: u64,
     pub allow_direct: bool,
+    /// The most ports that it can have.
+    #[serde(default)]
+    pub port_limit: usize,
     pub ports: Vec<PortStatus>,
 }
 
@@ -59,9 +62,11 @@ pub struct PortStatus {
     #[serde(default)]
     pub leader: Option<usize>,
     pub temporary: bool,
-    /// What asked for the port: `file`, `command-line`, `added` or `client`.
+    /// What asked for the port: `file`, `command-line`, `added`, `client` or `pod`.
     #[serde(default)]
     pub origin: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
     /// `pvio port down` has stopped its traffic.
     #[serde(default)]
     pub disabled: bool,

@@ -3,6 +3,7 @@
 //! are answered when it has made them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 use super::OWN;
 use crate::connection::{Closed, Connection, Quota, Visitors};
+use crate::ports::OpenError;
 use crate::registry::{Reconciler, ReconcilerThread, SharedRegistry};
 use crate::sys::poller::{Bell, Poller};
 
@@ -124,6 +126,10 @@ impl<'a> Requests<'a> {
             Some(Request::Ping) => client.reply(Ok(()), &[])?,
             Some(Request::Status) => client.reply(Ok(registry.lock().status()), &[])?,
             Some(Request::Macs) => client.reply(Ok(registry.lock().macs()), &[])?,
+            Some(Request::Namespace) => match File::open("/proc/thread-self/ns/net") {
+                Ok(namespace) => client.reply(Ok(()), &[namespace.as_fd()])?,
+                Err(error) => client.refuse(OpenError::from(error).refusal())?,
+            },
             Some(Request::Show { name }) => {
                 client.reply(registry.lock().port_details(&name), &[])?
             }

@@ -8,11 +8,12 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use pvio_control::{Channel, PATIENCE, Versioned};
+use pvio_control::{Channel, Dir, FileMode, Owner, PATIENCE, Versioned};
 
 use super::protocol::{Header, KeeperReply, KeeperRequest, REVISION, Report, is_trusted};
 use crate::sys::capabilities::keep_only;
 use crate::sys::inherited::close_inherited_descriptors;
+use crate::sys::socket_file::SocketFile;
 
 /// What `ps` shows.
 pub(super) const PROCESS_NAME: &std::ffi::CStr = c"pvio-keeper";
@@ -90,19 +91,27 @@ fn receive(from: &mut Channel, patience: Duration) -> io::Result<(KeeperRequest,
     from.receive::<Versioned<KeeperRequest>>(patience).map(|(request, fds)| (request.body, fds))
 }
 
-/// Runs the keeper on the listening socket that is its standard input, until it is told to stop
-/// or no daemon has come for the time that the last one asked for.
-pub fn run() -> io::Result<()> {
+fn listen(offered_in: Option<&Dir>) -> io::Result<OwnedFd> {
+    let Some(dir) = offered_in else { return io::stdin().as_fd().try_clone_to_owned() };
+    let made = SocketFile::listen(&dir.offered_keeper(), Owner::default(), FileMode::default());
+    made.map(|(socket, _)| socket).map_err(io::Error::other)
+}
+
+/// Runs the keeper until it is told to stop, or no daemon has come for the time that the last one
+/// asked for. One that a daemon has started listens on its standard input. One that must outlive
+/// the daemon's container is instead `offered_in` a directory, and waits for its first daemon for ever.
+pub fn run(offered_in: Option<Dir>) -> io::Result<()> {
     // The vhost crate receives a guest's memory and eventfds without close-on-exec. A keeper that
     // is started while a guest is connected would hold those for as long as it lives.
     close_inherited_descriptors()?;
-    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let listener = UnixListener::from(listen(offered_in.as_ref())?);
     listener.local_addr()?;
     // Out of the daemon's process group, so that a signal to that group spares it.
     let _ = nix::unistd::setsid();
     let _ = nix::sys::prctl::set_name(PROCESS_NAME);
     keep_only(rustix::thread::CapabilitySet::empty())?;
-    let mut keeper = Keeper { items: BTreeMap::new(), keep: PATIENCE, alone_since: Instant::now() };
+    let keep = if offered_in.is_some() { Duration::MAX } else { PATIENCE };
+    let mut keeper = Keeper { items: BTreeMap::new(), keep, alone_since: Instant::now() };
     loop {
         let left = keeper.time_left();
         let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);

@@ -190,9 +190,12 @@ impl Worker {
 
     /// The new keeper gets everything before it takes the old one's socket, so that a daemon which
     /// is killed meanwhile leaves one keeper with all the ports.
-    fn start_keeper(&self) -> io::Result<Connection> {
-        let draft = self.dir.keeper().with_extension("new");
-        let mut keeper = Connection::spawn(&draft, self.keep)?;
+    fn start_keeper(&self, offered: Option<Connection>) -> io::Result<Connection> {
+        let own = self.dir.keeper().with_extension("new");
+        let (mut keeper, draft) = match offered {
+            Some(keeper) => (keeper, self.dir.offered_keeper()),
+            None => (Connection::spawn(&own, self.keep)?, own),
+        };
         let state = self.shared.state.lock();
         let all = state.items.iter().map(|(&key, item)| (key, Some(item.clone()))).collect();
         drop(state);
@@ -204,6 +207,11 @@ impl Worker {
                 Err(error)
             }
         }
+    }
+
+    /// A keeper that somebody else has started is preferred, since it may outlive our container.
+    fn offered_keeper(&self) -> Option<Connection> {
+        Connection::to(&self.dir.offered_keeper(), self.keep).ok().filter(Connection::is_current)
     }
 
     /// Brings the keeper up to date, or a new one if that fails. `ping` asks even an idle keeper.
@@ -218,7 +226,9 @@ impl Worker {
         // The next daemon could not find a keeper whose socket has been deleted.
         let is_fit =
             |keeper: &Connection| keeper.is_current() && (!ping || self.dir.keeper().exists());
-        if answers && (old.as_ref().is_some_and(is_fit) || self.keeps_old || !may_start) {
+        let offered = (may_start && (ping || !answers)).then(|| self.offered_keeper()).flatten();
+        let is_good = old.as_ref().is_some_and(is_fit) || self.keeps_old || !may_start;
+        if answers && is_good && offered.is_none() {
             self.keeper = old;
             return;
         }
@@ -227,7 +237,7 @@ impl Worker {
             let health = &mut self.shared.state.lock().health;
             (health.pid, health.times_lost) = (None, health.times_lost + 1);
         }
-        let started = may_start.then(|| self.start_keeper());
+        let started = may_start.then(|| self.start_keeper(offered));
         if answers && matches!(started, Some(Err(_))) {
             // A keeper that works is better than none.
             (self.keeper, self.keeps_old) = (old, true);

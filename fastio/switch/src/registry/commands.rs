@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use pvio_control::{Changes, Code, PortNote, PortSpec, PortStatus, Refusal};
 use tracing::{info, warn};
 
+use super::pods::{self, Search};
 use super::reconciler::{Occasion, Reconciler};
 use super::table::Waiting;
 use super::wanted::Wanted;
@@ -48,9 +49,11 @@ impl Reconciler {
         }
     }
 
-    /// Makes the ports of the configuration and of `added.json`, beside those that were taken over.
+    /// Makes the ports of the configuration and the saved ones, beside those that were taken over.
     pub fn start(&mut self) -> Result<(), Refusal> {
-        let (mut config, saved) = (self.config.clone(), self.added.contents.clone());
+        let (mut config, mut saved) = (self.config.clone(), self.added.contents.clone());
+        let is_held = |name: &str| self.registry.lock().table.by_name(name).is_some();
+        saved.ports.extend(pods::restore(&config, is_held));
         loop {
             let held_back_before = self.held_back.len();
             let applied = self.apply(Occasion::Start, |draft| {
@@ -62,6 +65,7 @@ impl Reconciler {
             }
             self.hold_back(&mut config.ports);
         }
+        self.remove_dead_pods(Search::All);
         self.open_waiting(false, |_, waiting| *waiting == Waiting::default());
         if config.reader.is_some() && !config.has_all_file_ports {
             warn!(
@@ -110,7 +114,7 @@ impl Reconciler {
         Ok(self.with_notes(changes, |_| true))
     }
 
-    fn port_status(&self, name: &str) -> Result<PortStatus, Refusal> {
+    pub(super) fn port_status(&self, name: &str) -> Result<PortStatus, Refusal> {
         Ok(self.registry.lock().port_details(name)?.status)
     }
 
@@ -124,6 +128,9 @@ impl Reconciler {
     pub fn add(&mut self, spec: PortSpec) -> Result<PortStatus, Refusal> {
         let (config, name) = (self.config.clone(), spec.name.clone());
         config.check_port(&spec)?;
+        if spec.pod.is_some() {
+            return self.add_pod(spec);
+        }
         self.apply(Occasion::Request, |draft| {
             draft.add(spec)?;
             Self::check_usable(&config, draft.ports.last())

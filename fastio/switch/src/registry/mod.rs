@@ -11,6 +11,7 @@ mod commands;
 mod events;
 mod links;
 mod plan;
+mod pods;
 mod programs;
 mod reconciler;
 mod report;

@@ -8,7 +8,7 @@ use pvio_control::{Changes, Code, Dir, Effect, PortSpec, Refusal, Scope, Tenant}
 use tracing::info;
 
 use super::table::{Entry, Key, Waiting};
-use super::wanted::{Draft, Wanted};
+use super::wanted::{Draft, Origin, Wanted};
 use super::{Closing, Registry};
 use crate::ports::{Context, Event, Job, Port, Reconfigure, Resource};
 
@@ -27,6 +27,8 @@ pub struct Step {
     pub operation: Operation,
     /// The port as it should be, or for a deletion as it was.
     pub wanted: Wanted,
+    /// Its description until now, if it has one.
+    pub old: Option<PortSpec>,
     /// Its options change, and not only what asked for it or whether it is disabled.
     has_new_options: bool,
     was_open: bool,
@@ -47,6 +49,7 @@ impl Step {
         Self {
             operation,
             wanted: wanted.clone(),
+            old: (operation == Operation::Delete).then(|| wanted.spec.clone()),
             has_new_options: true,
             was_open: false,
             stays_in_namespace: false,
@@ -159,7 +162,14 @@ impl Registry {
         let jobs = in_place.and_then(|(port, context)| {
             jobs_for(port, context, (&new.spec, stays_in_namespace), dir)
         });
+        let is_pods = old.spec.is_pods_interface() && new.origin == Origin::Pod;
+        if is_pods && new.conflict.is_none() && port.is_some() && jobs.is_none() {
+            return Err(Code::Denied.because(format!(
+                "that would make the interface of port {name} anew, without its pod's addresses; change the network's configuration, and restart the pod"
+            )));
+        }
         Ok(Step {
+            old: Some(old.spec.clone()),
             // A process ID that is given again is news to a port that waits for one.
             has_new_options: old.spec != new.spec || new.may_use_pid && port.is_none(),
             was_open: port.is_some(),

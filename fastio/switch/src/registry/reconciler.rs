@@ -19,7 +19,7 @@ use super::added::AddedFile;
 use super::plan::{Operation, Step, summarize};
 use super::table::{Entry, Key, Retry, Waiting};
 use super::wanted::{Draft, Wanted};
-use super::{Closing, Registry, SharedRegistry};
+use super::{Closing, Registry, SharedRegistry, pods};
 use crate::config::Config;
 use crate::handover::Store;
 use crate::ports::{Action, Event, OpenError, Opening, Placement, PlacementCheck, Port, Undo};
@@ -54,6 +54,8 @@ pub struct Reconciler {
     pub(super) added: AddedFile,
     /// During the start: the ports that are in use and cannot be changed as it asks, with the reasons.
     pub(super) held_back: BTreeMap<String, String>,
+    /// Where the regular search for dead pods has got to.
+    pub(super) last_pod_seen: Key,
 }
 
 impl From<OpenError> for Waiting {
@@ -73,12 +75,13 @@ fn undo_all(jobs: Vec<Undo>) {
 impl Reconciler {
     pub fn new(registry: SharedRegistry, config: Config) -> Result<Self> {
         let (store, added) = (registry.lock().store.clone(), AddedFile::open(&config)?);
-        Ok(Self { registry, config, store, added, held_back: BTreeMap::new() })
+        Ok(Self { registry, config, store, added, held_back: BTreeMap::new(), last_pod_seen: 0 })
     }
 
     fn open(&self, wanted: &Wanted, may_wait: bool) -> Result<Box<dyn Port>, OpenError> {
         let Wanted { ref spec, may_use_pid, .. } = *wanted;
         let (dir, kept) = (&self.config.dir, Default::default());
+        pods::prepare(wanted, dir)?;
         let leaders = self.registry.lock().fabric.leader_count();
         (wanted.kind.open)(Opening {
             spec,
@@ -134,7 +137,7 @@ impl Reconciler {
                 .transpose()?;
             step.opened = Some(opened.map_err(Waiting::from));
         }
-        for step in steps {
+        for step in &mut *steps {
             for job in std::mem::take(&mut step.jobs) {
                 match job() {
                     Ok(undo_job) => undo.push(undo_job),
@@ -148,6 +151,10 @@ impl Reconciler {
         if self.held_back.len() > held_back_before {
             // The start sees this, and tries again with those ports as they are.
             return Err(Code::Failed.because("some ports cannot be changed"));
+        }
+        // A start has its pods from those files, and must not bring back one that has just been removed.
+        for step in steps.iter().filter(|_| occasion != Occasion::Start) {
+            undo.extend(pods::save(step, &self.config.dir)?);
         }
         match self.added.save(&draft.ports) {
             Err(refusal) if occasion == Occasion::Start => warn!("{refusal}"),
@@ -259,12 +266,13 @@ impl Reconciler {
             let key = self.registry.lock().table.find(step.wanted.name());
             match key.ok().zip(step.opened.take()) {
                 Some((key, opened)) => self.settle(key, opened),
-                None => later.push(step.wanted.name()),
+                None => later.push(step.wanted.spec.name.clone()),
             }
         }
         self.finish_closing(closings);
+        self.remove_pod_sockets(steps.iter().filter_map(|step| step.old.as_ref()));
         later.sort();
-        self.open_waiting(true, |wanted, _| later.binary_search(&wanted.name()).is_ok());
+        self.open_waiting(true, |wanted, _| later.binary_search(&wanted.spec.name).is_ok());
         self.finish_closing(Vec::new());
         self.wake_control_thread();
         self.store.flush();
@@ -309,9 +317,9 @@ impl Reconciler {
                 registry.act(id, Action::Save);
             }
             drop(registry);
-            Closing::finish_all(
-                steps.into_iter().filter_map(|step| step.opened?.ok()).map(Closing::of).collect(),
-            );
+            let opened = steps.iter_mut().filter_map(|step| step.opened.take()?.ok());
+            Closing::finish_all(opened.map(Closing::of).collect());
+            self.remove_pod_sockets(steps.iter().map(|step| &step.wanted.spec));
             return Err(refusal);
         }
         // Each holds its port's interface open.

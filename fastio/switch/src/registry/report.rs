@@ -105,6 +105,7 @@ impl Registry {
             leader: attachment.and_then(|attachment| self.fabric.leader_of(attachment)),
             temporary: entry.wanted.is_temporary(),
             origin: entry.wanted.origin.name().to_owned(),
+            pod: spec.pod.clone(),
             disabled: entry.wanted.is_disabled,
             options: spec.options_text(),
             rules: spec.rules_text(),
@@ -145,6 +146,7 @@ impl Registry {
             keeper_error: keeper.error,
             log_lines_lost: crate::log::lines_lost(),
             allow_direct: self.fabric.allow_direct,
+            port_limit: self.fabric.port_limit(),
             ports: self.table.named().map(|(_, entry)| self.describe(entry)).collect(),
         }
     }

@@ -8,20 +8,20 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Release;
 
 use anyhow::{Context, Result, ensure};
-use pvio_control::{PortCounters, PortSpec};
+use pvio_control::{Code, PortCounters, PortSpec};
 use pvio_core::abi::{LAYOUT, SLAB_STOPPED};
 use pvio_core::{PortId, Slab};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tracing::info;
 
-use super::Registry;
 use super::table::{Entry, Key, Monitor};
 use super::wanted::{Origin, Wanted};
+use super::{Registry, pods};
 use crate::config::Config;
 use crate::fabric::{AttachmentRecord, Fabric};
 use crate::handover::{Connection, Item, Received, SWITCH_KEY, Store};
-use crate::ports::{Event, Opening, Resume};
+use crate::ports::{Event, OpenError, Opening, Resume};
 
 #[derive(Serialize, Deserialize)]
 struct SwitchRecord {
@@ -163,7 +163,8 @@ impl Registry {
     fn reopen(&mut self, key: Key, id: PortId, kept: Received, config: &Config) {
         let Some(Entry { wanted, is_deleted, .. }) = self.table.get(key) else { return };
         // A deleted port's socket must not come back.
-        let is_temporary = wanted.is_temporary() || *is_deleted;
+        let over = pods::why_over(&wanted.spec, &config.dir);
+        let is_temporary = wanted.is_temporary() || *is_deleted || over.is_some();
         let opening = Opening {
             spec: &wanted.spec,
             dir: &config.dir,
@@ -173,7 +174,12 @@ impl Registry {
             leaders: self.fabric.leader_count(),
             kept,
         };
-        match (wanted.kind.open)(opening) {
+        // A program may still be in the body for a port that resumes, so that is closed in good order.
+        let opened = match over.filter(|_| wanted.kind.resume == Resume::Never) {
+            Some(why) => Err(OpenError::Impossible(Code::NotFound.because(why))),
+            None => (wanted.kind.open)(opening),
+        };
+        match opened {
             Ok(port) => self.place(key, id, port),
             Err(error) => {
                 if let Some((attachment, entry)) =

@@ -18,9 +18,16 @@ pub enum Origin {
     Added,
     /// A program on the control socket. The port ends with it.
     Client,
+    /// The CNI plugin. The port ends with its pod.
+    Pod,
 }
 
 impl Origin {
+    /// That of a port which is added at run time.
+    fn of_added(spec: &PortSpec) -> Self {
+        if spec.pod.is_some() { Self::Pod } else { Self::Added }
+    }
+
     /// As in the status.
     pub fn name(self) -> &'static str {
         match self {
@@ -28,6 +35,7 @@ impl Origin {
             Self::File => "file",
             Self::Added => "added",
             Self::Client => "client",
+            Self::Pod => "pod",
         }
     }
 }
@@ -46,8 +54,8 @@ pub struct Wanted {
     pub is_restored: bool,
     /// Why a saved port does not fit the others or the settings. It stays saved, and is not opened.
     pub conflict: Option<String>,
-    /// Its `netns=` was given just now, so if that leads to a process it is still the one meant. This
-    /// lasts for one try to open it.
+    /// Its `netns=` or its pod was given just now. So a process that the first leads to is still the
+    /// one meant, and the plugin waits to configure the interface. This lasts for one try to open it.
     pub may_use_pid: bool,
 }
 
@@ -142,18 +150,18 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes what `added.json` holds, but for the ports that the list already has. No added port can
+    /// Takes the ports that were saved, but for the ports that the list already has. No added port can
     /// then have the start refused.
     pub fn restore(&mut self, saved: &[PortSpec], disabled: &[String]) -> Result<(), Refusal> {
         let mut names: BTreeSet<_> = self.ports.iter().map(|port| port.spec.name.clone()).collect();
         for spec in saved.iter().filter(|spec| names.insert(spec.name.clone())) {
-            self.ports.push(Wanted::new(spec.clone(), Origin::Added)?);
+            self.ports.push(Wanted::new(spec.clone(), Origin::of_added(spec))?);
         }
         for port in &mut self.ports {
             port.is_restored = port.origin == Origin::Added;
             // This has `check` try it last. An added port that was taken over may not fit either,
             // since a start takes back what `port set` did to the configuration's ports.
-            port.conflict = port.is_restored.then(String::new);
+            port.conflict = matches!(port.origin, Origin::Added | Origin::Pod).then(String::new);
             port.is_disabled |= disabled.contains(&port.spec.name);
         }
         Ok(())
@@ -174,10 +182,11 @@ impl Draft {
         self.release_heir(spec.peer.as_deref());
         let old = self.find(&name).ok().map(|index| self.ports.remove(index));
         self.given.insert(name, None);
+        let origin = Origin::of_added(&spec);
         self.ports.push(Wanted {
             is_disabled: old.is_some_and(|old| old.is_disabled),
-            may_use_pid: spec.netns.is_some(),
-            ..Wanted::new(spec, Origin::Added)?
+            may_use_pid: spec.netns.is_some() || spec.is_pods_interface(),
+            ..Wanted::new(spec, origin)?
         });
         Ok(())
     }

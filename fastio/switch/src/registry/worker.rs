@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use pvio_control::{Code, Refusal};
 
 use super::Reconciler;
+use super::pods::Search;
 use super::table::Retry;
 use crate::sys::spawn_vital;
 
@@ -20,7 +21,7 @@ const QUEUE: usize = 1024;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// When interfaces change or a port breaks they are tried at once, but no more often than this.
 const RETRY_AT_MOST: Duration = Duration::from_millis(100);
-/// How often the files of sockets and the names of namespaces are looked at.
+/// How often the files of sockets, the names of namespaces, and pods are looked at.
 const REPAIR_EVERY: Duration = Duration::from_secs(5);
 /// How long a stop waits for the request that is under way, which a file system may hold up for ever.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -45,6 +46,8 @@ pub struct ReconcilerThread {
 fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags) {
     let (mut last_try, mut last_regular_try, mut last_repair) =
         (Instant::now(), Instant::now(), Instant::now());
+    // A plugin that found no control socket may have deleted a pod since the start looked.
+    reconciler.remove_dead_pods(Search::All);
     loop {
         // A switch with no port that waits wakes only for repairs.
         let regular =
@@ -59,6 +62,7 @@ fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags
         task.into_iter().flatten().for_each(|task| task(&mut reconciler));
         let now = Instant::now();
         if now >= repair {
+            reconciler.remove_dead_pods(Search::Next);
             reconciler.repair_sockets();
             reconciler.follow_namespaces();
             last_repair = Instant::now();
@@ -67,6 +71,7 @@ fn run(mut reconciler: Reconciler, tasks: &Receiver<Option<Task>>, flags: &Flags
             let is_regular = regular.is_some_and(|at| now >= at);
             flags.host_has_changed.store(false, SeqCst);
             reconciler.finish_closing(Vec::new());
+            reconciler.remove_dead_pods(Search::Closed);
             reconciler
                 .open_waiting(false, |_, waiting| is_regular || waiting.retry != Retry::Regularly);
             last_try = Instant::now();

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::namespace::Namespace;
 use crate::ports::{OpenError, Opening};
-use crate::sys::netlink::{Link, change_interface, move_interface};
+use crate::sys::netlink::{Link, change_interface, marks, move_interface};
 use crate::sys::tun::{Queues, Tun};
 
 const DEFAULT_MTU: u32 = 1500;
@@ -82,8 +82,8 @@ pub fn create(
     let destination = namespace.as_ref().map(open).transpose()?;
     let set_up = || {
         // One that will move must not need its name, such as eth0, to be free here too.
-        let queues =
-            Queues::create(if namespace.is_some() { "pvio%d" } else { name(spec) }, count)?;
+        let will_move = namespace.is_some() || spec.pod.is_some();
+        let queues = Queues::create(if will_move { "pvio%d" } else { name(spec) }, count)?;
         let tun = &queues.tun;
         tun.set_address(address(spec, dir).0)?;
         let (offloads, index) =
@@ -97,6 +97,9 @@ pub fn create(
     if let Some((namespace, destination)) = namespace.zip(destination) {
         let moved = move_interface(index, &destination, name(spec));
         moved.map_err(|error| namespace.refusal(name(spec), error))?;
+    }
+    if let Some(pod) = &spec.pod {
+        marks::move_interface(index, (pod.nsid, &pod.mark), name(spec))?;
     }
     Ok((queues, offloads))
 }

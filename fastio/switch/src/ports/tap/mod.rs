@@ -40,11 +40,16 @@ pub static KIND: Kind = Kind {
     logs_link_changes: false,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(interface::name(spec))),
-    resources: |spec, _| vec![Resource::interface(interface::name(spec), spec.netns.as_deref())],
+    resources: |spec, _| match spec.pod {
+        // The kernel keeps the names in a pod apart.
+        Some(_) => Vec::new(),
+        None => vec![Resource::interface(interface::name(spec), spec.netns.as_deref())],
+    },
     open,
     instructions: |spec, _| {
         let name = interface::name(spec);
         Ok(Instructions::summary(match &spec.netns {
+            None if spec.pod.is_some() => format!("The pod has it as its interface {name}."),
             Some(netns) => {
                 format!("Give its interface {name} an address, in the namespace {netns:?}.")
             }

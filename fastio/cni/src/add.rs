@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+//! ADD. Each step that fails takes back those before it.
+
+use std::os::fd::AsFd;
+
+use pvio_control::{self as control, Mac, PodFiles, PortSpec, PortStatus, Request};
+use serde_json::{Map, Value};
+
+use crate::attachment::Attachment;
+use crate::config::Config;
+use crate::delete::{delete_port, release_addresses};
+use crate::error::{Code, Result, all_of};
+use crate::ipam::Ipam;
+use crate::options;
+use crate::outcome::{Interface, Outcome};
+use crate::sandbox::Sandbox;
+use crate::switch::Switch;
+use crate::version::Version;
+
+/// Runs `undo` after a failure, and adds to the error if that fails too.
+fn or_undo<T>(result: Result<T>, undo: impl FnOnce() -> Result<()>) -> Result<T> {
+    result.map_err(|error| all_of([Err(error), undo()]).expect_err("the first is an error"))
+}
+
+struct Adding<'a> {
+    config: &'a Config,
+    attachment: &'a Attachment,
+    sandbox: Sandbox,
+    spec: PortSpec,
+    /// For a port with a socket.
+    address: Mac,
+}
+
+impl Adding<'_> {
+    fn make_port(&self, mut switch: Switch) -> Result<()> {
+        match switch.call::<PortStatus>(&Request::Add { port: Box::new(self.spec.clone()) }) {
+            Ok(_) => Ok(()),
+            Err(refusal @ control::Error::Refused(_)) => Err(refusal.into()),
+            // The daemon may have made it, and ended before it could say so.
+            Err(error) => or_undo(Err(error.into()), || self.take_port_back()),
+        }
+    }
+
+    /// It leaves alone a port that an earlier ADD has made for the same attachment.
+    fn take_port_back(&self) -> Result<()> {
+        match PodFiles::ports(&self.config.dir).read::<PortSpec>(&self.spec.name) {
+            Ok(saved) if saved.pod != self.spec.pod => Ok(()),
+            _ => delete_port(self.config, self.attachment, Some(&self.sandbox)),
+        }
+    }
+
+    /// Configures the pod's interface, if it has one, and describes that or its socket.
+    fn finish(&self, mut addressing: Outcome) -> Result<(Interface, Outcome)> {
+        let mut interface = Interface {
+            name: self.attachment.ifname.clone(),
+            sandbox: Some(self.sandbox.path.clone()),
+            ..Interface::default()
+        };
+        if self.spec.is_pods_interface() {
+            let link = self.sandbox.configure(&interface.name, &mut addressing)?;
+            interface.mac = link.address.map(|address| Mac(address).to_string());
+            interface.mtu = Some(link.mtu).filter(|_| self.config.version >= Version::V1_1);
+        } else {
+            interface.mac = Some(self.address.to_string());
+            interface.socket_path = Some(self.spec.socket_path(&self.config.dir));
+        }
+        Ok((interface, addressing))
+    }
+
+    /// The port comes first, since the `dhcp` plugin sends through it.
+    fn lease_and_finish(&self, ipam: Option<Ipam<'_>>) -> Result<(Interface, Outcome)> {
+        let Some(ipam) = ipam else { return self.finish(Outcome::default()) };
+        let leases = PodFiles::leases(&self.config.dir);
+        leases.write(&self.spec.name, &self.spec.pod).map_err(|error| {
+            let path = leases.path(&self.spec.name);
+            Code::Io.because(format!("cannot write {path:?}: {error}; let the plugin write there"))
+        })?;
+        ipam.add().and_then(|addressing| self.finish(addressing)).inspect_err(|_| {
+            // An IPAM plugin that refuses its settings refuses this too, and has leased nothing.
+            let _ = release_addresses(self.config, self.attachment, None);
+            let _ = leases.remove(&self.spec.name);
+        })
+    }
+}
+
+fn says_something(dns: &Map<String, Value>) -> bool {
+    dns.values().any(|it| !(it.is_null() || it == "" || it.as_array().is_some_and(Vec::is_empty)))
+}
+
+pub fn add(config: &Config, attachment: &Attachment) -> Result<Outcome> {
+    let mut pod = attachment.pod(config)?;
+    let (spec, address) = options::port(config, attachment, pod.clone())?;
+    let mut outcome: Outcome = config.get("prevResult")?.unwrap_or_default();
+    let (dns, ipam) = (config.get("dns")?.unwrap_or_default(), Ipam::of(config)?);
+    let (sandbox, mark) = (Sandbox::open()?, pod.mark.clone());
+
+    sandbox.mark(attachment, &mark)?;
+    let mut adding = Adding { config, attachment, sandbox, spec, address };
+    let add_marked = || {
+        let switch = Switch::connect(&config.dir)?;
+        pod.nsid = adding.sandbox.nsid_in(switch.namespace.as_fd())?;
+        adding.spec.pod = Some(pod);
+        adding.make_port(switch)?;
+        or_undo(adding.lease_and_finish(ipam), || adding.take_port_back())
+    };
+    let (interface, mut addressing) = or_undo(add_marked(), || adding.sandbox.unmark(&mark))?;
+
+    let place = Some(outcome.interfaces.len() as i64);
+    addressing.ips.iter_mut().for_each(|address| address.interface = place);
+    outcome.interfaces.push(interface);
+    outcome.ips.append(&mut addressing.ips);
+    outcome.routes.append(&mut addressing.routes);
+    outcome.dns = [dns, addressing.dns].into_iter().find(says_something).unwrap_or(outcome.dns);
+    Ok(outcome)
+}
