@@ -9,7 +9,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
 	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
-	cli/tests/stored/record cli/tests/upgrade/run cli/tests/vm/evpn-checks $(addprefix cli/tests/vm/systemd/,checks init make-root) \
+	cli/tests/pvio/cni/mock-ipam cli/tests/stored/record cli/tests/upgrade/run cli/tests/vm/evpn-checks $(addprefix cli/tests/vm/systemd/,checks init make-root) \
 	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
 CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
@@ -129,6 +129,8 @@ bench: all
 install:
 	@test -x $(RELEASE)/pvio && test -x $(RELEASE)/pvio-lab || { echo "Run make first." >&2; exit 1; }
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(RELEASE)/pvio $(RELEASE)/pvio-lab
+	install -d "$(DESTDIR)$(PREFIX)/lib/cni"
+	ln -sf ../../bin/pvio "$(DESTDIR)$(PREFIX)/lib/cni/pvio"
 	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h

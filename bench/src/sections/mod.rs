@@ -14,6 +14,7 @@ mod lossless;
 mod mixed;
 mod paced;
 mod pair;
+mod pods;
 mod scale;
 mod scan;
 mod shapes;
@@ -43,6 +44,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("paced", paced::cpu),
     ("bitrate", bitrate::stream),
     ("idle-taps", idle::taps),
+    ("pods", pods::few),
+    ("many-pods", pods::many),
     ("kinds", kinds::all),
     ("api", api::calls),
     ("direct", pair::direct),
@@ -63,7 +66,7 @@ const SECTIONS: &[(&str, Section)] = &[
 
 /// The sections' names, in the order in which they run.
 pub fn section_names() -> impl Iterator<Item = &'static str> {
-    SECTIONS.into_iter().map(|(name, _)| name)
+    SECTIONS.iter().map(|(name, _)| *name)
 }
 
 /// Runs the benchmark. `progress` is told of each section, and of each shape on a NIC, as it starts.
@@ -74,7 +77,7 @@ pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
     let ours = Ours::start(settings, &[])?;
     let mut bench =
         Bench { settings, ours: &ours, progress: &progress, section: "", results: Results::new() };
-    for (name, body) in SECTIONS {
+    for &(name, body) in SECTIONS {
         if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {
             progress(name);
             // What a section starts inherits this. Only guests get more than the two CPUs.

@@ -3,6 +3,7 @@
 
 mod access;
 mod capture;
+mod cni;
 mod config;
 mod differential;
 mod directory;

@@ -67,19 +67,37 @@ impl Adding<'_> {
         Ok((interface, addressing))
     }
 
-    /// The port comes first, since the `dhcp` plugin sends through it.
-    fn lease_and_finish(&self, ipam: Option<Ipam<'_>>) -> Result<(Interface, Outcome)> {
-        let Some(ipam) = ipam else { return self.finish(Outcome::default()) };
+    fn lease(&self, ipam: Option<&Ipam<'_>>) -> Result<Outcome> {
+        let Some(ipam) = ipam else { return Ok(Outcome::default()) };
         let leases = PodFiles::leases(&self.config.dir);
         leases.write(&self.spec.name, &self.spec.pod).map_err(|error| {
             let path = leases.path(&self.spec.name);
             Code::Io.because(format!("cannot write {path:?}: {error}; let the plugin write there"))
         })?;
-        ipam.add().and_then(|addressing| self.finish(addressing)).inspect_err(|_| {
+        ipam.add().inspect_err(|_| {
             // An IPAM plugin that refuses its settings refuses this too, and has leased nothing.
-            let _ = release_addresses(self.config, self.attachment, None);
-            let _ = leases.remove(&self.spec.name);
+            let _ = (self.take_lease_back(), leases.remove(&self.spec.name));
         })
+    }
+
+    fn take_lease_back(&self) -> Result<()> {
+        release_addresses(self.config, self.attachment, None)
+    }
+
+    fn attach(&self, switch: Switch, ipam: Option<&Ipam<'_>>) -> Result<(Interface, Outcome)> {
+        // The kernel takes some 15 ms to move an interface, in which the IPAM plugin can run. But the
+        // second ADD of an attachment must fail before it touches the first one's lease.
+        let is_first = !PodFiles::leases(&self.config.dir).path(&self.spec.name).exists();
+        let is_early = is_first && ipam.is_some_and(Ipam::needs_no_interface);
+        let (made, early) = std::thread::scope(|scope| {
+            let early = is_early.then(|| scope.spawn(|| self.lease(ipam)));
+            let made = self.make_port(switch);
+            (made, early.map(|it| it.join().unwrap_or_else(|it| std::panic::resume_unwind(it))))
+        });
+        let has_lease = matches!(early, Some(Ok(_)));
+        or_undo(made, || if has_lease { self.take_lease_back() } else { Ok(()) })?;
+        let addressing = or_undo(early.unwrap_or_else(|| self.lease(ipam)), || self.take_port_back())?;
+        or_undo(self.finish(addressing), || all_of([self.take_port_back(), self.take_lease_back()]))
     }
 }
 
@@ -100,8 +118,7 @@ pub fn add(config: &Config, attachment: &Attachment) -> Result<Outcome> {
         let switch = Switch::connect(&config.dir)?;
         pod.nsid = adding.sandbox.nsid_in(switch.namespace.as_fd())?;
         adding.spec.pod = Some(pod);
-        adding.make_port(switch)?;
-        or_undo(adding.lease_and_finish(ipam), || adding.take_port_back())
+        adding.attach(switch, ipam.as_ref())
     };
     let (interface, mut addressing) = or_undo(add_marked(), || adding.sandbox.unmark(&mark))?;
 

@@ -54,6 +54,11 @@ impl<'a> Ipam<'a> {
         Ok(Some(Self { config, name: name.to_owned(), program }))
     }
 
+    /// Whether it is known to work before the pod has its interface. `dhcp`, for one, does not.
+    pub fn needs_no_interface(&self) -> bool {
+        ["host-local", "static", "whereabouts"].contains(&self.name.as_str())
+    }
+
     /// With `about`, the call is for that attachment and not the one in our own environment.
     fn run(&self, verb: &str, version: Version, about: Option<&Attachment>) -> Result<Vec<u8>> {
         let (name, mut input) = (&self.name, json!(self.config.keys));

@@ -53,7 +53,8 @@ mod daemon;
 pub mod fuzzing;
 
 pub use config::{
-    Config, ConfigFile, ConfiguredPort, Reader, Reading, Setting, parse_port, port_help,
+    Config, ConfigFile, ConfiguredPort, Reader, Reading, Setting, check_port, find_option,
+    parse_port, port_help,
 };
 pub use control::metrics;
 pub use daemon::run;
@@ -63,4 +64,4 @@ pub use handover::keeper::run as run_keeper;
 pub use leader::LEADERS_MAX;
 pub use log::LogWriter;
 pub use ports::{Instructions, Kind, kind_named};
-pub use sys::netlink::change_interface;
+pub use sys::netlink::{Link, change_interface, ip, marks, nsid_of};

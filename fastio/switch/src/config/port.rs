@@ -30,10 +30,10 @@ pub fn check_port(spec: &PortSpec) -> Result<&'static Kind, String> {
     }
     spec.options().try_for_each(|(option, _)| find_option(kind, option.name).map(drop))?;
     spec.check_values()?;
-    (kind.check)(spec)?;
     if spec.pod.is_some() && spec.ifname.is_none() && !kind.options.contains(&"path") {
         return Err("a pod's port is an interface with an ifname, or a socket; keep one".to_owned());
     }
+    (kind.check)(spec)?;
     spec.check_combination().map(|()| kind)
 }
 

@@ -4,6 +4,9 @@
 //! Another namespace is named by its *nsid*, the number that ours has for it. That takes
 //! CAP_NET_ADMIN, whereas entering the namespace would take CAP_SYS_ADMIN.
 
+pub mod ip;
+pub mod marks;
+
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -76,6 +79,7 @@ pub struct VlanTag {
 
 /// An interface, as it was when the kernel was asked.
 #[derive(Clone, Debug)]
+#[allow(missing_docs)]
 pub struct Link {
     pub id: LinkId,
     pub name: String,
