@@ -6,8 +6,9 @@
 #include "sync.h"
 
 #define MONITOR_FLAGS (NR_MONITOR_TX | NR_MONITOR_RX | NR_ZCOPY_MON)
-#define KNOWN_FLAGS \
-	(NR_EXCLUSIVE | NR_RX_RINGS_ONLY | NR_TX_RINGS_ONLY | NR_ACCEPT_VNET_HDR | NR_DO_RX_POLL | NR_NO_TX_POLL)
+#define KNOWN_FLAGS                                                                                \
+	(NR_EXCLUSIVE | NR_RX_RINGS_ONLY | NR_TX_RINGS_ONLY | NR_ACCEPT_VNET_HDR | NR_DO_RX_POLL | \
+	 NR_NO_TX_POLL)
 
 static uint32_t *link_in(struct region *region, uint32_t index)
 {
@@ -66,7 +67,8 @@ static int open_locked(int flags)
 		return -1;
 	fd = fcntl(region->fd, flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
 	if (fd < 0)
-		return fail(errno, "cannot open %s: %s; raise ulimit -n", NETMAP_DEVICE_NAME, strerror(errno));
+		return fail(errno, "cannot open %s: %s; raise ulimit -n", NETMAP_DEVICE_NAME,
+			    strerror(errno));
 	file = file_add(fd, unbind);
 	if (!file) {
 		close(fd);
@@ -101,16 +103,23 @@ static int check_request(const char *name, const struct nmreq_register *request)
 	uint32_t mode = request->nr_mode;
 
 	if (strpbrk(name, "{}") || mode == NR_REG_PIPE_MASTER || mode == NR_REG_PIPE_SLAVE)
-		return fail(EOPNOTSUPP, "%s: pvio has no netmap pipes; wire two ports with `pvio port add app:A,peer=B`", name);
+		return fail(EOPNOTSUPP,
+			    "%s: pvio has no netmap pipes; wire two ports with `pvio port add app:A,peer=B`",
+			    name);
 	if (mode == NR_REG_SW || mode == NR_REG_NIC_SW || mode == NR_REG_ONE_SW)
-		return fail(EOPNOTSUPP, "%s: pvio has no host rings; reach the host's stack through `pvio port add tap:NAME`", name);
+		return fail(
+			EOPNOTSUPP,
+			"%s: pvio has no host rings; reach the host's stack through `pvio port add tap:NAME`",
+			name);
 	if (request->nr_flags & MONITOR_FLAGS)
-		return fail(EOPNOTSUPP, "%s: pvio has no netmap monitors; watch a port with `pvio dump`", name);
+		return fail(EOPNOTSUPP, "%s: pvio has no netmap monitors; watch a port with `pvio dump`",
+			    name);
 	if (mode != NR_REG_DEFAULT && mode != NR_REG_ALL_NIC && mode != NR_REG_ONE_NIC)
 		return fail(EOPNOTSUPP, "%s: pvio has no nr_mode %u; use NR_REG_ALL_NIC", name, mode);
 	if (mode == NR_REG_ONE_NIC && request->nr_ringid)
-		return fail(EINVAL, "%s has only ring 0, and no ring %u; for a port that is named so, write %s-%u-0", name,
-			    request->nr_ringid, name, request->nr_ringid);
+		return fail(EINVAL,
+			    "%s has only ring 0, and no ring %u; for a port that is named so, write %s-%u-0",
+			    name, request->nr_ringid, name, request->nr_ringid);
 	if (request->nr_flags & ~(uint64_t)KNOWN_FLAGS)
 		return fail(EINVAL, "%s: pvio does not know the nr_flags %#llx; clear them", name,
 			    (unsigned long long)(request->nr_flags & ~(uint64_t)KNOWN_FLAGS));
@@ -133,7 +142,8 @@ static struct port *find_port(struct region *region, const char *name)
 	if (!strncmp(name, "vale:", 5) || !strncmp(name, "vale0:", 6))
 		return port_get(region, colon + 1, true);
 	/* To join ports that the program means to keep apart would leak frames. */
-	fail(EOPNOTSUPP, "%s: pvio's one switch is vale0; write vale0:%s, and keep ports apart with vlan= or PVIO_DIR",
+	fail(EOPNOTSUPP,
+	     "%s: pvio's one switch is vale0; write vale0:%s, and keep ports apart with vlan= or PVIO_DIR",
 	     name, colon + 1);
 	return NULL;
 }
@@ -141,8 +151,11 @@ static struct port *find_port(struct region *region, const char *name)
 static int check_room(const struct port *port, unsigned int directions, bool is_exclusive)
 {
 	for (enum direction direction = TX; direction < DIRECTIONS; direction++) {
-		if (directions >> direction & 1 && port->bound[direction] && (is_exclusive || port->is_exclusive[direction]))
-			return fail(EBUSY, "port %s is open already, and one of the two asks for /x; close it first", port->name);
+		if (directions >> direction & 1 && port->bound[direction] &&
+		    (is_exclusive || port->is_exclusive[direction]))
+			return fail(EBUSY,
+				    "port %s is open already, and one of the two asks for /x; close it first",
+				    port->name);
 	}
 	if (port->bindings == (1u << BINDINGS_MAX) - 1)
 		return fail(EBUSY, "port %s is open %u times; close one", port->name, BINDINGS_MAX);
@@ -179,7 +192,8 @@ static int move_to_own_region(int fd, struct file *file)
 	if (!region)
 		return -1;
 	/* dup3() itself would be redirected, and end the descriptor's entry. */
-	if (region != file->region && syscall(SYS_dup3, region->fd, fd, fcntl(fd, F_GETFD) ? O_CLOEXEC : 0) < 0)
+	if (region != file->region &&
+	    syscall(SYS_dup3, region->fd, fd, fcntl(fd, F_GETFD) ? O_CLOEXEC : 0) < 0)
 		return -1;
 	file->region = region;
 	return 0;
@@ -191,12 +205,13 @@ int device_bind(int fd, const char *name, struct nmreq_register *request)
 	struct port *port;
 
 	if (file->port)
-		return fail(EBUSY, "this descriptor has port %s already; open %s again for another", file->port->name,
-			    NETMAP_DEVICE_NAME);
+		return fail(EBUSY, "this descriptor has port %s already; open %s again for another",
+			    file->port->name, NETMAP_DEVICE_NAME);
 	if (check_request(name, request) || move_to_own_region(fd, file))
 		return -1;
 	file->flags = request->nr_flags;
-	file->directions = (file->flags & NR_RX_RINGS_ONLY ? 0 : TX_BIT) | (file->flags & NR_TX_RINGS_ONLY ? 0 : RX_BIT);
+	file->directions =
+		(file->flags & NR_RX_RINGS_ONLY ? 0 : TX_BIT) | (file->flags & NR_TX_RINGS_ONLY ? 0 : RX_BIT);
 	port = find_port(file->region, name);
 	if (!port || check_room(port, file->directions, file->flags & NR_EXCLUSIVE))
 		return -1;
@@ -216,9 +231,11 @@ struct port *device_lock_port(struct file *file)
 	if (atomic_exchange(&file->has_failed, true))
 		return NULL;
 	if (file->watches)
-		fail(EINVAL, "an epoll instance that watches a netmap port cannot be polled; call epoll_wait() on it");
+		fail(EINVAL, "an epoll instance that watches a netmap port cannot be polled; call "
+			     "epoll_wait() on it");
 	else
-		fail(ENXIO, "this descriptor of %s has no port; register one with NIOCCTRL or NIOCREGIF", NETMAP_DEVICE_NAME);
+		fail(ENXIO, "this descriptor of %s has no port; register one with NIOCCTRL or NIOCREGIF",
+		     NETMAP_DEVICE_NAME);
 	return NULL;
 }
 

@@ -61,7 +61,8 @@ static struct watches *adopt(int instance)
 		return NULL;
 	watches->changed = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	watches->kernel = fcntl(instance, F_DUPFD_CLOEXEC, 0);
-	if (watches->changed >= 0 && watches->kernel >= 0 && !epoll_ctl(instance, EPOLL_CTL_ADD, watches->changed, &event))
+	if (watches->changed >= 0 && watches->kernel >= 0 &&
+	    !epoll_ctl(instance, EPOLL_CTL_ADD, watches->changed, &event))
 		file = file_add(instance, release);
 	if (file)
 		return file->watches = watches;
@@ -99,7 +100,8 @@ static int change_locked(int instance, int operation, int fd, const struct epoll
 	const struct file *file = file_of(fd);
 
 	if (!file || file->watches)
-		return fail(EINVAL, "an epoll instance that watches a netmap port cannot be watched; call epoll_wait() on it");
+		return fail(EINVAL, "an epoll instance that watches a netmap port cannot be watched; call "
+				    "epoll_wait() on it");
 	if (operation != EPOLL_CTL_ADD && operation != EPOLL_CTL_MOD && operation != EPOLL_CTL_DEL)
 		return errno = EINVAL, -1;
 	if ((operation == EPOLL_CTL_ADD) == (watch != NULL))
@@ -115,7 +117,8 @@ static int change_locked(int instance, int operation, int fd, const struct epoll
 	if (!watches && !(watches = adopt(instance)))
 		return -1;
 	if (!watch && watches->count == WATCHES_MAX)
-		return fail(ENOSPC, "an epoll instance can watch %u netmap descriptors; use another", WATCHES_MAX);
+		return fail(ENOSPC, "an epoll instance can watch %u netmap descriptors; use another",
+			    WATCHES_MAX);
 	if (!watch)
 		watch = &watches->list[watches->count++];
 	*watch = (struct watch){ .fd = fd, .serial = file->serial, .event = *event };
@@ -147,7 +150,8 @@ static int list_entries(int instance, struct pollfd *fds)
 	for (unsigned int i = 0; watches && i < watches->count; i++) {
 		/* epoll's events have the values of poll()'s. */
 		if (!watches->list[i].is_spent)
-			fds[count++] = (struct pollfd){ .fd = watches->list[i].fd, .events = (short)watches->list[i].event.events };
+			fds[count++] = (struct pollfd){ .fd = watches->list[i].fd,
+							.events = (short)watches->list[i].event.events };
 	}
 	files_unlock();
 	return count ? count : (errno = EBADF, -1);
@@ -170,7 +174,8 @@ static int collect(int instance, const struct pollfd *fds, int count, struct epo
 
 			found += given > 0 ? epoll_remove_marker(events + found, given) : 0;
 		} else if (watch && entry->revents && !watch->is_spent) {
-			events[found++] = (struct epoll_event){ .events = entry->revents, .data = watch->event.data };
+			events[found++] =
+				(struct epoll_event){ .events = entry->revents, .data = watch->event.data };
 			watch->is_spent = watch->event.events & EPOLLONESHOT;
 		}
 	}

@@ -36,7 +36,8 @@ static int assign(unsigned int fd, struct file *file)
 	struct file *old;
 
 	if (fd >= DESCRIPTORS_MAX)
-		return fail(EMFILE, "descriptor %u is too high for netmap; use one below %u", fd, DESCRIPTORS_MAX);
+		return fail(EMFILE, "descriptor %u is too high for netmap; use one below %u", fd,
+			    DESCRIPTORS_MAX);
 	if (file)
 		file->descriptors++;
 	old = atomic_exchange(&files_by_fd[fd], file);
@@ -76,7 +77,7 @@ static void follow(int from, int to)
 		assign(to, file_of(from));
 		files_unlock();
 	} else if (file_of(to)) {
-		/* A signal handler cannot wait for the lock, so the port stays open until the process ends. */
+		/* A signal handler cannot wait for the lock, so the port stays open. */
 		files_by_fd[to] = NULL;
 	}
 	errno = error;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "frames.h"
 
+#include "region.h"
+
 int ring_put_frame(struct netmap_ring *ring, const uint8_t *frame, size_t len)
 {
 	uint32_t at = ring->cur, room = (ring->tail - at) & (ring->num_slots - 1);
@@ -10,7 +12,8 @@ int ring_put_frame(struct netmap_ring *ring, const uint8_t *frame, size_t len)
 
 		/* A program takes 0 for a full ring, and tries again. */
 		if (!__atomic_exchange_n(&is_reported, true, __ATOMIC_RELAXED))
-			fail(EMSGSIZE, "cannot send a frame of %zu bytes; give it %u to %u", len, PVIO_FRAME_MIN, PVIO_FRAME_MAX);
+			fail(EMSGSIZE, "cannot send a frame of %zu bytes; give it %u to %u", len,
+			     PVIO_FRAME_MIN, PVIO_FRAME_MAX);
 		errno = EMSGSIZE;
 		return 0;
 	}
@@ -30,7 +33,14 @@ int ring_put_frame(struct netmap_ring *ring, const uint8_t *frame, size_t len)
 	return len;
 }
 
-uint8_t *ring_take_frame(struct netmap_ring *ring, struct nm_pkthdr *header, uint8_t *joined)
+static uint8_t *place_to_join(struct netmap_ring *ring)
+{
+	struct layout *layout = (void *)(NETMAP_BUF(ring, 0) - offsetof(struct layout, buffers));
+
+	return layout->joined[((char *)ring - (char *)layout->rings) / sizeof(layout->rings[0])];
+}
+
+uint8_t *ring_take_frame(struct netmap_ring *ring, struct nm_pkthdr *header)
 {
 	const struct netmap_slot *slot = &ring->slot[ring->cur];
 	uint8_t *frame = (uint8_t *)NETMAP_BUF(ring, slot->buf_idx);
@@ -39,11 +49,11 @@ uint8_t *ring_take_frame(struct netmap_ring *ring, struct nm_pkthdr *header, uin
 	if (at == ring->tail)
 		return NULL;
 	if (slot->flags & NS_MOREFRAG) {
-		frame = joined;
+		frame = place_to_join(ring);
 		do {
 			slot = &ring->slot[at];
 			if (slot->len <= PVIO_FRAME_MAX - len) {
-				memcpy(joined + len, NETMAP_BUF(ring, slot->buf_idx), slot->len);
+				memcpy(frame + len, NETMAP_BUF(ring, slot->buf_idx), slot->len);
 				len += slot->len;
 			}
 			at = nm_ring_next(ring, at);

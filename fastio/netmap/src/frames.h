@@ -9,9 +9,9 @@
 int ring_put_frame(struct netmap_ring *ring, const uint8_t *frame, size_t len);
 
 /*
- * Takes the frame at cur, or returns null if there is none. One of several slots is put together in
- * joined, which has PVIO_FRAME_MAX bytes. Of the header, it sets only what libpcap's has too.
+ * Takes the frame at cur, or returns null if there is none. One of several slots is joined in a copy,
+ * which lasts until the port's next such frame. Of the header, it sets only what libpcap's has too.
  */
-uint8_t *ring_take_frame(struct netmap_ring *ring, struct nm_pkthdr *header, uint8_t *joined);
+uint8_t *ring_take_frame(struct netmap_ring *ring, struct nm_pkthdr *header);
 
 #endif

@@ -22,12 +22,15 @@ int nmreq_header_decode(const char **text, struct nmreq_header *header, struct n
 	if (!strncmp(name, "netmap:", 7))
 		name += 7;
 	else if (strncmp(name, NM_BDG_NAME, strlen(NM_BDG_NAME)) || !strchr(name, ':'))
-		return fail_in(context, EINVAL, "\"%s\" is no netmap port; write netmap:NAME or vale0:NAME", *text);
+		return fail_in(context, EINVAL, "\"%s\" is no netmap port; write netmap:NAME or vale0:NAME",
+			       *text);
 	length = name_length(name);
 	if (!length || name[length - 1] == ':')
-		return fail_in(context, EINVAL, "\"%s\" names no port; write its name after the colon", *text);
+		return fail_in(context, EINVAL, "\"%s\" names no port; write its name after the colon",
+			       *text);
 	if (length >= sizeof(header->nr_name))
-		return fail_in(context, ENAMETOOLONG, "\"%s\" is too long; use at most %zu bytes", *text, sizeof(header->nr_name) - 1);
+		return fail_in(context, ENAMETOOLONG, "\"%s\" is too long; use at most %zu bytes", *text,
+			       sizeof(header->nr_name) - 1);
 	memset(header->nr_name, 0, sizeof(header->nr_name));
 	memcpy(header->nr_name, name, length);
 	*text = name + length;
@@ -90,7 +93,9 @@ int nmreq_register_decode(const char **text, struct nmreq_register *request, str
 	read.nr_ringid = 0;
 	while (*at && (*at != '@' || isdigit((unsigned char)at[1]))) {
 		if (!read_suffix(&at, &read))
-			return fail_in(context, EINVAL, "cannot read \"%s\" after a port's name; pvio takes -0, /R, /T and /x", *text);
+			return fail_in(context, EINVAL,
+				       "cannot read \"%s\" after a port's name; pvio takes -0, /R, /T and /x",
+				       *text);
 	}
 	*request = read;
 	*text = at;

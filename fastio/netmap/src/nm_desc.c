@@ -3,12 +3,6 @@
 #include "frames.h"
 #include "requests.h"
 
-/* What nm_open() allocates. A program may copy the first part, and pass that as a parent. */
-struct opened {
-	struct nm_desc desc;
-	uint8_t joined[PVIO_FRAME_MAX];
-};
-
 /* Fills request, and header with the whole name, for which nr_name may be too short. */
 static int parse(const char *name, struct nmreq *request, struct nmreq_header *header, struct nmctx *context)
 {
@@ -43,7 +37,8 @@ int nm_parse(const char *name, struct nm_desc *d, char *error)
 	if (parse(name, &d->req, &header, &keeper.context))
 		return -1;
 	if (strcmp(header.nr_name, d->req.nr_name))
-		return fail_in(&keeper.context, ENAMETOOLONG, "the name is too long for nr_name; use nm_open() alone");
+		return fail_in(&keeper.context, ENAMETOOLONG,
+			       "the name is too long for nr_name; use nm_open() alone");
 	d->self = d;
 	return 0;
 }
@@ -59,7 +54,8 @@ static void take_name(const struct nm_desc *parent, struct nmreq *request, struc
 	request->nr_ringid = parent->req.nr_ringid;
 	request->nr_flags = parent->req.nr_flags;
 	/* A name that nr_name has cut short would open another port. */
-	if (port && length == sizeof(request->nr_name) - 1 && !strncmp(name, file->interface->ni_name, length))
+	if (port && length == sizeof(request->nr_name) - 1 &&
+	    !strncmp(name, file->interface->ni_name, length))
 		memcpy(header->nr_name, port->name, sizeof(port->name));
 	else
 		memcpy(header->nr_name, name, length);
@@ -86,7 +82,8 @@ static int open_desc(struct nm_desc *d, const char *name, uint64_t flags, const 
 	return nm_mmap(d, parent) ? -1 : 0;
 }
 
-struct nm_desc *nm_open(const char *name, const struct nmreq *request, uint64_t flags, const struct nm_desc *parent)
+struct nm_desc *nm_open(const char *name, const struct nmreq *request, uint64_t flags,
+			const struct nm_desc *parent)
 {
 	struct nm_desc *d;
 	int error;
@@ -96,7 +93,7 @@ struct nm_desc *nm_open(const char *name, const struct nmreq *request, uint64_t 
 		errno = 0;
 		return NULL;
 	}
-	d = calloc(1, sizeof(struct opened));
+	d = calloc(1, sizeof(*d));
 	if (!d)
 		return NULL;
 	d->self = d;
@@ -149,7 +146,7 @@ int nm_inject(struct nm_desc *d, const void *frame, size_t len)
 
 unsigned char *nm_nextpkt(struct nm_desc *d, struct nm_pkthdr *header)
 {
-	return d->first_rx_ring ? NULL : ring_take_frame(NETMAP_RXRING(d->nifp, 0), header, ((struct opened *)d)->joined);
+	return d->first_rx_ring ? NULL : ring_take_frame(NETMAP_RXRING(d->nifp, 0), header);
 }
 
 int nm_dispatch(struct nm_desc *d, int count, nm_cb_t callback, unsigned char *argument)

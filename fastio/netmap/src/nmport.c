@@ -29,7 +29,8 @@ static int parse_conf(struct nmreq_parse_ctx *parsed)
 		const char *value = parsed->keys[id];
 
 		if (value && (!*value || value[strspn(value, "0123456789")]))
-			return fail_in(parsed->ctx, EINVAL, "\"%s\" in @conf is no count; write digits", value);
+			return fail_in(parsed->ctx, EINVAL, "\"%s\" in @conf is no count; write digits",
+				       value);
 	}
 	return 0;
 }
@@ -46,11 +47,24 @@ static int parse_offset(struct nmreq_parse_ctx *parsed)
 
 static struct nmreq_opt_parser parsers[] = {
 	{ .prefix = "share", .parse = parse_share, .next = &parsers[1] },
-	{ .prefix = "conf", .parse = parse_conf, .next = &parsers[2], .nr_keys = 9,
-	  .keys = { { "rings", 0, NMREQ_OPTK_DEFAULT }, { "tx_rings", 1, 0 }, { "rx_rings", 2, 0 },
-		    { "host_rings", 3, 0 }, { "host_tx_rings", 4, 0 }, { "host_rx_rings", 5, 0 },
-		    { "slots", 6, 0 }, { "tx_slots", 7, 0 }, { "rx_slots", 8, 0 } } },
-	{ .prefix = "extmem", .parse = parse_extmem, .next = &parsers[3], .nr_keys = 1, .keys = { { "file", 0, NMREQ_OPTK_DEFAULT } } },
+	{ .prefix = "conf",
+	  .parse = parse_conf,
+	  .next = &parsers[2],
+	  .nr_keys = 9,
+	  .keys = { { "rings", 0, NMREQ_OPTK_DEFAULT },
+		    { "tx_rings", 1, 0 },
+		    { "rx_rings", 2, 0 },
+		    { "host_rings", 3, 0 },
+		    { "host_tx_rings", 4, 0 },
+		    { "host_rx_rings", 5, 0 },
+		    { "slots", 6, 0 },
+		    { "tx_slots", 7, 0 },
+		    { "rx_slots", 8, 0 } } },
+	{ .prefix = "extmem",
+	  .parse = parse_extmem,
+	  .next = &parsers[3],
+	  .nr_keys = 1,
+	  .keys = { { "file", 0, NMREQ_OPTK_DEFAULT } } },
 	{ .prefix = "offset", .parse = parse_offset, .flags = NMREQ_OPTF_DISABLED },
 };
 
@@ -79,7 +93,9 @@ void nmport_disable_option(const char *option)
 int nmport_extmem(struct nmport_d *d, void *memory, size_t size)
 {
 	(void)memory, (void)size;
-	return fail_in(d->ctx, EOPNOTSUPP, "%s: pvio has no extmem; use the library's buffers, or send with NS_INDIRECT", d->hdr.nr_name);
+	return fail_in(d->ctx, EOPNOTSUPP,
+		       "%s: pvio has no extmem; use the library's buffers, or send with NS_INDIRECT",
+		       d->hdr.nr_name);
 }
 
 int nmport_extmem_from_file(struct nmport_d *d, const char *path)
@@ -96,7 +112,8 @@ struct nmreq_pools_info *nmport_extmem_getinfo(struct nmport_d *d)
 int nmport_offset(struct nmport_d *d, uint64_t initial, uint64_t most, uint64_t bits, uint64_t gap)
 {
 	(void)initial, (void)most, (void)bits, (void)gap;
-	return fail_in(d->ctx, EOPNOTSUPP, "%s: pvio has no offsets; start each frame where its buffer does", d->hdr.nr_name);
+	return fail_in(d->ctx, EOPNOTSUPP, "%s: pvio has no offsets; start each frame where its buffer does",
+		       d->hdr.nr_name);
 }
 
 static struct nmport_d *new_in(struct nmctx *context)
@@ -172,7 +189,9 @@ struct nmport_d *nmport_clone(struct nmport_d *d)
 int nmport_register(struct nmport_d *d)
 {
 	if (d->register_done)
-		return fail_in(d->ctx, EINVAL, "%s is registered already; use nmport_clone() for another descriptor", d->hdr.nr_name);
+		return fail_in(d->ctx, EINVAL,
+			       "%s is registered already; use nmport_clone() for another descriptor",
+			       d->hdr.nr_name);
 	d->fd = device_open(0);
 	d->register_done = d->fd >= 0 && !device_ioctl(d->fd, NIOCCTRL, &d->hdr);
 	if (d->register_done)
@@ -194,7 +213,9 @@ int nmport_mmap(struct nmport_d *d)
 	const struct file *file = file_of(d->fd);
 
 	if (!file || !file->port || d->mmap_done)
-		return fail_in(d->ctx, EINVAL, "%s cannot be mapped now; call nmport_mmap() once, after nmport_register()", d->hdr.nr_name);
+		return fail_in(d->ctx, EINVAL,
+			       "%s cannot be mapped now; call nmport_mmap() once, after nmport_register()",
+			       d->hdr.nr_name);
 	d->mem = &file->region->public;
 	d->nifp = file->interface;
 	d->first_tx_ring = d->cur_tx_ring = !(file->directions & TX_BIT);

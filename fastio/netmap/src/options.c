@@ -19,9 +19,12 @@ static int read_keys(char *text, const struct nmreq_opt_parser *parser, struct n
 		while (key < end && !is_key(key->key, given))
 			key++;
 		if (key == end || parsed->keys[key->id])
-			return fail_in(parsed->ctx, EINVAL, "@%s has no key \"%s\", or has it twice; take it out", parser->prefix, given);
+			return fail_in(parsed->ctx, EINVAL,
+				       "@%s has no key \"%s\", or has it twice; take it out", parser->prefix,
+				       given);
 		if (!value && !(key->flags & NMREQ_OPTK_ALLOWEMPTY))
-			return fail_in(parsed->ctx, EINVAL, "%s in @%s has no value; write %s=VALUE", given, parser->prefix, given);
+			return fail_in(parsed->ctx, EINVAL, "%s in @%s has no value; write %s=VALUE", given,
+				       parser->prefix, given);
 		parsed->keys[key->id] = value ? value : given;
 	}
 	return 0;
@@ -36,7 +39,8 @@ static int read_option(char *text, const struct nmreq_opt_parser *parser, struct
 	while (parser && strcmp(parser->prefix, text))
 		parser = parser->next;
 	if (!parser || parser->flags & NMREQ_OPTF_DISABLED)
-		return fail_in(parsed.ctx, EOPNOTSUPP, "the option @%s is not available; take it out of the name", text);
+		return fail_in(parsed.ctx, EOPNOTSUPP,
+			       "the option @%s is not available; take it out of the name", text);
 	if (!sign && !(parser->flags & NMREQ_OPTF_ALLOWEMPTY))
 		return fail_in(parsed.ctx, EINVAL, "@%s has no value; write @%s=VALUE", text, text);
 	if (sign == '=')
@@ -50,7 +54,8 @@ static int read_option(char *text, const struct nmreq_opt_parser *parser, struct
 	return parser->parse(&parsed);
 }
 
-int nmreq_options_decode(const char *text, struct nmreq_opt_parser *parsers, void *token, struct nmctx *context)
+int nmreq_options_decode(const char *text, struct nmreq_opt_parser *parsers, void *token,
+			 struct nmctx *context)
 {
 	char *copy, *rest;
 	int result = 0;
@@ -63,14 +68,17 @@ int nmreq_options_decode(const char *text, struct nmreq_opt_parser *parsers, voi
 	if (!copy)
 		return -1;
 	while (rest && !result)
-		result = read_option(strsep(&rest, "@"), parsers, (struct nmreq_parse_ctx){ .ctx = context, .token = token });
+		result = read_option(strsep(&rest, "@"), parsers,
+				     (struct nmreq_parse_ctx){ .ctx = context, .token = token });
 	free(copy);
 	return result;
 }
 
 void nmreq_header_init(struct nmreq_header *header, uint16_t type, void *body)
 {
-	*header = (struct nmreq_header){ .nr_version = NETMAP_API, .nr_reqtype = type, .nr_body = (uintptr_t)body };
+	*header = (struct nmreq_header){ .nr_version = NETMAP_API,
+					 .nr_reqtype = type,
+					 .nr_body = (uintptr_t)body };
 }
 
 void nmreq_push_option(struct nmreq_header *header, struct nmreq_option *option)

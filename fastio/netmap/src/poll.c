@@ -40,13 +40,15 @@ bool poll_has_ours(const struct pollfd *fds, nfds_t count)
 
 static unsigned int directions_asked(const struct file *file, short events)
 {
-	return file->directions & ((events & events_of[TX] ? TX_BIT : 0) | (events & events_of[RX] ? RX_BIT : 0));
+	return file->directions &
+	       ((events & events_of[TX] ? TX_BIT : 0) | (events & events_of[RX] ? RX_BIT : 0));
 }
 
 static short sync_and_test(struct file *file, short events)
 {
 	unsigned int asked = directions_asked(file, events);
-	unsigned int unasked = (file->flags & NR_NO_TX_POLL ? 0 : TX_BIT) | (file->flags & NR_DO_RX_POLL ? RX_BIT : 0);
+	unsigned int unasked =
+		(file->flags & NR_NO_TX_POLL ? 0 : TX_BIT) | (file->flags & NR_DO_RX_POLL ? RX_BIT : 0);
 	unsigned int synced = asked | (unasked & file->directions);
 	struct port *port = device_lock_port(file);
 	short found;
@@ -222,7 +224,8 @@ int poll_ours(struct pollfd *fds, nfds_t count, struct timespec *timeout, const 
 			return -1;
 		survey = sync_all(fds, count);
 		library_leave();
-		if (survey.ready > survey.failed_again || (timeout && !timeout->tv_sec && !timeout->tv_nsec)) {
+		if (survey.ready > survey.failed_again ||
+		    (timeout && !timeout->tv_sec && !timeout->tv_nsec)) {
 			if (!survey.has_others && (survey.ready || !signals))
 				return survey.ready;
 			result = ask_kernel(fds, count, 0, &no_time, survey.ready ? NULL : signals);

@@ -28,13 +28,15 @@ static struct pvio_port *attach(const char *name, bool may_create)
 		return NULL;
 	result = pvio_open(name, &options, &pvio);
 	if (result == -ENOENT && !may_create) {
-		fail(ENXIO, "there is no port %s; add it with `pvio port add app:%s`, or open vale0:%s to make it",
+		fail(ENXIO,
+		     "there is no port %s; add it with `pvio port add app:%s`, or open vale0:%s to make it",
 		     name, name, name);
 	} else if (result < 0) {
 		fail(-result, "%s", pvio_error());
 	} else if (pvio_tx_ring(pvio, 0)->mask < RING_SLOTS - 1) {
 		pvio_close(pvio);
-		fail(EPROTO, "port %s has under %u slots; install the switch's own libpvio-netmap", name, RING_SLOTS);
+		fail(EPROTO, "port %s has under %u slots; install the switch's own libpvio-netmap", name,
+		     RING_SLOTS);
 		return NULL;
 	}
 	return pvio;
@@ -67,7 +69,8 @@ static void start_side(struct port *port, enum direction direction, int nudge)
 
 static int open_port(struct port *port, struct region *region, const char *name, bool may_create)
 {
-	int nudges[DIRECTIONS] = { eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
+	int nudges[DIRECTIONS] = { eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+				   eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 	struct pvio_port *pvio = NULL;
 
 	if (nudges[TX] < 0 || nudges[RX] < 0)
@@ -108,7 +111,8 @@ struct port *port_get(struct region *region, const char *name, bool may_create)
 			unused = port;
 	}
 	if (!unused || region->free_buffers < DIRECTIONS * RING_SLOTS) {
-		fail(ENOMEM, "no room for port %s: a process may have %u ports and %u extra buffers; close some",
+		fail(ENOMEM,
+		     "no room for port %s: a process may have %u ports and %u extra buffers; close some",
 		     name, PORTS_MAX, EXTRA_BUFFERS_MAX);
 		return NULL;
 	}
@@ -184,8 +188,9 @@ int port_lock(struct port *port)
 		return 0;
 	}
 	if (port->pvio)
-		(void)port_fail(port, FORKED, EBUSY,
-				"another process has used or closed it since a fork; open a port in each process");
+		(void)port_fail(
+			port, FORKED, EBUSY,
+			"another process has used or closed it since a fork; open a port in each process");
 	else
 		errno = EBADF;
 	pthread_mutex_unlock(&port->lock);

@@ -54,7 +54,8 @@ static void *find_next(const char *name, void *_Atomic *found)
 		next;                            \
 	})
 
-#define OPEN(name, ...) (path && !strcmp(path, NETMAP_DEVICE_NAME) ? device_open(flags) : NEXT(name)(__VA_ARGS__))
+#define OPEN(name, ...) \
+	(path && !strcmp(path, NETMAP_DEVICE_NAME) ? device_open(flags) : NEXT(name)(__VA_ARGS__))
 
 /* _FILE_OFFSET_BITS=64 and _FORTIFY_SOURCE give open() its other names. */
 REDIRECT(int, open, const char *path, int flags, ...)
@@ -163,7 +164,8 @@ REDIRECT(int, fcntl64, int fd, int command, ...)
 }
 
 /* Each gives a timeout that may be lowered, or null for none. */
-#define FROM_MILLISECONDS(time) ((time) < 0 ? NULL : &(struct timespec){ (time) / 1000, (time) % 1000 * 1000000L })
+#define FROM_MILLISECONDS(time) \
+	((time) < 0 ? NULL : &(struct timespec){ (time) / 1000, (time) % 1000 * 1000000L })
 #define COPY_OF(time) ((time) ? &(struct timespec){ (time)->tv_sec, (time)->tv_nsec } : NULL)
 
 REDIRECT(int, poll, struct pollfd *fds, nfds_t count, int timeout)
@@ -173,7 +175,8 @@ REDIRECT(int, poll, struct pollfd *fds, nfds_t count, int timeout)
 	return NEXT(poll)(fds, count, timeout);
 }
 
-REDIRECT(int, ppoll, struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *signals)
+REDIRECT(int, ppoll, struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+	 const sigset_t *signals)
 {
 	if (poll_has_ours(fds, count))
 		return poll_ours(fds, count, COPY_OF(timeout), signals);
@@ -188,8 +191,8 @@ REDIRECT(int, __poll_chk, struct pollfd *fds, nfds_t count, int timeout, size_t 
 	return NEXT(__poll_chk)(fds, count, timeout, size);
 }
 
-REDIRECT(int, __ppoll_chk, struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *signals,
-	 size_t size)
+REDIRECT(int, __ppoll_chk, struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+	 const sigset_t *signals, size_t size)
 {
 	if (count <= size / sizeof(*fds) && poll_has_ours(fds, count))
 		return poll_ours(fds, count, COPY_OF(timeout), signals);
@@ -207,14 +210,15 @@ REDIRECT(int, select, int end, fd_set *reads, fd_set *writes, fd_set *exceptions
 	if (!timeout)
 		return select_ours(end, sets, NULL, NULL);
 	/* Linux takes any number of microseconds, and leaves the time that is left. */
-	left = (struct timespec){ timeout->tv_sec + timeout->tv_usec / 1000000, timeout->tv_usec % 1000000 * 1000 };
+	left = (struct timespec){ timeout->tv_sec + timeout->tv_usec / 1000000,
+				  timeout->tv_usec % 1000000 * 1000 };
 	result = select_ours(end, sets, &left, NULL);
 	TIMESPEC_TO_TIMEVAL(timeout, &left);
 	return result;
 }
 
-REDIRECT(int, pselect, int end, fd_set *reads, fd_set *writes, fd_set *exceptions, const struct timespec *timeout,
-	 const sigset_t *signals)
+REDIRECT(int, pselect, int end, fd_set *reads, fd_set *writes, fd_set *exceptions,
+	 const struct timespec *timeout, const sigset_t *signals)
 {
 	fd_set *const sets[] = { reads, writes, exceptions };
 
@@ -231,28 +235,32 @@ REDIRECT(int, epoll_ctl, int instance, int operation, int fd, struct epoll_event
 }
 
 /* Another thread may give the instance its first netmap descriptor while the kernel's wait lasts. */
-#define EPOLL_WAIT(kernels_wait, timeout, signals)                                       \
-	({                                                                               \
-		int found = 0;                                                           \
-		if (!file_of(instance))                                                  \
-			found = kernels_wait;                                            \
-		if (found > 0 && file_of(instance))                                      \
-			found = epoll_remove_marker(events, found);                      \
-		!found && file_of(instance) ? epoll_wait_ours(instance, events, most, timeout, signals) : found; \
+#define EPOLL_WAIT(kernels_wait, timeout, signals)                                         \
+	({                                                                                 \
+		int found = file_of(instance) ? 0 : kernels_wait;                          \
+		if (found > 0 && file_of(instance))                                        \
+			found = epoll_remove_marker(events, found);                        \
+		if (!found && file_of(instance))                                           \
+			found = epoll_wait_ours(instance, events, most, timeout, signals); \
+		found;                                                                     \
 	})
 
 REDIRECT(int, epoll_wait, int instance, struct epoll_event *events, int most, int timeout)
 {
-	return EPOLL_WAIT(NEXT(epoll_wait)(instance, events, most, timeout), FROM_MILLISECONDS(timeout), NULL);
+	return EPOLL_WAIT(NEXT(epoll_wait)(instance, events, most, timeout), FROM_MILLISECONDS(timeout),
+			  NULL);
 }
 
-REDIRECT(int, epoll_pwait, int instance, struct epoll_event *events, int most, int timeout, const sigset_t *signals)
-{
-	return EPOLL_WAIT(NEXT(epoll_pwait)(instance, events, most, timeout, signals), FROM_MILLISECONDS(timeout), signals);
-}
-
-REDIRECT(int, epoll_pwait2, int instance, struct epoll_event *events, int most, const struct timespec *timeout,
+REDIRECT(int, epoll_pwait, int instance, struct epoll_event *events, int most, int timeout,
 	 const sigset_t *signals)
 {
-	return EPOLL_WAIT(NEXT(epoll_pwait2)(instance, events, most, timeout, signals), COPY_OF(timeout), signals);
+	return EPOLL_WAIT(NEXT(epoll_pwait)(instance, events, most, timeout, signals),
+			  FROM_MILLISECONDS(timeout), signals);
+}
+
+REDIRECT(int, epoll_pwait2, int instance, struct epoll_event *events, int most,
+	 const struct timespec *timeout, const sigset_t *signals)
+{
+	return EPOLL_WAIT(NEXT(epoll_pwait2)(instance, events, most, timeout, signals), COPY_OF(timeout),
+			  signals);
 }

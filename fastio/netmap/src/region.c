@@ -31,7 +31,8 @@ struct region *region_get(void)
 		if (region && region->fd >= 0)
 			close(region->fd);
 		free(region);
-		fail(error, "cannot map %zu MiB of addresses for the rings: %s; check the limits in ulimit -a",
+		fail(error,
+		     "cannot map %zu MiB of addresses for the rings: %s; check the limits in ulimit -a",
 		     sizeof(struct layout) >> 20, strerror(error));
 		return NULL;
 	}

@@ -26,6 +26,7 @@ struct layout {
 	} uses[PORTS_MAX]; /* see port_lock() */
 	uint8_t interfaces[PORTS_MAX][BINDINGS_MAX][NM_CACHE_ALIGN];
 	uint8_t rings[PORTS_MAX][2][sizeof(struct netmap_ring) + RING_SLOTS * sizeof(struct netmap_slot)];
+	uint8_t joined[PORTS_MAX][PVIO_FRAME_MAX]; /* see ring_take_frame() */
 	_Alignas(4096) uint8_t buffers[BUFFERS][BUFFER_SIZE];
 };
 

@@ -16,17 +16,22 @@ static int check_version(unsigned int version, unsigned int oldest)
 {
 	if (version >= oldest && version <= NETMAP_MAX_API)
 		return 0;
-	return fail(EINVAL, "nr_version is %u, and pvio has %u to %u; set it to NETMAP_API", version, oldest, NETMAP_MAX_API);
+	return fail(EINVAL, "nr_version is %u, and pvio has %u to %u; set it to NETMAP_API", version, oldest,
+		    NETMAP_MAX_API);
 }
 
 static int refuse_command(const char *field, unsigned int command)
 {
-	return fail(EOPNOTSUPP, "%s %u manages netmap's kernel module, which pvio does not have; use `pvio port`", field, command);
+	return fail(EOPNOTSUPP,
+		    "%s %u manages netmap's kernel module, which pvio does not have; use `pvio port`", field,
+		    command);
 }
 
 static int set_header_length(uint32_t length)
 {
-	return length ? fail(EOPNOTSUPP, "pvio's netmap ports have no virtio-net header; leave its length 0, or use libpvio for offloads") : 0;
+	if (!length)
+		return 0;
+	return fail(EOPNOTSUPP, "pvio has no virtio-net header here; leave its length 0, or use libpvio");
 }
 
 static int bind_to(int fd, const char *name, struct nmreq_register *request)
@@ -68,7 +73,8 @@ static int check_header(struct nmreq_header *header)
 	if (check_version(version, NETMAP_MIN_API))
 		return -1;
 	if (!memchr(header->nr_name, '\0', sizeof(header->nr_name)))
-		return fail(EINVAL, "nr_name does not end; use at most %zu bytes", sizeof(header->nr_name) - 1);
+		return fail(EINVAL, "nr_name does not end; use at most %zu bytes",
+			    sizeof(header->nr_name) - 1);
 	if (!option)
 		return 0;
 	option->nro_status = EOPNOTSUPP;
@@ -126,12 +132,15 @@ int register_legacy(int fd, const char *name, struct nmreq *request)
 		.nr_mode = request->nr_flags & NR_REG_MASK,
 		.nr_ringid = id & NETMAP_RING_MASK,
 		.nr_extra_bufs = request->nr_arg3,
-		.nr_flags = (request->nr_flags & ~NR_REG_MASK) | (id & NETMAP_NO_TX_POLL ? NR_NO_TX_POLL : 0) |
+		.nr_flags = (request->nr_flags & ~NR_REG_MASK) |
+			    (id & NETMAP_NO_TX_POLL ? NR_NO_TX_POLL : 0) |
 			    (id & NETMAP_DO_RX_POLL ? NR_DO_RX_POLL : 0),
 	};
 
 	if (modern.nr_mode == NR_REG_DEFAULT)
-		modern.nr_mode = id & NETMAP_SW_RING ? NR_REG_SW : id & NETMAP_HW_RING ? NR_REG_ONE_NIC : NR_REG_ALL_NIC;
+		modern.nr_mode = id & NETMAP_SW_RING ? NR_REG_SW :
+				 id & NETMAP_HW_RING ? NR_REG_ONE_NIC :
+						       NR_REG_ALL_NIC;
 	if (bind_to(fd, name, &modern))
 		return -1;
 	describe_legacy(file, request);
@@ -152,7 +161,8 @@ static int control_legacy(int fd, const struct file *file, bool registers, struc
 	switch (request->nr_cmd) {
 	case 0:
 		if (registers)
-			return register_legacy(fd, memcpy(name, request->nr_name, sizeof(request->nr_name)), request);
+			return register_legacy(fd, memcpy(name, request->nr_name, sizeof(request->nr_name)),
+					       request);
 		describe_legacy(file, request);
 		return 0;
 	case NETMAP_BDG_VNET_HDR:
@@ -176,8 +186,11 @@ int device_ioctl(int fd, unsigned int request, void *argument)
 	if (request == NIOCTXSYNC || request == NIOCRXSYNC)
 		return device_sync(file, request == NIOCTXSYNC ? TX : RX);
 	if (request != NIOCCTRL && request != NIOCREGIF && request != NIOCGINFO)
-		return fail(EOPNOTSUPP, "pvio does not have netmap's ioctl %u; use NIOCCTRL, NIOCREGIF or NIOCGINFO", _IOC_NR(request));
+		return fail(EOPNOTSUPP,
+			    "pvio does not have netmap's ioctl %u; use NIOCCTRL, NIOCREGIF or NIOCGINFO",
+			    _IOC_NR(request));
 	if (!argument)
 		return fail(EFAULT, "ioctl %u needs a request; pass its address", _IOC_NR(request));
-	return request == NIOCCTRL ? control(fd, file, argument) : control_legacy(fd, file, request == NIOCREGIF, argument);
+	return request == NIOCCTRL ? control(fd, file, argument) :
+				     control_legacy(fd, file, request == NIOCREGIF, argument);
 }

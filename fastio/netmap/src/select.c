@@ -62,8 +62,8 @@ static int count_ready(struct pollfd *fds, nfds_t count)
 	return ready;
 }
 
-static int poll_and_answer(struct pollfd *fds, nfds_t count, fd_set *const sets[SETS], struct timespec *timeout,
-			   const sigset_t *signals)
+static int poll_and_answer(struct pollfd *fds, nfds_t count, fd_set *const sets[SETS],
+			   struct timespec *timeout, const sigset_t *signals)
 {
 	int polled, ready;
 
@@ -82,7 +82,7 @@ static int poll_and_answer(struct pollfd *fds, nfds_t count, fd_set *const sets[
 	return ready;
 }
 
-/* Programs pass getdtablesize() with sets of the usual size, which works since Linux stops at its table's end. */
+/* Programs pass getdtablesize() with sets of the usual size, since Linux stops at its table's end. */
 static int end_in_use(int end)
 {
 	FILE *status = end > FD_SETSIZE ? fopen("/proc/self/status", "re") : NULL;

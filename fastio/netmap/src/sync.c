@@ -2,10 +2,14 @@
 #include "sync.h"
 
 #define MASK (RING_SLOTS - 1)
+#define LINE PVIO_BUF_SMALL
+#define LONG_COPY 512u
 /* A received frame is cut at netmap's usual buffer size, which programs build in. */
 #define FRAGMENT_SIZE 2048u
 /* The room that libpvio's PVIO_WRITE waits for. */
 #define WRITE_ROOM (PVIO_FRAME_MAX / PVIO_BUF_SIZE)
+/* What a sync takes off a transmit slot, as netmap's drivers do. */
+#define CLEARED_FLAGS (NS_BUF_CHANGED | NS_REPORT | NS_MOREFRAG)
 
 typedef uint8_t buffer[BUFFER_SIZE];
 
@@ -14,13 +18,36 @@ static inline uint32_t distance(uint32_t from, uint32_t to)
 	return (to - from) & MASK;
 }
 
+/* The loops that copy frames are built twice, and the loader picks the one that this CPU can run. */
+#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
+
 /* Both buffers have at least a line, and a copy of a fixed size needs no call. */
-static inline void copy_frame(uint8_t *to, const uint8_t *from, uint32_t len)
+static inline void copy_line(uint8_t *to, const uint8_t *from)
 {
-	if (likely(len <= PVIO_BUF_SMALL))
-		memcpy(to, from, PVIO_BUF_SMALL);
-	else
-		memcpy(to, from, len);
+	typedef uint8_t half_line __attribute__((vector_size(LINE / 2), aligned(1), may_alias));
+
+	((half_line *)to)[0] = ((const half_line *)from)[0];
+	((half_line *)to)[1] = ((const half_line *)from)[1];
+}
+
+/*
+ * It may copy to the end of the last line. The rings' buffers do not fit a core's cache, and there
+ * `rep movsb` of whole lines is half as fast again as the C library's copy, at 1,500 bytes.
+ */
+static inline void copy_lines(uint8_t *to, const uint8_t *from, size_t len)
+{
+	if (len < LONG_COPY) {
+		for (size_t done = 0; done < len; done += LINE)
+			copy_line(to + done, from + done);
+		return;
+	}
+	len = (len + LINE - 1) & ~(size_t)(LINE - 1);
+	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(len) : : "memory");
+}
+
+static inline uint32_t least(uint32_t one, uint32_t other)
+{
+	return one < other ? one : other;
 }
 
 static void show_tail(struct side *side, uint32_t tail)
@@ -38,13 +65,17 @@ static int take_head(struct port *port, struct side *side)
 		return 0;
 	}
 	side->ring->head = side->ring->cur = side->head;
-	return port_fail(port, BAD_HEAD, EINVAL, "a ring's head is %u, and was put back; keep it from %u up to tail, %u",
-			 head, side->head, side->tail);
+	return port_fail(port, BAD_HEAD, EINVAL,
+			 "a ring's head is %u, and was put back; keep it from %u up to tail, %u", head,
+			 side->head, side->tail);
 }
 
 static int refuse_buffer(struct port *port, uint32_t index)
 {
-	return port_fail(port, BAD_BUFFER, EINVAL, "a slot has buf_idx %u, which is no buffer; take indices only from slots or ni_bufs_head", index);
+	return port_fail(
+		port, BAD_BUFFER, EINVAL,
+		"a slot has buf_idx %u, which is no buffer; take indices only from slots or ni_bufs_head",
+		index);
 }
 
 /* A frame whose last slot the program has not handed over waits for a later sync. */
@@ -58,28 +89,57 @@ static uint32_t end_of_whole_frames(const struct port *port)
 	return end;
 }
 
-/* Sends a slot that has flags or a fault. *out comes with the place for its bytes. */
-static __attribute__((noinline)) int send_unusual(struct port *port, struct netmap_slot *slot, struct pvio_slot *out)
+/* Sends the slots from first on, while each is a whole frame of up to a line. Returns how many those are. */
+FOR_EACH_CPU static uint32_t send_small(struct netmap_slot *first, uint32_t most, buffer *buffers,
+					struct pvio_ring *out)
+{
+	uint32_t place = (out->head - out->origin) & out->mask, offset = out->small_buffers + place * LINE;
+	uint32_t until_wrap = least(out->mask - place, ~out->head & out->mask) + 1;
+	struct netmap_slot *slot = first, *end = first + least(most, until_wrap);
+	struct pvio_slot *to = pvio_ring_slot(out, out->head);
+	uint8_t *slab = out->slab;
+
+	for (; slot < end; slot++, to++, offset += LINE) {
+		uint32_t index = slot->buf_idx, len = slot->len, flags = slot->flags;
+
+		if (unlikely(len > LINE || !is_buffer(index) || flags & (NS_INDIRECT | NS_MOREFRAG)))
+			break;
+		if (flags)
+			slot->flags = flags & ~CLEARED_FLAGS;
+		*to = (struct pvio_slot){ .offset = offset, .len = len };
+		copy_line(slab + offset, buffers[index]);
+	}
+	out->head += slot - first;
+	return slot - first;
+}
+
+/* Sends any slot. */
+static int send_slot(struct port *port, struct netmap_slot *slot)
 {
 	const struct netmap_slot given = *slot;
-	const void *from = (const void *)(uintptr_t)given.ptr;
-	uint32_t offset = out->offset;
+	struct pvio_ring *ring = port->sides[TX].pvio;
+	struct pvio_slot *out = pvio_ring_slot(ring, ring->head);
+	uint32_t offset = ring->buffers + ((ring->head++ - ring->origin) & ring->mask) * PVIO_BUF_STRIDE;
 
-	slot->flags = given.flags & ~(NS_BUF_CHANGED | NS_REPORT | NS_MOREFRAG);
-	out->flags = given.flags & NS_MOREFRAG ? PVIO_SLOT_MORE : 0;
-	/* For offset 0, which is outside the slab's buffers, the switch drops the frame and counts it. */
-	out->offset = 0;
-	if (out->len > BUFFER_SIZE)
-		return port_fail(port, BAD_LENGTH, EMSGSIZE, "a slot has len %u, and a buffer %u bytes; split such frames with NS_MOREFRAG",
-				 out->len, BUFFER_SIZE);
-	if (!(given.flags & NS_INDIRECT)) {
+	slot->flags = given.flags & ~CLEARED_FLAGS;
+	/* Its offset is 0 for now. The switch drops such a slot's frame, and counts it. */
+	*out = (struct pvio_slot){ .len = given.len,
+				   .flags = given.flags & NS_MOREFRAG ? PVIO_SLOT_MORE : 0 };
+	if (given.len > BUFFER_SIZE)
+		return port_fail(
+			port, BAD_LENGTH, EMSGSIZE,
+			"a slot has len %u, and a buffer %u bytes; split such frames with NS_MOREFRAG",
+			given.len, BUFFER_SIZE);
+	if (given.flags & NS_INDIRECT) {
+		if (!given.ptr)
+			return port_fail(port, BAD_BUFFER, EINVAL,
+					 "a slot has NS_INDIRECT and no ptr; set ptr, or clear the flag");
+		memcpy(ring->slab + offset, (const void *)(uintptr_t)given.ptr, given.len);
+	} else {
 		if (!is_buffer(given.buf_idx))
 			return refuse_buffer(port, given.buf_idx);
-		from = port->region->layout->buffers[given.buf_idx];
-	} else if (!from) {
-		return port_fail(port, BAD_BUFFER, EINVAL, "a slot has NS_INDIRECT and no ptr; set ptr, or clear the flag");
+		copy_lines(ring->slab + offset, port->region->layout->buffers[given.buf_idx], given.len);
 	}
-	memcpy(port->sides[TX].pvio->slab + offset, from, out->len);
 	out->offset = offset;
 	return 0;
 }
@@ -91,32 +151,24 @@ static __attribute__((noinline)) int send_unusual(struct port *port, struct netm
 static int send_slots(struct port *port)
 {
 	struct side *side = &port->sides[TX];
-	const struct pvio_ring out = *side->pvio;
-	struct netmap_slot *slots = side->ring->slot;
 	buffer *buffers = port->region->layout->buffers;
-	uint32_t end = end_of_whole_frames(port), head = out.head;
+	uint32_t end = end_of_whole_frames(port);
 	int result = 0;
 
-	for (uint32_t at = port->unsent; at != end; at = (at + 1) & MASK, head++) {
-		uint32_t index = slots[at].buf_idx, len = slots[at].len, flags = slots[at].flags;
-		uint32_t place = (head - out.origin) & out.mask;
-		uint32_t offset = likely(len <= PVIO_BUF_SMALL) ? out.small_buffers + place * PVIO_BUF_SMALL :
-								  out.buffers + place * PVIO_BUF_STRIDE;
-		struct pvio_slot *slot = pvio_ring_slot(&out, head);
+	while (port->unsent != end) {
+		struct netmap_slot *slot = &side->ring->slot[port->unsent];
+		uint32_t most = least(distance(port->unsent, end), RING_SLOTS - port->unsent);
+		uint32_t sent = slot->len > LINE ? 0 : send_small(slot, most, buffers, side->pvio);
 
-		*slot = (struct pvio_slot){ .offset = offset, .len = len };
-		if (unlikely(flags & (NS_INDIRECT | NS_MOREFRAG) || len > BUFFER_SIZE || !is_buffer(index))) {
-			result |= send_unusual(port, &slots[at], slot);
-			continue;
+		if (!sent) {
+			result |= send_slot(port, slot);
+			sent = 1;
 		}
-		if (flags)
-			slots[at].flags = flags & ~(NS_BUF_CHANGED | NS_REPORT);
-		copy_frame(out.slab + offset, buffers[index], len);
+		port->unsent = (port->unsent + sent) & MASK;
 	}
-	side->pvio->head = head;
-	port->unsent = end;
 	if (unlikely(distance(end, side->head) >= NETMAP_MAX_FRAGS))
-		return port_fail(port, BAD_CHAIN, EMSGSIZE, "a frame has over %u slots; clear NS_MOREFRAG in each frame's last",
+		return port_fail(port, BAD_CHAIN, EMSGSIZE,
+				 "a frame has over %u slots; clear NS_MOREFRAG in each frame's last",
 				 NETMAP_MAX_FRAGS);
 	return result;
 }
@@ -132,8 +184,30 @@ static void return_sent_slots(struct port *port)
 		gettimeofday(&side->ring->ts, NULL);
 }
 
+/* Fills the slots from first on, while each frame has up to a line. Returns how many those are. */
+FOR_EACH_CPU static uint32_t receive_small(struct netmap_slot *first, uint32_t most, buffer *buffers,
+					   const struct pvio_ring *in)
+{
+	const struct pvio_slot *from = pvio_ring_slot(in, in->head);
+	struct netmap_slot *slot = first, *end = first + least(most, in->mask + 1 - (in->head & in->mask));
+	const uint8_t *slab = in->slab;
+
+	for (; slot < end; slot++, from++) {
+		uint32_t index = slot->buf_idx, len = from->len;
+
+		if (unlikely(len > LINE || !is_buffer(index)))
+			break;
+		slot->len = len;
+		slot->flags = 0;
+		/* The frames that follow lie in the next lines, which are still in the sender's cache. */
+		__builtin_prefetch(slab + from->offset + 32 * LINE);
+		copy_line(buffers[index], slab + from->offset);
+	}
+	return slot - first;
+}
+
 /* Puts any frame at tail. Returns how many slots it took: 0 if it must wait for room, or -1. */
-static __attribute__((noinline)) int receive_unusual(struct port *port, uint32_t tail, const uint8_t *frame, uint32_t len)
+static int receive_frame(struct port *port, uint32_t tail, const uint8_t *frame, uint32_t len)
 {
 	struct side *side = &port->sides[RX];
 	uint32_t count = (len + FRAGMENT_SIZE - 1) / FRAGMENT_SIZE;
@@ -142,13 +216,13 @@ static __attribute__((noinline)) int receive_unusual(struct port *port, uint32_t
 		return 0;
 	for (uint32_t i = 0; i < count; i++, frame += FRAGMENT_SIZE, len -= FRAGMENT_SIZE) {
 		struct netmap_slot *slot = &side->ring->slot[(tail + i) & MASK];
-		uint32_t index = slot->buf_idx, size = len < FRAGMENT_SIZE ? len : FRAGMENT_SIZE;
+		uint32_t index = slot->buf_idx, size = least(len, FRAGMENT_SIZE);
 
 		if (!is_buffer(index))
 			return refuse_buffer(port, index);
-		memcpy(port->region->layout->buffers[index], frame, size);
+		copy_lines(port->region->layout->buffers[index], frame, size);
 		slot->len = size;
-		slot->flags = count << NS_PORT_SHIFT | (i + 1 < count ? NS_MOREFRAG : 0);
+		slot->flags = count == 1 ? 0 : count << NS_PORT_SHIFT | (i + 1 < count ? NS_MOREFRAG : 0);
 	}
 	return count;
 }
@@ -156,37 +230,35 @@ static __attribute__((noinline)) int receive_unusual(struct port *port, uint32_t
 static int receive_frames(struct port *port)
 {
 	struct side *side = &port->sides[RX];
-	const struct pvio_ring in = *side->pvio;
-	struct netmap_slot *slots = side->ring->slot;
 	buffer *buffers = port->region->layout->buffers;
-	uint32_t tail = side->tail, limit = (side->head - 1) & MASK, head = in.head;
+	struct pvio_ring *in = side->pvio;
+	uint32_t tail = side->tail;
 	int taken = 0;
 
-	for (; head != in.tail && tail != limit; head++) {
-		const struct pvio_slot *slot = pvio_ring_slot(&in, head);
-		const uint8_t *frame = pvio_ring_data(&in, slot);
-		uint32_t len = slot->len, index = slots[tail].buf_idx;
+	while (pvio_ring_space(in)) {
+		const struct pvio_slot next = *pvio_ring_slot(in, in->head);
+		uint32_t room = least(distance(tail, side->head - 1), RING_SLOTS - tail);
+		uint32_t most = least(pvio_ring_space(in), room);
 
-		if (unlikely(len > FRAGMENT_SIZE || !is_buffer(index))) {
-			taken = receive_unusual(port, tail, frame, len);
+		taken = next.len > LINE ? 0 : receive_small(&side->ring->slot[tail], most, buffers, in);
+		in->head += taken;
+		if (!taken) {
+			taken = receive_frame(port, tail, pvio_ring_data(in, &next), next.len);
 			if (taken <= 0)
 				break;
-			tail = (tail + taken) & MASK;
-			continue;
+			in->head++;
 		}
-		slots[tail].len = len;
-		slots[tail].flags = 0;
-		copy_frame(buffers[index], frame, len);
-		tail = (tail + 1) & MASK;
+		tail = (tail + taken) & MASK;
 	}
-	side->pvio->head = head;
 	/* Frames that are left wait for the program to give slots back, which no wake-up can bring about. */
-	side->awaited = head == in.tail ? PVIO_READ : 0;
+	side->awaited = pvio_ring_space(in) ? 0 : PVIO_READ;
 	if (tail != side->tail || side->ring->flags & NR_TIMESTAMP)
 		gettimeofday(&side->ring->ts, NULL);
 	show_tail(side, tail);
 	if (unlikely(side->ring->flags & NR_FORWARD))
-		return port_fail(port, WANTS_HOST, EOPNOTSUPP, "NR_FORWARD needs host rings, which pvio lacks; send the frames to a tap port");
+		return port_fail(
+			port, WANTS_HOST, EOPNOTSUPP,
+			"NR_FORWARD needs host rings, which pvio lacks; send the frames to a tap port");
 	return taken < 0 ? -1 : 0;
 }
 

@@ -17,7 +17,8 @@
 
 #define CHECK(test) ((test) ? (void)0 : fail_check(__FILE__, __LINE__, #test))
 /* The call fails with that errno, and the library has given one line that holds the words. */
-#define REFUSED(has_failed, error, words) (listen_for_errors(), CHECK(has_failed), CHECK(has_heard(error, words)))
+#define REFUSED(has_failed, error, words) \
+	(listen_for_errors(), CHECK(has_failed), CHECK(has_heard(error, words)))
 
 #define CASE(name)                                                \
 	static void name(void);                                   \

@@ -19,7 +19,8 @@ void add_case(const char *name, void (*run)(void))
 
 void fail_check(const char *file, int line, const char *test)
 {
-	fprintf(stderr, "%s:%d: not %s; errno is %d, and the last error was: %s\n", file, line, test, errno, heard);
+	fprintf(stderr, "%s:%d: not %s; errno is %d, and the last error was: %s\n", file, line, test, errno,
+		heard);
 	_exit(1);
 }
 
@@ -38,7 +39,8 @@ void listen_for_errors(void)
 
 bool has_heard(int error, const char *words)
 {
-	return (!error || errno == error) && (words ? lines_heard == 1 && strstr(heard, words) : !lines_heard);
+	return (!error || errno == error) &&
+	       (words ? lines_heard == 1 && strstr(heard, words) : !lines_heard);
 }
 
 struct nm_desc *open_port(const char *name)

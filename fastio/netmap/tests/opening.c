@@ -141,7 +141,8 @@ CASE(a_name_that_pvio_cannot_open_is_refused)
 		{ "vale1:a", EOPNOTSUPP, "write vale0:a" },
 		{ "vale0:a b\n", EINVAL, "cannot be a port's name" },
 		{ "vale1:\033", EOPNOTSUPP, "vale1:?" },
-		{ "netmap:a123456789b123456789c123456789d123456789e123456789f123456789g1234", ENAMETOOLONG, "63" },
+		{ "netmap:a123456789b123456789c123456789d123456789e123456789f123456789g1234", ENAMETOOLONG,
+		  "63" },
 	};
 
 	for (size_t i = 0; i < sizeof(refusals) / sizeof(*refusals); i++) {
@@ -163,11 +164,13 @@ CASE(a_name_that_pvio_cannot_open_is_refused)
 CASE(a_vale_name_makes_its_port_and_any_of_pvios_names_can_be_written)
 {
 	struct nm_desc *made = open_port("vale0:a-name.that-is_long-1-0"), *again, parsed;
-	struct nmport_d *same = nmport_open("netmap:a-name.that-is_long-1-0@1@conf:tx-slots=64,rings=2@share=netmap:a");
+	struct nmport_d *same =
+		nmport_open("netmap:a-name.that-is_long-1-0@1@conf:tx-slots=64,rings=2@share=netmap:a");
 	char error[MAXERRMSG];
 
 	again = nm_open("netmap:ignored", NULL, NM_OPEN_IFNAME, made);
-	CHECK(again && same && TX(again) == TX(made) && TX(same) == TX(made) && same->reg.nr_tx_slots == 1024);
+	CHECK(again && same && TX(again) == TX(made) && TX(same) == TX(made) &&
+	      same->reg.nr_tx_slots == 1024);
 	memset(&parsed, 0, sizeof(parsed));
 	CHECK(!nm_parse("netmap:web-app/R", &parsed, error) && !strcmp(parsed.req.nr_name, "web-app"));
 	CHECK(parsed.req.nr_flags == (NR_REG_ALL_NIC | NR_RX_RINGS_ONLY));
@@ -180,11 +183,13 @@ CASE(descriptors_share_a_port_until_the_last_is_closed)
 	struct nm_desc *receiver = open_port("netmap:a/R"), *b = open_port("netmap:b");
 	int copy;
 
-	CHECK(sender && sender->first_rx_ring > sender->last_rx_ring && !nm_inject(receiver, frame_of(0, 60), 60));
+	CHECK(sender && sender->first_rx_ring > sender->last_rx_ring &&
+	      !nm_inject(receiver, frame_of(0, 60), 60));
 	clone = nmport_clone(sender);
 	REFUSED(nmport_open_desc(clone), EBUSY, "/x");
 	nmport_close(clone);
-	CHECK(nmport_inject(sender, frame_of(1, 60), 60) == 60 && poll_one(sender->fd, POLLOUT | POLLIN, 0) == POLLOUT);
+	CHECK(nmport_inject(sender, frame_of(1, 60), 60) == 60 &&
+	      poll_one(sender->fd, POLLOUT | POLLIN, 0) == POLLOUT);
 	expect_frame(b, 1, 60);
 	nmport_close(sender);
 	copy = fcntl(receiver->fd, F_DUPFD, 100);
@@ -240,7 +245,8 @@ CASE(a_child_opens_ports_of_its_own_and_leaves_its_parents_alone)
 		struct nmreq request = legacy_request("c");
 		struct nm_desc *b = open_port("netmap:b");
 
-		CHECK(!ioctl(early, NIOCREGIF, &request) && !strcmp(map(early, request.nr_memsize, request.nr_offset)->ni_name, "c"));
+		CHECK(!ioctl(early, NIOCREGIF, &request) &&
+		      !strcmp(map(early, request.nr_memsize, request.nr_offset)->ni_name, "c"));
 		REFUSED(!nm_open("netmap:a", NULL, 0, NULL), EBUSY, "in use");
 		CHECK(!nm_close(a));
 		send_frame(b, 1, 60);

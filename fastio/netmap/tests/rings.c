@@ -110,7 +110,8 @@ CASE(closed_ports_give_their_buffers_back)
 	for (int round = 0; round < 4; round++) {
 		struct nm_desc *port = nm_open("netmap:b", &request, 0, NULL);
 
-		CHECK(port && port->req.nr_arg3 == 65536 && TX(port)->slot[0].buf_idx < 3 * TX(port)->num_slots);
+		CHECK(port && port->req.nr_arg3 == 65536 &&
+		      TX(port)->slot[0].buf_idx < 3 * TX(port)->num_slots);
 		CHECK(!nm_close(port));
 	}
 	CHECK(!nm_close(kept));
@@ -150,7 +151,8 @@ CASE(fragments_make_one_frame_and_wait_for_their_last)
 static void count_frame(unsigned char *count, const struct nm_pkthdr *header, const unsigned char *frame)
 {
 	CHECK(!memcmp(frame, frame_of(*count, 3000), header->caplen) && header->len == 3000);
-	CHECK(header->flags == (*count == 1 || *count == 4 ? 0 : NM_MORE_PKTS) && header->slot->flags & NS_MOREFRAG);
+	CHECK(header->flags == (*count == 1 || *count == 4 ? 0 : NM_MORE_PKTS) &&
+	      header->slot->flags & NS_MOREFRAG);
 	++*count;
 }
 
@@ -177,7 +179,8 @@ CASE(a_ring_has_the_time_of_its_last_frames_or_of_each_sync)
 	gettimeofday(&after, NULL);
 	CHECK(!timercmp(&RX(b)->ts, &before, <) && !timercmp(&RX(b)->ts, &after, >));
 	RX(a)->flags = TX(a)->flags = NR_TIMESTAMP;
-	CHECK(!poll_one(a->fd, POLLIN, 0) && !timercmp(&RX(a)->ts, &after, <) && !timercmp(&TX(a)->ts, &after, <));
+	CHECK(!poll_one(a->fd, POLLIN, 0) && !timercmp(&RX(a)->ts, &after, <) &&
+	      !timercmp(&TX(a)->ts, &after, <));
 }
 
 CASE(a_bad_slot_loses_only_its_own_frame)

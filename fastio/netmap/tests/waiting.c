@@ -88,7 +88,8 @@ CASE(a_signal_that_a_wait_unblocks_ends_it)
 	sigaddset(&blocked, SIGUSR1);
 	CHECK(!sigprocmask(SIG_BLOCK, &blocked, &before));
 	for (int way = PPOLL; way < WAYS; way += way == PPOLL ? 2 : 1)
-		CHECK(!raise(SIGUSR1) && wait_by(way, a->fd, b->fd, PATIENCE_MS, &before) < 0 && errno == EINTR);
+		CHECK(!raise(SIGUSR1) && wait_by(way, a->fd, b->fd, PATIENCE_MS, &before) < 0 &&
+		      errno == EINTR);
 }
 
 static volatile sig_atomic_t interrupted_fd, times_busy;
@@ -119,7 +120,8 @@ CASE(polls_flags_choose_which_rings_it_syncs)
 	struct nm_desc *a = nm_open("netmap:a", NULL, NETMAP_NO_TX_POLL, NULL);
 	struct nm_desc *b = nm_open("netmap:b", NULL, NETMAP_DO_RX_POLL, NULL);
 
-	CHECK(nm_inject(a, frame_of(0, 60), 60) && !poll_one(a->fd, POLLIN, 0) && !poll_one(b->fd, POLLIN, 50));
+	CHECK(nm_inject(a, frame_of(0, 60), 60) && !poll_one(a->fd, POLLIN, 0) &&
+	      !poll_one(b->fd, POLLIN, 50));
 	CHECK(poll_one(a->fd, POLLOUT, 0) == POLLOUT);
 	while (nm_ring_empty(RX(b)))
 		CHECK(poll_one(b->fd, POLLOUT, 0) == POLLOUT);
@@ -160,7 +162,8 @@ CASE(epoll_keeps_its_list_and_refuses_what_it_cannot_do)
 	CHECK(!epoll_ctl(instance, EPOLL_CTL_MOD, a->fd, &event));
 	open_port("netmap:c");
 	CHECK(epoll_wait(instance, &event, 1, 0) == 1 && !epoll_wait(instance, &event, 1, 0));
-	CHECK(!epoll_ctl(instance, EPOLL_CTL_DEL, a->fd, NULL) && epoll_ctl(instance, EPOLL_CTL_DEL, a->fd, NULL) && errno == ENOENT);
+	CHECK(!epoll_ctl(instance, EPOLL_CTL_DEL, a->fd, NULL) &&
+	      epoll_ctl(instance, EPOLL_CTL_DEL, a->fd, NULL) && errno == ENOENT);
 	REFUSED(epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, instance, &event), EINVAL, "epoll_wait");
 	REFUSED(poll_one(instance, POLLIN, 0) == POLLERR, 0, "epoll_wait");
 }
