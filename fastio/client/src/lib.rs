@@ -14,7 +14,7 @@
 //! # }
 //! ```
 //!
-//! `docs/libpvio.md` has the rules of the rings, and a table for those who know netmap.
+//! `docs/libpvio.md` has the rules of the rings.
 
 mod attachment;
 mod direct;

@@ -247,6 +247,7 @@ CASE(a_child_opens_ports_of_its_own_and_leaves_its_parents_alone)
 
 		CHECK(!ioctl(early, NIOCREGIF, &request) &&
 		      !strcmp(map(early, request.nr_memsize, request.nr_offset)->ni_name, "c"));
+		CHECK(request.nr_arg2 == b->req.nr_arg2 && request.nr_arg2 != a->req.nr_arg2);
 		REFUSED(!nm_open("netmap:a", NULL, 0, NULL), EBUSY, "in use");
 		CHECK(!nm_close(a));
 		send_frame(b, 1, 60);

@@ -133,7 +133,7 @@ CASE(fragments_make_one_frame_and_wait_for_their_last)
 		if (i != 1)
 			nm_pkt_copy(frame + cuts[i], NETMAP_BUF(TX(a), slot->buf_idx), slot->len);
 		advance(TX(a));
-		CHECK(!ioctl(a->fd, NIOCTXSYNC, NULL));
+		CHECK(!ioctl(a->fd, NIOCTXSYNC, NULL) && (i == 3 || !poll_one(b->fd, POLLIN, 10)));
 	}
 	await_slots(b, 3);
 	for (int i = 0; i < 3; i++, advance(RX(b))) {
@@ -198,6 +198,9 @@ CASE(a_bad_slot_loses_only_its_own_frame)
 	/* Each kind of fault is reported once. */
 	CHECK(nm_inject(a, frame_of(0, 60), 60));
 	slots[6].flags = NS_INDIRECT;
+	REFUSED(ioctl(a->fd, NIOCTXSYNC, NULL), EINVAL, NULL);
+	CHECK(nm_inject(a, frame_of(0, 60), 60));
+	slots[7].buf_idx = 1;
 	REFUSED(ioctl(a->fd, NIOCTXSYNC, NULL), EINVAL, NULL);
 	RX(b)->slot[0].buf_idx = 0x7fffffff;
 	REFUSED(poll_one(b->fd, POLLIN, PATIENCE_MS) == POLLERR, 0, "no buffer");

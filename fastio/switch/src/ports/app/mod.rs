@@ -29,7 +29,7 @@ use crate::leader::Service;
 pub static KIND: Kind = Kind {
     name: "app",
     operand: "NAME",
-    help: "for a program that uses libpvio",
+    help: "for a program that uses libpvio or netmap's API",
     options: &["path", "owner", "mode", "direct"],
     capabilities: SOCKET_CAPABILITIES,
     resume: Resume::OnSameState,
@@ -38,10 +38,21 @@ pub static KIND: Kind = Kind {
     check: |spec| check_name(&spec.name),
     resources: Listener::resources,
     open,
-    instructions: |_, socket| {
-        Ok(Instructions::summary(format!("A program opens it by name, or at {socket:?}.")))
+    instructions: |spec, socket| {
+        Ok(Instructions::summary(format!(
+            "A program opens it by name, or at {socket:?}.\n\
+             A netmap program opens {}, once it is built with `pkg-config --cflags --libs pvio-netmap`.",
+            netmap_name(&spec.name)
+        )))
     },
 };
+
+/// netmap reads a last `-` and digits as a ring's number, so a name that ends so needs ring 0 named.
+fn netmap_name(name: &str) -> String {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_digit());
+    let ends_like_a_ring = name.rsplit_once('-').is_some_and(|(_, last)| is_number(last));
+    format!("netmap:{name}{}", if ends_like_a_ring { "-0" } else { "" })
+}
 
 /// The most connections on a port's own socket that have not attached.
 const VISITORS_MAX: usize = 4;
