@@ -11,6 +11,15 @@ pub static GUEST: Dir = include_dir!("$CARGO_MANIFEST_DIR/guest");
 pub static QEMU: Dir = include_dir!("$CARGO_MANIFEST_DIR/qemu");
 static BODY: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/body");
 static HOST: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/core/host");
+static LIBPVIO: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/client/include");
+static NETMAP_HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/netmap/include");
+static NETMAP: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/netmap/src");
+
+/// The netmap library under `library`, with its headers and libpvio's under `include`.
+pub fn netmap() -> Files {
+    let headers = [&NETMAP_HEADERS, &LIBPVIO].map(|dir| list_under(dir, "include"));
+    [list_under(&NETMAP, "library"), headers.concat()].concat()
+}
 
 /// The two syncs under `body`, and what sets up their ports under `host`.
 pub fn body() -> Files {

@@ -10,9 +10,9 @@ use pvio_builder::step::say;
 use pvio_builder::xen::Image;
 use pvio_builder::{Cache, files, needs, ours};
 
-use super::bodies;
 use super::peer::{self, Tally};
 use super::vde::{self, Socket};
+use super::{bodies, netmap};
 use crate::bochs::Machine;
 use crate::console::Console;
 use crate::initramfs::Initramfs;
@@ -149,7 +149,8 @@ impl<'a> Rig<'a> {
         let mut inner = guest::scenarios(self.cache, self.pvio)?;
         match boot {
             Boot::Bench => inner.add("init", files::get(&sources::GUEST, "vm/init").to_vec()),
-            Boot::Life | Boot::Shell => {}
+            Boot::Life => netmap::add_to(self.cache, self.pvio, &mut inner)?,
+            Boot::Shell => {}
             // Unpacking them takes longer than all the rest of a boot.
             _ => inner.remove(&["bin/pvio", "lib", "lib64"]),
         }

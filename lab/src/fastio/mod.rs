@@ -4,6 +4,7 @@
 mod bodies;
 mod boots;
 mod hostile;
+mod netmap;
 mod peer;
 mod report;
 mod results;
