@@ -191,6 +191,18 @@ impl<'a> Apt<'a> {
     }
 }
 
+/// Returns the tree of one of Debian 13's source packages, with Debian's patches. It is fetched
+/// unless the cache has it, so build a copy.
+pub fn source_tree(cache: &Cache, package: &str) -> Result<PathBuf> {
+    let name = format!("{package}-source");
+    let dir = cache.product(&name, Release::Trixie, |dir| {
+        let step = cache.step(&name, &format!("getting {package}'s source from Debian"))?;
+        let version = Apt::of(Release::Trixie, cache, &step)?.unpack_source(package, dir)?;
+        files::write(&dir.join("version"), version.as_bytes())
+    })?;
+    Ok(dir.join("tree"))
+}
+
 fn find(dir: &Path, extension: &str) -> Result<PathBuf> {
     fs::read_dir(dir)?
         .filter_map(|entry| Some(entry.ok()?.path()))
