@@ -9,13 +9,15 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
 SCRIPTS := $(filter-out .ci/tests,$(wildcard .ci/* .ci/tests/*)) \
 	scripts/setup fuzz/run fastio/core/model/check fastio/core/proof/check fastio/client/tests/installed \
-	cli/tests/pvio/cni/mock-ipam cli/tests/stored/record cli/tests/upgrade/run cli/tests/vm/evpn-checks $(addprefix cli/tests/vm/systemd/,checks init make-root) \
+	fastio/netmap/tests/build-programs cli/tests/pvio/cni/mock-ipam cli/tests/stored/record cli/tests/upgrade/run \
+	cli/tests/vm/evpn-checks $(addprefix cli/tests/vm/systemd/,checks init make-root) \
 	packaging/make-deb $(wildcard packaging/tests/* builder/tests/*) \
 	$(filter-out %/scenarios,$(wildcard lab/guest/root/* lab/guest/root/scenarios/*)) lab/guest/vm/init builder/qemu/backported
-CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -S -o /dev/null
+CHECK_C := $(CC) -O2 -Wall -Wextra -Werror -Ifastio/core -Ifastio/core/include -Ifastio/client/include -Ifastio/netmap/include -S -o /dev/null
 include fastio/core/flags.mk
 CHECK_BODY := $(CHECK_C) $(BODY_BASE) $(BODY_WARNINGS) $(BODY_FREESTANDING)
 BINDGEN := cargo run --locked --quiet --profile tool --package pvio-bindgen --features generate --
+NETMAP = $(MAKE) --no-print-directory -C fastio/netmap OUT="$(abspath $(RELEASE))" LIBPVIO="$(abspath $(RELEASE))/libpvio.so"
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
 
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
@@ -27,11 +29,12 @@ endif
 # The labs share the trees in one cache, and cargo uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test proof fuzz faults test-vm lab test-lab lint bench install deb test-deb clean
-.PHONY: test-sanitize test-upgrade test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
+.PHONY: test-netmap test-sanitize test-upgrade test-install test-ci model test-lab-iosup test-lab-fastio lint-kernel
 
 all:
 	@scripts/setup build
 	cargo build --release --locked
+	@$(NETMAP)
 
 run: all
 	$(RELEASE)/pvio demo
@@ -48,6 +51,10 @@ test-sanitize:
 test-install: all
 	@scripts/setup test
 	fastio/client/tests/installed
+
+test-netmap:
+	@scripts/setup netmap
+	cargo test --locked --workspace --test pvio -- --ignored netmap_programs::
 
 test-ci:
 	.ci/tests/if-changed
@@ -112,7 +119,7 @@ lint:
 		$(CHECK_BODY) $(BODY_PLAIN) $$file && $(CHECK_BODY) $(BODY_AVX2) $$file || exit; \
 	done
 	for file in examples/*.c bench/src/sections/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c lab/*.c lab/qemu/*.c \
-		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c; do \
+		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/hostile/*.c lab/guest/netmap/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done
 
@@ -140,6 +147,7 @@ install:
 	install -d "$(DESTDIR)$(PREFIX)/$(LIB)/pkgconfig"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|/lib$$|/$(LIB)|' fastio/client/pvio.pc.in \
 		>"$(DESTDIR)$(PREFIX)/$(LIB)/pkgconfig/pvio.pc"
+	$(NETMAP) install PREFIX="$(abspath $(PREFIX))" LIB="$(LIB)" DESTDIR="$(abspath $(DESTDIR))" VERSION=$(VERSION)
 	@if [ -z "$(DESTDIR)" ] && [ "$(PREFIX)" = /usr/local ] && [ -w /etc ]; then ldconfig; fi
 
 deb: all

@@ -1,11 +1,24 @@
 // SPDX-License-Identifier: MIT
-//! Compiles the C half of the section that times libpvio's interfaces.
+//! Compiles the C halves of the sections that time libpvio's interfaces and netmap's, and the netmap
+//! library.
 
-fn main() {
-    let (source, headers) =
-        ("src/sections/api.c", ["../fastio/client/include", "../fastio/core/include"]);
-    for input in headers.into_iter().chain([source]) {
+fn main() -> std::io::Result<()> {
+    let (library, sources) =
+        ("../fastio/netmap/src", ["src/sections/api.c", "src/sections/netmap.c"]);
+    let headers =
+        ["../fastio/client/include", "../fastio/core/include", "../fastio/netmap/include"];
+    for input in headers.into_iter().chain(sources).chain([library, "src/sections/numbered.h"]) {
         println!("cargo::rerun-if-changed={input}");
     }
-    cc::Build::new().file(source).includes(headers).compile("api");
+    let mut build = cc::Build::new();
+    for entry in std::fs::read_dir(library)? {
+        build.files(Some(entry?.path()).filter(|path| path.extension() == Some("c".as_ref())));
+    }
+    build
+        .files(sources)
+        .includes(headers)
+        .define("_GNU_SOURCE", None)
+        .flag("-fexceptions")
+        .compile("api");
+    Ok(())
 }

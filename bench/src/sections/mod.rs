@@ -12,6 +12,7 @@ mod kinds;
 mod latency;
 mod lossless;
 mod mixed;
+mod netmap;
 mod paced;
 mod pair;
 mod pods;
@@ -48,6 +49,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("many-pods", pods::many),
     ("kinds", kinds::all),
     ("api", api::calls),
+    ("netmap", netmap::programs),
     ("direct", pair::direct),
     ("served", pair::served),
     ("vhost", pair::vhost),

@@ -28,6 +28,8 @@ mod memif_hostile;
 mod memif_peer;
 mod memory;
 mod netdev;
+mod netmap;
+mod netmap_programs;
 mod netns;
 mod odd_paths;
 mod operating;

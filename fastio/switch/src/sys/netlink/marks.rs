@@ -28,7 +28,7 @@ fn alternative_name(name: &str) -> DefaultNla {
 }
 
 fn change(kind: u16, flags: u16, mark: &str) -> io::Result<()> {
-    let list = nested(libc::IFLA_PROP_LIST | NLA_F_NESTED, alternative_name(mark))?;
+    let list = nested(libc::IFLA_PROP_LIST, &[alternative_name(mark)]);
     next_messages(&request(kind, NLM_F_ACK | flags, &link_header(LOOPBACK, 0), &[list])?).map(drop)
 }
 
