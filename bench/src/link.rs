@@ -18,10 +18,10 @@ use crate::peers::ovs::{Forwarding, Ovs};
 use crate::rounds::Bench;
 use crate::threads::on_first_cpu;
 use crate::trial::{Outcome, Trial};
-use crate::who::{BRIDGE, DIRECT, OVS, SERVED, TAP, VHOST, Who, XDP};
+use crate::who::{BRIDGE, DIRECT, NETDEV, OVS, SERVED, TAP, VHOST, Who, XDP};
 
 /// Every contender that a link can be made for.
-pub const ALL: [Who; 7] = [DIRECT, SERVED, VHOST, OVS, TAP, XDP, BRIDGE];
+pub const ALL: [Who; 8] = [DIRECT, SERVED, VHOST, OVS, TAP, NETDEV, XDP, BRIDGE];
 /// Long enough for any of them to see every address.
 const LEARNING: Duration = Duration::from_millis(150);
 
@@ -108,6 +108,7 @@ impl Link {
         let leader = [format!("--cpu={}", settings.cpus[1])];
         let network = match who {
             _ if who == TAP => Network::of_taps(settings, ["", ""], &leader)?,
+            _ if who == NETDEV => Network::of_veths(settings, &leader)?,
             _ if who == XDP => Network::of_xdp(settings, &leader)?,
             _ => Network::of_bridge()?,
         };

@@ -57,7 +57,7 @@ impl End for Stream {
                 return Ok(count);
             }
             let (prefix, frame) = self.output.0.split_at_mut(PREFIX);
-            let len = generator.write_next(frame.try_into()?);
+            let len = generator.write_next(frame);
             prefix.copy_from_slice(&(len as u32).to_be_bytes());
             self.output.1 = PREFIX + len;
         }

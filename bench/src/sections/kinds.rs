@@ -7,16 +7,17 @@ use crate::link::{ALL, Link};
 use crate::load::Load;
 use crate::rounds::Bench;
 use crate::spread::{NO_TARGET, Target, at_least};
-use crate::who::{BRIDGE, OVS, SERVED, TAP, VHOST, Who, XDP};
+use crate::who::{BRIDGE, NETDEV, OVS, SERVED, TAP, VHOST, Who, XDP};
 
 pub const IMIX: &str = "IMIX, 1,024 addresses";
 
 /// Each kind that has a peer, with that target against OVS.
-pub const fn pairs(over_ovs: Target) -> [(Who, Who, Target); 4] {
+pub const fn pairs(over_ovs: Target) -> [(Who, Who, Target); 5] {
     [
         (SERVED, OVS, over_ovs),
         (VHOST, OVS, over_ovs),
         (TAP, BRIDGE, NO_TARGET),
+        (NETDEV, BRIDGE, NO_TARGET),
         (XDP, BRIDGE, NO_TARGET),
     ]
 }

@@ -192,7 +192,7 @@ fn with_listen_off_the_switch_connects_whenever_somebody_listens() {
     let args = "--port stream:s,listen=off --port app:a";
     let mut daemon = switch(args);
     let mut a = daemon.open("a", Mode::Served);
-    assert_says(&daemon.port("s").note.unwrap(), "start QEMU with server=on");
+    assert_says(&daemon.port("s").note.unwrap(), "nothing listens at");
     assert_says(&daemon.run("port show s"), "server=on");
     let listener = UnixListener::bind(daemon.dir().join("s.sock")).unwrap();
     for _ in 0..2 {

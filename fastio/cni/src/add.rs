@@ -96,7 +96,8 @@ impl Adding<'_> {
         });
         let has_lease = matches!(early, Some(Ok(_)));
         or_undo(made, || if has_lease { self.take_lease_back() } else { Ok(()) })?;
-        let addressing = or_undo(early.unwrap_or_else(|| self.lease(ipam)), || self.take_port_back())?;
+        let addressing =
+            or_undo(early.unwrap_or_else(|| self.lease(ipam)), || self.take_port_back())?;
         or_undo(self.finish(addressing), || all_of([self.take_port_back(), self.take_lease_back()]))
     }
 }

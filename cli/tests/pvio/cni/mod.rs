@@ -19,7 +19,7 @@ use crate::own_host::*;
 use crate::rig::*;
 
 /// The kinds of port that give a pod a socket.
-const SOCKET_KINDS: &[&str] = &["app", "vhost-user"];
+const SOCKET_KINDS: &[&str] = &["app", "memif", "stream", "vhost-user"];
 /// Debian's plugins, and the test's own.
 const PLUGINS: [&str; 2] = ["/run/plugins", "/usr/lib/cni"];
 const LEASES: &str = "/run/leases";

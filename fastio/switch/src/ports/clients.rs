@@ -76,7 +76,7 @@ impl Acceptor {
 
     /// Counts an attachment through this socket, or refuses it.
     pub fn allow_attach(&mut self) -> Result<(), Refusal> {
-        self.unread.retain(|fd| has_unread_output(fd));
+        self.unread.retain(has_unread_output);
         if self.unread.len() >= UNREAD_MAX {
             return Err(Code::Limit.because(format!(
                 "{UNREAD_MAX} earlier clients of this port have not read their replies; close their connections first"

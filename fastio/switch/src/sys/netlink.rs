@@ -14,15 +14,15 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use netlink_packet_core::{
-    DefaultNla, Emitable, ErrorBuffer, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, NLM_F_ECHO, NLM_F_REQUEST,
-    NetlinkBuffer, NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u16, parse_u32,
-    parse_u64,
+    DefaultNla, Emitable, ErrorBuffer, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, NLM_F_ECHO,
+    NLM_F_REQUEST, NetlinkBuffer, NetlinkHeader, NlasIterator, parse_i32, parse_string, parse_u16,
+    parse_u32, parse_u64,
 };
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{
-    AddressFamily, ControlMessageOwned, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv,
-    recvmsg, send, socket,
+    AddressFamily, ControlMessageOwned, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+    bind, recv, recvmsg, send, socket,
 };
 use nix::sys::stat::fstat;
 use pvio_control::InterfaceChange;

@@ -56,8 +56,10 @@ fn expression(name: &str, attributes: &[DefaultNla]) -> DefaultNla {
 impl Step {
     fn expressions(self) -> Vec<DefaultNla> {
         let register = |kind| number(kind, libc::NFT_REG_1);
-        let set = |value: u32| expression("immediate", &[register(1), data(2, value.to_ne_bytes())]);
-        let compare = |how, value| expression("cmp", &[register(1), number(2, how), data(3, value)]);
+        let set =
+            |value: u32| expression("immediate", &[register(1), data(2, value.to_ne_bytes())]);
+        let compare =
+            |how, value| expression("cmp", &[register(1), number(2, how), data(3, value)]);
         let mark = |role| expression("meta", &[register(role), number(2, libc::NFT_META_MARK)]);
         let verdict = |code| {
             let verdict = nested(2, &[nested(2, &[number(1, code)])]);
@@ -69,11 +71,19 @@ impl Step {
                 let (no_priority, none) = (data(4, [0xff, 0xff, 0x0f, 0xff]), data(5, [0; 4]));
                 vec![
                     expression("payload", &[register(1), base, number(3, TAG_AT), number(4, len)]),
-                    expression("bitwise", &[register(1), register(2), number(3, len), no_priority, none]),
-                    compare(libc::NFT_CMP_EQ, (u32::from(ethertype) << 16 | u32::from(id)).to_be_bytes()),
+                    expression(
+                        "bitwise",
+                        &[register(1), register(2), number(3, len), no_priority, none],
+                    ),
+                    compare(
+                        libc::NFT_CMP_EQ,
+                        (u32::from(ethertype) << 16 | u32::from(id)).to_be_bytes(),
+                    ),
                 ]
             }
-            Self::UnlessMark(value) => vec![mark(1), compare(libc::NFT_CMP_NEQ, value.to_ne_bytes())],
+            Self::UnlessMark(value) => {
+                vec![mark(1), compare(libc::NFT_CMP_NEQ, value.to_ne_bytes())]
+            }
             Self::SetMark(value) => vec![set(value), mark(3)],
             Self::Accept => vec![verdict(libc::NF_ACCEPT)],
             Self::Drop => vec![verdict(libc::NF_DROP)],
@@ -99,13 +109,18 @@ impl Batch {
     }
 
     fn add(&mut self, kind: c_int, flags: u16, attributes: &[DefaultNla]) {
-        let (kind, header) = (libc::NFNL_SUBSYS_NFTABLES << 8 | kind, [libc::NFPROTO_NETDEV as u8, 0, 0, 0]);
+        let (kind, header) =
+            (libc::NFNL_SUBSYS_NFTABLES << 8 | kind, [libc::NFPROTO_NETDEV as u8, 0, 0, 0]);
         let attributes = [&[text(1, &self.table)], attributes].concat();
         self.messages.extend(message(kind as u16, flags, &header, &attributes));
     }
 
     pub fn add_table(&mut self) {
-        self.add(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL, &[number(2, NFT_TABLE_F_OWNER)]);
+        self.add(
+            libc::NFT_MSG_NEWTABLE,
+            NLM_F_CREATE | NLM_F_EXCL,
+            &[number(2, NFT_TABLE_F_OWNER)],
+        );
     }
 
     /// The egress hook came with Linux 5.16. Newer kernels follow the interface's name, and older
@@ -120,8 +135,13 @@ impl Batch {
     }
 
     pub fn add_rule(&mut self, chain: &str, steps: &[Step]) {
-        let expressions = nested(4, &Vec::from_iter(steps.iter().flat_map(|step| step.expressions())));
-        self.add(libc::NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, &[text(2, chain), expressions]);
+        let expressions =
+            nested(4, &Vec::from_iter(steps.iter().flat_map(|step| step.expressions())));
+        self.add(
+            libc::NFT_MSG_NEWRULE,
+            NLM_F_CREATE | NLM_F_APPEND,
+            &[text(2, chain), expressions],
+        );
     }
 
     pub fn commit(mut self, owner: &OwnedFd) -> io::Result<()> {

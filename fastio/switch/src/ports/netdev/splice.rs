@@ -154,12 +154,16 @@ impl Splice {
 
     pub fn save(&self) -> Vec<(&'static str, Descriptor)> {
         let own = [("rules", &self.rules), ("promiscuous", &self.promiscuous)];
-        own.into_iter().map(|(name, fd)| (name, fd.clone() as _)).chain(queues::save(&self.shadow)).collect()
+        own.into_iter()
+            .map(|(name, fd)| (name, fd.clone() as _))
+            .chain(queues::save(&self.shadow))
+            .collect()
     }
 
     /// Returns `None` if the keeper has none for the port.
     pub fn restore(kept: &mut Received) -> Option<Self> {
-        let [rules, promiscuous] = ["rules", "promiscuous"].map(|name| kept.take(name).ok().map(Arc::new));
+        let [rules, promiscuous] =
+            ["rules", "promiscuous"].map(|name| kept.take(name).ok().map(Arc::new));
         Some(Self { rules: rules?, promiscuous: promiscuous?, shadow: queues::restore(kept)? })
     }
 }

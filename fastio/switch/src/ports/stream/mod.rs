@@ -4,6 +4,8 @@
 #[forbid(unsafe_code)]
 mod device;
 #[forbid(unsafe_code)]
+mod dialer;
+#[forbid(unsafe_code)]
 mod framing;
 #[forbid(unsafe_code)]
 mod instructions;
@@ -12,17 +14,16 @@ mod read;
 #[allow(unsafe_code, reason = "it copies frames out of a sender's ring")]
 mod write;
 
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use pvio_control::{Code, PortSpec, PortStatus, check_name, with_short_path};
+use pvio_control::{PortSpec, PortStatus, check_name};
 use tracing::warn;
 
 use self::device::Stream;
+use self::dialer::Dialer;
 use self::framing::{End, is_mid_frame};
 use super::clients::{Acceptor, Client};
 use super::{
@@ -32,7 +33,6 @@ use super::{
 use crate::connection::{Connection, Quota};
 use crate::fabric::{Attachment, AttachmentRecord, Sharing};
 use crate::leader::Service;
-use crate::sys::socket::refuse_descriptors;
 
 pub static KIND: Kind = Kind {
     name: "stream",
@@ -51,9 +51,12 @@ pub static KIND: Kind = Kind {
 };
 
 struct StreamPort {
-    /// With `listen=off` it has none, and is open only while it is connected.
+    /// With `listen=off` it has none, but has a dialer whenever it is not connected.
     acceptor: Option<Acceptor>,
-    /// A connection that we made or took over, until the port's first review.
+    dialer: Option<Dialer>,
+    /// Whether it has had a connection before.
+    redials: bool,
+    /// A connection that we made or took over, until it is attached.
     first: Option<Arc<OwnedFd>>,
     /// A client that has been admitted, until its attachment starts.
     admitted: Option<Connection>,
@@ -64,34 +67,17 @@ struct StreamPort {
     socket: PathBuf,
 }
 
-fn dial(path: &Path) -> Result<OwnedFd, OpenError> {
-    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let fd = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
-    refuse_descriptors(&fd);
-    let connected =
-        with_short_path(path, |path| Ok(connect(fd.as_raw_fd(), &UnixAddr::new(path)?)?));
-    connected.map(|()| fd).map_err(|error| {
-        let fix = match error.kind() {
-            io::ErrorKind::PermissionDenied => {
-                "let the switch's user write to it and search its directories"
-            }
-            _ => "start QEMU with server=on, or check the port's path=",
-        };
-        OpenError::Missing(
-            Code::NotFound.because(format!("cannot connect to {path:?}: {error}; {fix}")),
-        )
-    })
-}
-
 fn open(mut opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
     let (kept, socket) = (opening.kept.take("client").ok(), opening.spec.socket_path(opening.dir));
-    let (acceptor, first) = match opening.spec.listen {
-        Some(false) => (None, Some(kept.map_or_else(|| dial(&socket), Ok)?)),
-        _ => (Some(Acceptor::new(Listener::open(&mut opening, false)?)), kept),
+    let acceptor = match opening.spec.listen {
+        Some(false) => None,
+        _ => Some(Acceptor::new(Listener::open(&mut opening, false)?)),
     };
-    let (admitted, client, device, fault) = Default::default();
-    let first = first.map(Arc::new);
-    Ok(Box::new(StreamPort { acceptor, first, admitted, client, device, fault, socket }))
+    let (dialer, redials, admitted, client, device, fault) = Default::default();
+    let first = kept.map(Arc::new);
+    let port =
+        StreamPort { acceptor, dialer, redials, first, admitted, client, device, fault, socket };
+    Ok(Box::new(port))
 }
 
 impl StreamPort {
@@ -108,18 +94,42 @@ impl StreamPort {
             warn!("port {}: {why}", context.spec.name);
             self.fault = Some(why);
         }
-        match &self.acceptor {
-            Some(_) => Action::Detach,
-            None => Action::Reopen(self.why_unconnected()),
-        }
+        // The next review starts a dialer, if the port needs one.
+        context.notifier().notify();
+        Action::Detach
     }
 
     fn why_unconnected(&self) -> String {
-        self.fault.clone().unwrap_or("no QEMU or other client is connected".to_owned())
+        const WHO: &str = "QEMU or other program";
+        let dialing = self.dialer.as_ref().map(Dialer::socket);
+        (dialing.and_then(|socket| socket.unreachable.reason()))
+            .or(self.fault.clone())
+            .or(dialing.map(|socket| socket.why_unconnected(WHO)))
+            .unwrap_or(format!("no {WHO} is connected"))
+    }
+
+    /// Starts a dialer, or takes the connection that it has made.
+    fn dial(&mut self, context: Context<'_>) -> std::io::Result<()> {
+        let dialer = match self.dialer.take() {
+            Some(dialer) => dialer,
+            None => Dialer::start(self.socket.clone(), self.redials, context.notifier())?,
+        };
+        dialer.socket().unreachable.log(&context.spec.name);
+        self.first = dialer.take().map(Arc::new);
+        self.dialer = self.first.is_none().then_some(dialer);
+        self.redials = true;
+        Ok(())
     }
 
     fn review(&mut self, context: Context<'_>) -> Action {
         self.acceptor.iter_mut().for_each(|acceptor| acceptor.review(context));
+        let is_idle = self.first.is_none() && self.admitted.is_none() && self.device.is_none();
+        if is_idle
+            && self.acceptor.is_none()
+            && let Err(error) = self.dial(context)
+        {
+            return Action::Reopen(OpenError::from(error).refusal().message);
+        }
         if let Some(fd) = self.first.take() {
             let (poller, quota) = (&context.fabric.poller, Quota::default());
             let client =
@@ -135,7 +145,7 @@ impl StreamPort {
             };
         }
         let end = self.device.as_ref().and_then(|device| device.end().cloned());
-        end.map_or(Action::None, |end| self.let_go(context, end))
+        end.map_or(Action::UpdateLink, |end| self.let_go(context, end))
     }
 
     fn accept(&mut self, context: Context<'_>, fd: RawFd) -> Action {
@@ -169,7 +179,10 @@ impl Port for StreamPort {
                 self.admitted = None;
                 return self.let_go(context, End::Fault(refusal.message));
             }
-            Event::Closed => self.acceptor.iter_mut().for_each(Acceptor::pause),
+            Event::Closed => {
+                self.acceptor.iter_mut().for_each(Acceptor::pause);
+                self.dialer = None;
+            }
             _ => {}
         }
         Action::None

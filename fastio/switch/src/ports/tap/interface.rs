@@ -16,11 +16,6 @@ use crate::sys::tun::{Queues, Tun};
 
 const DEFAULT_MTU: u32 = 1500;
 
-/// The interface's name.
-pub fn name(spec: &PortSpec) -> &str {
-    spec.ifname.as_deref().unwrap_or(&spec.name)
-}
-
 /// The address of a port whose options give none. It is the same at each start, so that neighbours'
 /// caches and DHCP leases stay valid, and differs between hosts and between switches.
 fn default_address(host: &[u8], dir: &Dir, port: &str) -> Mac {
@@ -77,13 +72,14 @@ pub fn create(
             spec.name
         ))));
     }
-    let open =
-        |namespace: &Namespace| namespace.open().map_err(|it| namespace.refusal(name(spec), it));
+    let open = |namespace: &Namespace| {
+        namespace.open().map_err(|it| namespace.refusal(spec.interface(), it))
+    };
     let destination = namespace.as_ref().map(open).transpose()?;
     let set_up = || {
         // One that will move must not need its name, such as eth0, to be free here too.
         let will_move = namespace.is_some() || spec.pod.is_some();
-        let queues = Queues::create(if will_move { "pvio%d" } else { name(spec) }, count)?;
+        let queues = Queues::create(if will_move { "pvio%d" } else { spec.interface() }, count)?;
         let tun = &queues.tun;
         tun.set_address(address(spec, dir).0)?;
         let (offloads, index) =
@@ -93,13 +89,14 @@ pub fn create(
         }
         Ok((queues, offloads, index))
     };
-    let (queues, offloads, index) = set_up().map_err(|error| cannot_make(name(spec), error))?;
+    let (queues, offloads, index) =
+        set_up().map_err(|error| cannot_make(spec.interface(), error))?;
     if let Some((namespace, destination)) = namespace.zip(destination) {
-        let moved = move_interface(index, &destination, name(spec));
-        moved.map_err(|error| namespace.refusal(name(spec), error))?;
+        let moved = move_interface(index, &destination, spec.interface());
+        moved.map_err(|error| namespace.refusal(spec.interface(), error))?;
     }
     if let Some(pod) = &spec.pod {
-        marks::move_interface(index, (pod.nsid, &pod.mark), name(spec))?;
+        marks::move_interface(index, (pod.nsid, &pod.mark), spec.interface())?;
     }
     Ok((queues, offloads))
 }
@@ -109,7 +106,7 @@ pub fn netlink_part(old: &PortSpec, new: &PortSpec) -> InterfaceChange {
     InterfaceChange {
         index: 0,
         mtu: (old.mtu != new.mtu).then(|| new.mtu.unwrap_or(DEFAULT_MTU)),
-        ifname: (name(old) != name(new)).then(|| name(new).to_owned()),
+        ifname: (old.interface() != new.interface()).then(|| new.interface().to_owned()),
     }
 }
 

@@ -39,15 +39,15 @@ pub static KIND: Kind = Kind {
     resume: Resume::OnSameState,
     logs_link_changes: false,
     hears_neighbors: false,
-    check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(interface::name(spec))),
+    check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(spec.interface())),
     resources: |spec, _| match spec.pod {
         // The kernel keeps the names in a pod apart.
         Some(_) => Vec::new(),
-        None => vec![Resource::interface(interface::name(spec), spec.netns.as_deref())],
+        None => vec![Resource::interface(spec.interface(), spec.netns.as_deref())],
     },
     open,
     instructions: |spec, _| {
-        let name = interface::name(spec);
+        let name = spec.interface();
         Ok(Instructions::summary(match &spec.netns {
             None if spec.pod.is_some() => format!("The pod has it as its interface {name}."),
             Some(netns) => {

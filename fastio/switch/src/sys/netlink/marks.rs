@@ -7,9 +7,7 @@
 
 use std::io;
 
-use netlink_packet_core::{
-    DefaultNla, NLA_F_NESTED, NLM_F_ACK, NLM_F_CREATE, NlasIterator, parse_string,
-};
+use netlink_packet_core::{DefaultNla, NLM_F_ACK, NLM_F_CREATE, NlasIterator, parse_string};
 use nix::libc;
 
 use super::{

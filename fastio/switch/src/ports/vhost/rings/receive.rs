@@ -10,6 +10,7 @@ use super::layout::{CHAIN_MAX, Layout, Used};
 use super::memory::{RingError, Span};
 use super::queue::Context;
 use crate::frame::flow::bits;
+use crate::frame::mtu::excess_is_vlan_tags;
 use crate::frame::net_header::header_from;
 use crate::leader::device::BURST;
 use crate::ports::batch::Batch;
@@ -85,20 +86,6 @@ fn reserve(
     used.truncate(first_buffer);
     spans.truncate(first_span);
     reservation
-}
-
-/// Returns whether one or two VLAN tags account for the `excess` bytes by which a frame exceeds the
-/// guest's MTU.
-#[cold]
-fn excess_is_vlan_tags(frame: &(impl Packet + ?Sized), excess: u32) -> bool {
-    let mut tags = [0; 8];
-    if excess as usize > tags.len() || frame.slot().len < 20 {
-        return false;
-    }
-    // SAFETY: within both, by the test above.
-    unsafe { frame.copy_to(tags.as_mut_ptr(), 12, tags.len()) };
-    let mut needed = tags.chunks(4).take(excess.div_ceil(4) as usize);
-    needed.all(|tag| matches!(tag, [0x81, 0x00, ..] | [0x88, 0xa8, ..]))
 }
 
 /// Returns whether the negotiated offloads and MTU allow this frame (5.1.4.1, 5.1.6.4.1).
