@@ -63,9 +63,13 @@ spec:
           volumeMounts:
             - {name: run, mountPath: /run/pvio}
             - {name: config, mountPath: /etc/pvio, readOnly: true}
+            # Pods get their interfaces faster if the switch can see their namespaces' mounts.
+            - {name: netns, mountPath: /run/netns, readOnly: true, mountPropagation: HostToContainer}
       volumes:
         - name: run
           hostPath: {path: /run/pvio, type: DirectoryOrCreate}
+        - name: netns
+          hostPath: {path: /run/netns, type: DirectoryOrCreate}
         - name: plugins
           hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}
         - name: config

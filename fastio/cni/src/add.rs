@@ -32,7 +32,14 @@ struct Adding<'a> {
 }
 
 impl Adding<'_> {
-    fn make_port(&self, mut switch: Switch) -> Result<()> {
+    fn make_port(&self, switch: Switch) -> Result<()> {
+        match self.spec.pod.as_ref().filter(|pod| pod.mount.is_some()) {
+            Some(pod) => self.sandbox.offer_interface(pod, switch, |it| self.ask_for_port(it)),
+            None => self.ask_for_port(switch),
+        }
+    }
+
+    fn ask_for_port(&self, mut switch: Switch) -> Result<()> {
         match switch.call::<PortStatus>(&Request::Add { port: Box::new(self.spec.clone()) }) {
             Ok(_) => Ok(()),
             Err(refusal @ control::Error::Refused(_)) => Err(refusal.into()),
@@ -43,8 +50,9 @@ impl Adding<'_> {
 
     /// It leaves alone a port that an earlier ADD has made for the same attachment.
     fn take_port_back(&self) -> Result<()> {
+        let mark = |spec: &PortSpec| spec.pod.as_ref().map(|pod| pod.mark.clone());
         match PodFiles::ports(&self.config.dir).read::<PortSpec>(&self.spec.name) {
-            Ok(saved) if saved.pod != self.spec.pod => Ok(()),
+            Ok(saved) if mark(&saved) != mark(&self.spec) => Ok(()),
             _ => delete_port(self.config, self.attachment, Some(&self.sandbox)),
         }
     }
@@ -85,8 +93,8 @@ impl Adding<'_> {
     }
 
     fn attach(&self, switch: Switch, ipam: Option<&Ipam<'_>>) -> Result<(Interface, Outcome)> {
-        // The kernel takes some 15 ms to move an interface, in which the IPAM plugin can run. But the
-        // second ADD of an attachment must fail before it touches the first one's lease.
+        // The IPAM plugin runs while the port is made. But the second ADD of an attachment must fail
+        // before it touches the first one's lease.
         let is_first = !PodFiles::leases(&self.config.dir).path(&self.spec.name).exists();
         let is_early = is_first && ipam.is_some_and(Ipam::needs_no_interface);
         let (made, early) = std::thread::scope(|scope| {
@@ -118,6 +126,7 @@ pub fn add(config: &Config, attachment: &Attachment) -> Result<Outcome> {
     let add_marked = || {
         let switch = Switch::connect(&config.dir)?;
         pod.nsid = adding.sandbox.nsid_in(switch.namespace.as_fd())?;
+        pod.mount = adding.spec.is_pods_interface().then(|| adding.sandbox.mount()).flatten();
         adding.spec.pod = Some(pod);
         adding.attach(switch, ipam.as_ref())
     };

@@ -58,7 +58,7 @@ impl Attachment {
         format!("pvio-{}-", self.port)
     }
 
-    /// Describes it to the daemon, with a new mark and as yet no nsid.
+    /// Describes it to the daemon, with a new mark and as yet no nsid or mount.
     pub fn pod(&self, config: &Config) -> Result<Pod> {
         // A pod's manifest can name its UID in a mount, but not the ID of its container.
         let directory = argument("K8S_POD_UID").unwrap_or_else(|| self.container.clone());
@@ -72,6 +72,7 @@ impl Attachment {
             name: name.reduce(|space, name| format!("{space}/{name}")),
             directory,
             nsid: -1,
+            mount: None,
             mark: format!("{}{:016x}", self.mark_prefix(), fastrand::u64(..)),
         })
     }

@@ -9,11 +9,13 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
-use pvio_switch::{Link, ip, marks, nsid_of};
+use pvio_control::{NamespaceMount, Pod};
+use pvio_switch::{Link, TapMaker, ip, marks, nsid_of};
 
 use crate::attachment::{Attachment, variable};
 use crate::error::{Code, Error, Result};
 use crate::outcome::Outcome;
+use crate::switch::Switch;
 
 pub struct Sandbox {
     pub path: String,
@@ -110,6 +112,28 @@ impl Sandbox {
         })?;
         nsid.ok_or_else(|| {
             self.wrong("is the switch's own; give the container a network namespace")
+        })
+    }
+
+    pub fn mount(&self) -> Option<NamespaceMount> {
+        NamespaceMount::find(self.path.as_ref(), &self.file)
+    }
+
+    /// Runs `work`, and meanwhile makes the pod's interface if the daemon asks for that.
+    pub fn offer_interface<T>(
+        &self,
+        pod: &Pod,
+        switch: Switch,
+        work: impl FnOnce(Switch) -> Result<T>,
+    ) -> Result<T> {
+        let maker = enter(switch.namespace.as_fd(), || TapMaker::listen(pod));
+        let maker = maker.map_err(io::Error::from).and_then(|maker| maker);
+        let (maker, user) = (maker.map_err(cannot("make an interface", "try again"))?, switch.user);
+        std::thread::scope(|scope| {
+            scope.spawn(|| maker.serve(user, |tap| enter(self.file.as_fd(), || tap.make())?));
+            let result = work(switch);
+            maker.stop();
+            result
         })
     }
 

@@ -13,6 +13,7 @@ pub struct Switch {
     client: Client,
     /// Its network namespace.
     pub namespace: OwnedFd,
+    pub user: u32,
 }
 
 impl Switch {
@@ -22,7 +23,11 @@ impl Switch {
         client.ask(&Request::Namespace)?;
         let ((), mut descriptors) = client.reply(PATIENCE)?;
         let none = || control::Code::Failed.because("the switch sent no namespace; restart it");
-        Ok(Self { namespace: descriptors.pop().ok_or_else(none)?, client })
+        Ok(Self {
+            namespace: descriptors.pop().ok_or_else(none)?,
+            user: client.daemons_user()?,
+            client,
+        })
     }
 
     pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, control::Error> {

@@ -6,7 +6,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket, sockopt,
+};
 use serde::de::DeserializeOwned;
 
 use crate::{Channel, Refusal, Reply, Request, Versioned, with_short_path};
@@ -90,6 +92,12 @@ impl Client {
         });
         let socket = connected.map_err(|error| Error::at(path, error))?;
         Ok(Self { channel: Channel::new(socket.into()), path: path.to_owned() })
+    }
+
+    /// The user whom the daemon runs as.
+    pub fn daemons_user(&self) -> Result<u32, Error> {
+        let peer = getsockopt(&self.channel, sockopt::PeerCredentials);
+        peer.map(|peer| peer.uid()).map_err(|errno| Error::at(&self.path, errno.into()))
     }
 
     /// Sends a request without blocking. Read the answer with [`Client::reply`].

@@ -36,6 +36,6 @@ pub use options::{OPTIONS, PortSpec, Tenant};
 pub use parse::{check_interface_name, check_name, on_or_off};
 pub use paths::{Dir, SOCKET_PATH_MAX, with_short_path};
 pub use pci::PciAddress;
-pub use pod::{Pod, PodFiles, check_pod_id};
+pub use pod::{NamespaceMount, Pod, PodFiles, check_pod_id};
 pub use status::{GateStatus, Link, MacEntry, Macs, PortDetails, PortStatus, Status};
 pub use tenant::ALLOW_MAX;

@@ -4,7 +4,8 @@
 use std::fmt;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,46 @@ pub struct Pod {
     /// A random alternative name of the pod's loopback interface. Another namespace may get the
     /// pod's nsid later, but not this.
     pub mark: String,
+    /// It is set if the plugin makes the interface inside the pod. The interface's descriptors then
+    /// keep the namespace from ending, so the pod counts as dead once this mount has gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mount: Option<NamespaceMount>,
+}
+
+/// Where a runtime has mounted a network namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamespaceMount {
+    path: PathBuf,
+    /// The device and inode of the namespace, and of the directory that it is mounted in.
+    namespace: [u64; 2],
+    directory: [u64; 2],
+}
+
+fn identity(file: fs::Metadata) -> [u64; 2] {
+    [file.dev(), file.ino()]
+}
+
+impl NamespaceMount {
+    /// Returns `None` unless that open namespace is mounted at `path`. A link, as in `/proc`, is no
+    /// mount.
+    pub fn find(path: &Path, namespace: &fs::File) -> Option<Self> {
+        let directory = path.parent()?.canonicalize().ok()?;
+        let mount = Self {
+            path: directory.join(path.file_name()?),
+            namespace: identity(namespace.metadata().ok()?),
+            directory: identity(directory.metadata().ok()?),
+        };
+        (mount.path.to_str().is_some() && mount.exists()?).then_some(mount)
+    }
+
+    /// Returns `None` if this process cannot tell, as when it has other mounts than the runtime.
+    pub fn exists(&self) -> Option<bool> {
+        self.path.parent()?.metadata().ok().map(identity).filter(|it| *it == self.directory)?;
+        match self.path.symlink_metadata() {
+            Ok(file) => Some(identity(file) == self.namespace),
+            Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
+        }
+    }
 }
 
 /// Checks a network's name or a container's ID, by the rule of the CNI specification.

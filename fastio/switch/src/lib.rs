@@ -63,5 +63,5 @@ pub use handover::describe_held_ports;
 pub use handover::keeper::run as run_keeper;
 pub use leader::LEADERS_MAX;
 pub use log::LogWriter;
-pub use ports::{Instructions, Kind, kind_named};
+pub use ports::{Instructions, Kind, TapMaker, kind_named};
 pub use sys::netlink::{Link, change_interface, ip, marks, nsid_of};

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 //! A dead pod's port is never made again.
 
+use nix::sched::{CloneFlags, setns, unshare};
+
 use super::*;
 use crate::restart::restart;
 
@@ -60,12 +62,38 @@ fn a_pod_that_dies_while_no_daemon_runs_gets_no_port_from_the_next() {
                 network.add("blue");
                 let nsid = nsid(&daemon, "blue");
                 end(&mut daemon, signal);
-                let stranger = replace_with_stranger("blue", nsid);
+                let stranger = if kind == "tap" && signal != Signal::SIGTERM {
+                    // The keeper holds the namespace, so only its name can pass to another.
+                    run("ip netns del blue");
+                    Container::add("blue")
+                } else {
+                    replace_with_stranger("blue", nsid)
+                };
                 daemon.start_again(&words(args), None).unwrap();
                 assert_gone(&daemon, stranger);
                 assert_eq!(daemon.port("added").origin, "added");
             }
         }
+    });
+}
+
+#[test]
+fn a_daemon_that_cannot_see_the_runtimes_mounts_takes_no_pod_for_dead() {
+    with_plugins(|| {
+        let (mut daemon, [blue, _]) = (switch(""), ["blue", "red"].map(Container::add));
+        let network = Network::on(&daemon);
+        network.add("blue");
+        end(&mut daemon, Signal::SIGUSR2);
+        let runtimes = fs::File::open("/proc/thread-self/ns/mnt").unwrap();
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        run("mount --make-rprivate /");
+        run("mount -t tmpfs none /run/netns");
+        daemon.start_again(&[], None).unwrap();
+        setns(runtimes, CloneFlags::CLONE_NEWNS).unwrap();
+        network.add("red");
+        blue.ping(3);
+        let is_made_inside = |pod| port_of(&daemon, pod).pod.unwrap().mount.is_some();
+        assert_eq!(["blue", "red"].map(is_made_inside), [true, false]);
     });
 }
 

@@ -165,7 +165,8 @@ fn traces(daemon: &Daemon, pod: &str) -> String {
     format!("{:?} {files:?} {:?} {links:?}", pods(daemon), leases("net"))
 }
 
-/// Returns once the kernel has freed the namespace, and so its number.
+/// Returns once the kernel has freed the namespace, and so its number. A TAP may hold that up until
+/// the daemon has noticed.
 fn destroy(pod: &str) {
     let count = || run("ip netns list-id").lines().count();
     let before = count();

@@ -44,6 +44,7 @@ pub use self::instructions::Instructions;
 pub use self::kind::{Kind, OpenError, Opening, Resource, Resume};
 pub use self::listener::{Listener, SOCKET_CAPABILITIES};
 pub use self::port::*;
+pub use self::tap::TapMaker;
 #[cfg(feature = "fuzzing")]
 pub use self::{
     memif::{Memif, Terms, as_client, as_server},

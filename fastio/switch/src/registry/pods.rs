@@ -15,8 +15,7 @@ use crate::config::Config;
 use crate::ports::{OpenError, Undo};
 use crate::sys::netlink::marks;
 
-/// How many pods with sockets are looked for in one regular look. Nothing tells us when their
-/// namespaces go, and each takes a request to the kernel.
+/// How many pods are looked for in one regular look. Each takes a request to the kernel.
 const LOOKED_FOR_AT_ONCE: usize = 64;
 const LOST_INTERFACE: &str = "its interface has gone, with the pod or with the last switch; restart the pod if it still runs";
 
@@ -25,19 +24,22 @@ const LOST_INTERFACE: &str = "its interface has gone, with the pod or with the l
 pub(super) enum Search {
     /// Those whose ports are not open.
     Closed,
-    /// The next few of those that have sockets.
+    /// The next few.
     Next,
     All,
 }
 
 /// Why that port must not be made again, if it is a pod's and the pod has been deleted or has died.
 pub fn why_over(spec: &PortSpec, dir: &Dir) -> Option<&'static str> {
-    let Pod { nsid, mark, .. } = spec.pod.as_ref()?;
+    let Pod { nsid, mark, mount, .. } = spec.pod.as_ref()?;
     if PodFiles::ports(dir).path(&spec.name).try_exists().is_ok_and(|exists| !exists) {
         return Some("its pod was deleted while no switch ran");
     }
-    // An interface goes with its namespace, so it needs no mark once it is there.
-    let is_gone = !spec.is_pods_interface() && marks::exists(*nsid, mark).is_ok_and(|it| !it);
+    let is_gone = match mount {
+        Some(mount) => mount.exists() == Some(false),
+        // An interface that was moved goes with its namespace, so it needs no mark once it is there.
+        None => !spec.is_pods_interface() && marks::exists(*nsid, mark).is_ok_and(|it| !it),
+    };
     is_gone.then_some("its pod's namespace has gone")
 }
 
@@ -126,7 +128,7 @@ impl Reconciler {
         let pods = registry.table.named().filter(|(_, it)| it.wanted.origin == Origin::Pod);
         let pods = pods.filter(|&(key, entry)| match search {
             Search::Closed => entry.open.is_none(),
-            Search::Next => key > self.last_pod_seen && !entry.wanted.spec.is_pods_interface(),
+            Search::Next => key > self.last_pod_seen,
             Search::All => true,
         });
         let most = if matches!(search, Search::Next) { LOOKED_FOR_AT_ONCE } else { usize::MAX };
@@ -154,7 +156,9 @@ impl Reconciler {
     }
 
     /// As [`Reconciler::add`], but the port never waits for the host, since its pod would not.
-    pub(super) fn add_pod(&mut self, spec: PortSpec) -> Result<PortStatus, Refusal> {
+    pub(super) fn add_pod(&mut self, mut spec: PortSpec) -> Result<PortStatus, Refusal> {
+        // If we could not see the pod die, its interface is made here and moved, which is slower.
+        spec.pod.as_mut().map(|pod| pod.mount.take_if(|mount| mount.exists() != Some(true)));
         let add = |this: &mut Self| this.apply(Occasion::Request, |draft| draft.add(spec.clone()));
         match add(self) {
             // A dead pod may still have its name, its socket's path or the last free ID.

@@ -40,12 +40,15 @@ pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
 
 /// Connects to a Unix socket of that type. Fails with `WouldBlock` if its backlog is full.
 pub fn connect(kind: SockType, path: &Path) -> io::Result<UnixStream> {
+    with_short_path(path, |path| connect_to(kind, &UnixAddr::new(path)?))
+}
+
+/// As [`connect`], for any address.
+pub fn connect_to(kind: SockType, address: &UnixAddr) -> io::Result<UnixStream> {
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
     let socket =
         UnixStream::from(nix::sys::socket::socket(AddressFamily::Unix, kind, flags, None)?);
-    with_short_path(path, |path| {
-        Ok(nix::sys::socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?)
-    })?;
+    nix::sys::socket::connect(socket.as_raw_fd(), address)?;
     socket.set_nonblocking(false).map(|()| socket)
 }
 

@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use pvio_control::{Code, Dir, InterfaceChange, Mac, PortSpec};
 use sha2::{Digest, Sha256};
 
+use super::in_pod::{TapRequest, ask_plugin};
 use super::namespace::Namespace;
 use crate::ports::{OpenError, Opening};
 use crate::sys::netlink::{Link, change_interface, marks, move_interface};
@@ -65,6 +66,14 @@ pub fn create(
     &Opening { spec, dir, may_use_pid, .. }: &Opening<'_>,
     count: usize,
 ) -> Result<(Queues, u32), OpenError> {
+    let has_offloads = spec.offload != Some(false);
+    if let Some(pod) = spec.pod.as_ref().filter(|pod| pod.mount.is_some()) {
+        let (name, address) = (spec.interface().to_owned(), address(spec, dir));
+        let request = TapRequest { name, queues: count, address, mtu: spec.mtu };
+        let queues = ask_plugin(pod, &request).map_err(|it| cannot_make(spec.interface(), it))?;
+        let offloads = queues.tun.set_offloads(has_offloads)?;
+        return Ok((queues, offloads));
+    }
     let namespace = spec.netns.as_deref().map(Namespace::find);
     if namespace.as_ref().is_some_and(Namespace::is_through_a_process) && !may_use_pid {
         return Err(OpenError::Missing(Code::Denied.because(format!(
@@ -82,8 +91,7 @@ pub fn create(
         let queues = Queues::create(if will_move { "pvio%d" } else { spec.interface() }, count)?;
         let tun = &queues.tun;
         tun.set_address(address(spec, dir).0)?;
-        let (offloads, index) =
-            (tun.set_offloads(spec.offload != Some(false))?, tun.link()?.id.index);
+        let (offloads, index) = (tun.set_offloads(has_offloads)?, tun.link()?.id.index);
         if spec.mtu.is_some() {
             change_interface(&InterfaceChange { index, mtu: spec.mtu, ifname: None })?;
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! `tap` ports: a network interface of the kernel, which the port follows wherever it is moved.
 
+mod in_pod;
 mod interface;
 mod namespace;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use pvio_core::Reason;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
+pub use self::in_pod::TapMaker;
 use self::namespace::Namespace;
 use super::{
     Action, Context, Event, Instructions, Kind, LinkReport, OpenError, Opening, Placement,

@@ -142,6 +142,12 @@ pub fn announce(link: &Link) -> io::Result<()> {
     ask(libc::RTM_SETLINK, &link_header(link.id.index, 0), address.as_slice()).map(drop)
 }
 
+/// Brings an interface up, with that MTU if one is given.
+pub fn bring_up(index: u32, mtu: Option<u32>) -> io::Result<()> {
+    let mtu = mtu.map(|mtu| number(libc::IFLA_MTU, mtu));
+    ask(libc::RTM_SETLINK, &link_header(index, libc::IFF_UP as u32), mtu.as_slice()).map(drop)
+}
+
 /// Deletes an interface, with its addresses and routes.
 pub fn delete_interface(index: u32) -> io::Result<()> {
     ask(libc::RTM_DELLINK, &link_header(index, 0), &[]).map(drop)
