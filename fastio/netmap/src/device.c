@@ -172,10 +172,12 @@ static void add_binding(struct file *file, struct port *port, const char *name)
 	memcpy(interface->ni_name, name, strnlen(name, sizeof(interface->ni_name) - 1));
 	interface->ni_version = NETMAP_API;
 	interface->ni_tx_rings = interface->ni_rx_rings = 1;
+	/* netmap's older headers skip an entry for a host ring, even on a port that has none. */
+	interface->ni_host_tx_rings = interface->ni_host_rx_rings = 1;
 	for (enum direction direction = TX; direction < DIRECTIONS; direction++) {
 		if (!(file->directions >> direction & 1))
 			continue;
-		interface->ring_ofs[direction] = (char *)port->sides[direction].ring - (char *)interface;
+		interface->ring_ofs[2 * direction] = (char *)port->sides[direction].ring - (char *)interface;
 		port->bound[direction]++;
 		port->is_exclusive[direction] = file->flags & NR_EXCLUSIVE;
 	}

@@ -127,6 +127,17 @@ REDIRECT(void, closefrom, int first)
 	NEXT(closefrom)(first);
 }
 
+/*
+ * Programs unmap the memory that nm_open() gave them, which the library still uses. This call is
+ * only wrapped, since allocators make it where dlsym() is not safe.
+ */
+#ifndef INTERPOSE
+REDIRECT(int, munmap, void *address, size_t size)
+{
+	return region_starts_at(address) ? 0 : NEXT(munmap)(address, size);
+}
+#endif
+
 static int copied(int from, int to)
 {
 	file_copied(from, to);

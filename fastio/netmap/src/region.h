@@ -9,6 +9,8 @@
 #ifndef REGION_H
 #define REGION_H
 
+#include <sys/stat.h>
+
 #include "context.h"
 
 #define PORTS_MAX 64u
@@ -33,7 +35,9 @@ struct layout {
 struct region {
 	struct nmem_d public;
 	struct layout *layout;
+	struct region *older;
 	int fd;
+	struct stat file;
 	uint32_t free_buffers;
 	uint32_t lowest_free;
 	bool is_taken[BUFFERS];
@@ -43,6 +47,8 @@ struct region {
 struct region *region_get(void);
 /* For the child of a fork, whose new ports must not take buffers from its parent's region. */
 void region_start_anew(void);
+/* Whether the library's own mapping of some region starts there. It needs no lock. */
+bool region_starts_at(const void *address);
 
 /* There must be a free one. */
 uint32_t region_take_buffer(struct region *region);

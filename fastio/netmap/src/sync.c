@@ -152,7 +152,8 @@ static int send_slots(struct port *port)
 {
 	struct side *side = &port->sides[TX];
 	buffer *buffers = port->region->layout->buffers;
-	uint32_t end = end_of_whole_frames(port);
+	uint32_t end = end_of_whole_frames(port), chain = 0;
+	bool is_too_long = distance(end, side->head) >= NETMAP_MAX_FRAGS;
 	int result = 0;
 
 	while (port->unsent != end) {
@@ -160,13 +161,15 @@ static int send_slots(struct port *port)
 		uint32_t most = least(distance(port->unsent, end), RING_SLOTS - port->unsent);
 		uint32_t sent = slot->len > LINE ? 0 : send_small(slot, most, buffers, side->pvio);
 
+		chain = !sent && slot->flags & NS_MOREFRAG ? chain + 1 : 0;
+		is_too_long |= chain >= NETMAP_MAX_FRAGS;
 		if (!sent) {
 			result |= send_slot(port, slot);
 			sent = 1;
 		}
 		port->unsent = (port->unsent + sent) & MASK;
 	}
-	if (unlikely(distance(end, side->head) >= NETMAP_MAX_FRAGS))
+	if (unlikely(is_too_long))
 		return port_fail(port, BAD_CHAIN, EMSGSIZE,
 				 "a frame has over %u slots; clear NS_MOREFRAG in each frame's last",
 				 NETMAP_MAX_FRAGS);

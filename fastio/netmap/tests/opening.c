@@ -55,6 +55,48 @@ CASE(the_device_is_opened_registered_and_mapped_by_hand)
 	CHECK(in->slot[0].len == 100 && !memcmp(NETMAP_BUF(in, in->slot[0].buf_idx), frame_of(0, 100), 100));
 }
 
+CASE(the_receive_ring_is_where_netmaps_older_headers_look)
+{
+	struct nm_desc *a = open_port("netmap:a");
+	struct netmap_if *nifp = a->nifp;
+
+	CHECK((char *)nifp + nifp->ring_ofs[nifp->ni_tx_rings + 1] == (char *)RX(a) && RX(a)->dir == 1);
+	CHECK(!nifp->ring_ofs[nifp->ni_tx_rings]);
+}
+
+CASE(a_program_may_unmap_and_close_what_nm_open_gave_it)
+{
+	struct nm_desc *a = open_port("netmap:a"), *b = open_port("netmap:b");
+	void *own = mmap(NULL, a->memsize, PROT_READ, MAP_SHARED, a->fd, 0);
+	pid_t child;
+	int status;
+
+	CHECK(!munmap(own, a->memsize) && msync(own, 1, MS_ASYNC) && errno == ENOMEM);
+	CHECK(nm_inject(a, frame_of(0, 60), 60) && !munmap(a->mem, a->req.nr_memsize) && !close(a->fd));
+	expect_frame(b, 0, 60);
+	child = fork();
+	if (!child)
+		_exit(open_port("netmap:c")->mem == b->mem || munmap(b->mem, b->memsize) ||
+		      ioctl(b->fd, NIOCRXSYNC, NULL));
+	CHECK(waitpid(child, &status, 0) == child && !status);
+}
+
+CASE(a_port_opens_after_the_program_has_closed_every_descriptor)
+{
+	for (int is_reused = 0; is_reused < 2; is_reused++) {
+		struct nmreq request = legacy_request("a");
+		int fd;
+
+		CHECK(!close(open("/dev/netmap", O_RDWR)));
+		closefrom(3);
+		while (is_reused && open("/dev/zero", O_RDWR) < 30)
+			;
+		fd = open("/dev/netmap", O_RDWR);
+		CHECK(!ioctl(fd, NIOCREGIF, &request));
+		CHECK(!strcmp(map(fd, request.nr_memsize, request.nr_offset)->ni_name, "a") && !close(fd));
+	}
+}
+
 CASE(a_request_that_pvio_lacks_is_refused)
 {
 	int fd = open("/dev/netmap", O_RDWR);
@@ -226,6 +268,18 @@ CASE(other_files_are_opened_as_before)
 
 	CHECK(!fstat(fd, &about) && (about.st_mode & 0777) == 0400);
 	CHECK(open("/dev/netmap0", O_RDWR) < 0 && errno == ENOENT && close(-1) && errno == EBADF);
+}
+
+CASE(a_line_of_the_log_may_be_empty)
+{
+	char text[256] = "";
+	int ends[2], saved = dup(STDERR_FILENO);
+
+	CHECK(!pipe(ends) && dup2(ends[1], STDERR_FILENO) >= 0);
+	D("");
+	RD(1, "%d frames", 7);
+	CHECK(dup2(saved, STDERR_FILENO) >= 0 && read(ends[0], text, sizeof(text) - 1) > 0);
+	CHECK(strstr(text, "] \n") && strstr(text, "] 7 frames\n"));
 }
 
 static void await_success(pid_t child)

@@ -226,3 +226,25 @@ CASE(a_broken_rule_of_the_rings_is_reported)
 		TX(a)->slot[TX(a)->head].flags = NS_MOREFRAG;
 	REFUSED(ioctl(a->fd, NIOCTXSYNC, NULL), EMSGSIZE, "over 64 slots");
 }
+
+CASE(a_whole_frame_of_too_many_slots_is_reported)
+{
+	struct nm_desc *a = open_port("netmap:a"), *b = open_port("netmap:b");
+
+	for (int count = NETMAP_MAX_FRAGS; count <= NETMAP_MAX_FRAGS + 1; count++) {
+		const uint8_t *frame = frame_of(count, count * 20);
+
+		for (int i = 0; i < count; i++, advance(TX(a))) {
+			struct netmap_slot *slot = &TX(a)->slot[TX(a)->head];
+
+			memcpy(NETMAP_BUF(TX(a), slot->buf_idx), frame + i * 20, slot->len = 20);
+			slot->flags = i + 1 < count ? NS_MOREFRAG : 0;
+		}
+		if (count == NETMAP_MAX_FRAGS)
+			CHECK(!ioctl(a->fd, NIOCTXSYNC, NULL));
+	}
+	REFUSED(ioctl(a->fd, NIOCTXSYNC, NULL), EMSGSIZE, "over 64 slots");
+	send_frame(a, 0, 60);
+	expect_frame(b, NETMAP_MAX_FRAGS, NETMAP_MAX_FRAGS * 20);
+	expect_frame(b, 0, 60);
+}

@@ -71,7 +71,7 @@ struct netmap_if {
 	uint32_t ni_tx_rings;
 	uint32_t ni_rx_rings;
 	uint32_t ni_bufs_head; /* the first extra buffer; each starts with the next one's index, or 0 */
-	uint32_t ni_host_tx_rings;
+	uint32_t ni_host_tx_rings; /* 1, as on netmap's VALE ports: an entry that is never bound */
 	uint32_t ni_host_rx_rings;
 	uint32_t ni_spare1[3];
 	/* From here to each transmit ring, and then to each receive ring; 0 if it is not bound. */

@@ -69,9 +69,9 @@ static inline void nm_pkt_copy(const void *from, void *to, int len)
 	do {                                                                               \
 		struct timeval pvio_now_;                                                  \
 		gettimeofday(&pvio_now_, NULL);                                            \
-		fprintf(stderr, "%03ld.%06ld %s [%d] ", (long)pvio_now_.tv_sec % 1000,     \
+		fprintf(stderr, "%03ld.%06ld %s [%d]", (long)pvio_now_.tv_sec % 1000,      \
 			(long)pvio_now_.tv_usec, __func__, __LINE__);                      \
-		fprintf(stderr, __VA_ARGS__);                                              \
+		fprintf(stderr, " " __VA_ARGS__);                                          \
 		fputc('\n', stderr);                                                       \
 	} while (0)
 #define RD(most, ...)                                                                      \
