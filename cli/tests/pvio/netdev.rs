@@ -218,6 +218,10 @@ fn an_interface_that_cannot_be_a_port_is_refused_with_the_fix() {
         "ip link add name m master span type veth peer name n",
     ]);
     second.refuses("port add netdev:m", "`ip link set m nomaster`");
+    site.run(&["ip link add name mv link n type macvlan"]);
+    second.refuses("port add netdev:mv", "attach the interface below it");
+    let shadow = site.namespace.run("ip -brief link show type tun").unwrap();
+    second.refuses(&format!("port add netdev:s,ifname={}", words(&shadow)[0]), "is the shadow");
     assert_eq!(site.namespace.run("ip -o link show type tun").unwrap().lines().count(), 1);
 }
 

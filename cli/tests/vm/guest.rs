@@ -183,13 +183,10 @@ impl Guest {
         let connect = || Ok(UnixStream::connect(self.dir.path().join("qmp")).ok());
         let stream = pvio_rig::await_some("QMP", connect).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        writeln!(
-            &stream,
-            "{} {}",
-            json!({"execute": "qmp_capabilities"}),
-            json!({"execute": command, "arguments": arguments})
-        )
-        .unwrap();
+        let greeting = json!({"execute": "qmp_capabilities"});
+        let line = format!("{greeting} {}\n", json!({"execute": command, "arguments": arguments}));
+        // In one write, since QEMU may quit as soon as it has the last brace.
+        (&stream).write_all(line.as_bytes()).unwrap();
         let messages = BufReader::new(stream)
             .lines()
             .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());

@@ -24,7 +24,7 @@ pub const CHANGE_PATIENCE: Duration = Duration::from_secs(120);
 pub enum Error {
     /// Nobody listens on that socket.
     #[error(
-        "no switch is running at {0:?}; start one with `pvio switch`, or name its directory with --dir"
+        "no switch is running at {0:?}; start one with `pvio switch`, or name its directory with --dir or PVIO_DIR"
     )]
     NoSwitch(PathBuf),
     /// The socket's permissions do not let this user connect.

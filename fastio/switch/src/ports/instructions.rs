@@ -34,7 +34,7 @@ pub struct Instructions {
     pub(super) vpp: Vec<String>,
     /// A sentence that comes after the rest.
     #[serde(skip)]
-    pub(super) footnote: Option<&'static str>,
+    pub(super) footnote: Option<String>,
 }
 
 /// A socket's path, if QEMU could be given it on a command line and in XML.

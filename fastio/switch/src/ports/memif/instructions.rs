@@ -27,14 +27,18 @@ pub fn instructions(spec: &PortSpec, socket: &Path) -> Result<Instructions, Stri
         }
         _ => ("client", "slave".to_owned()),
     };
-    let footnote = match (&spec.secret_file, spec.listen) {
-        (None, Some(false)) => Some("Give DPDK as many queues as the port's queues=, or else one."),
-        (None, _) => None,
-        (Some(_), _) => Some(
-            "Add the text of the port's secret-file: \",secret=TEXT\" for DPDK, or \"secret TEXT\" \
-             to VPP's create interface.",
-        ),
-    };
+    let for_queues = (spec.listen == Some(false)).then(|| {
+        let count = spec.queues.unwrap_or(1);
+        format!(
+            "Give DPDK the port's number of queues, as with testpmd's --rxq {count} --txq {count}."
+        )
+    });
+    let for_secret = spec.secret_file.as_ref().map(|_| {
+        "Add the text of the port's secret-file: \",secret=TEXT\" for DPDK, or \"secret TEXT\" to \
+         VPP's create interface."
+            .to_owned()
+    });
+    let footnote = for_queues.into_iter().chain(for_secret).reduce(|one, two| one + "\n" + &two);
     Ok(Instructions {
         // DPDK would otherwise take the path for a name in the abstract namespace.
         dpdk_vdev: Some(format!(

@@ -24,6 +24,7 @@ use crate::tap_device::queues;
 
 /// The packet mark of the frames that have come from the interface.
 const MARK: u32 = u32::from_be_bytes(*b"pvio");
+const SHADOW: &str = "pvio.";
 /// How long we wait for the shadow of a switch that has just ended to go.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -83,20 +84,34 @@ fn cannot_attach(name: &str, error: impl Into<io::Error>) -> OpenError {
     }
 }
 
+fn why_unfit(link: &Link) -> Option<&'static str> {
+    let is_shadow = || link.name.strip_prefix(SHADOW).is_some_and(|it| it.parse::<u32>().is_ok());
+    match link.kind.as_deref() {
+        _ if !link.is_ethernet => Some(
+            "is no Ethernet interface; choose one that is, or run VXLAN over it and attach that",
+        ),
+        Some("tun") if is_shadow() => {
+            Some("is the shadow of a netdev port, and would make a loop; attach another interface")
+        }
+        Some("macvlan" | "macvtap" | "ipvlan" | "ipvtap") => {
+            Some("receives only what is for its own address; attach the interface below it")
+        }
+        _ => None,
+    }
+}
+
 /// Finds an interface, and checks that it can be a port.
 pub fn find(name: &str) -> Result<Link, OpenError> {
     let link = Link::by_name(None, name).map_err(|error| cannot_attach(name, error))?;
-    if !link.is_ethernet {
-        return Err(OpenError::Impossible(Code::Invalid.because(format!(
-            "{name} is no Ethernet interface; choose one that is, or run VXLAN over it and attach that"
-        ))));
+    if let Some(why) = why_unfit(&link) {
+        return Err(OpenError::Impossible(Code::Invalid.because(format!("{name} {why}"))));
     }
     why_taken(&link).map_or(Ok(link), |why| Err(OpenError::Busy(Code::Taken.because(why))))
 }
 
 /// The name of an interface's shadow and table. No two switches can thus have one interface.
 pub fn shadow_name(index: u32) -> String {
-    format!("pvio.{index}")
+    format!("{SHADOW}{index}")
 }
 
 fn add_inward_rules(batch: &mut Batch, shadow: u32, hosts_tags: &[VlanTag]) {

@@ -22,7 +22,7 @@ pub fn instructions(spec: &PortSpec, socket: &Path) -> Result<Instructions, Stri
     Ok(Instructions {
         qemu,
         qemu_9_2,
-        footnote: we_listen.then_some("On QEMU 8.0 to 9.1, add reconnect=1 to -netdev."),
+        footnote: we_listen.then_some("On QEMU 8.0 to 9.1, add reconnect=1 to -netdev.".to_owned()),
         ..Instructions::summary("Its guest needs no shared memory, and any NIC model will do.")
     })
 }

@@ -53,6 +53,6 @@ pub fn instructions(spec: &PortSpec, socket: &Path) -> Result<Instructions, Stri
         )),
         dpdk_vdev: Some(format!("net_virtio_user0,path={path},mac={mac},queue_size=1024{server}")),
         vpp: Vec::new(),
-        footnote: Some("Without KVM, add vectors=0 to the device, or QEMU 7.2 crashes."),
+        footnote: Some("Without KVM, add vectors=0 to the device, or QEMU 7.2 crashes.".to_owned()),
     })
 }
