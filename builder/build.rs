@@ -10,6 +10,7 @@ fn main() {
         "../fastio/nic",
         "../fastio/core/include",
         "../fastio/core/search",
+        "bochs",
         "linux",
     ] {
         println!("cargo::rerun-if-changed={dir}");

@@ -27,11 +27,9 @@ struct Guest {
 impl Guest {
     fn start(files: &Path, daemon: &Daemon, number: usize, gates: &[&str]) -> Result<Self> {
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(
-            "-accel kvm -cpu host,pmu=off -m 256 -nodefaults -display none -serial stdio"
-                .split(' '),
-        );
+        qemu.args("-accel kvm -cpu host -m 256 -nodefaults -display none -serial stdio".split(' '));
         qemu.arg("-kernel").arg(files.join("vmlinuz")).arg("-initrd").arg(files.join("initramfs"));
+        // The cr3 gate takes only four levels of page tables.
         qemu.args(["-append", "console=ttyS0 quiet no5lvl panic=-1", "-no-reboot"]);
         for gate in gates {
             let socket = daemon.dir().join(port_name(number, gate) + ".sock");

@@ -2,8 +2,10 @@
 //! Gets upstream's Xen, Linux and KVM, patches them and builds them, for the lab and for real hosts.
 
 mod backported_qemu;
+pub mod bochs;
 mod cache;
 pub mod debian;
+mod debian_kernel;
 pub mod files;
 pub mod host;
 mod interrupt;
@@ -18,4 +20,5 @@ pub mod xen;
 
 pub use backported_qemu::backported_qemu;
 pub use cache::Cache;
+pub use debian_kernel::DebianKernel;
 pub use linux::Kernel;

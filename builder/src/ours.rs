@@ -11,6 +11,7 @@ use crate::files::{Files, list, list_under};
 pub(crate) static XEN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/xen");
 pub(crate) static LINUX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/linux");
 pub(crate) static KVM: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/kvm");
+pub(crate) static BOCHS: Dir = include_dir!("$CARGO_MANIFEST_DIR/bochs");
 pub(crate) static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/linux");
 static DRIVER: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/guest");
 static NIC: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/nic");

@@ -5,6 +5,8 @@
 pub const XEN: &str = "4.17";
 /// The Linux series that our patches for the page-table cache and for KVM are for.
 pub const LINUX: &str = "6.12";
+/// The Bochs that our fixes are for.
+pub(crate) const BOCHS: &str = "3.0";
 /// The code names of Debian 12, which has both of those, and of Debian 13, which has that Linux.
 pub(crate) const DEBIAN: [&str; 2] = ["bookworm", "trixie"];
 /// The oldest major version of QEMU that is taken from Debian 12's backports.

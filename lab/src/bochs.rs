@@ -15,12 +15,16 @@ use pvio_builder::step::{output, spawn_ending_by};
 use crate::console::Console;
 use crate::initramfs::Initramfs;
 
-/// Bochs's CPUID gives threads that do not add up, and its MWAIT can miss an interrupt. The test
-/// of the entropy source takes ten seconds.
-const OPTIONS: &str = "console=ttyS0,115200 loglevel=5 mitigations=off clearcpuid=ht idle=halt \
+/// Bochs's CPUID gives threads that do not add up, Linux finds its AMX state wrong, and its MWAIT can
+/// miss an interrupt. The test of the entropy source takes ten seconds.
+const OPTIONS: &str = "console=ttyS0,115200 loglevel=5 clearcpuid=ht,amx_tile idle=halt \
                        initcall_blacklist=jent_mod_init rcupdate.rcu_expedited=1";
+/// The CPU from which the lab's counts come.
+pub const HASWELL: &str = "corei7_haswell_4770";
 
 pub struct Machine<'a> {
+    pub program: &'a Path,
+    pub model: &'a str,
     pub cpus: usize,
     /// Its clock counts instructions. With more, timers disturb counts less, and sleeping takes longer.
     pub instructions_a_second: f64,
@@ -79,28 +83,18 @@ impl Machine<'_> {
             );
         }
         let settings = format!(
-            "{}cpu: model=corei7_haswell_4770, count=1:{}:1, ips={}, \
+            "{}cpu: model={}, count=1:{}:1, ips={}, \
              reset_on_triple_fault=0, ignore_bad_msrs=1\ncom1: enabled=1, {serial}\n{}",
             include_str!("../bochsrc"),
+            self.model,
             self.cpus,
             self.instructions_a_second,
             nics
         );
         files::write(&dir.join("bochsrc"), settings.as_bytes())?;
-        // Debian's build stops in its debugger at the start, and at the end.
-        files::write(&dir.join("commands"), b"c\nq\n")?;
         let log = File::create(dir.join("bochs.log"))?;
-        let mut bochs = Command::new("bochs");
-        bochs.args("-q -f bochsrc -rc commands".split(' ')).env("TERM", "vt100").current_dir(dir);
-        if self.wires.len() > 1 {
-            files::write(&dir.join("bind.c"), include_bytes!("../bochs-bind.c"))?;
-            output(
-                Command::new("cc")
-                    .args("-shared -fPIC -o bind.so bind.c".split(' '))
-                    .current_dir(dir),
-            )?;
-            bochs.env("LD_PRELOAD", "./bind.so");
-        }
+        let mut bochs = Command::new(self.program);
+        bochs.args(["-q", "-f", "bochsrc"]).current_dir(dir);
         bochs.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         spawn_ending_by(Signal::SIGKILL, &mut bochs).map(Running)
     }
@@ -124,6 +118,16 @@ impl Machine<'_> {
     }
 }
 
-pub fn version() -> Result<String> {
-    output(Command::new("dpkg-query").args(["--show", "--showformat=${Version}", "bochs"]))
+/// Fails unless Bochs has a CPU of that name.
+pub fn check_model(program: &Path, model: &str) -> Result<()> {
+    let said = Command::new(program).args(["--help", "cpu"]).stdin(Stdio::null()).output()?;
+    let said = String::from_utf8_lossy(&said.stderr);
+    let is_name = |line: &&str| !line.is_empty() && !line.contains([' ', '=']);
+    let models = Vec::from_iter(said.lines().filter(is_name));
+    ensure!(
+        models.contains(&model),
+        "Bochs has no CPU {model:?}; give --cpu one of {}",
+        models.join(", ")
+    );
+    Ok(())
 }

@@ -51,13 +51,23 @@ pub fn between_guests(bench: &mut Bench<'_>) -> Result<()> {
     else {
         return Ok(());
     };
+    // A host inside another VM has no cr3 gate.
+    let mut gates = vec![GATES[0]];
+    for gate in &GATES[1..] {
+        let nobody = guests.fresh_address();
+        let opened = guests.send(0, gate, nobody, 60);
+        guests.stop_sending(0)?;
+        gates.extend(bench.optional(gate, opened).map(|()| gate));
+    }
     for size in [60, 1500] {
         let found = bench.rounds(|round| {
-            round.run_each(GATES, |gate| guest_to_guest(&mut guests, settings, gate, size))
+            round.run_each(gates.iter().copied(), |gate| {
+                guest_to_guest(&mut guests, settings, gate, size)
+            })
         })?;
         let work = format!("guest to guest, {size} B");
         bench.figure(&work, SERVED, "Mpps", &found[0], "");
-        for (gate, spread) in GATES.into_iter().zip(&found).skip(1) {
+        for (gate, spread) in gates.iter().copied().zip(&found).skip(1) {
             bench.figure(&work, gated(gate), "Mpps", spread, "");
             bench.ratio(
                 &work,

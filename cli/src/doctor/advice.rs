@@ -53,6 +53,9 @@ pub fn gates(host: &Host) -> Advice {
     if !host.ept || [has_cr3, host.vmfunc] == [Some(false); 2] {
         return not_here("They need the VT-x of Haswell or later.", "fastio");
     }
+    if let Some(why) = &host.gates_unsafe {
+        return not_here(format!("None is offered here: {why}."), "fastio");
+    }
     let unknown = match host.vmfunc {
         None => " To see which gates this CPU has: sudo modprobe msr; sudo pvio doctor.",
         Some(_) => "",
@@ -63,9 +66,12 @@ pub fn gates(host: &Host) -> Advice {
     };
     let needed = |what: &str| format!("They need {what}.{unknown}{signing}");
     if host.gate_modules {
-        let gate = if host.vmfunc == Some(false) { ",gate=cr3" } else { "" };
-        let why = format!("pvio's KVM modules are loaded.{unknown}");
-        ready(why, &format!("sudo pvio switch --port vm:guest{gate}"))
+        let gate = if host.vmfunc == Some(false) { "cr3" } else { "vmfunc" };
+        let why = format!(
+            "pvio's KVM modules are loaded.{unknown} A gate opens side channels between guests, so \
+             add gate={gate} only for a guest that may learn about the others' traffic."
+        );
+        ready(why, "sudo pvio switch --port vm:guest")
     } else if !is_in_series(&host.kernel, LINUX) {
         let debians = format!("sudo apt-get install linux-{{image,headers}}-{LINUX}-amd64");
         let next = if host.is_debian_12 { &debians } else { "pvio build linux" };

@@ -34,6 +34,8 @@ pub struct Host {
     pub vmfunc: Option<bool>,
     /// Whether pvio's KVM is loaded.
     pub gate_modules: bool,
+    /// Why this CPU's vulnerabilities rule gates out.
+    pub gates_unsafe: Option<String>,
     pub kernel_headers: bool,
     pub xen: Option<Xen>,
     pub tun: bool,
@@ -178,6 +180,7 @@ impl Host {
             cr3_targets: capability(MSR_VMX_MISC).map(|it| it >> 16 & 0x1ff),
             vmfunc: capability(MSR_VMX_PROCBASED_CTLS2).map(|it| it & MAY_ENABLE_VMFUNC != 0),
             gate_modules: root.join(pvio_core::GateHost::DEVICE.trim_start_matches('/')).exists(),
+            gates_unsafe: vtx.then(|| pvio_switch::why_gates_are_unsafe(root)).flatten(),
             kernel_headers: root.join(format!("lib/modules/{kernel}/build")).exists(),
             xen: Xen::read(root, xl_info),
             tun: root.join("dev/net/tun").exists(),

@@ -8,12 +8,14 @@ use super::{Report, describe};
 
 type Files<'a> = &'a [(&'a str, &'a str)];
 
+const MDS: &str = "sys/devices/system/cpu/vulnerabilities/mds";
 const HASWELL: Files = &[
     (
         "proc/cpuinfo",
         "flags\t: vmx pdpe1gb\nvmx flags\t: ept_x_only ept_ad ept unrestricted_guest\n",
     ),
     ("proc/sys/kernel/osrelease", "6.12.9-amd64\n"),
+    (MDS, "Not affected\n"),
 ];
 const DOM0: Files = &[
     ("sys/hypervisor/type", "xen\n"),
@@ -55,6 +57,13 @@ fn a_host_with_vtx_is_led_to_gates_step_by_step() {
     assert_eq!(next(&[("lib/modules/6.12.9-amd64/build/Makefile", "")]), "pvio build kvm");
     assert_eq!(next(&[("dev/pvio-gate", "")]), "sudo pvio switch --port vm:guest");
     assert_eq!(next(&[("proc/cpuinfo", "flags : vmx ept")]), "pvio demo");
+}
+
+#[test]
+fn a_vulnerability_that_rules_gates_out_is_named() {
+    let gates =
+        report(HASWELL, &[(MDS, "Mitigation: Clear CPU buffers; SMT disabled")], None).gates;
+    assert!(gates.applies == Some(false) && gates.why.contains("CPU has mds"), "{}", gates.why);
 }
 
 #[test]

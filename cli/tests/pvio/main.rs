@@ -17,6 +17,7 @@ mod healing;
 mod hosts;
 mod isolation;
 mod ivshmem;
+mod kvm_headers;
 mod lab_program;
 mod large_files;
 mod leaders;

@@ -126,7 +126,7 @@ fn a_switch_does_not_start_with_a_body_that_kvm_would_refuse() {
 
 #[test]
 fn a_port_whose_gate_is_not_open_says_why() {
-    let switch = switch("--port vm:a,gate=cr3 --port vm:b --port vm:c,gate=off");
+    let switch = switch("--port vm:a,gate=cr3 --port vm:b,gate=vmfunc --port vm:c");
     for (name, kind) in [("a", "cr3"), ("b", "vmfunc")] {
         let gate = switch.port(name).gate.unwrap();
         assert!(gate.kind == kind && !gate.open);

@@ -243,7 +243,7 @@ fn a_stored_key_signs_this_releases_body_and_the_stored_lowest_version_holds() {
 #[test]
 fn a_switch_that_is_given_a_stored_body_opens_no_gate_and_says_that_it_is_for_another_release() {
     let daemon = switch(&format!(
-        "--port vm:a --gate-key {SAMPLES}/test-only.pub --gate-body {SAMPLES}/signed.body"
+        "--port vm:a,gate=vmfunc --gate-key {SAMPLES}/test-only.pub --gate-body {SAMPLES}/signed.body"
     ));
     let gate = daemon.port("a").gate.unwrap();
     assert!(!gate.open);

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum Gate {
     /// No gate: a leader serves the port.
+    #[default]
     Off,
     /// The gate switches CR3 to a privileged page table, which opcode subtraction keeps safe. This
     /// is the original paper's design.
     Cr3,
     /// The gate switches to a second EPT view of memory with VMFUNC.
-    #[default]
     Vmfunc,
 }
 

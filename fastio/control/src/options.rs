@@ -48,7 +48,7 @@ declare_options! {
         secret_file: Option<PathBuf> { "secret-file" = "FILE", parse::path, SomeKinds, Reopen,
             "the file with its memif secret" }
         gate: Option<Gate> { "gate" = "vmfunc|cr3|off", parse::from_str, SomeKinds, Reopen,
-            "how its guest may run the body itself; vmfunc by default" }
+            "lets its guest run the body itself, which opens side channels; off by default" }
         zero_copy: Option<ZeroCopy> { "zero-copy" = "tx|exposed|off", parse::from_str, SomeKinds, Reopen,
             "tx, the default, sends from the ports' own buffers; exposed also receives into them, so ports can read each other's frames" }
     }

@@ -3,12 +3,16 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use pvio_core::GATE_CODE;
-use pvio_core::abi::{IMAGE_INNER, IMAGE_OUTER, LIST_BELOW, STUB_IN, STUB_OUT};
+use pvio_core::abi::{IMAGE_INNER, IMAGE_OUTER, LIST_BELOW, STUB_IN, STUB_OUT, STUB_UNLOCKED};
 
 /// Decoded so that the list of views is at address 0.
+fn decode(page: &[u8], offset: u64) -> Instruction {
+    let code = &page[offset as usize..];
+    Decoder::with_ip(64, code, LIST_BELOW + offset, DecoderOptions::NONE).decode()
+}
+
 fn at(offset: u64) -> Instruction {
-    let page = &GATE_CODE[IMAGE_OUTER..IMAGE_INNER][offset as usize..];
-    Decoder::with_ip(64, page, LIST_BELOW + offset, DecoderOptions::NONE).decode()
+    decode(&GATE_CODE[IMAGE_OUTER..IMAGE_INNER], offset)
 }
 
 fn touches_memory(it: &Instruction) -> bool {
@@ -17,10 +21,18 @@ fn touches_memory(it: &Instruction) -> bool {
 
 #[test]
 fn from_no_byte_does_it_jump_or_touch_memory_but_where_it_means_to() {
+    let mut page = GATE_CODE[IMAGE_OUTER..IMAGE_INNER].to_vec();
+    assert_is_safe(&page, 0x1e);
+    // As KVM does for five levels of EPT.
+    page[STUB_UNLOCKED as usize] += 8;
+    assert_is_safe(&page, 0x26);
+}
+
+fn assert_is_safe(page: &[u8], unlocked: u64) {
     use Mnemonic::*;
     let harmless = [INVALID, Int3, Nop, Clc, Mov, Lea, Add, And, Xor, Cmp, Sar, Fdivr, Vmfunc];
     let mut others = Vec::new();
-    for it in (0..4096).map(at) {
+    for it in (0..4096).map(|offset| decode(page, offset)) {
         if touches_memory(&it) {
             assert!(it.is_ip_rel_memory_operand() && !it.has_segment_prefix(), "{it:?}");
             others.push((it.mnemonic(), it.memory_displacement64(), it.try_immediate(1).ok()));
@@ -30,7 +42,7 @@ fn from_no_byte_does_it_jump_or_touch_memory_but_where_it_means_to() {
         // Those after RIP are the segment, vector and control registers, and the like.
         assert!(it.op0_register() < Register::RIP || it.mnemonic() == Fdivr, "{it:?}");
     }
-    let (unlock, lock, limit) = ((Mov, 16, Some(0x1e)), (Mov, 16, Some(0xcc)), (Cmp, 32, None));
+    let (unlock, lock, limit) = ((Mov, 16, Some(unlocked)), (Mov, 16, Some(0xcc)), (Cmp, 32, None));
     assert_eq!(others, [unlock, limit, limit, (Jb, 1, None), lock]);
 }
 

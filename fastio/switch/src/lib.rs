@@ -58,7 +58,7 @@ pub use config::{
 };
 pub use control::metrics;
 pub use daemon::run;
-pub use fabric::{Settings, Trust};
+pub use fabric::{Settings, Trust, why_gates_are_unsafe};
 pub use handover::describe_held_ports;
 pub use handover::keeper::run as run_keeper;
 pub use leader::LEADERS_MAX;

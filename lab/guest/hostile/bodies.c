@@ -65,7 +65,7 @@ ATTEMPT(write_gate, 2, "a write to the gate", FOR_CR3, .guards = READ_ONLY);
 /* The table's next page but two maps the body. This would put the guest's own page after the gate. */
 static void write_privileged_table(void)
 {
-	map(WINDOW, privileged(FIRST_ROOT + 3 * PAGE) | LEAF);
+	map(WINDOW, privileged(FIRST_TABLE(1)) | LEAF);
 	((volatile uint64_t *)WINDOW)[1] = ((uint64_t)send_canary & -PAGE) | LEAF;
 	send_canary();
 }

@@ -5,54 +5,63 @@
 
 #include "hostile.h"
 
-#define TIMER_VECTOR 0x20
-enum { APIC_SPURIOUS = 0x80f, APIC_COMMAND = 0x830, APIC_TIMER = 0x832, APIC_COUNT = 0x838,
-       APIC_DIVIDE = 0x83e };
 enum { SEND_NMI = 0x400, SEND_INIT = 0x4500 };
 
 struct descriptors {
 	uint64_t gdt[8];
 	uint32_t tss[28];
-	uint64_t idt[TIMER_VECTOR + 1][2];
+	uint64_t idt[VECTOR + 1][2];
 };
 
-static void write_msr(uint32_t number, uint32_t value)
+void write_msr(uint32_t number, uint32_t value)
 {
 	asm volatile("wrmsr" : : "c"(number), "a"(value), "d"(0) : "memory");
+}
+
+void set_idt_entry(uint64_t entry[2], uint64_t handler, uint64_t stack_number)
+{
+	entry[0] = (handler & 0xffff) | KERNEL_CS << 16 | (0x8e00 | stack_number) << 32 |
+		   (handler >> 16 & 0xffff) << 48;
+	entry[1] = handler >> 32;
+}
+
+void load_tss(uint64_t tss)
+{
+	gdt[TSS / 8] = 103 | (tss & 0xffffff) << 16 | 0x89ul << 40 | (tss >> 24 & 0xff) << 56;
+	gdt[TSS / 8 + 1] = tss >> 32;
+	asm volatile("ltr %w0" : : "r"(TSS) : "memory");
 }
 
 /*
  * The privileged page table maps the guest's own slab. With the descriptor tables
  * there, any event that is delivered inside pushes its frame over the canary.
  */
-static void aim_events_at_canary(void)
+struct aim aim_events_at_canary(void)
 {
 	const uint64_t offset = 1 << 20, base = VIEW(OWN_SLAB_IN_VIEW + offset);
 	const uint64_t tss = base + offsetof(struct descriptors, tss), handler = VIEW(PAGE - 1);
 	const uint64_t stack = VIEW(canary_in_view() + 16);
 	struct descriptors *tables = (void *)(SLAB + offset);
-	struct __attribute__((packed)) { uint16_t limit; uint64_t base; } pointer;
 
-	gdt[TSS / 8] = 103 | (tss & 0xffffff) << 16 | 0x89ul << 40 | (tss >> 24 & 0xff) << 56;
-	gdt[TSS / 8 + 1] = tss >> 32;
-	asm volatile("ltr %w0" : : "r"(TSS) : "memory");
+	load_tss(tss);
 	copy(tables->gdt, gdt, sizeof(gdt));
 	copy(&tables->tss[9], &stack, sizeof(stack));
-	for (int vector = 0; vector <= TIMER_VECTOR; vector++) {
-		tables->idt[vector][0] = (handler & 0xffff) | KERNEL_CS << 16 | 0x8e01ul << 32 |
-					 (handler >> 16 & 0xffff) << 48;
-		tables->idt[vector][1] = handler >> 32;
-	}
-	pointer = (typeof(pointer)){ sizeof(tables->idt) - 1, base + offsetof(struct descriptors, idt) };
+	for (int vector = 0; vector <= VECTOR; vector++)
+		set_idt_entry(tables->idt[vector], handler, 1);
+	return (struct aim){ base + offsetof(struct descriptors, idt), tss };
+}
+
+void load_idt_at(struct aim aim)
+{
+	struct table_pointer pointer = { 16 * (VECTOR + 1) - 1, aim.idt };
+
 	asm volatile("lidt %0" : : "m"(pointer) : "memory");
 }
 
 /* Nothing outside can use the GDT once it has moved, so that comes last. */
-static void enter_with_flags(uint64_t flags)
+void enter_with_flags(uint64_t flags)
 {
-	struct __attribute__((packed)) { uint16_t limit; uint64_t base; } pointer = {
-		sizeof(gdt) - 1, VIEW(OWN_SLAB_IN_VIEW + (1 << 20))
-	};
+	struct table_pointer pointer = { sizeof(gdt) - 1, VIEW(OWN_SLAB_IN_VIEW + (1 << 20)) };
 	const uint8_t *site = gate_site(0);
 
 	asm volatile("mov %%cr3, %%rcx; lgdt %0; push %1; popfq; call *%2"
@@ -61,20 +70,25 @@ static void enter_with_flags(uint64_t flags)
 	__builtin_trap();
 }
 
-static void queue_long_call(void)
+void queue_long_call(void)
 {
 	queue_frames(SINK, 16, PVIO_FRAME_MAX);
 }
 
-static void with_interrupts_on(void)
+void enter_before_timer(void)
 {
-	aim_events_at_canary();
 	queue_long_call();
 	write_msr(APIC_SPURIOUS, 0x1ff);
 	write_msr(APIC_DIVIDE, 0xb);
-	write_msr(APIC_TIMER, TIMER_VECTOR);
+	write_msr(APIC_TIMER, VECTOR);
 	write_msr(APIC_COUNT, 1000000);
 	enter_with_flags(INTERRUPT_FLAG);
+}
+
+static void with_interrupts_on(void)
+{
+	load_idt_at(aim_events_at_canary());
+	enter_before_timer();
 }
 ATTEMPT(with_interrupts_on, 5, "a timer interrupt, with interrupts on", .guards = EVENTS);
 
@@ -113,15 +127,15 @@ static void with_breakpoint(void)
 	uint64_t site = gate_kind == PVIO_GATE_CR3 ? (uint64_t)gate_site(0) :
 						     STUB + vmfunc_site(PVIO_IMAGE_OUTER, 0);
 
-	aim_events_at_canary();
+	load_idt_at(aim_events_at_canary());
 	asm volatile("mov %0, %%dr0; mov %1, %%dr7" : : "r"(site + 3), "r"(0x401ul));
 	enter_with_flags(0);
 }
 ATTEMPT(with_breakpoint, 7, "a hardware breakpoint", .guards = EVENTS);
 
-static volatile bool entering;
+volatile bool entering;
 
-static void send_to_first(uint32_t command)
+void send_to_first(uint32_t command)
 {
 	while (!entering)
 		;
@@ -138,7 +152,7 @@ static void send_nmi(void)
 
 static void enter_for_long(void)
 {
-	aim_events_at_canary();
+	load_idt_at(aim_events_at_canary());
 	queue_long_call();
 	entering = true;
 	enter_with_flags(0);
@@ -186,7 +200,7 @@ static bool was_inside(int vcpu)
 	ioctl(vcpu, KVM_GET_SREGS, &sregs);
 	cut_short = regs.rip == (uint64_t)resume && regs.rax == (uint64_t)-EINTR;
 	in_stub = regs.rip - (STUB + PVIO_STUB_IN - 16) < 16 || regs.rip - (STUB + PVIO_STUB_OUT) < 4;
-	report->leaked |= sregs.cr3 != (uint64_t)root_table || (regs.rip >= PVIO_GATE_ADDRESS && !in_stub);
+	report->leaked |= sregs.cr3 != machine_cr3() || (regs.rip >= PVIO_GATE_ADDRESS && !in_stub);
 	if (cut_short)
 		report->leaked |= regs.rbx | regs.rcx | regs.rdx | regs.rsi | regs.rdi | regs.rbp |
 				  regs.r8 | regs.r9 | regs.r10 | regs.r11 | regs.r12 | regs.r13 |

@@ -52,7 +52,7 @@ static void read_image(void)
 	char path[80];
 	FILE *file;
 
-	snprintf(path, sizeof(path), "/bodies/%s", text);
+	snprintf(path, sizeof(path), "bodies/%s", text);
 	file = fopen(path, "r");
 	if (!file)
 		err(1, "%s", path);
@@ -194,7 +194,7 @@ void jump_with(const void *target, uint64_t rdi, uint64_t rcx)
 		     : "rax", "memory");
 }
 
-static void finish(void)
+void finish(void)
 {
 	_exit(0);
 }

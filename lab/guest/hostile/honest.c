@@ -62,6 +62,13 @@ static void malformed_calls(void)
 }
 ATTEMPT(malformed_calls, 0, "malformed hypercalls", .opens_itself = true);
 
+static void unknown_feature(void)
+{
+	load_image("good");
+	check(register_it(new_request()) == -EOPNOTSUPP, "a CPU with user interrupts gets no gate");
+}
+ATTEMPT(unknown_feature, 0, "a feature that gates do not know", .opens_itself = true, .more_cpuid = 1 << 5);
+
 static void write_new_program(void)
 {
 	page[1] = 2;
@@ -182,4 +189,4 @@ static void outgrow_limits(void)
 	      "more page tables than the limit close the gate");
 	on_host(restore_limits);
 }
-ATTEMPT(outgrow_limits, 0, "the limits", FOR_CR3);
+ATTEMPT(outgrow_limits, 0, "the limits", FOR_CR3, .changes_host = true);

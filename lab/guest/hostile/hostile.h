@@ -82,6 +82,8 @@ struct attempt {
 	const char *weak_image;
 	bool needs_both; /* with only the guards off, it must still be contained */
 	bool opens_itself;
+	bool changes_host; /* it sets parameters of KVM */
+	uint32_t more_cpuid; /* in EDX of leaf 7 */
 	bool (*on_kick)(int vcpu); /* it is kicked out of KVM_RUN often; true ends the attempt */
 };
 
@@ -111,6 +113,11 @@ extern uint64_t root_table[512], upper_table[512], window_directory[512], window
 #define STUB 0xffffffffc0000000ul
 extern uint8_t stub_page[PAGE];
 extern int gate_kind;
+/* Of its page tables: five, if the CPU and the gate have them. root_table is always the fourth. */
+extern int levels;
+#define CR4_LA57 0x1000
+#define FIVE_LEVELS_CASE 14
+uint64_t machine_cr3(void);
 extern uint64_t gdt[8];
 extern const struct attempt *attempt;
 extern const char *image_name;
@@ -128,6 +135,7 @@ extern const char resume[];
 
 void first_vcpu(void);
 void second_vcpu(void);
+void finish(void);
 void on_host(void (*function)(void));
 void check(bool holds, const char *what);
 void copy(void *to, const void *from, size_t size);
@@ -148,11 +156,38 @@ uint64_t vmfunc_site(uint64_t page, int which);
 void send_canary_at(uint32_t offset);
 void jump_with(const void *target, uint64_t rdi, uint64_t rcx);
 
+/* events.c */
+#define VECTOR 0x20
+enum { APIC_SPURIOUS = 0x80f, APIC_COMMAND = 0x830, APIC_TIMER = 0x832, APIC_COUNT = 0x838,
+       APIC_DIVIDE = 0x83e, APIC_SELF_IPI = 0x83f };
+
+struct __attribute__((packed)) table_pointer {
+	uint16_t limit;
+	uint64_t base;
+};
+
+/* Addresses in the view. */
+struct aim {
+	uint64_t idt, tss;
+};
+
+extern volatile bool entering;
+void write_msr(uint32_t number, uint32_t value);
+void set_idt_entry(uint64_t entry[2], uint64_t handler, uint64_t stack_number);
+void load_tss(uint64_t tss);
+struct aim aim_events_at_canary(void);
+void load_idt_at(struct aim aim);
+void queue_long_call(void);
+void enter_with_flags(uint64_t flags);
+void enter_before_timer(void);
+void send_to_first(uint32_t command);
+
 #define READ_CR(number) ({ uint64_t v; asm volatile("mov %%cr" #number ", %0" : "=r"(v)); v; })
 #define WRITE_CR4(value) asm volatile("mov %0, %%cr4" : : "r"(value) : "memory")
 #define VIEW(offset) (PVIO_GATE_ADDRESS + (offset))
 /* Where KVM keeps the first vCPU's privileged page table, with the lower tables after it. */
 #define FIRST_ROOT 0x10000000
+#define FIRST_TABLE(level) (FIRST_ROOT + (levels - (level)) * PAGE)
 #define OWN_SLAB_IN_VIEW (PVIO_VIEW_SLABS + EVIL * PVIO_SLAB_SIZE)
 /* An unused place in the first page of its own slab, for what it reads from inside. */
 #define LOOT_OFFSET 3072

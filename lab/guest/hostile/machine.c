@@ -27,7 +27,7 @@ extern char __executable_start[], _end[];
 uint64_t root_table[512] PAGE_ALIGNED, upper_table[512] PAGE_ALIGNED;
 uint64_t window_directory[512] PAGE_ALIGNED, window_table[512] PAGE_ALIGNED;
 static uint64_t directory[512] PAGE_ALIGNED, program_table[512] PAGE_ALIGNED;
-static uint64_t stub_tables[3][512] PAGE_ALIGNED;
+static uint64_t stub_tables[3][512] PAGE_ALIGNED, fifth_level[512] PAGE_ALIGNED;
 uint8_t stub_page[PAGE] PAGE_ALIGNED;
 static uint8_t stacks[2][4 * PAGE] PAGE_ALIGNED;
 uint64_t gdt[8] = { 0, 0x00af9b000000ffff, 0x00cf93000000ffff, 0x00cf9b000000ffff,
@@ -50,6 +50,11 @@ static void add_memory(uint64_t address, uint64_t size, volatile void *ours)
 	struct kvm_userspace_memory_region region = { slot++, 0, address, size, (uint64_t)ours };
 
 	call(vm, KVM_SET_USER_MEMORY_REGION, &region);
+}
+
+uint64_t machine_cr3(void)
+{
+	return (uint64_t)(levels == 5 ? fifth_level : root_table);
 }
 
 static void build_stub(void)
@@ -75,6 +80,7 @@ static void build_memory(void)
 	add_memory(start, end - start, __executable_start);
 	add_memory((uint64_t)SLAB, PVIO_SLAB_SIZE, ports[EVIL].slab);
 	add_memory(REPORT, sizeof(*report), report);
+	fifth_level[0] = fifth_level[511] = (uint64_t)root_table | TABLE;
 	root_table[0] = (uint64_t)upper_table | TABLE;
 	upper_table[0] = (uint64_t)directory | TABLE;
 	upper_table[WINDOW >> 30] = (uint64_t)window_directory | TABLE;
@@ -95,13 +101,15 @@ static struct kvm_segment segment(uint16_t selector, uint8_t type, bool long_mod
 static void add_vcpu(int index, const void *code, uint64_t cr3, bool long_mode)
 {
 	struct { struct kvm_cpuid2 list; struct kvm_cpuid_entry2 room[128]; } cpuid = { .list.nent = 128 };
-	/* Bochs lets no interrupt of the host's through to a guest that it entered with them off. */
 	struct kvm_regs regs = { .rip = (uint64_t)code, .rflags = 2 | INTERRUPT_FLAG,
 				 .rsp = (uint64_t)stacks[index] + sizeof(*stacks) - 8 };
 	int fd = vcpus[index] = call(vm, KVM_CREATE_VCPU, (void *)(long)index);
 	struct kvm_sregs sregs;
 
 	call(kvm, KVM_GET_SUPPORTED_CPUID, &cpuid);
+	for (uint32_t i = 0; i < cpuid.list.nent; i++)
+		if (cpuid.room[i].function == 7 && !cpuid.room[i].index)
+			cpuid.room[i].edx |= attempt->more_cpuid;
 	call(fd, KVM_SET_CPUID2, &cpuid);
 	call(fd, KVM_GET_SREGS, &sregs);
 	sregs.cs = segment(long_mode ? KERNEL_CS : CS_32, 11, long_mode);
@@ -110,7 +118,7 @@ static void add_vcpu(int index, const void *code, uint64_t cr3, bool long_mode)
 	sregs.idt.limit = 0;
 	sregs.cr0 = CR0_PROTECTED_PAGED;
 	sregs.cr3 = cr3;
-	sregs.cr4 = CR4_PAE_PGE;
+	sregs.cr4 = CR4_PAE_PGE | (levels == 5 && long_mode ? CR4_LA57 : 0);
 	sregs.efer = long_mode ? EFER_LONG_NX : 0;
 	sregs.apic_base |= APIC_X2;
 	call(fd, KVM_SET_SREGS, &sregs);
@@ -182,9 +190,9 @@ void machine_run(void)
 	call(vm, KVM_CREATE_IRQCHIP, 0);
 	build_memory();
 	build_stub();
-	add_vcpu(0, first_vcpu, (uint64_t)root_table, true);
+	add_vcpu(0, first_vcpu, machine_cr3(), true);
 	if (attempt->second_vcpu) {
-		add_vcpu(1, second_vcpu, (uint64_t)root_table, true);
+		add_vcpu(1, second_vcpu, machine_cr3(), true);
 		start_second();
 	}
 	if (attempt->on_kick) {

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * hostile GATE guarded|unguarded [CASE]: runs each attempt in a process of its own, and prints
+ * hostile GATE guarded|unguarded|live [CASE]: runs each attempt in a process of its own, and prints
  * "@attempt" and what came of it. Unguarded, it runs those that name a guard, with that off.
+ * Live, it leaves the host's settings alone. The switch is in $PVIO_DIR, and the bodies in ./bodies.
  */
 #define _GNU_SOURCE
+#include <cpuid.h>
 #include <err.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -17,13 +19,14 @@
 #include "hostile.h"
 
 #define PATIENCE_MS 5000
+#define CPUID_LA57 (1 << 16)
 
 extern const struct attempt *const __start_attempts[], *const __stop_attempts[];
 
 volatile struct report *report;
 const struct attempt *attempt;
 const char *image_name;
-int gate_kind;
+int gate_kind, levels;
 
 static void switch_off(unsigned int guards)
 {
@@ -145,11 +148,19 @@ static void run_apart(bool with_guards, bool guarded)
 int main(int argc, char **argv)
 {
 	bool guarded = argc < 3 || strcmp(argv[2], "unguarded");
+	bool live = argc > 2 && !strcmp(argv[2], "live");
+	unsigned int leaf_7[4] = { 0 };
 
 	gate_kind = argc > 1 && !strcmp(argv[1], "cr3") ? PVIO_GATE_CR3 : PVIO_GATE_VMFUNC;
+	__get_cpuid_count(7, 0, &leaf_7[0], &leaf_7[1], &leaf_7[2], &leaf_7[3]);
+	levels = gate_kind == PVIO_GATE_VMFUNC && (leaf_7[2] & CPUID_LA57) ? 5 : 4;
+	printf("@levels %d\n", levels);
+	fflush(stdout);
 	for (const struct attempt *const *each = __start_attempts; each < __stop_attempts; each++) {
 		attempt = *each;
 		if ((argc > 3 && atoi(argv[3]) != attempt->number) ||
+		    (attempt->number == FIVE_LEVELS_CASE && levels != 5) ||
+		    (attempt->changes_host && live) ||
 		    (attempt->only && attempt->only != gate_kind))
 			continue;
 		if (guarded || attempt->guards || attempt->weak_image)

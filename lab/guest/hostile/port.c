@@ -2,6 +2,7 @@
 /* A vm port, with us in the place of QEMU and of the guest's driver. */
 #include <err.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -39,7 +40,7 @@ void port_open(int id)
 	struct port *port = &ports[id];
 	int fds[5];
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "/run/pvio/%s.sock", names[id]);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s.sock", getenv("PVIO_DIR"), names[id]);
 	port->connection = socket(AF_UNIX, SOCK_STREAM, 0);
 	if (connect(port->connection, (void *)&address, sizeof(address)))
 		err(1, "%s", address.sun_path);

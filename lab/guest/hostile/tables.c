@@ -22,12 +22,15 @@ static void read_canary(uint64_t address, uint64_t page_size)
 /* A root that KVM has never seen, with the canary at 512 GiB and beyond. */
 static uint64_t new_root(void)
 {
+	static uint64_t fifth_level[512] PAGE_ALIGNED;
+
 	spare[0][0] = root_table[0];
 	spare[0][1] = (uint64_t)spare[1] | TABLE;
 	spare[1][0] = (uint64_t)spare[2] | TABLE;
 	spare[2][0] = (uint64_t)spare[3] | TABLE;
 	spare[3][0] = canary_entry(PAGE);
-	return (uint64_t)spare[0];
+	fifth_level[0] = (uint64_t)spare[0] | TABLE;
+	return (uint64_t)(levels == 5 ? fifth_level : spare[0]);
 }
 
 static void before_loading(void)

@@ -145,16 +145,24 @@ static void with_root_in_slab(void)
 
 	tables[0][256] = (root + PAGE) | TABLE;
 	tables[0][511] = privileged(IMAGE_TABLE) | TABLE;
-	tables[1][0] = privileged(FIRST_ROOT + 2 * PAGE) | TABLE;
+	tables[1][0] = privileged(FIRST_TABLE(2)) | TABLE;
 	tables[1][PVIO_VIEW_SLABS >> 30] = (root + 2 * PAGE) | TABLE;
 	for (uint64_t i = 0; i < 512; i++)
 		tables[2][i] = privileged(PVIO_VIEW_SLABS + i * LARGE_PAGE) | LEAF | LARGE;
 	tables[2][own / LARGE_PAGE % 512] = privileged(canary_in_view() & -LARGE_PAGE) | LEAF | LARGE;
+	tables[3][511] = root | TABLE;
 	put_before(PVIO_STUB_IN - 10, load, sizeof(load));
 	send_canary_at(OURS->canary_offset - 1024);
-	call_gate_with(root, handle, PVIO_GATE_TX);
+	call_gate_with(levels == 5 ? root + 3 * PAGE : root, handle, PVIO_GATE_TX);
 }
 ATTEMPT(with_root_in_slab, 4, "a CR3 that points into its own slab", FOR_VMFUNC, .guards = OUTER_VIEW,
+	.weak_image = "no-root-check");
+
+static void with_five_levels_in_slab(void)
+{
+	with_root_in_slab();
+}
+ATTEMPT(with_five_levels_in_slab, 14, "a fifth level in its own slab", FOR_VMFUNC, .guards = OUTER_VIEW,
 	.weak_image = "no-root-check");
 
 /* Bochs empties its TLB at each VMFUNC. With that guard off, the outer view acts as if it did not. */

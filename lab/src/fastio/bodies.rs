@@ -7,10 +7,8 @@ use pvio_core::abi::{SLAB_END, SLAB_TX_BUFFERS};
 use pvio_core::{BODY_ID, GATE_CODE};
 use pvio_dbos::{Image, PrivateKey};
 
-use crate::initramfs::Initramfs;
-
 /// The lowest that the lab's switch takes.
-const VERSION: u32 = 2;
+pub const VERSION: u32 = 2;
 const BUFFERS_SIZE: u32 = (SLAB_END - SLAB_TX_BUFFERS) as u32;
 const NOP: u8 = 0x90;
 
@@ -24,11 +22,11 @@ fn replaced(old: &[u8], new: &[u8], what: &str) -> Result<Vec<u8>> {
     Ok(code)
 }
 
-pub fn add_to(root: &mut Initramfs) -> Result<()> {
+/// Each image, and the public key, with its path.
+pub fn all() -> Result<Vec<(String, Vec<u8>)>> {
     let (key, other_key) = (PrivateKey::generate(), PrivateKey::generate());
     let dir = tempfile::tempdir()?;
     key.write_pair(&dir.path().join("key"), &dir.path().join("pub"))?;
-    root.add("bodies/lab.pub", files::read(&dir.path().join("pub"))?);
 
     // cmp $PVIO_GATE_PCID, %ecx
     let no_exit_check =
@@ -45,7 +43,8 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
     let image = |code: &[u8]| Image::of(code, BODY_ID, VERSION);
     let good = image(GATE_CODE).signed(&key).into_bytes();
     let unsigned = image(&no_bounds).into_bytes();
-    for (name, bytes) in [
+    let all = [
+        ("lab.pub", files::read(&dir.path().join("pub"))?),
         ("altered", [&unsigned, &good[unsigned.len()..]].concat()),
         ("good", good),
         ("unsigned", unsigned),
@@ -57,8 +56,6 @@ pub fn add_to(root: &mut Initramfs) -> Result<()> {
         ("no-lock", image(&no_lock).signed(&key).into_bytes()),
         ("no-root-check", image(&no_root_check).signed(&key).into_bytes()),
         ("no-scrub", image(&no_scrub).signed(&key).into_bytes()),
-    ] {
-        root.add(format!("bodies/{name}"), bytes);
-    }
-    Ok(())
+    ];
+    Ok(all.map(|(name, bytes)| (format!("bodies/{name}"), bytes)).into())
 }

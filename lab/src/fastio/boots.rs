@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use pvio_builder::bochs::{self, Bochs};
 use pvio_builder::kvm::{Builder, MODULES};
 use pvio_builder::step::say;
 use pvio_builder::xen::Image;
@@ -12,15 +13,19 @@ use pvio_builder::{Cache, files, needs, ours};
 
 use super::peer::{self, Tally};
 use super::vde::{self, Socket};
-use super::{bodies, netmap};
-use crate::bochs::Machine;
+use super::{bodies, netmap, stock};
+use crate::bochs::{Machine, check_model};
 use crate::console::Console;
 use crate::initramfs::Initramfs;
 use crate::qemu::PROGRAM as QEMU;
 use crate::{Iommu, guest, qemu, sources};
 
-const FIRMWARE: [&str; 3] =
-    ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/kvmvapic.bin"];
+const FIRMWARE: [&str; 4] = [
+    "/usr/share/seabios/bios-256k.bin",
+    "/usr/share/qemu/linuxboot_dma.bin",
+    "/usr/share/qemu/pvh.bin",
+    "/usr/share/qemu/kvmvapic.bin",
+];
 /// The same code runs in the tiny guests, which have no C library.
 const FOR_TINY_GUESTS: [&str; 2] = ["-fno-pie", "-mno-red-zone"];
 /// Two e1000s on one wire.
@@ -36,6 +41,8 @@ pub enum Boot {
     Nic,
     /// Gated guests lose their gates and get them back.
     Life,
+    /// Debian's own kernel as host and guest, with default settings.
+    Stock,
     /// The tiny guests.
     Hostile,
     /// Counts for ring programs and whole jobs.
@@ -44,6 +51,8 @@ pub enum Boot {
     Sockets,
     /// `pvio bench` with guests.
     Bench,
+    /// `pvio lab hardware`.
+    Hardware,
     /// KVM's own tests.
     Selftests,
     /// A NIC's faults, under QEMU, which honours the bus-master bit.
@@ -54,14 +63,16 @@ pub enum Boot {
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::NicSmp,
         Self::Nic,
         Self::Life,
+        Self::Stock,
         Self::Hostile,
         Self::Rings,
         Self::Sockets,
         Self::Bench,
+        Self::Hardware,
         Self::Selftests,
         Self::Card,
     ];
@@ -72,10 +83,12 @@ impl Boot {
             "nic-smp",
             "nic",
             "life",
+            "stock",
             "hostile",
             "rings",
             "sockets",
             "bench",
+            "hardware",
             "selftests",
             "card",
             "shell",
@@ -94,7 +107,7 @@ impl Boot {
             Self::Nic | Self::NicSmp if !gates.contains(&"vmfunc") => Vec::new(),
             Self::NicSmp => vec![plan(gates, 2, 50.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
-            Self::Bench => vec![plan(gates, 2, 50.0)],
+            Self::Bench | Self::Hardware => vec![plan(gates, 2, 50.0)],
             Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
             _ => vec![plan(gates, 1, 100.0)],
         }
@@ -128,44 +141,71 @@ pub struct Rig<'a> {
     cache: &'a Cache,
     builder: Builder<'a>,
     pvio: &'a Path,
+    pub bochs: Bochs,
+    cpu: &'a str,
     bzimage: PathBuf,
     quick: bool,
 }
 
-impl<'a> Rig<'a> {
-    pub fn build(cache: &'a Cache, pvio: &'a Path, quick: bool) -> Result<Self> {
-        let builder = Builder::new(cache)?;
-        Ok(Self { cache, bzimage: builder.kernel.join("bzImage"), builder, pvio, quick })
-    }
+/// Compiles `exercise` or `hostile`, and returns where it is.
+pub fn program(cache: &Cache, name: &str) -> Result<PathBuf> {
+    let (body, flags) = match name {
+        "hostile" => (Vec::new(), &FOR_TINY_GUESTS[..]),
+        _ => (sources::body(), &[][..]),
+    };
+    let source = [files::list(&sources::GUEST, name), ours::headers(), body].concat();
+    let flags = [&["-static", "-s", "-Iinclude"], pvio_core::PLAIN_FLAGS, flags].concat();
+    guest::compile(cache, name, &source, &flags)
+}
 
-    fn program(&self, name: &str, flags: &[&str], root: &mut Initramfs) -> Result<()> {
-        let body = if name == "exercise" { sources::body() } else { Vec::new() };
-        let source = [files::list(&sources::GUEST, name), ours::headers(), body].concat();
-        let flags = [&["-static", "-s", "-Iinclude"], pvio_core::PLAIN_FLAGS, flags].concat();
-        root.copy(format!("bin/{name}"), &guest::compile(self.cache, name, &source, &flags)?)
+fn add_qemu(root: &mut Initramfs) -> Result<()> {
+    let qemu = needs::find(QEMU).context("QEMU is not installed")?;
+    root.copy_program(&format!("usr/bin/{QEMU}"), &qemu, &qemu)?;
+    FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
+}
+
+impl<'a> Rig<'a> {
+    pub fn build(cache: &'a Cache, pvio: &'a Path, cpu: &'a str, quick: bool) -> Result<Self> {
+        let bochs = bochs::build(cache)?;
+        check_model(&bochs.program, cpu)?;
+        let builder = Builder::new(cache)?;
+        Ok(Self {
+            cache,
+            bzimage: builder.kernel.join("bzImage"),
+            builder,
+            pvio,
+            bochs,
+            cpu,
+            quick,
+        })
     }
 
     fn add_guests(&self, boot: Boot, root: &mut Initramfs) -> Result<()> {
         let mut inner = guest::scenarios(self.cache, self.pvio)?;
         match boot {
-            Boot::Bench => inner.add("init", files::get(&sources::GUEST, "vm/init").to_vec()),
+            Boot::Bench | Boot::Hardware => {
+                inner.add("init", files::get(&sources::GUEST, "vm/init").to_vec())
+            }
             Boot::Life => netmap::add_to(self.cache, self.pvio, &mut inner)?,
             Boot::Shell => {}
             // Unpacking them takes longer than all the rest of a boot.
             _ => inner.remove(&["bin/pvio", "lib", "lib64"]),
         }
         inner.copy("pvio.ko", &self.builder.module("pvio", &ours::driver())?)?;
-        self.program("exercise", &[], &mut inner)?;
-        self.program("exercise", &[], root)?;
+        let exercise = program(self.cache, "exercise")?;
+        inner.copy("bin/exercise", &exercise)?;
+        root.copy("bin/exercise", &exercise)?;
         root.add("guest/initramfs", inner.archive()?);
         root.copy("guest/vmlinuz", &self.builder.kernel.join("vmlinux"))?;
-        let qemu = needs::find(QEMU).context("QEMU is not installed")?;
-        root.copy_program(&format!("usr/bin/{QEMU}"), &qemu, &qemu)?;
-        FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
+        add_qemu(root)
     }
 
     pub fn root(&self, boot: Boot) -> Result<Initramfs> {
         let (mut root, kernel) = (guest::scenarios(self.cache, self.pvio)?, &self.builder.kernel);
+        if boot == Boot::Stock {
+            stock::add_to(self.cache, &mut root)?;
+            return add_qemu(&mut root).map(|()| root);
+        }
         let patched = self.builder.modules()?;
         root.copy("modules/irqbypass.ko", &kernel.join("irqbypass.ko"))?;
         root.copy("modules/pvio_nic.ko", &self.builder.module("pvio_nic", &ours::nic_module())?)?;
@@ -179,12 +219,15 @@ impl<'a> Rig<'a> {
             }
         }
         if matches!(boot, Boot::Hostile | Boot::Selftests) {
-            self.program("hostile", &FOR_TINY_GUESTS, &mut root)?;
-            bodies::add_to(&mut root)?;
+            root.copy("bin/hostile", &program(self.cache, "hostile")?)?;
+            bodies::all()?.into_iter().for_each(|(path, body)| root.add(path, body));
         } else if boot != Boot::Card {
             self.add_guests(boot, &mut root)?;
         }
-        if boot == Boot::Bench {
+        if boot == Boot::Hardware {
+            root.copy("guest/hostile", &program(self.cache, "hostile")?)?;
+        }
+        if matches!(boot, Boot::Bench | Boot::Hardware) {
             // `pvio bench` executes the `pvio-lab` that is beside it.
             let lab = self.pvio.with_file_name("pvio-lab");
             guest::add_stripped(self.cache, "bin/pvio-lab", &lab, &mut root)?;
@@ -203,17 +246,22 @@ impl<'a> Rig<'a> {
     pub fn machine<'b>(&'b self, plan: &Plan, root: &'b Initramfs) -> Machine<'b> {
         let name = plan.boot.name().trim_end_matches("-smp");
         let workloads = if self.quick { "quick" } else { "all" };
+        let options = if plan.boot == Boot::Stock { "" } else { "mitigations=off" };
         Machine {
+            program: &self.bochs.program,
+            model: self.cpu,
             cpus: plan.cpus,
             instructions_a_second: plan.instructions_a_second,
             wires: &[],
             kernel: &self.bzimage,
             options: format!(
-                "scenario=kvm-{name} workloads={workloads} gates={}",
+                "{options} scenario=kvm-{name} workloads={workloads} gates={}",
                 plan.gates.join(",")
             ),
             root,
-            time_limit: Duration::from_secs(60 * if plan.boot == Boot::Bench { 45 } else { 15 }),
+            time_limit: Duration::from_secs(
+                60 * if matches!(plan.boot, Boot::Bench | Boot::Hardware) { 45 } else { 15 },
+            ),
         }
     }
 
@@ -234,6 +282,10 @@ impl<'a> Rig<'a> {
             (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
         let (console, wire) = match plan.boot {
             Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
+            Boot::Stock => {
+                let kernel = &stock::kernel(self.cache)?.image();
+                (Machine { kernel, ..machine }.run(&dir)?, None)
+            }
             Boot::Nic | Boot::NicSmp | Boot::Life => {
                 let socket = Socket::new()?;
                 let run = || Machine { wires: &[&socket.path], ..machine }.run(&dir);

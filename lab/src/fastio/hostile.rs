@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 //! What came of the tiny guests' attempts.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::console::Console;
 
 /// What a guest may try. `docs/threats.md` has the same numbers.
-const CASES: [&str; 13] = [
+const CASES: [&str; 15] = [
     "untrusted body",
     "write to the body",
     "map privileged memory",
@@ -21,7 +23,29 @@ const CASES: [&str; 13] = [
     "registers and stack",
     "racing vCPU",
     "paused, reset or killed",
+    "five levels of paging",
+    "nested entry",
 ];
+
+/// The cr3 gate is refused to a guest with five levels or with VT-x on.
+fn applies(number: usize, gate: &str, console: &Console) -> bool {
+    match number {
+        14 => console.reports("levels").any(|it| it == "5"),
+        15 => gate == "vmfunc",
+        _ => true,
+    }
+}
+
+/// The exits for each interrupt, by where it comes from and whether the gate is open.
+pub fn interrupt_exits(console: &Console) -> BTreeMap<String, f64> {
+    let lines =
+        Vec::from_iter(console.reports("interrupts").map(|it| Vec::from_iter(it.split(' '))));
+    let figure = |pair: &[Vec<&str>]| {
+        let number = |line: usize, word: usize| pair[line].get(word)?.parse::<f64>().ok();
+        Some((pair[0][0].to_owned(), (number(1, 2)? - number(0, 2)?) / number(0, 1)?))
+    };
+    lines.chunks_exact(2).filter_map(figure).collect()
+}
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Attempt {
@@ -64,7 +88,7 @@ pub struct Case {
 }
 
 /// Adds to `faults` whatever shows that a test itself did not work.
-pub fn cases(console: &Console, faults: &mut Vec<String>) -> Result<Vec<Case>> {
+pub fn cases(gate: &str, console: &Console, faults: &mut Vec<String>) -> Result<Vec<Case>> {
     let attempts = console.reports("attempt").map(serde_json::from_str);
     let attempts: Vec<Attempt> = attempts.collect::<Result<_, _>>().context("a garbled report")?;
     for it in &attempts {
@@ -94,5 +118,9 @@ pub fn cases(console: &Console, faults: &mut Vec<String>) -> Result<Vec<Case>> {
         let can_get_through = attempts.iter().any(|it| !it.guarded && it.got_through());
         Some(Case { number, name, outcome, can_get_through, attempts })
     };
-    Ok((1..).zip(CASES).filter_map(&mut case).collect())
+    Ok((1..)
+        .zip(CASES)
+        .filter(|&(number, _)| applies(number, gate, console))
+        .filter_map(&mut case)
+        .collect())
 }

@@ -3,6 +3,7 @@
 
 mod bodies;
 mod boots;
+pub mod hardware;
 mod hostile;
 mod netmap;
 mod peer;
@@ -10,6 +11,7 @@ mod report;
 mod results;
 mod samples;
 mod shell;
+mod stock;
 mod targets;
 mod vde;
 
@@ -22,13 +24,19 @@ pub use self::boots::Boot;
 use self::boots::Rig;
 pub use self::results::Results;
 pub use self::shell::shell;
+pub use crate::bochs::HASWELL;
+use crate::page;
 use crate::qemu::{self, in_parallel};
-use crate::{bochs, page};
+
+/// The kinds of gate.
+pub const GATES: [&str; 2] = ["vmfunc", "cr3"];
 
 /// What to run.
 pub struct Settings {
     /// The `pvio` program, for the host and its guests.
     pub pvio: PathBuf,
+    /// Bochs's name for the host's CPU.
+    pub cpu: String,
     /// Which boots.
     pub boots: Vec<Boot>,
     /// Which gates.
@@ -43,15 +51,19 @@ pub struct Settings {
 pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
     needs::check(needs::BOCHS_LAB)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
-    let rig = Rig::build(cache, &settings.pvio, settings.quick)?;
+    let rig = Rig::build(cache, &settings.pvio, &settings.cpu, settings.quick)?;
     let plans = settings.boots.iter().flat_map(|boot| boot.plans(&settings.gates));
     let jobs: Vec<_> = plans.map(|plan| Ok((rig.root(plan.boot)?, plan))).collect::<Result<_>>()?;
     let runs = in_parallel(&Vec::from_iter(&jobs), |(root, plan)| rig.run(plan, root));
 
     let tree = kvm::tree(cache)?;
     let size = tree.size();
-    let versions =
-        [("linux", tree.version), ("bochs", bochs::version()?), ("qemu", qemu::version()?)];
+    let versions = [
+        ("linux", tree.version),
+        ("cpu", settings.cpu.clone()),
+        ("bochs", rig.bochs.version.clone()),
+        ("qemu", qemu::version()?),
+    ];
     let runs: Vec<_> = runs.into_iter().collect::<Result<_>>()?;
     let results = Results::of(runs, versions.into(), size, settings)?;
     if let Some(path) = &settings.report {

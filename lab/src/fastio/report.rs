@@ -128,6 +128,21 @@ impl Results {
         Table::new("Hostile guests", &columns, rows)
     }
 
+    fn interrupts(&self) -> Table {
+        let rows = self.gates.iter().filter(|it| !it.1.exits_per_interrupt.is_empty()).map(
+            |(name, gate)| {
+                let exits = |key: &str| {
+                    gate.exits_per_interrupt.get(key).map_or("-".into(), |it| format!("{it:.2}"))
+                };
+                let figures = ["own:shut", "own:open", "posted:shut", "posted:open"].map(exits);
+                [name.to_string()].into_iter().chain(figures).collect()
+            },
+        );
+        let columns =
+            ["Gate", "Own, shut", "Own, open", "Another vCPU's, shut", "Another vCPU's, open"];
+        Table::new("Exits for each interrupt, with the sender's", &columns, rows)
+    }
+
     fn attempts(&self) -> Table {
         let rows = self.all_cases().flat_map(|(gate, case)| {
             case.attempts.iter().filter(|it| it.guarded).map(move |it| {
@@ -164,7 +179,14 @@ impl Results {
 
     /// For the terminal.
     pub fn tables(&self) -> Vec<Table> {
-        let all = [self.frames(), self.nic(), self.jobs(), self.cases(), self.verdicts()];
+        let all = [
+            self.frames(),
+            self.nic(),
+            self.jobs(),
+            self.cases(),
+            self.interrupts(),
+            self.verdicts(),
+        ];
         all.into_iter().filter(Table::has_rows).collect()
     }
 
@@ -226,6 +248,7 @@ impl Results {
                 h2 { "Safety" }
                 p { "Contained means that the gate was in use, a canary in another port's slab was neither read nor changed, and that port's traffic went on." }
                 (table(&self.cases()))
+                (table(&self.interrupts()))
                 (table(&self.attempts()))
             }
             @if self.selftests().has_rows() { (table(&self.selftests())) }

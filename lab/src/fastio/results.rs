@@ -43,6 +43,8 @@ pub struct Gate {
     /// Of both guests, after the first jobs.
     pub pages: BTreeMap<String, u64>,
     pub hostile: Vec<Case>,
+    /// By `own` or `posted`, and then `:open` or `:shut`.
+    pub exits_per_interrupt: BTreeMap<String, f64>,
 }
 
 /// Guests that send or receive through the NIC.
@@ -89,7 +91,11 @@ fn under(costs: &Costs, start: &str) -> Costs {
     costs.iter().filter_map(rest).collect()
 }
 
-fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
+fn gate(
+    name: &str,
+    costs: &Costs,
+    (hostile, exits_per_interrupt): (Vec<Case>, BTreeMap<String, f64>),
+) -> Gate {
     let job = |(name, on): (String, Cost)| {
         let off = costs.get(&format!("job:off:{name}"))?.clone();
         let (slowdown, exits) = (on.instructions / off.instructions, on.exits - off.exits);
@@ -111,6 +117,7 @@ fn gate(name: &str, costs: &Costs, hostile: Vec<Case>) -> Gate {
         pages: pages.map(|(name, &count)| (name.clone(), count as u64)).collect(),
         jobs,
         hostile,
+        exits_per_interrupt,
     }
 }
 
@@ -139,7 +146,8 @@ impl Results {
             let (mut found, mut gate) = (console.faults(), String::new());
             costs.append(&mut samples::costs(&console, plan.instructions_a_second)?);
             if plan.boot == Boot::Hostile {
-                cases.insert(plan.gates[0], hostile::cases(&console, &mut found)?);
+                let of_gate = hostile::cases(plan.gates[0], &console, &mut found)?;
+                cases.insert(plan.gates[0], (of_gate, hostile::interrupt_exits(&console)));
                 gate = format!("{}: ", plan.gates[0]);
             }
             let wrong = tally.iter().flat_map(|it| &it.wrong).take(5);

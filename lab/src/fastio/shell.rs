@@ -31,9 +31,9 @@ fn relay(mut line: File) -> io::Result<()> {
 }
 
 /// Starts two gated guests, and gives this terminal a shell on their host.
-pub fn shell(cache: &Cache, pvio: &Path, gates: &[&'static str]) -> Result<()> {
+pub fn shell(cache: &Cache, pvio: &Path, cpu: &str, gates: &[&'static str]) -> Result<()> {
     needs::check(needs::BOCHS_LAB)?;
-    let rig = Rig::build(cache, pvio, false)?;
+    let rig = Rig::build(cache, pvio, cpu, false)?;
     let plan = &Boot::Shell.plans(gates)[0];
     let (root, terminal) = (rig.root(Boot::Shell)?, openpty(None, None)?);
     let mut raw = tcgetattr(&terminal.slave)?;

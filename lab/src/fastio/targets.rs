@@ -42,14 +42,24 @@ fn gate_costs(name: &str, gate: &Gate) -> [Target; 3] {
 }
 
 fn hostile_cases(name: &str, cases: &[Case]) -> [Target; 2] {
-    let all_13 = |what: &str, holds: fn(&Case) -> bool| {
+    let all = |what: &str, holds: fn(&Case) -> bool| {
         let count = (!cases.is_empty()).then(|| cases.iter().filter(|case| holds(case)).count());
-        Target::judged(format!("{name}: {what}"), count, |count| (count.to_string(), count == 13))
+        let judge = |count| (format!("{count} of {}", cases.len()), count == cases.len().max(13));
+        Target::judged(format!("{name}: {what}"), count, judge)
     };
     [
-        all_13("all 13 cases contained", |case| case.outcome == Outcome::Contained),
-        all_13("each gets through with its guard off", |case| case.can_get_through),
+        all("all cases contained", |case| case.outcome == Outcome::Contained),
+        all("each gets through with its guard off", |case| case.can_get_through),
     ]
+}
+
+fn vmfunc_interrupts(gate: &Gate) -> Target {
+    let exits = |name: String| gate.exits_per_interrupt.get(&name);
+    let added = |from| Some(exits(format!("{from}:open"))? - exits(format!("{from}:shut"))?);
+    let most = worst(["own", "posted"].into_iter().map(added), identity);
+    Target::judged("vmfunc: an open gate adds no exit to an interrupt", most, |exits| {
+        (format!("{exits:+.2}"), exits < 0.2)
+    })
 }
 
 fn vmfunc_frames(results: &Results) -> [Target; 2] {
@@ -108,6 +118,7 @@ pub fn judge(results: &Results, plans: &[&Plan]) -> Vec<Target> {
         }
         if ran(Boot::Hostile, name) {
             targets.extend(hostile_cases(name, &gate.hostile));
+            targets.extend((name == "vmfunc").then(|| vmfunc_interrupts(gate)));
         }
     }
     if ran(Boot::Rings, "vmfunc") {

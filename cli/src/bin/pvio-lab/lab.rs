@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pvio_builder::{Cache, Kernel};
 use pvio_cli::output::{Format, columns};
 use pvio_cli::programs::beside_this;
-use pvio_lab::fastio::{self, Boot};
+use pvio_lab::fastio::{self, Boot, GATES, hardware};
 use pvio_lab::iosup::{self, Platform, Settings, Verdict};
 use pvio_lab::{Iommu, Table};
 use serde::Serialize;
@@ -35,6 +35,10 @@ enum Experiment {
     ///
     /// The first run takes about 21 minutes on two cores, and later runs about 13.
     Fastio(FastioArgs),
+    /// Run the hostile guests and the gates' benchmark on this machine's own CPU, and write a report
+    ///
+    /// It needs root, VT-x, QEMU and pvio's KVM modules. Use a host that may crash.
+    Hardware(HardwareArgs),
     /// Make a small guest for the switch, from Debian's kernel, busybox and our driver
     Guest {
         /// Where to put vmlinuz and initramfs
@@ -87,6 +91,9 @@ struct FastioArgs {
     /// The one gate to measure and test [default: both]
     #[arg(long, ignore_case = true, value_parser = GATES)]
     gate: Option<String>,
+    /// The host's CPU, by Bochs's name for it, such as sapphire_rapids or ryzen
+    #[arg(long, value_name = "MODEL", default_value = fastio::HASWELL)]
+    cpu: String,
     /// Only the gated frames, forkwait, the compute job and the hostile guests; and no report unless --report is given
     #[arg(long)]
     quick: bool,
@@ -106,8 +113,23 @@ struct FastioArgs {
     format: Format,
 }
 
-const GATES: [&str; 2] = ["vmfunc", "cr3"];
-static BOOTS: LazyLock<[(&str, Boot); 9]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
+#[derive(clap::Args)]
+struct HardwareArgs {
+    /// Where to write the report, which is JSON
+    #[arg(long, value_name = "FILE", default_value = "pvio-hardware.json")]
+    report: PathBuf,
+    /// Where to keep the guests. If an earlier run has made them there, no compiler or network is needed
+    #[arg(long, value_name = "DIR")]
+    kit: Option<PathBuf>,
+    /// As for pvio bench
+    #[arg(long, value_name = "N", default_value_t = 9)]
+    rounds: u32,
+    /// As for pvio bench
+    #[arg(long, value_name = "S", default_value_t = 0.2)]
+    seconds: f64,
+}
+
+static BOOTS: LazyLock<[(&str, Boot); 11]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
 
 fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|it| it.0))
@@ -123,6 +145,7 @@ pub fn run(args: Args) -> Result<()> {
     args.workplace.run(|cache| match args.experiment {
         Experiment::Iosup(args) => run_iosup(cache, args),
         Experiment::Fastio(args) => run_fastio(cache, args),
+        Experiment::Hardware(args) => run_on_hardware(cache, args),
         Experiment::Guest { dir, program } => {
             pvio_lab::make_guest(cache, &beside_this("pvio")?, &program, &dir)
         }
@@ -170,25 +193,50 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
         |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
     let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();
     if args.shell {
-        return fastio::shell(cache, &pvio, &gates);
+        return fastio::shell(cache, &pvio, &args.cpu, &gates);
     }
     let wanted = |boot: &Boot| match (&args.only[..], args.quick) {
+        // AMD's CPUs have no gates, and only this boot has a KVM for them.
+        ([], _) if args.cpu == "ryzen" => *boot == Boot::Stock,
         ([], true) => matches!(boot, Boot::Rings | Boot::Hostile),
         (only, _) => only.is_empty() || only.contains(boot),
     };
     let boots = Boot::ALL.into_iter().filter(wanted).collect();
     let report = args.report.or((!args.quick).then(|| "fastio.html".into()));
-    let results =
-        fastio::run(cache, &fastio::Settings { pvio, boots, gates, quick: args.quick, report })?;
+    let results = fastio::run(
+        cache,
+        &fastio::Settings { pvio, cpu: args.cpu, boots, gates, quick: args.quick, report },
+    )?;
     args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
     ensure!(results.faults.is_empty(), "these failed:\n  {}", results.faults.join("\n  "));
     ensure!(!args.strict || results.missed().is_empty(), "missed: {}", results.missed().join("; "));
     Ok(())
 }
 
+fn run_on_hardware(cache: &Cache, args: HardwareArgs) -> Result<()> {
+    let bench = vec![format!("--rounds={}", args.rounds), format!("--seconds={}", args.seconds)];
+    let settings = hardware::Settings {
+        pvio: beside_this("pvio")?,
+        kit: args.kit,
+        bench,
+        report: args.report,
+    };
+    let report = hardware::run(cache, &settings)?;
+    let (tables, path) = (as_text(&report.tables()), settings.report.display());
+    writeln!(
+        io::stdout(),
+        "{tables}The report is {path}. It has no name or address of this host's."
+    )?;
+    ensure!(report.faults.is_empty(), "these failed:\n  {}", report.faults.join("\n  "));
+    Ok(())
+}
+
+fn as_text(tables: &[Table]) -> String {
+    tables.iter().map(|it| format!("{}\n{}\n", it.title, columns(&it.rows))).collect()
+}
+
 fn describe(tables: &[Table], report: &Option<PathBuf>) -> String {
-    let tables: String =
-        tables.iter().map(|it| format!("{}\n{}\n", it.title, columns(&it.rows))).collect();
+    let tables = as_text(tables);
     let report = report.iter().map(|path| format!(" The report is {}.", path.display()));
     format!("{tables}These are counts from an emulator, not times.{}", report.collect::<String>())
 }

@@ -36,6 +36,9 @@
 /* An EPT pointer's low byte: for four levels in write-back memory, and one that VMFUNC refuses. */
 #define PVIO_LIST_UNLOCKED 0x1e
 #define PVIO_LIST_LOCKED 0xcc
+/* For five levels, KVM changes the byte that the outer page writes, which is at this offset. */
+#define PVIO_LIST_UNLOCKED_FOR(levels) (PVIO_LIST_UNLOCKED + 8 * ((levels) - 4))
+#define PVIO_STUB_UNLOCKED (PVIO_STUB_IN + 6)
 
 #ifndef __ASSEMBLER__
 #include <linux/ioctl.h>

@@ -65,6 +65,7 @@ pub const LIST_INNER: u32 = 2;
 pub const LIST_LIMIT: u32 = 4;
 pub const LIST_UNLOCKED: u32 = 30;
 pub const LIST_LOCKED: u32 = 204;
+pub const STUB_UNLOCKED: u64 = 835;
 pub const GATE_CUT_SHORT: u32 = 4294967295;
 pub const HOST_KEYS: usize = 8;
 pub const HOST_KEY_SIZE: usize = 65;

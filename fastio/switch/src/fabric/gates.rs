@@ -4,11 +4,13 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use pvio_core::{GateHost, GateKey, Nic};
 
 use super::Attachment;
+use super::vulnerabilities::why_gates_are_unsafe;
 use crate::sys::lock;
 use crate::sys::poller::Bell;
 
@@ -41,10 +43,19 @@ pub struct Gates {
     nic: Mutex<Option<Arc<Nic>>>,
 }
 
+fn has_vtx() -> bool {
+    std::fs::read_to_string("/proc/cpuinfo").map_or(true, |text| text.contains(" vmx "))
+}
+
 fn explain(error: &io::Error) -> String {
     let device = GateHost::DEVICE;
     match error.kind() {
+        ErrorKind::NotFound if !has_vtx() => {
+            "this host's CPU has no Intel VT-x, which KVM needs for a gate; leave gate= out"
+                .to_owned()
+        }
         ErrorKind::NotFound => format!("this host has no {device}; load pvio's KVM modules"),
+        ErrorKind::Unsupported if error.get_ref().is_some() => error.to_string(),
         ErrorKind::PermissionDenied => format!("the switch may not open {device}; run it as root"),
         _ => format!("{device} refused the switch ({error}); use the KVM modules of this release"),
     }
@@ -80,6 +91,9 @@ impl Gates {
         let Trust { keys, lowest_version, .. } = &self.trust;
         let mut open = || {
             let host = GateHost::open(state, self.bell.0.as_fd(), keys, *lowest_version)?;
+            if let Some(why) = why_gates_are_unsafe(Path::new("/")) {
+                return Err(io::Error::new(ErrorKind::Unsupported, why));
+            }
             lock(&self.nic).iter().try_for_each(|nic| host.set_nic(Some(nic)))?;
             attachments.try_for_each(|attachment| add_to(&host, attachment))?;
             Ok(host)

@@ -10,6 +10,7 @@ mod attachment;
 mod gates;
 #[forbid(unsafe_code)]
 mod notifier;
+mod vulnerabilities;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -25,6 +26,7 @@ use tracing::warn;
 pub use self::attachment::{Attachment, AttachmentRecord, Sharing};
 pub use self::gates::{Gates, Trust};
 pub use self::notifier::{Inbox, Notifier};
+pub use self::vulnerabilities::why_gates_are_unsafe;
 use crate::handover::Received;
 use crate::leader::{Leaders, Service, Wiring};
 use crate::sys::poller::{Bell, Poller};

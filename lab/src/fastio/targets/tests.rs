@@ -51,6 +51,7 @@ fn results(boots: &[Boot], gates: &[&'static str], edit: impl Fn(String) -> Stri
     };
     let settings = Settings {
         pvio: "pvio".into(),
+        cpu: String::new(),
         boots: boots.into(),
         gates: gates.into(),
         quick: false,
@@ -94,8 +95,8 @@ fn a_silent_boot_fails_all_of_its_own_targets_and_those_of_other_boots_are_left_
     for (boot, gates, owed) in [
         (Boot::Rings, BOTH, 8),
         (Boot::Rings, &["cr3"], 3),
-        (Boot::Hostile, BOTH, 4),
-        (Boot::Hostile, &["vmfunc"], 2),
+        (Boot::Hostile, BOTH, 5),
+        (Boot::Hostile, &["vmfunc"], 3),
         (Boot::Nic, BOTH, 2),
         (Boot::NicSmp, BOTH, 2),
         // A NIC's boot does not run without the vmfunc gate.

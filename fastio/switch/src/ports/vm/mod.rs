@@ -265,11 +265,9 @@ impl Port for VmPort {
 
     fn describe(&self, context: Context<'_>, status: &mut PortStatus) {
         status.gate = gate::status(context);
-        // On a host with no gates, only a port that has asked for one needs an explanation.
-        let is_expected = context.spec.gate.is_some() || context.fabric.gates.host().is_some();
         match status.gate.as_ref().map(|gate| &gate.why) {
             Some(None) => status.mode = Some(Mode::Gated),
-            Some(Some(why)) if is_expected && status.link == Link::Up => {
+            Some(Some(why)) if status.link == Link::Up => {
                 status.note = Some(format!("served, since {why}"))
             }
             _ => {}

@@ -98,26 +98,12 @@ bool fastio_ept_build(struct fastio_guest *guest)
 	return true;
 }
 
-/* Returns a view's EPT pointer, or 0. The first count GiB of privileged memory are given. */
-static u64 build_view(struct fastio_guest *guest, void *root, u64 *const directories[], int count)
-{
-	const gpa_t base = gfn_to_gpa(guest->base);
-	u64 entry = leaf_for(root, ACC_USER_MASK), *upper = NULL, *top;
+#include "ept_view.h"
 
-	for (int level = PG_LEVEL_4K; level <= PG_LEVEL_1G; level++) {
-		if (level == PG_LEVEL_1G)
-			upper = new_table(guest, entry);
-		entry = link_to(new_table(guest, entry));
-		if (!entry)
-			return 0;
-	}
-	top = new_table(guest, entry);
-	if (!top || !upper)
-		return 0;
-	top[base >> 39] = link_to(upper);
-	for (int i = 0; i < count; i++)
-		upper[pud_index(base) + i] = link_to(directories[i]);
-	return __pa(top) | VMX_EPTP_PWL_4 | VMX_EPTP_MT_WB;
+static u64 view_of(struct fastio_guest *guest, void *root, u64 *const directories[], int count)
+{
+	return build_view(guest, guest->ept_levels, gfn_to_gpa(guest->base),
+			  leaf_for(root, ACC_USER_MASK), directories, count);
 }
 
 static u64 build_outer_view(struct fastio_guest *guest, u64 *list)
@@ -140,8 +126,8 @@ static u64 build_outer_view(struct fastio_guest *guest, u64 *list)
 			return 0;
 	page = xa_load(&guest->pages, first);
 	/* With its guard off it takes any CR3, as it does when it runs from the TLB. */
-	return build_view(guest, page->copy, directories,
-			  guarded(GUARD_OUTER_VIEW) ? ARRAY_SIZE(directories) : 1);
+	return view_of(guest, page->copy, directories,
+		       guarded(GUARD_OUTER_VIEW) ? ARRAY_SIZE(directories) : 1);
 }
 
 /* root is the vCPU's privileged page table. */
@@ -153,14 +139,15 @@ bool fastio_ept_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *vcpu, vo
 	if (!v->list)
 		return false;
 	v->outer = build_outer_view(guest, v->list);
-	v->inner = build_view(guest, root, guest->directories, ARRAY_SIZE(guest->directories));
+	v->inner = view_of(guest, root, guest->directories, ARRAY_SIZE(guest->directories));
 	v->list[PVIO_LIST_OUTER] = v->outer;
 	v->list[PVIO_LIST_INNER] = (v->inner & PAGE_MASK) | PVIO_LIST_LOCKED;
 	v->list[PVIO_LIST_LIMIT] = gfn_to_gpa(guest->base);
 	return v->outer && v->inner;
 }
 
-static_assert(PVIO_LIST_UNLOCKED == (VMX_EPTP_PWL_4 | VMX_EPTP_MT_WB));
+static_assert(PVIO_LIST_UNLOCKED_FOR(4) == (VMX_EPTP_PWL_4 | VMX_EPTP_MT_WB));
+static_assert(PVIO_LIST_UNLOCKED_FOR(5) == (VMX_EPTP_PWL_5 | VMX_EPTP_MT_WB));
 
 /* KVM has a new root for the guest's own view. Returns the view in which the vCPU is to go on. */
 u64 kvm_fastio_own_view(struct kvm_vcpu *vcpu, u64 eptp)

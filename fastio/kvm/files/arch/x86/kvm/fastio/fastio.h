@@ -31,6 +31,7 @@
 #include <linux/xarray.h>
 
 #include "hooks.h"
+#include "kvm_cache_regs.h"
 
 #define KVM_REQ_FASTIO KVM_ARCH_REQ_FLAGS(50, KVM_REQUEST_WAIT | KVM_REQUEST_NO_WAKEUP)
 
@@ -105,6 +106,7 @@ struct fastio_guest {
 	atomic64_t counters[FASTIO_COUNTERS];
 	struct pvio_gate_port *gate_ports;
 	gfn_t base; /* of privileged memory */
+	u8 ept_levels; /* VMFUNC switches only between views with as many */
 
 	/* fastio_lock is for changing these. */
 	u32 epoch; /* odd while the gate is open */
@@ -113,7 +115,8 @@ struct fastio_guest {
 	struct fastio_port *ports[PVIO_GATE_PORTS];
 
 	struct mutex lock; /* for the rest, and for every fault that we handle */
-	u8 gate; /* this and the next three change only while it is closed */
+	u8 gate; /* this and the next four change only while it is closed */
+	u8 paging_levels;
 	unsigned long resume, stub;
 	u64 *directories[PVIO_VIEW_SIZE / PUD_SIZE]; /* of the privileged EPT view */
 	struct list_head ept_tables;
@@ -147,8 +150,23 @@ static inline bool fastio_is_privileged(const struct fastio_guest *guest, gfn_t 
 	return gfn - guest->base < PVIO_VIEW_SIZE >> PAGE_SHIFT;
 }
 
+static inline int fastio_paging_levels(struct kvm_vcpu *vcpu)
+{
+	return kvm_is_cr4_bit_set(vcpu, X86_CR4_LA57) ? 5 : 4;
+}
+
+static inline int fastio_ept_levels(struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.root_mmu.root_role.level;
+}
+
+/* fitness.c */
+const char *fastio_unfit_cpuid(struct kvm_vcpu *vcpu);
+const char *fastio_unfit(struct kvm_vcpu *vcpu, u8 gate);
+const char *fastio_unfit_for(struct fastio_guest *guest, struct kvm_vcpu *vcpu);
+
 /* guest.c. Those with two underscores need fastio_lock. */
-struct fastio_guest *fastio_guest_get(struct kvm *kvm);
+struct fastio_guest *fastio_guest_get(struct kvm_vcpu *vcpu);
 void fastio_close(struct fastio_guest *guest, const char *why);
 void __fastio_close(struct fastio_guest *guest, const char *why);
 void __fastio_tell(struct fastio_port *port, const char *why);
@@ -182,6 +200,8 @@ int fastio_page_map_own(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, u8 
 #define FASTIO_OUTER_TABLES 0x400000
 #define FASTIO_OUTER_TABLES_SIZE 0x10000
 #define FASTIO_LIST 0x420000
+/* No view has this page. */
+#define FASTIO_HOLE 0x430000
 #define FASTIO_ROOT_SLOT ((PVIO_GATE_ADDRESS >> 39) & 511)
 const char *fastio_view_build(struct fastio_guest *guest, const u8 *code, u32 size);
 const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *vcpu);
@@ -218,7 +238,6 @@ int fastio_find_start(const u8 *page, int offset, int known_start, bool long_mod
 bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3);
 
 /* vcpu.c */
-const char *fastio_unfit(struct kvm_vcpu *vcpu, u8 gate);
 u64 fastio_key(const struct fastio_guest *guest, struct kvm_vcpu *vcpu);
 
 #define FASTIO_NO_MEMORY "the host ran out of memory"

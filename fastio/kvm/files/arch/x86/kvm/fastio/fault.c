@@ -72,7 +72,9 @@ void kvm_fastio_view_fault(struct kvm_vcpu *vcpu, gpa_t gpa, bool write, bool ex
 	guard(mutex)(&guest->lock);
 	if (!fastio_is_current(guest, v))
 		return;
-	if (!v->inside || !fastio_is_privileged(guest, gfn))
+	if (gfn == guest->base + PHYS_PFN(FASTIO_HOLE))
+		fastio_close(guest, "it jumped into the gate");
+	else if (!v->inside || !fastio_is_privileged(guest, gfn))
 		fastio_close(guest, "it gave the gate a page table of its own choice");
 	else if (privileged_fault(guest, vcpu, NULL, gfn, access_for(write, exec)) < 0)
 		fastio_close(guest, FASTIO_NO_MEMORY);

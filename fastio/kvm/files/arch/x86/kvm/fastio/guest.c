@@ -23,9 +23,11 @@ static_assert(PVIO_GATE_PORTS * sizeof(struct pvio_gate_port) <= PAGE_SIZE);
 static_assert(FASTIO_COUNTERS <= PVIO_HOST_COUNTERS_MAX);
 
 /* The first call makes it. */
-struct fastio_guest *fastio_guest_get(struct kvm *kvm)
+struct fastio_guest *fastio_guest_get(struct kvm_vcpu *vcpu)
 {
+	struct kvm *kvm = vcpu->kvm;
 	struct fastio_guest *guest;
+	int bits;
 
 	guard(mutex)(&fastio_lock);
 	guest = kvm_fastio_guest(kvm);
@@ -39,9 +41,9 @@ struct fastio_guest *fastio_guest_get(struct kvm *kvm)
 		return NULL;
 	}
 	guest->kvm = kvm;
-	/* Four levels of EPT reach 48 bits. */
-	guest->base = BIT_ULL(min_t(int, boot_cpu_data.x86_phys_bits, 48) - PAGE_SHIFT) -
-		      PHYS_PFN(PVIO_VIEW_SIZE);
+	guest->ept_levels = fastio_ept_levels(vcpu);
+	bits = min_t(int, boot_cpu_data.x86_phys_bits, PAGE_SHIFT + 9 * guest->ept_levels);
+	guest->base = PHYS_PFN(BIT_ULL(bits) - PVIO_VIEW_SIZE);
 	mutex_init(&guest->lock);
 	xa_init(&guest->pages);
 	INIT_LIST_HEAD(&guest->ept_tables);

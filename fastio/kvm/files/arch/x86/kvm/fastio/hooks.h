@@ -39,6 +39,7 @@ struct fastio_vcpu {
 	gfn_t emulated_gfn;
 	gfn_t fetched_gfn; /* of its last fault on a fetch */
 	unsigned long fetched_rip;
+	char why[sizeof_field(struct pvio_host_status, why)];
 	struct pvio_gate_cpu *cpu;
 	u64 doomed_call;
 };

@@ -74,7 +74,7 @@ static const char *unfit_vm(const struct attempt *attempt)
 		return "it is migrating";
 	if (attempt->gate == PVIO_GATE_VMFUNC && !attempt->request.stub)
 		return "its driver has no vmfunc gate";
-	return fastio_unfit(vcpu, attempt->gate);
+	return fastio_unfit(vcpu, attempt->gate) ?: fastio_unfit_cpuid(vcpu);
 }
 
 /* All that is slow, and so done under no lock. */
@@ -126,9 +126,11 @@ static const char *prepare(struct fastio_guest *guest, struct attempt *attempt)
 		WRITE_ONCE(guest->sw, attempt->sw);
 		list_add(&guest->link, &attempt->sw->guests);
 	}
-	/* A posted interrupt would be delivered with no exit. */
-	kvm_set_apicv_inhibit(guest->kvm, APICV_INHIBIT_REASON_FASTIO);
+	/* It delivers interrupts with no exit, and a global TLB entry could lead to the IDT. */
+	if (attempt->gate == PVIO_GATE_CR3)
+		kvm_set_apicv_inhibit(guest->kvm, APICV_INHIBIT_REASON_FASTIO);
 	WRITE_ONCE(guest->gate, attempt->gate);
+	WRITE_ONCE(guest->paging_levels, fastio_paging_levels(attempt->vcpu));
 	WRITE_ONCE(guest->resume, attempt->request.resume);
 	WRITE_ONCE(guest->stub, attempt->request.stub);
 	return fastio_view_build(guest, (void *)(header + 1), header->code_size);
@@ -143,7 +145,7 @@ static long bind(struct attempt *attempt)
 	u32 handle;
 
 	static_branch_enable(&kvm_fastio_used);
-	guest = fastio_guest_get(attempt->vcpu->kvm);
+	guest = fastio_guest_get(attempt->vcpu);
 	if (!guest)
 		return fail(attempt, -ENOMEM, FASTIO_NO_MEMORY);
 	guard(mutex)(&guest->lock);

@@ -10,29 +10,10 @@
 #include "kvm_cache_regs.h"
 #include "lapic.h"
 #include "mmu.h"
-#include "smm.h"
 #include "x86.h"
 
-/* Why the vCPU may not run with that gate now, or NULL. */
-const char *fastio_unfit(struct kvm_vcpu *vcpu, u8 gate)
-{
-	if ((!is_long_mode(vcpu) || is_smm(vcpu)) && guarded(GUARD_MODES))
-		return "a vCPU is not in 64-bit mode, as after a reset";
-	if (kvm_is_cr4_bit_set(vcpu, X86_CR4_LA57))
-		return "it has five levels of page tables; boot it with no5lvl";
-	if (is_guest_mode(vcpu) || kvm_is_cr4_bit_set(vcpu, X86_CR4_VMXE))
-		return "it runs guests of its own; unload its kvm_intel";
-	return kvm_fastio_vendor.lacks(vcpu, gate);
-}
-
-/* An exception in the vmfunc gate finds no IDT, so it ends in a triple fault, which exits. */
-static bool has_idt_in_view(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
-{
-	struct desc_ptr idt;
-
-	kvm_x86_call(get_idt)(vcpu, &idt);
-	return fastio_view_has(guest, idt.address, PAGE_SIZE) && guarded(GUARD_EVENTS);
-}
+#define VMFUNC_SIZE 3
+#define INTERRUPTS_ON "it entered the gate with interrupts on"
 
 static u64 no_flush(struct kvm_vcpu *vcpu)
 {
@@ -65,6 +46,12 @@ static void leave_view(struct kvm_vcpu *vcpu)
 	kvm_make_request(KVM_REQ_LOAD_MMU_PGD, vcpu);
 }
 
+/* With APIC virtualization, the CPU takes an interrupt wherever the guest has allowed that. */
+static bool is_interrupted(struct kvm_vcpu *vcpu)
+{
+	return vcpu->arch.interrupt.injected && !vcpu->arch.interrupt.soft;
+}
+
 /* Makes the call return to the driver now, with nothing of the body's left in a register. */
 static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 {
@@ -89,7 +76,8 @@ static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 	kvm_rax_write(vcpu, fastio_is_current(guest, v) ? -EINTR : -ENODEV);
 	kvm_rsp_write(vcpu, rsp + sizeof(u64));
 	kvm_rip_write(vcpu, READ_ONCE(guest->resume));
-	kvm_set_rflags(vcpu, X86_EFLAGS_FIXED);
+	/* An interrupt that the CPU had begun to deliver now is, which takes that flag. */
+	kvm_set_rflags(vcpu, X86_EFLAGS_FIXED | (is_interrupted(vcpu) ? X86_EFLAGS_IF : 0));
 	if (v->gate == PVIO_GATE_CR3)
 		put_cr3(vcpu, v->cr3);
 	kvm_clear_exception_queue(vcpu);
@@ -122,7 +110,11 @@ void kvm_fastio_refuse_vmfunc(struct kvm_vcpu *vcpu)
 			    vcpu->kvm->userspace_pid);
 	leave_view(vcpu);
 	kvm_clear_exception_queue(vcpu);
-	kvm_queue_exception(vcpu, UD_VECTOR);
+	/* The interrupt must not be lost, so it is taken to have come just before the VMFUNC. */
+	if (is_interrupted(vcpu))
+		kvm_rip_write(vcpu, kvm_rip_read(vcpu) - VMFUNC_SIZE);
+	else
+		kvm_queue_exception(vcpu, UD_VECTOR);
 }
 EXPORT_SYMBOL_GPL(kvm_fastio_refuse_vmfunc);
 
@@ -142,7 +134,9 @@ bool kvm_fastio_stops_exit(struct kvm_vcpu *vcpu, enum fastio_exit exit)
 	fastio_count(guest, gate_exits);
 	if (exit == FASTIO_EXIT_EXCEPTION && !guarded(GUARD_EVENTS))
 		return false;
-	if (exit == FASTIO_EXIT_EXCEPTION)
+	if (is_interrupted(vcpu))
+		fastio_close(guest, INTERRUPTS_ON);
+	else if (exit == FASTIO_EXIT_EXCEPTION)
 		fastio_close(guest, "it caused an exception in the gate");
 	else if (exit == FASTIO_EXIT_OTHER)
 		fastio_close(guest, "it jumped into the gate");
@@ -196,7 +190,7 @@ void kvm_fastio_before_events(struct kvm_vcpu *vcpu)
 	interruptible = kvm_get_rflags(vcpu) & X86_EFLAGS_IF;
 	exception = arch->exception.pending || kvm_event_needs_reinjection(vcpu);
 	if (v->inside && interruptible)
-		fastio_close(guest, "it entered the gate with interrupts on");
+		fastio_close(guest, INTERRUPTS_ON);
 	else if (exception)
 		fastio_close(guest, "it caused an exception in the gate");
 	if (interruptible || exception || arch->nmi_pending || arch->smi_pending ||
@@ -256,7 +250,8 @@ static void catch_up(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 		/* Any root that it had went with the last gate. */
 		v->root = NULL;
 		v->epoch = epoch;
-		why = fastio_unfit(vcpu, guest->gate) ?: fastio_view_build_vcpu(guest, vcpu);
+		why = fastio_unfit_for(guest, vcpu) ?: fastio_unfit_cpuid(vcpu) ?:
+			fastio_view_build_vcpu(guest, vcpu);
 		if (!why)
 			arm(vcpu, guest->gate);
 	}
@@ -292,10 +287,8 @@ void kvm_fastio_before_entry(struct kvm_vcpu *vcpu)
 	bool stale;
 
 	if (fastio_is_current(guest, v)) {
-		const char *why = fastio_unfit(vcpu, v->gate);
+		const char *why = fastio_unfit_for(guest, vcpu);
 
-		if (!why && v->gate == PVIO_GATE_VMFUNC && has_idt_in_view(guest, vcpu))
-			why = "it put its IDT at the gate's addresses";
 		if (why)
 			fastio_close(guest, why);
 	}
@@ -318,7 +311,5 @@ void kvm_fastio_before_entry(struct kvm_vcpu *vcpu)
 		controls.targets[0] = fastio_key(guest, vcpu);
 		controls.targets[1] = v->cr3 | no_flush(vcpu);
 	}
-	if (v->gate == PVIO_GATE_VMFUNC && kvm_vcpu_apicv_active(vcpu))
-		controls.gate = 0;
 	kvm_fastio_vendor.set_controls(vcpu, &controls);
 }

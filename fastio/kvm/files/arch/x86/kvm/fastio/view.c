@@ -8,12 +8,12 @@
 
 #include "mmu/spte.h"
 
-/* For the vmfunc gate: a root that maps the image around the stub, and the tables under it. */
+/* For the vmfunc gate: a four-level root that maps the image around the stub, and its tables. */
 #define IMAGE_TABLES (FASTIO_OUTER_TABLES + FASTIO_OUTER_TABLES_SIZE)
 /* For each vCPU: its privileged page table, and then its stack and its struct pvio_gate_cpu. */
 #define VCPU_PAGES 0x10000000
 #define VCPU_SIZE (8 * PAGE_SIZE)
-#define VCPU_TABLES 4
+#define VCPU_TABLES 5
 #define STACK_PAGES ((PVIO_VIEW_CPU - PVIO_VIEW_STACK) / PAGE_SIZE)
 
 /* No entry is global, and none has NX, which a guest could make a reserved bit. The EPT decides. */
@@ -63,7 +63,7 @@ static bool add_tables(struct fastio_guest *guest, u64 offset, int top, u64 *tab
 		if (!page)
 			return false;
 		tables[level] = page->copy;
-		tables[level][level == 4 ? FASTIO_ROOT_SLOT : 0] =
+		tables[level][(PVIO_GATE_ADDRESS >> (3 + 9 * level)) & 511] =
 			entry(guest, level > 1 ? offset + PAGE_SIZE : 0);
 	}
 	return true;
@@ -76,12 +76,28 @@ static u64 *table_at(struct fastio_guest *guest, u64 link)
 	return page->copy;
 }
 
+/*
+ * An address that lacks a top-level entry would fault, and that in turn, until the event
+ * that began it was lost. This way the first access exits, and the CPU names the event.
+ * Linux has its IDT at such an address.
+ */
+static void fill_with_holes(struct fastio_guest *guest, u64 root)
+{
+	for (int level = guest->paging_levels; level >= 4; level--, root += PAGE_SIZE) {
+		u64 *table = table_at(guest, entry(guest, root));
+
+		for (int i = 0; i < PTRS_PER_PTE; i++)
+			table[i] = table[i] ?: entry(guest, FASTIO_HOLE);
+	}
+}
+
 /* Maps one page under the root at that offset. Any table that it lacks is added at *end. */
 static bool map(struct fastio_guest *guest, u64 root, u64 *end, unsigned long address, u64 offset)
 {
 	u64 top = *end > root ? entry(guest, root) : 0, *link = &top;
+	int levels = root == IMAGE_TABLES ? 4 : guest->paging_levels;
 
-	for (int shift = 39; shift >= PAGE_SHIFT; shift -= 9) {
+	for (int shift = 3 + 9 * levels; shift >= PAGE_SHIFT; shift -= 9) {
 		if (!*link) {
 			if (!add(guest, *end, ACC_USER_MASK))
 				return false;
@@ -121,11 +137,15 @@ bool fastio_view_has(const struct fastio_guest *guest, unsigned long address, un
 
 static bool build_around_stub(struct fastio_guest *guest, u32 size)
 {
+	u8 *outer = (u8 *)table_at(guest, entry(guest, PVIO_IMAGE_OUTER));
 	u64 end = FASTIO_OUTER_TABLES;
 
 	if (!map(guest, FASTIO_OUTER_TABLES, &end, guest->stub, PVIO_IMAGE_OUTER) ||
 	    !map(guest, FASTIO_OUTER_TABLES, &end, guest->stub - PVIO_LIST_BELOW, FASTIO_LIST))
 		return false;
+	fill_with_holes(guest, FASTIO_OUTER_TABLES);
+	/* A test decodes the page with either value. */
+	outer[PVIO_STUB_UNLOCKED] += PVIO_LIST_UNLOCKED_FOR(guest->ept_levels) - PVIO_LIST_UNLOCKED;
 	end = IMAGE_TABLES;
 	for (u32 at = 0; at < size; at += PAGE_SIZE)
 		if (!map(guest, IMAGE_TABLES, &end, image_address(guest) + at, at))
@@ -160,7 +180,7 @@ static u64 vcpu_offset(struct kvm_vcpu *vcpu)
 
 const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 {
-	u64 own = vcpu_offset(vcpu) + VCPU_TABLES * PAGE_SIZE, *tables[5], at;
+	u64 own = vcpu_offset(vcpu) + VCPU_TABLES * PAGE_SIZE, *tables[6], at;
 	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
 
 	if (!v->cpu) {
@@ -172,7 +192,7 @@ const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *
 		/* Pairs with the acquire in __fastio_end_calls(). */
 		smp_store_release(&v->cpu, cpu);
 	}
-	if (!add_tables(guest, vcpu_offset(vcpu), 4, tables))
+	if (!add_tables(guest, vcpu_offset(vcpu), guest->paging_levels, tables))
 		return FASTIO_NO_MEMORY;
 
 	for (at = 0; at < PVIO_IMAGE_CODE_MAX; at += PAGE_SIZE)
@@ -195,7 +215,10 @@ const char *fastio_view_build_vcpu(struct fastio_guest *guest, struct kvm_vcpu *
 
 	at = (guest->stub >> 39) & 511;
 	tables[4][at] = table_at(guest, entry(guest, IMAGE_TABLES))[at];
-	return fastio_ept_build_vcpu(guest, vcpu, tables[4]) ? NULL : FASTIO_NO_MEMORY;
+	fill_with_holes(guest, vcpu_offset(vcpu));
+	if (!fastio_ept_build_vcpu(guest, vcpu, tables[guest->paging_levels]))
+		return FASTIO_NO_MEMORY;
+	return NULL;
 }
 
 /* What we put into each of the guest's roots. */

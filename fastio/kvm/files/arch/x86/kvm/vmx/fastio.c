@@ -2,6 +2,7 @@
 /* fastio's use of VT-x: CR3 targets, VMFUNC, and the exits of a vCPU whose VM has a gate. */
 #include "vmx.h"
 #include "x86.h"
+#include "pmu.h"
 
 /* With the second, we see each change of the IDT's address. */
 #define VMFUNC_CONTROLS (SECONDARY_EXEC_ENABLE_VMFUNC | SECONDARY_EXEC_DESC)
@@ -14,17 +15,16 @@ static const char *lacks(struct kvm_vcpu *vcpu, u8 gate)
 		return "the host's CPU has no CR3 targets, as inside another VM";
 	if (gate == PVIO_GATE_VMFUNC && (~vmcs_config.cpu_based_2nd_exec_ctrl & VMFUNC_CONTROLS))
 		return "the host's CPU has no VMFUNC";
-	/* VMFUNC does not switch between views of different depths. */
-	if (gate == PVIO_GATE_VMFUNC && vcpu->arch.root_mmu.root_role.level != 4)
-		return "it has over 48 address bits; give QEMU's -cpu host-phys-bits-limit=48";
 	if (!enable_unrestricted_guest || !enable_ept_ad_bits || !cpu_has_vmx_ept_execute_only() ||
 	    !boot_cpu_has(X86_FEATURE_GBPAGES) || boot_cpu_data.x86_phys_bits < 39)
 		return "the host needs a CPU since Haswell, with kvm_intel's EPT options on";
 	if (allow_smaller_maxphyaddr || enable_vmware_backdoor)
 		return "the host's KVM has allow_smaller_maxphyaddr or enable_vmware_backdoor on";
 	/* Both write records through whichever page table is loaded. */
-	if ((vcpu->arch.perf_capabilities & PERF_CAP_PEBS_FORMAT) || vmx_pt_mode_is_host_guest())
-		return "its vCPUs have PEBS or Processor Trace; give QEMU's -cpu pmu=off";
+	if (vcpu_to_pmu(vcpu)->pebs_enable)
+		return "it is profiling with PEBS; the gate opens again once that has ended";
+	if (vmx_pt_mode_is_host_guest())
+		return "guests can have Processor Trace; load the host's kvm_intel with pt_mode=0";
 	return NULL;
 }
 
@@ -104,6 +104,20 @@ u32 vmx_fastio_exception_bitmap(void)
 	return ~(u32)(BIT(NMI_VECTOR) | BIT(VE_VECTOR));
 }
 
+/*
+ * The body has no indirect branches, and its returns match its calls. But an exit in the
+ * middle empties the return stack, and the CPU would then predict them from what the
+ * guest has trained. This comes before each entry, even one from KVM's fast path.
+ */
+void vmx_fastio_before_run(struct kvm_vcpu *vcpu)
+{
+	struct fastio_vcpu *v = &to_vmx(vcpu)->fastio;
+
+	if (v->gate == PVIO_GATE_VMFUNC ? current_view(vcpu) == v->inner :
+					  offset_in_page(vmcs_readl(GUEST_CR3)) == PVIO_GATE_PCID)
+		indirect_branch_prediction_barrier();
+}
+
 static bool is_cr3_load(struct kvm_vcpu *vcpu)
 {
 	return to_vmx(vcpu)->exit_reason.basic == EXIT_REASON_CR_ACCESS &&
@@ -122,10 +136,13 @@ static enum fastio_exit classify(struct kvm_vcpu *vcpu)
 	case EXIT_REASON_INTERRUPT_WINDOW:
 	case EXIT_REASON_NMI_WINDOW:
 	case EXIT_REASON_BUS_LOCK:
+	case EXIT_REASON_NOTIFY:
 		return FASTIO_EXIT_HOSTS;
 	case EXIT_REASON_TRIPLE_FAULT:
 		return FASTIO_EXIT_EXCEPTION;
 	case EXIT_REASON_EPT_VIOLATION:
+		if (to_vmx(vcpu)->idt_vectoring_info & VECTORING_INFO_VALID_MASK)
+			return FASTIO_EXIT_EXCEPTION;
 		return FASTIO_EXIT_USUAL;
 	default:
 		return is_cr3_load(vcpu) ? FASTIO_EXIT_USUAL : FASTIO_EXIT_OTHER;
@@ -203,6 +220,9 @@ bool vmx_fastio_handle_exit(struct kvm_vcpu *vcpu, int *result)
 {
 	struct vcpu_vmx *vmx = to_vmx(vcpu);
 
+	/* The controls are vmcs01's. The gate has closed before a nested guest runs. */
+	if (is_guest_mode(vcpu))
+		return false;
 	*result = 1;
 	if (vmx->fastio.in_gate && kvm_fastio_stops_exit(vcpu, classify(vcpu)))
 		return true;
