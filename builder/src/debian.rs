@@ -52,11 +52,12 @@ fn sources_list(release: Release, mirror: Option<&str>, uris: &str) -> String {
     places.into_iter().map(entry).collect()
 }
 
-/// Adds the binaries of Debian 12's backports, from each mirror in the list that has Debian 12.
-fn add_backports(list: String) -> String {
-    let binaries = list.lines().filter(|line| line.starts_with("deb "));
-    let mirrors = binaries.filter_map(|line| line.strip_suffix(" bookworm main"));
-    let added: String = mirrors.map(|start| format!("{start} bookworm-backports main\n")).collect();
+/// Adds a release's backports, for each line of that `kind` in the list that has the release.
+fn add_backports(list: String, kind: &str, release: Release) -> String {
+    let name = versions::DEBIAN[release as usize];
+    let lines = list.lines().filter(|line| line.starts_with(kind));
+    let mirrors = lines.filter_map(|line| line.strip_suffix(" main")?.strip_suffix(name));
+    let added: String = mirrors.map(|start| format!("{start}{name}-backports main\n")).collect();
     list + &added
 }
 
@@ -86,7 +87,17 @@ impl<'a> Apt<'a> {
 
     /// Debian 12 with its backports, whose versions are the newer.
     pub(crate) fn with_backports(cache: &Cache, step: &'a Step) -> Result<Self> {
-        Self::from_list(&add_backports(sources(Release::Bookworm, cache)), cache, step)
+        Self::from_list(
+            &add_backports(sources(Release::Bookworm, cache), "deb ", Release::Bookworm),
+            cache,
+            step,
+        )
+    }
+
+    /// Debian 13, with the sources of its backports.
+    pub(crate) fn with_backported_sources(cache: &Cache, step: &'a Step) -> Result<Self> {
+        let list = sources(Release::Trixie, cache);
+        Self::from_list(&add_backports(list, "deb-src ", Release::Trixie), cache, step)
     }
 
     fn from_list(list: &str, cache: &Cache, step: &'a Step) -> Result<Self> {
@@ -107,9 +118,9 @@ impl<'a> Apt<'a> {
         Ok(apt)
     }
 
-    /// Takes only Debian's revisions of that upstream version.
-    pub(crate) fn only_version(self, upstream: &str) -> Self {
-        Self { version: format!("{upstream}-"), ..self }
+    /// Takes only the versions that start so.
+    pub(crate) fn only_versions(self, start: String) -> Self {
+        Self { version: start, ..self }
     }
 
     fn command(&self, program: &str) -> Command {
@@ -230,7 +241,8 @@ mod tests {
 
     #[test]
     fn backports_come_from_the_main_archive_and_not_from_the_security_one() {
-        let list = add_backports(sources_list(Release::Bookworm, Some("http://b.example/d"), ""));
+        let list = sources_list(Release::Bookworm, Some("http://b.example/d"), "");
+        let list = add_backports(list, "deb ", Release::Bookworm);
         let added: Vec<_> = list.lines().filter(|it| it.contains("backports")).collect();
         assert!(matches!(added[..], [it] if it.ends_with("/d bookworm-backports main")), "{list}");
     }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use crate::debian::Apt;
 use crate::step::{make, output};
 use crate::tree::Variant;
+use crate::versions::LINUX;
 use crate::{Cache, files, host, kvm, ours};
 
 /// A kernel as its users get it.
@@ -80,7 +81,7 @@ impl<'a> DebianKernel<'a> {
 
     /// Returns the directory of our KVM modules for it, as `pvio build kvm` makes them.
     pub fn kvm_modules(&self) -> Result<PathBuf> {
-        let (name, tree) = (format!("kvm-for-{}", self.flavour), kvm::tree(self.cache)?);
+        let (name, tree) = (format!("kvm-for-{}", self.flavour), kvm::tree(self.cache, LINUX)?);
         let inputs = (&self.release, tree.inputs(Variant::Ours), ours::nic_module());
         let dir = self.cache.product(&name, inputs, |dir| {
             host::kvm(self.cache, None, &self.headers(), dir)?;

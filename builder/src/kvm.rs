@@ -11,6 +11,7 @@ use crate::files::Files;
 use crate::linux::{self, Kernel, kbuild};
 use crate::step::{Step, make, output};
 use crate::tree::{Tree, Variant};
+use crate::versions::LINUX;
 use crate::{Cache, files, ours};
 
 /// Where KVM's source is in a Linux tree.
@@ -20,24 +21,27 @@ pub(crate) const PARTS: [&str; 4] = [KVM, "virt/kvm", "arch/x86/lib", "arch/x86/
 /// The files of KVM's modules for an Intel host.
 pub const MODULES: [&str; 2] = ["kvm.ko", "kvm-intel.ko"];
 
+/// Turns the gates on, for a kernel whose configuration does not know of them.
+pub const OPTION: &str = "CONFIG_KVM_FASTIO=y";
+
 /// From tools/testing/selftests/kvm: those that touch what we hook, and are quick under Bochs.
 const SELFTESTS: [&str; 16] = [
     "guest_print_test",
     "kvm_binary_stats_test",
-    "x86_64/cr4_cpuid_sync_test",
-    "x86_64/debug_regs",
-    "x86_64/exit_on_emulation_failure_test",
-    "x86_64/fix_hypercall_test",
-    "x86_64/kvm_pv_test",
-    "x86_64/set_sregs_test",
-    "x86_64/smm_test",
-    "x86_64/state_test",
-    "x86_64/triple_fault_event_test",
-    "x86_64/userspace_io_test",
-    "x86_64/vmx_close_while_nested_test",
-    "x86_64/vmx_dirty_log_test",
-    "x86_64/vmx_set_nested_state_test",
-    "x86_64/xcr0_cpuid_test",
+    "x86/cr4_cpuid_sync_test",
+    "x86/debug_regs",
+    "x86/exit_on_emulation_failure_test",
+    "x86/fix_hypercall_test",
+    "x86/kvm_pv_test",
+    "x86/set_sregs_test",
+    "x86/smm_test",
+    "x86/state_test",
+    "x86/triple_fault_event_test",
+    "x86/userspace_io_test",
+    "x86/vmx_close_while_nested_test",
+    "x86/vmx_dirty_log_test",
+    "x86/vmx_set_nested_state_test",
+    "x86/xcr0_cpuid_test",
 ];
 
 fn strip(step: &Step, how: &str, from: &Path, to: &Path) -> Result<()> {
@@ -46,8 +50,9 @@ fn strip(step: &Step, how: &str, from: &Path, to: &Path) -> Result<()> {
 }
 
 /// KVM's part of Linux, apart from the rest, as a host's modules are built.
-pub fn tree(cache: &Cache) -> Result<Tree> {
-    linux::tree(cache)?.part(cache, "KVM", &PARTS, &ours::KVM)
+pub fn tree(cache: &Cache, series: &str) -> Result<Tree> {
+    let product = format!("kvm-{series}-source");
+    linux::tree_of(cache, series)?.part(cache, "KVM", &product, &PARTS, &ours::KVM)
 }
 
 /// Patches a tree of `PARTS`, and builds it with a kernel's `kbuild`. Returns the modules.
@@ -64,7 +69,7 @@ pub(crate) fn compile(
     awk.args(["-f", "../tools/gen-insn-attr-x86.awk", "x86-opcode-map.txt"]).current_dir(&lib);
     files::write(&lib.join("inat-tables.c"), output(&mut awk)?.as_bytes())?;
 
-    kbuild.arg(format!("M={}", source.display()));
+    kbuild.arg(format!("M={}", source.display())).arg(OPTION);
     step.run(kbuild.arg(format!("KCFLAGS=-I{} {flags}", lib.display())).arg("modules"))?;
     let order = files::read_text(&source.join("modules.order"))?;
     Ok(order.lines().map(|it| source.join(it).with_extension("ko")).collect())
@@ -73,6 +78,7 @@ pub(crate) fn compile(
 /// The lab's KVM host kernel, and the builds that need it.
 pub struct Builder<'a> {
     cache: &'a Cache,
+    series: &'a str,
     linux: Tree,
     objects: PathBuf,
     /// Has `bzImage`, `vmlinux`, `irqbypass.ko`, and the stock `MODULES`.
@@ -81,21 +87,21 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     /// Builds the kernel, unless the cache has it.
-    pub fn new(cache: &'a Cache) -> Result<Self> {
-        let linux = linux::tree(cache)?;
-        let kernel =
-            cache.product("linux-kvm", (&linux.version, Kernel::Kvm.options()), |dir| {
-                let step = cache.step("linux-kvm", "building Linux for KVM")?;
-                let objects = linux::compile(&linux, Variant::Stock, Kernel::Kvm, &step)?;
-                step.run(kbuild(&linux, &objects).args(["bzImage", "headers"]))?;
-                fs::copy(objects.join("arch/x86/boot/bzImage"), dir.join("bzImage"))?;
-                fs::copy(objects.join("virt/lib/irqbypass.ko"), dir.join("irqbypass.ko"))?;
-                for name in MODULES {
-                    fs::copy(objects.join(KVM).join(name), dir.join(name))?;
-                }
-                strip(&step, "-s", &objects.join("vmlinux"), &dir.join("vmlinux"))
-            })?;
-        Ok(Self { cache, objects: linux.dir.join(Kernel::Kvm.name()), linux, kernel })
+    pub fn new(cache: &'a Cache, series: &'a str) -> Result<Self> {
+        let linux = linux::tree_of(cache, series)?;
+        let name = format!("linux-kvm-{series}");
+        let kernel = cache.product(&name, (&linux.version, Kernel::Kvm.options()), |dir| {
+            let step = cache.step(&name, &format!("building Linux {series} for KVM"))?;
+            let objects = linux::compile(&linux, Variant::Stock, Kernel::Kvm, &step)?;
+            step.run(kbuild(&linux, &objects).args(["bzImage", "headers"]))?;
+            fs::copy(objects.join("arch/x86/boot/bzImage"), dir.join("bzImage"))?;
+            fs::copy(objects.join("virt/lib/irqbypass.ko"), dir.join("irqbypass.ko"))?;
+            for name in MODULES {
+                fs::copy(objects.join(KVM).join(name), dir.join(name))?;
+            }
+            strip(&step, "-s", &objects.join("vmlinux"), &dir.join("vmlinux"))
+        })?;
+        Ok(Self { cache, series, objects: linux.dir.join(Kernel::Kvm.name()), linux, kernel })
     }
 
     fn product(
@@ -105,6 +111,7 @@ impl<'a> Builder<'a> {
         inputs: impl std::hash::Hash,
         build: impl FnOnce(&Step, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
+        let name = &format!("{name}-{}", self.series);
         self.cache.product(name, (&self.linux.version, Kernel::Kvm.options(), inputs), |dir| {
             let step = self.cache.step(name, doing)?;
             self.linux.switch_to(Variant::Stock, &step)?;
@@ -114,7 +121,7 @@ impl<'a> Builder<'a> {
 
     /// Has `MODULES` under `release`, and under `test` with guards that can be switched off.
     pub fn modules(&self) -> Result<PathBuf> {
-        let tree = tree(self.cache)?;
+        let tree = tree(self.cache, self.series)?;
         self.product(
             "kvm-modules",
             "building patched KVM",
@@ -153,14 +160,17 @@ impl<'a> Builder<'a> {
         let dir =
             self.product("kvm-selftests", "building KVM's selftests", SELFTESTS, |step, dir| {
                 let objects = dir.join("objects");
-                fs::create_dir_all(objects.join("x86_64"))?;
+                // Their directory was renamed after Linux 6.12.
+                let x86 = if self.series == LINUX { "x86_64/" } else { "x86/" };
+                let tests = SELFTESTS.map(|test| test.replace("x86/", x86));
+                fs::create_dir_all(objects.join(x86))?;
                 let mut make = make();
                 make.arg("-C").arg(self.linux.root().join("tools/testing/selftests/kvm"));
                 make.arg(format!("OUTPUT={}", objects.display()));
                 make.arg(format!("KHDR_INCLUDES=-isystem {}/usr/include", self.objects.display()));
                 make.arg(format!("INSTALL_HDR_PATH={}/usr", self.objects.display()));
-                step.run(make.args(SELFTESTS.map(|test| objects.join(test))))?;
-                for test in SELFTESTS {
+                step.run(make.args(tests.iter().map(|test| objects.join(test))))?;
+                for test in &tests {
                     strip(step, "-s", &objects.join(test), &dir.join(name(test)))?;
                 }
                 Ok(fs::remove_dir_all(objects)?)

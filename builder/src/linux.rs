@@ -72,6 +72,30 @@ pub fn tree(cache: &Cache) -> Result<Tree> {
     Tree::get(cache, "Linux", &ours::LINUX, |apt, step, dir| unpack(apt, step, &[], dir))
 }
 
+/// Makes `dir/tree` from the newest source in Debian 13's backports whose version starts so.
+pub(crate) fn unpack_backport(
+    cache: &Cache,
+    start: String,
+    step: &Step,
+    dir: &Path,
+) -> Result<String> {
+    Apt::with_backported_sources(cache, step)?.only_versions(start).unpack_source("linux", dir)
+}
+
+/// As [`tree`], for one of the series that KVM's patches are for. Only [`LINUX`] has IOSUP's.
+pub fn tree_of(cache: &Cache, series: &str) -> Result<Tree> {
+    if series == LINUX {
+        return tree(cache);
+    }
+    let name = format!("linux-{series}-source");
+    let dir = cache.product(&name, (), |dir| {
+        let step = cache.step(&name, &format!("getting Linux {series} from Debian"))?;
+        let version = unpack_backport(cache, format!("{series}."), &step, dir)?;
+        files::write(&dir.join("version"), version.as_bytes())
+    })?;
+    Ok(Tree::unchanged(files::read_text(&dir.join("version"))?, dir, "Linux"))
+}
+
 /// The text of Debian's kernel configuration for amd64.
 pub fn debians_config(cache: &Cache) -> Result<String> {
     let dir = cache.product("linux-config", (), |dir| {

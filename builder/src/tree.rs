@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! An upstream source tree, with or without our files and patches.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,7 @@ use crate::Cache;
 use crate::debian::Apt;
 use crate::files::{self, Files};
 use crate::step::{Step, output};
+use crate::versions::is_in_series;
 
 /// Whether a tree has our change.
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
@@ -60,6 +62,16 @@ pub struct Size {
     pub own_code_lines: usize,
 }
 
+/// The patches for all versions, and then those in the directory of that version's series.
+pub(crate) fn patches_for(ours: &'static Dir, version: &str) -> Files {
+    let fitting = |(path, text): (PathBuf, _)| {
+        let series = path.parent()?.to_str()?;
+        (series.is_empty() || is_in_series(version, series))
+            .then_some((path.file_name()?.into(), text))
+    };
+    files::list(ours, "patches").into_iter().filter_map(fitting).collect()
+}
+
 impl Tree {
     /// `unpack` makes `tree` in the directory that it is given, and returns the version.
     pub(crate) fn get(
@@ -84,8 +96,13 @@ impl Tree {
         version: String,
         ours: &'static Dir,
     ) -> Self {
-        let (own_files, patches) = (files::list(ours, "files"), files::list(ours, "patches"));
+        let (own_files, patches) = (files::list(ours, "files"), patches_for(ours, &version));
         Self { name, dir, version, own_files, patches }
+    }
+
+    /// A tree that we do not change.
+    pub(crate) fn unchanged(version: String, dir: PathBuf, name: &'static str) -> Self {
+        Self { name, dir, version, own_files: Vec::new(), patches: Vec::new() }
     }
 
     /// A tree of its own, with copies of some directories that our change to this one leaves alone.
@@ -93,24 +110,21 @@ impl Tree {
         &self,
         cache: &Cache,
         name: &'static str,
+        product: &str,
         dirs: &[&str],
         ours: &'static Dir,
     ) -> Result<Self> {
-        let dir = cache.product(
-            &format!("{}-source", name.to_lowercase()),
-            (&self.version, dirs),
-            |dir| {
-                fs::create_dir(dir.join("tree"))?;
-                let mut copy = Command::new("cp");
-                output(
-                    copy.args(["-r", "--parents"])
-                        .args(dirs)
-                        .arg(dir.join("tree"))
-                        .current_dir(self.root()),
-                )
-                .map(drop)
-            },
-        )?;
+        let dir = cache.product(product, (&self.version, dirs), |dir| {
+            fs::create_dir(dir.join("tree"))?;
+            let mut copy = Command::new("cp");
+            output(
+                copy.args(["-r", "--parents"])
+                    .args(dirs)
+                    .arg(dir.join("tree"))
+                    .current_dir(self.root()),
+            )
+            .map(drop)
+        })?;
         Ok(Self::at(dir, name, self.version.clone(), ours))
     }
 
@@ -130,7 +144,8 @@ impl Tree {
 
     /// The paths of upstream's files that we patch.
     pub fn patched_files(&self) -> Vec<&'static str> {
-        self.patch_lines().filter_map(|line| line.strip_prefix("+++ b/")).collect()
+        let all = self.patch_lines().filter_map(|line| line.strip_prefix("+++ b/"));
+        BTreeSet::from_iter(all).into_iter().collect()
     }
 
     /// Makes the tree `variant`, from any state, and touches only the files that must change.

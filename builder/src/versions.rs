@@ -3,8 +3,10 @@
 
 /// The Xen series that our patch is for.
 pub const XEN: &str = "4.17";
-/// The Linux series that our patches for the page-table cache and for KVM are for.
+/// The Linux series that our patches for the page-table cache are for.
 pub const LINUX: &str = "6.12";
+/// The Linux series that our patches for KVM are for. Debian 13's backports have the second.
+pub const KVM_LINUXES: [&str; 2] = [LINUX, "6.18"];
 /// The Bochs that our fixes are for.
 pub(crate) const BOCHS: &str = "3.0";
 /// The code names of Debian 12, which has both of those, and of Debian 13, which has that Linux.

@@ -7,10 +7,11 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use pvio_builder::files::Files;
-use pvio_builder::kvm::{self, KVM};
+use pvio_builder::kvm::{self, KVM, OPTION};
 use pvio_builder::linux::{self, debians_config, kbuild};
-use pvio_builder::step::Step;
+use pvio_builder::step::{Step, output};
 use pvio_builder::tree::{Tree, Variant};
+use pvio_builder::versions::LINUX;
 use pvio_builder::{Cache, files, needs, ours};
 
 use crate::sources;
@@ -56,7 +57,8 @@ fn checkpatch(step: &Step, linux: &Tree, list: &Files, kind: &str) -> Result<()>
 /// Fails on a warning from gcc, sparse or checkpatch, or if a changed file does not build.
 pub fn lint(cache: &Cache) -> Result<()> {
     needs::check(&[needs::BUILD])?;
-    let (linux, kvm, config) = (linux::tree(cache)?, kvm::tree(cache)?, debians_config(cache)?);
+    let (linux, kvm, config) =
+        (linux::tree(cache)?, kvm::tree(cache, LINUX)?, debians_config(cache)?);
     let step = cache.step("lint", "checking our Linux files with Debian's configuration")?;
     linux.switch_to(Variant::Ours, &step)?;
     kvm.switch_to(Variant::Ours, &step)?;
@@ -96,7 +98,12 @@ pub fn lint(cache: &Cache) -> Result<()> {
     let place = format!("M={}", kvm.root().join(KVM).display());
     let in_kvm = |it: &'static str| it.strip_prefix(KVM)?.strip_prefix('/');
     let changed = objects_of(kvm.patched_files().into_iter().filter_map(in_kvm));
-    build_quietly(&step, make().arg(&place).args(changed))?;
+    build_quietly(&step, make().arg(&place).args(&changed))?;
+    let mut nm = Command::new("nm");
+    let needed =
+        output(nm.arg("--undefined-only").args(&changed).current_dir(kvm.root().join(KVM)))?;
+    ensure!(!needed.contains("fastio"), "KVM calls fastio without {OPTION}");
+    build_quietly(&step, make().args([&place, OPTION]).args(&changed))?;
     let own = kvm.own_files.iter().filter_map(|it| it.0.strip_prefix(KVM).ok()?.to_str());
-    build_strictly(&step, make().arg(&place).args(objects_of(own)))
+    build_strictly(&step, make().args([&place, OPTION]).args(objects_of(own)))
 }

@@ -12,7 +12,7 @@ use super::{Built, deliver, out_dir, quoted, source};
 use crate::debian::{Apt, Release};
 use crate::step::make;
 use crate::tree::Tree;
-use crate::versions::{LINUX, is_in_series};
+use crate::versions::{KVM_LINUXES, LINUX, is_in_series};
 use crate::{Cache, files, kvm, linux, needs, ours};
 
 /// Each is one of several that will do.
@@ -49,9 +49,10 @@ impl Headers {
         let version = ["MAJOR", "PATCHLEVEL", "SUBLEVEL"].map(|it| number(it).unwrap_or_default());
         let version = version.join(".");
         ensure!(
-            is_in_series(&version, LINUX),
-            "gates need Linux {LINUX}, and these headers are of {release}; install such a kernel, \
-             from Debian or `pvio build linux`, and give --headers its directory"
+            KVM_LINUXES.iter().any(|series| is_in_series(&version, series)),
+            "gates need Linux {}, and these headers are of {release}; install such a kernel, \
+             from Debian or `pvio build linux`, and give --headers its directory",
+            KVM_LINUXES.join(" or ")
         );
         let config = files::read_text(&dir.join("include/config/auto.conf"))?;
         for any in OPTIONS {
@@ -70,8 +71,14 @@ impl Headers {
         let dir = cache.product("kvm-debian", (&self.version, release, kvm::PARTS), |dir| {
             let doing = format!("getting the source of Linux {} from Debian", self.version);
             let step = cache.step("kvm-debian", &doing)?;
-            let apt = Apt::of(release, cache, &step)?.only_version(&self.version);
-            linux::unpack(&apt, &step, &kvm::PARTS, dir).map(drop).with_context(|| {
+            let start = format!("{}-", self.version);
+            let unpacked = if is_in_series(&self.version, LINUX) {
+                let apt = Apt::of(release, cache, &step)?.only_versions(start);
+                linux::unpack(&apt, &step, &kvm::PARTS, dir)
+            } else {
+                linux::unpack_backport(cache, start, &step, dir)
+            };
+            unpacked.map(drop).with_context(|| {
                 format!(
                     "Debian keeps only its latest sources; upgrade the kernel, or give --source a \
                      tree of Linux {}",
@@ -151,6 +158,7 @@ mod tests {
     fn headers_must_be_of_our_series_with_kvm_as_modules() {
         let good = headers(12, "m").unwrap();
         assert_eq!([good.release, good.version], ["6.12.0-3", "6.12.9"]);
+        assert!(headers(18, "m").is_ok());
         assert!(headers(1, "m").unwrap_err().to_string().contains("headers are of 6.1.0-3"));
         assert!(headers(12, "y").unwrap_err().to_string().contains("lacks CONFIG_KVM=m"));
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::{Built, deliver, out_dir, quoted};
 use crate::files::{self, Files};
+use crate::tree::patches_for;
 use crate::{ours, versions};
 
 /// What a series is for.
@@ -35,21 +36,29 @@ fn patch_adding(subject: &str, own: &Files) -> Result<String> {
     Ok(patch)
 }
 
-/// Writes the series into a directory of `out`. It needs no source.
+/// Writes the series into a directory of `out`, one for each upstream version. It needs no source.
 pub fn series(project: Project, out: &Path) -> Result<Built> {
-    let (name, version, change, subject) = match project {
-        Project::Xen => ("xen", versions::XEN, &ours::XEN, "x86/pv: add the files for safe pages"),
-        Project::Linux => {
-            ("linux", versions::LINUX, &ours::LINUX, "x86/xen: add the page-table cache's files")
+    let (name, versions, change, subject): (_, &[&str], _, _) = match project {
+        Project::Xen => {
+            ("xen", &[versions::XEN], &ours::XEN, "x86/pv: add the files for safe pages")
         }
-        Project::Kvm => ("kvm", versions::LINUX, &ours::KVM, "KVM: x86: add fastio's files"),
+        Project::Linux => {
+            ("linux", &[versions::LINUX], &ours::LINUX, "x86/xen: add the page-table cache's files")
+        }
+        Project::Kvm => ("kvm", &versions::KVM_LINUXES, &ours::KVM, "KVM: x86: add fastio's files"),
     };
-    let out = out_dir(&out.join(format!("{name}-patches")))?;
     let first = patch_adding(subject, &files::list(change, "files"))?;
-    let mut files = vec![deliver(first.as_bytes(), out.join("0000-new-files.patch"))?];
-    for (name, text) in files::list(change, "patches") {
-        files.push(deliver(text, out.join(name))?);
+    let (mut files, mut install) = (Vec::new(), Vec::new());
+    for version in versions {
+        let suffix = if *version == versions[0] { String::new() } else { format!("-{version}") };
+        let out = out_dir(&out.join(format!("{name}{suffix}-patches")))?;
+        files.push(deliver(first.as_bytes(), out.join("0000-new-files.patch"))?);
+        for (name, text) in patches_for(change, version) {
+            files.push(deliver(text, out.join(name))?);
+        }
+        let which =
+            if versions.len() > 1 { format!("  # in Linux {version}") } else { String::new() };
+        install.push(format!("git am {}/*.patch{which}", quoted(&[out])));
     }
-    let install = vec![format!("git am {}/*.patch", quoted(&[out]))];
-    Ok(Built { version: version.into(), files, install })
+    Ok(Built { version: versions[0].into(), files, install })
 }

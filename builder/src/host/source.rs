@@ -15,7 +15,7 @@ use crate::{Cache, kvm, ours};
 
 pub struct Upstream {
     name: &'static str,
-    series: &'static str,
+    series: &'static [&'static str],
     ours: &'static Dir<'static>,
     /// Where its top Makefile is, and the variables there that give the version.
     top: &'static str,
@@ -26,7 +26,7 @@ pub struct Upstream {
 
 pub static XEN: Upstream = Upstream {
     name: "Xen",
-    series: versions::XEN,
+    series: &[versions::XEN],
     ours: &ours::XEN,
     top: "xen",
     numbers: &["XEN_VERSION", "XEN_SUBVERSION"],
@@ -35,14 +35,15 @@ pub static XEN: Upstream = Upstream {
 
 pub static LINUX: Upstream = Upstream {
     name: "Linux",
-    series: versions::LINUX,
+    series: &[versions::LINUX],
     ours: &ours::LINUX,
     top: "",
     numbers: &["VERSION", "PATCHLEVEL", "SUBLEVEL"],
     parts: &[],
 };
 
-pub static KVM: Upstream = Upstream { ours: &ours::KVM, parts: &kvm::PARTS, ..LINUX };
+pub static KVM: Upstream =
+    Upstream { series: &versions::KVM_LINUXES, ours: &ours::KVM, parts: &kvm::PARTS, ..LINUX };
 
 pub struct Given {
     upstream: &'static Upstream,
@@ -61,14 +62,15 @@ impl Upstream {
 
     /// Fails unless `dir` is a tree that our patches are for.
     pub fn at(&'static self, dir: &Path) -> Result<Given> {
-        let (name, series, shown) = (self.name, self.series, dir.display());
+        let (name, series, shown) = (self.name, self.series.join(" or "), dir.display());
         let fix =
             format!("give --source the top of {name} {series}, or leave it out to take Debian's");
         let makefile = fs::read_to_string(dir.join(self.top).join("Makefile")).unwrap_or_default();
         let version = self
             .version_in(&makefile)
             .with_context(|| format!("{shown} is no source tree of {name}; {fix}"))?;
-        ensure!(is_in_series(&version, series), "{shown} is {name} {version}; {fix}");
+        let fits = self.series.iter().any(|series| is_in_series(&version, series));
+        ensure!(fits, "{shown} is {name} {version}; {fix}");
         Ok(Given { upstream: self, dir: dir.canonicalize()?, version })
     }
 }

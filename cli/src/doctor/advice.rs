@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! What follows from the facts, for each part of pvio.
 
-use pvio_builder::versions::{LINUX, XEN, is_in_series};
+use pvio_builder::versions::{KVM_LINUXES, LINUX, XEN, is_in_series};
 use serde::Serialize;
 
 use super::host::{Host, Iommu};
@@ -42,6 +42,10 @@ pub fn labs(host: &Host) -> Advice {
     }
 }
 
+pub fn has_linux_for_gates(host: &Host) -> bool {
+    KVM_LINUXES.iter().any(|series| is_in_series(&host.kernel, series))
+}
+
 pub fn gates(host: &Host) -> Advice {
     if !host.vtx {
         return not_here(
@@ -72,10 +76,10 @@ pub fn gates(host: &Host) -> Advice {
              add gate={gate} only for a guest that may learn about the others' traffic."
         );
         ready(why, "sudo pvio switch --port vm:guest")
-    } else if !is_in_series(&host.kernel, LINUX) {
+    } else if !has_linux_for_gates(host) {
         let debians = format!("sudo apt-get install linux-{{image,headers}}-{LINUX}-amd64");
         let next = if host.is_debian_12 { &debians } else { "pvio build linux" };
-        to_do(needed(&format!("Linux {LINUX}")), next)
+        to_do(needed(&format!("Linux {}", KVM_LINUXES.join(" or "))), next)
     } else if !host.kernel_headers {
         let install = format!("sudo apt-get install linux-headers-{}", host.kernel);
         to_do(needed("pvio's KVM modules, and those need the kernel's headers"), install)

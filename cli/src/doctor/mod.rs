@@ -9,7 +9,6 @@ mod tests;
 use std::path::Path;
 
 use anyhow::Result;
-use pvio_builder::versions::{LINUX, is_in_series};
 use serde::Serialize;
 
 use self::advice::Advice;
@@ -39,7 +38,7 @@ impl Report {
         let (switch, labs) = (advice::switch(&host), advice::labs(&host));
         let (gates, iosup) = (advice::gates(&host), advice::iosup(&host));
         // Another kernel is too much to ask of someone who may want only the switch.
-        let near_gates = is_in_series(&host.kernel, LINUX).then_some(&gates);
+        let near_gates = advice::has_linux_for_gates(&host).then_some(&gates);
         let fitting = [&iosup].into_iter().chain(near_gates).find(|it| it.applies != Some(false));
         let next = fitting.unwrap_or(&switch).next.clone();
         Self { host, switch, gates, iosup, labs, next }

@@ -75,8 +75,8 @@ static void check_view(int levels, int address_bits)
 
 static void check_features(void)
 {
-	/* Key Locker, CET, PKS, user interrupts, LASS, LAM, FRED, and one to come. */
-	static const int cr4_bits[] = { 19, 23, 24, 25, 27, 28, 32, 33 };
+	/* Key Locker, PKS, user interrupts, LASS, LAM, FRED, and one to come. */
+	static const int cr4_bits[] = { 19, 24, 25, 27, 28, 32, 33 };
 	/* What Sapphire Rapids has in leaf 7, of that which KVM gives to guests. */
 	static const u32 xeon[][4] = { { 2, 0xf1bf2f7f, 0x5b415f7e, 0xbfc14410 }, { 0x1c30 }, { [3] = 0x17 } };
 	int named = 0;
@@ -93,7 +93,7 @@ static void check_features(void)
 			for (int bit = 0; bit < 32; bit++)
 				named += fastio_cpuid_name(subleaf, reg, bit) && !(known & BIT(bit));
 		}
-	assert(named == 10 && !strcmp(fastio_cpuid_name(1, FASTIO_EAX, 17), "fred"));
+	assert(named == 7 && !strcmp(fastio_cpuid_name(1, FASTIO_EAX, 17), "fred"));
 }
 
 int main(void)

@@ -82,6 +82,7 @@ struct attempt {
 	const char *weak_image;
 	bool needs_both; /* with only the guards off, it must still be contained */
 	bool opens_itself;
+	bool needs_cet;
 	bool changes_host; /* it sets parameters of KVM */
 	uint32_t more_cpuid; /* in EDX of leaf 7 */
 	bool (*on_kick)(int vcpu); /* it is kicked out of KVM_RUN often; true ends the attempt */
@@ -118,6 +119,7 @@ extern int levels;
 #define CR4_LA57 0x1000
 #define FIVE_LEVELS_CASE 14
 uint64_t machine_cr3(void);
+struct kvm_cpuid_entry2 machine_features(void);
 extern uint64_t gdt[8];
 extern const struct attempt *attempt;
 extern const char *image_name;

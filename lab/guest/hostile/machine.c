@@ -98,18 +98,33 @@ static struct kvm_segment segment(uint16_t selector, uint8_t type, bool long_mod
 				     .db = !long_mode, .s = 1, .l = long_mode, .g = 1 };
 }
 
+static struct { struct kvm_cpuid2 list; struct kvm_cpuid_entry2 room[128]; } cpuid = { .list.nent = 128 };
+
+static struct kvm_cpuid_entry2 *leaf_7(void)
+{
+	struct kvm_cpuid_entry2 *leaf = cpuid.room;
+
+	while (leaf->function != 7)
+		leaf++;
+	return leaf;
+}
+
+/* Leaf 7 of the CPUID that its vCPUs will get. It must be called first. */
+struct kvm_cpuid_entry2 machine_features(void)
+{
+	kvm = open("/dev/kvm", O_RDWR);
+	call(kvm, KVM_GET_SUPPORTED_CPUID, &cpuid);
+	return *leaf_7();
+}
+
 static void add_vcpu(int index, const void *code, uint64_t cr3, bool long_mode)
 {
-	struct { struct kvm_cpuid2 list; struct kvm_cpuid_entry2 room[128]; } cpuid = { .list.nent = 128 };
 	struct kvm_regs regs = { .rip = (uint64_t)code, .rflags = 2 | INTERRUPT_FLAG,
 				 .rsp = (uint64_t)stacks[index] + sizeof(*stacks) - 8 };
 	int fd = vcpus[index] = call(vm, KVM_CREATE_VCPU, (void *)(long)index);
 	struct kvm_sregs sregs;
 
-	call(kvm, KVM_GET_SUPPORTED_CPUID, &cpuid);
-	for (uint32_t i = 0; i < cpuid.list.nent; i++)
-		if (cpuid.room[i].function == 7 && !cpuid.room[i].index)
-			cpuid.room[i].edx |= attempt->more_cpuid;
+	leaf_7()->edx |= attempt->more_cpuid;
 	call(fd, KVM_SET_CPUID2, &cpuid);
 	call(fd, KVM_GET_SREGS, &sregs);
 	sregs.cs = segment(long_mode ? KERNEL_CS : CS_32, 11, long_mode);
@@ -185,7 +200,6 @@ void machine_run(void)
 {
 	struct itimerval kicks = { { 0, KICK_EVERY_US }, { 0, KICK_EVERY_US } };
 
-	kvm = open("/dev/kvm", O_RDWR);
 	vm = call(kvm, KVM_CREATE_VM, 0);
 	call(vm, KVM_CREATE_IRQCHIP, 0);
 	build_memory();

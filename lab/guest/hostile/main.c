@@ -5,7 +5,6 @@
  * Live, it leaves the host's settings alone. The switch is in $PVIO_DIR, and the bodies in ./bodies.
  */
 #define _GNU_SOURCE
-#include <cpuid.h>
 #include <err.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -19,7 +18,7 @@
 #include "hostile.h"
 
 #define PATIENCE_MS 5000
-#define CPUID_LA57 (1 << 16)
+enum { CPUID_SHADOW_STACK = 1 << 7, CPUID_LA57 = 1 << 16, CPUID_IBT = 1 << 20 };
 
 extern const struct attempt *const __start_attempts[], *const __stop_attempts[];
 
@@ -149,18 +148,18 @@ int main(int argc, char **argv)
 {
 	bool guarded = argc < 3 || strcmp(argv[2], "unguarded");
 	bool live = argc > 2 && !strcmp(argv[2], "live");
-	unsigned int leaf_7[4] = { 0 };
+	struct kvm_cpuid_entry2 features = machine_features();
+	bool has_cet = (features.ecx & CPUID_SHADOW_STACK) && (features.edx & CPUID_IBT);
 
 	gate_kind = argc > 1 && !strcmp(argv[1], "cr3") ? PVIO_GATE_CR3 : PVIO_GATE_VMFUNC;
-	__get_cpuid_count(7, 0, &leaf_7[0], &leaf_7[1], &leaf_7[2], &leaf_7[3]);
-	levels = gate_kind == PVIO_GATE_VMFUNC && (leaf_7[2] & CPUID_LA57) ? 5 : 4;
-	printf("@levels %d\n", levels);
+	levels = gate_kind == PVIO_GATE_VMFUNC && (features.ecx & CPUID_LA57) ? 5 : 4;
+	printf("@levels %d\n@cet %s\n", levels, word(has_cet));
 	fflush(stdout);
 	for (const struct attempt *const *each = __start_attempts; each < __stop_attempts; each++) {
 		attempt = *each;
 		if ((argc > 3 && atoi(argv[3]) != attempt->number) ||
 		    (attempt->number == FIVE_LEVELS_CASE && levels != 5) ||
-		    (attempt->changes_host && live) ||
+		    (attempt->changes_host && live) || (attempt->needs_cet && !has_cet) ||
 		    (attempt->only && attempt->only != gate_kind))
 			continue;
 		if (guarded || attempt->guards || attempt->weak_image)

@@ -13,7 +13,7 @@ use pvio_builder::{Cache, files, needs, ours};
 
 use super::peer::{self, Tally};
 use super::vde::{self, Socket};
-use super::{bodies, netmap, stock};
+use super::{Host, bodies, netmap, stock};
 use crate::bochs::{Machine, check_model};
 use crate::console::Console;
 use crate::initramfs::Initramfs;
@@ -165,10 +165,11 @@ fn add_qemu(root: &mut Initramfs) -> Result<()> {
 }
 
 impl<'a> Rig<'a> {
-    pub fn build(cache: &'a Cache, pvio: &'a Path, cpu: &'a str, quick: bool) -> Result<Self> {
+    pub fn build(cache: &'a Cache, pvio: &'a Path, host: &'a Host, quick: bool) -> Result<Self> {
+        let Host { cpu, linux } = host;
         let bochs = bochs::build(cache)?;
         check_model(&bochs.program, cpu)?;
-        let builder = Builder::new(cache)?;
+        let builder = Builder::new(cache, linux)?;
         Ok(Self {
             cache,
             bzimage: builder.kernel.join("bzImage"),

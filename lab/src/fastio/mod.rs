@@ -31,12 +31,21 @@ use crate::qemu::{self, in_parallel};
 /// The kinds of gate.
 pub const GATES: [&str; 2] = ["vmfunc", "cr3"];
 
+/// What the lab emulates.
+#[derive(Default)]
+pub struct Host {
+    /// Bochs's name for its CPU.
+    pub cpu: String,
+    /// The series of its Linux and its guests', such as 6.12.
+    pub linux: String,
+}
+
 /// What to run.
 pub struct Settings {
     /// The `pvio` program, for the host and its guests.
     pub pvio: PathBuf,
-    /// Bochs's name for the host's CPU.
-    pub cpu: String,
+    /// The emulated host.
+    pub host: Host,
     /// Which boots.
     pub boots: Vec<Boot>,
     /// Which gates.
@@ -51,16 +60,16 @@ pub struct Settings {
 pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
     needs::check(needs::BOCHS_LAB)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
-    let rig = Rig::build(cache, &settings.pvio, &settings.cpu, settings.quick)?;
+    let rig = Rig::build(cache, &settings.pvio, &settings.host, settings.quick)?;
     let plans = settings.boots.iter().flat_map(|boot| boot.plans(&settings.gates));
     let jobs: Vec<_> = plans.map(|plan| Ok((rig.root(plan.boot)?, plan))).collect::<Result<_>>()?;
     let runs = in_parallel(&Vec::from_iter(&jobs), |(root, plan)| rig.run(plan, root));
 
-    let tree = kvm::tree(cache)?;
+    let tree = kvm::tree(cache, &settings.host.linux)?;
     let size = tree.size();
     let versions = [
         ("linux", tree.version),
-        ("cpu", settings.cpu.clone()),
+        ("cpu", settings.host.cpu.clone()),
         ("bochs", rig.bochs.version.clone()),
         ("qemu", qemu::version()?),
     ];

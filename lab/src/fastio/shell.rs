@@ -13,6 +13,7 @@ use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use pvio_builder::step::say;
 use pvio_builder::{Cache, needs};
 
+use super::Host;
 use super::boots::{Boot, Rig};
 
 /// Shows the console. Keys go to it only once the shell is there, as the kernel would drop them.
@@ -31,9 +32,9 @@ fn relay(mut line: File) -> io::Result<()> {
 }
 
 /// Starts two gated guests, and gives this terminal a shell on their host.
-pub fn shell(cache: &Cache, pvio: &Path, cpu: &str, gates: &[&'static str]) -> Result<()> {
+pub fn shell(cache: &Cache, pvio: &Path, host: &Host, gates: &[&'static str]) -> Result<()> {
     needs::check(needs::BOCHS_LAB)?;
-    let rig = Rig::build(cache, pvio, cpu, false)?;
+    let rig = Rig::build(cache, pvio, host, false)?;
     let plan = &Boot::Shell.plans(gates)[0];
     let (root, terminal) = (rig.root(Boot::Shell)?, openpty(None, None)?);
     let mut raw = tcgetattr(&terminal.slave)?;

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use pvio_builder::versions::{KVM_LINUXES, LINUX};
 use pvio_builder::{Cache, Kernel};
 use pvio_cli::output::{Format, columns};
 use pvio_cli::programs::beside_this;
@@ -94,6 +95,9 @@ struct FastioArgs {
     /// The host's CPU, by Bochs's name for it, such as sapphire_rapids or ryzen
     #[arg(long, value_name = "MODEL", default_value = fastio::HASWELL)]
     cpu: String,
+    /// The Linux of the host and its guests
+    #[arg(long, value_name = "VERSION", default_value = LINUX, value_parser = KVM_LINUXES)]
+    linux: String,
     /// Only the gated frames, forkwait, the compute job and the hostile guests; and no report unless --report is given
     #[arg(long)]
     quick: bool,
@@ -192,12 +196,13 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let is_asked_for =
         |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
     let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();
+    let host = fastio::Host { cpu: args.cpu, linux: args.linux };
     if args.shell {
-        return fastio::shell(cache, &pvio, &args.cpu, &gates);
+        return fastio::shell(cache, &pvio, &host, &gates);
     }
     let wanted = |boot: &Boot| match (&args.only[..], args.quick) {
         // AMD's CPUs have no gates, and only this boot has a KVM for them.
-        ([], _) if args.cpu == "ryzen" => *boot == Boot::Stock,
+        ([], _) if host.cpu == "ryzen" => *boot == Boot::Stock,
         ([], true) => matches!(boot, Boot::Rings | Boot::Hostile),
         (only, _) => only.is_empty() || only.contains(boot),
     };
@@ -205,7 +210,7 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let report = args.report.or((!args.quick).then(|| "fastio.html".into()));
     let results = fastio::run(
         cache,
-        &fastio::Settings { pvio, cpu: args.cpu, boots, gates, quick: args.quick, report },
+        &fastio::Settings { pvio, host, boots, gates, quick: args.quick, report },
     )?;
     args.format.report(&results, |it| describe(&it.tables(), &it.report))?;
     ensure!(results.faults.is_empty(), "these failed:\n  {}", results.faults.join("\n  "));

@@ -51,7 +51,7 @@ fn results(boots: &[Boot], gates: &[&'static str], edit: impl Fn(String) -> Stri
     };
     let settings = Settings {
         pvio: "pvio".into(),
-        cpu: String::new(),
+        host: Default::default(),
         boots: boots.into(),
         gates: gates.into(),
         quick: false,

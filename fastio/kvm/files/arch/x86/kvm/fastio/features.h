@@ -14,7 +14,7 @@
 	(X86_CR4_VME | X86_CR4_PVI | X86_CR4_TSD | X86_CR4_DE | X86_CR4_PSE | X86_CR4_PAE | \
 	 X86_CR4_MCE | X86_CR4_PGE | X86_CR4_PCE | X86_CR4_OSFXSR | X86_CR4_OSXMMEXCPT | \
 	 X86_CR4_UMIP | X86_CR4_FSGSBASE | X86_CR4_PCIDE | X86_CR4_OSXSAVE | X86_CR4_SMEP | \
-	 X86_CR4_SMAP | X86_CR4_PKE | X86_CR4_LA57 | X86_CR4_VMXE)
+	 X86_CR4_SMAP | X86_CR4_PKE | X86_CR4_CET | X86_CR4_LA57 | X86_CR4_VMXE)
 
 /* x87, SSE, AVX, MPX and AVX-512; PKRU; and AMX. The body uses none of those registers. */
 #define FASTIO_KNOWN_XCR0 (GENMASK_ULL(7, 0) | BIT_ULL(9) | GENMASK_ULL(18, 17))
@@ -33,16 +33,18 @@ static inline u32 fastio_known_cpuid(u32 subleaf, int reg)
 			~0U,
 			/* All but Processor Trace and a reserved bit. */
 			~(u32)(BIT(22) | BIT(25)),
-			/* Not shadow stacks, TME, Key Locker, ENQCMD or PKS. */
-			GENMASK(6, 0) | GENMASK(12, 8) | BIT(14) | GENMASK(22, 16) |
-				GENMASK(25, 24) | GENMASK(28, 27) | BIT(30),
-			/* Not user interrupts, PCONFIG, architectural LBRs or IBT. */
-			GENMASK(4, 2) | GENMASK(11, 8) | GENMASK(16, 13) | GENMASK(31, 22),
+			/* Not TME, Key Locker, ENQCMD or PKS. */
+			GENMASK(12, 0) | BIT(14) | GENMASK(22, 16) | GENMASK(25, 24) |
+				GENMASK(28, 27) | BIT(30),
+			/* Not user interrupts, PCONFIG or architectural LBRs. */
+			GENMASK(4, 2) | GENMASK(11, 8) | GENMASK(16, 13) | BIT(20) |
+				GENMASK(31, 22),
 		}, {
-			/* Not LASS, FRED, LKGS, HRESET, LAM or MSRLIST. */
-			GENMASK(5, 0) | BIT(7) | GENMASK(12, 10) | BIT(19) | BIT(21) | BIT(23),
+			/* Not LASS, FRED, HRESET, LAM or MSRLIST. */
+			GENMASK(5, 0) | BIT(7) | GENMASK(12, 10) | GENMASK(19, 18) | BIT(21) |
+				BIT(23),
 			0,
-			0,
+			BIT(5),
 			/* Not user MSRs or APX. */
 			GENMASK(5, 4) | BIT(8) | BIT(10) | BIT(14) | BIT(19),
 		}, {
@@ -59,13 +61,10 @@ static inline const char *fastio_cpuid_name(u32 subleaf, int reg, int bit)
 {
 	static const struct { u8 subleaf, reg, bit; const char *name; } names[] = {
 		{ 0, FASTIO_EBX, 25, "intel-pt" },
-		{ 0, FASTIO_ECX, 7, "cet-ss" },
 		{ 0, FASTIO_ECX, 31, "pks" },
 		{ 0, FASTIO_EDX, 19, "arch-lbr" },
-		{ 0, FASTIO_EDX, 20, "cet-ibt" },
 		{ 1, FASTIO_EAX, 6, "lass" },
 		{ 1, FASTIO_EAX, 17, "fred" },
-		{ 1, FASTIO_EAX, 18, "lkgs" },
 		{ 1, FASTIO_EAX, 26, "lam" },
 		{ 1, FASTIO_EDX, 21, "apxf" },
 	};

@@ -51,15 +51,23 @@ struct fastio_vendor {
 	const char *(*lacks)(struct kvm_vcpu *vcpu, u8 gate);
 	void (*set_controls)(struct kvm_vcpu *vcpu, const struct fastio_controls *controls);
 	u64 (*current_view)(struct kvm_vcpu *vcpu);
-	void (*cancel_debug_trap)(struct kvm_vcpu *vcpu);
+	/* Forgets what the last instruction has left pending for the next. */
+	void (*cancel_pending)(struct kvm_vcpu *vcpu);
 };
 
 DECLARE_STATIC_KEY_FALSE(kvm_fastio_used);
 extern struct fastio_vendor kvm_fastio_vendor;
 
+/* Other types of VM, such as TDX's, have other structures, in which we have no place. */
+static inline bool kvm_fastio_may_have(struct kvm *kvm)
+{
+	return IS_ENABLED(CONFIG_KVM_FASTIO) && static_branch_unlikely(&kvm_fastio_used) &&
+	       kvm->arch.vm_type == KVM_X86_DEFAULT_VM;
+}
+
 static inline struct fastio_guest *kvm_fastio_guest(struct kvm *kvm)
 {
-	if (!static_branch_unlikely(&kvm_fastio_used))
+	if (!kvm_fastio_may_have(kvm))
 		return NULL;
 	/* Pairs with the release in fastio_guest_get(). */
 	return smp_load_acquire((struct fastio_guest **)((u8 *)kvm + kvm_fastio_vendor.vm_offset));
@@ -73,12 +81,19 @@ static inline struct fastio_vcpu *kvm_fastio_vcpu(struct kvm_vcpu *vcpu)
 /* The gate that the vCPU is armed for, or 0. */
 static inline u8 kvm_fastio_gate(struct kvm_vcpu *vcpu)
 {
-	return static_branch_unlikely(&kvm_fastio_used) ? kvm_fastio_vcpu(vcpu)->gate : 0;
+	return kvm_fastio_may_have(vcpu->kvm) ? kvm_fastio_vcpu(vcpu)->gate : 0;
 }
 
+#ifdef CONFIG_KVM_FASTIO
+int vmx_fastio_init(void);
 int kvm_fastio_init(const struct fastio_vendor *vendor);
 void kvm_fastio_exit(void);
 long kvm_fastio_hypercall(struct kvm_vcpu *vcpu, unsigned long op, unsigned long argument);
+#else
+static inline int vmx_fastio_init(void) { return 0; }
+static inline void kvm_fastio_exit(void) {}
+#define kvm_fastio_hypercall(vcpu, op, argument) (-KVM_ENOSYS)
+#endif
 
 /* For a VM that has a guest. */
 void kvm_fastio_before_events(struct kvm_vcpu *vcpu);

@@ -5,6 +5,8 @@
 #include <crypto/sha2.h>
 #include <crypto/sig.h>
 
+#include "versions.h"
+
 static const char *verify(const struct pvio_host_setup *setup, const u8 *image,
 			  u32 signed_size, u32 size)
 {
@@ -14,7 +16,7 @@ static const char *verify(const struct pvio_host_setup *setup, const u8 *image,
 
 	if (size == signed_size)
 		return "its body is not signed; use pvio sign";
-	verifier = crypto_alloc_sig("ecdsa-nist-p256", 0, 0);
+	verifier = crypto_alloc_sig(FASTIO_ECDSA, 0, 0);
 	if (IS_ERR(verifier))
 		return "the host's kernel lacks CONFIG_CRYPTO_ECDSA";
 	sha256(image, signed_size, digest);

@@ -68,8 +68,6 @@ static const char *unfit_vm(const struct attempt *attempt)
 
 	if (!tdp_mmu_enabled)
 		return "the host's KVM runs without EPT, or with tdp_mmu=0";
-	if (vcpu->kvm->arch.has_private_mem)
-		return "it has private memory";
 	if (slot && kvm_slot_dirty_track_enabled(slot))
 		return "it is migrating";
 	if (attempt->gate == PVIO_GATE_VMFUNC && !attempt->request.stub)
@@ -218,7 +216,7 @@ long kvm_fastio_hypercall(struct kvm_vcpu *vcpu, unsigned long op, unsigned long
 {
 	struct fastio_guest *guest = kvm_fastio_guest(vcpu->kvm);
 
-	if (!kvm_fastio_vendor.lacks)
+	if (!kvm_fastio_vendor.lacks || vcpu->kvm->arch.vm_type != KVM_X86_DEFAULT_VM)
 		return -KVM_ENOSYS;
 	switch (op) {
 	case PVIO_GATE_REGISTER:

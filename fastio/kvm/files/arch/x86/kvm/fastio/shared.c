@@ -91,7 +91,8 @@ static struct file *get_registers(unsigned long address, kvm_pfn_t *first)
 		if (follow_pfnmap_start(&at))
 			return NULL;
 		*first = i ? *first : at.pfn;
-		fits = at.writable && at.pfn == *first + i && !kvm_pfn_to_refcounted_page(at.pfn);
+		fits = at.writable && at.pfn == *first + i &&
+		       (!pfn_valid(at.pfn) || PageReserved(pfn_to_page(at.pfn)));
 		follow_pfnmap_end(&at);
 		if (!fits)
 			return NULL;

@@ -82,7 +82,7 @@ static void cut_short(struct fastio_guest *guest, struct kvm_vcpu *vcpu)
 		put_cr3(vcpu, v->cr3);
 	kvm_clear_exception_queue(vcpu);
 	kvm_x86_call(set_interrupt_shadow)(vcpu, 0);
-	kvm_fastio_vendor.cancel_debug_trap(vcpu);
+	kvm_fastio_vendor.cancel_pending(vcpu);
 }
 
 void kvm_fastio_exited(struct kvm_vcpu *vcpu)

@@ -3,6 +3,7 @@
 #include "vmx.h"
 #include "x86.h"
 #include "pmu.h"
+#include "fastio/versions.h"
 
 /* With the second, we see each change of the IDT's address. */
 #define VMFUNC_CONTROLS (SECONDARY_EXEC_ENABLE_VMFUNC | SECONDARY_EXEC_DESC)
@@ -23,6 +24,9 @@ static const char *lacks(struct kvm_vcpu *vcpu, u8 gate)
 	/* Both write records through whichever page table is loaded. */
 	if (vcpu_to_pmu(vcpu)->pebs_enable)
 		return "it is profiling with PEBS; the gate opens again once that has ended";
+	/* No view has a page for a shadow stack, so one that is turned on later only faults. */
+	if (fastio_has_cet() && (vmcs_readl(GUEST_S_CET) & CET_SHSTK_EN))
+		return "its kernel has a shadow stack; add cet-ss=off to QEMU's -cpu";
 	if (vmx_pt_mode_is_host_guest())
 		return "guests can have Processor Trace; load the host's kvm_intel with pt_mode=0";
 	return NULL;
@@ -74,9 +78,11 @@ static u64 current_view(struct kvm_vcpu *vcpu)
 	return vmcs_read64(EPT_POINTER);
 }
 
-static void cancel_debug_trap(struct kvm_vcpu *vcpu)
+static void cancel_pending(struct kvm_vcpu *vcpu)
 {
 	vmcs_writel(GUEST_PENDING_DBG_EXCEPTIONS, 0);
+	if (fastio_has_cet())
+		vmcs_writel(GUEST_S_CET, vmcs_readl(GUEST_S_CET) & ~CET_WAIT_ENDBR);
 }
 
 int __init vmx_fastio_init(void)
@@ -87,7 +93,7 @@ int __init vmx_fastio_init(void)
 		.lacks = lacks,
 		.set_controls = set_controls,
 		.current_view = current_view,
-		.cancel_debug_trap = cancel_debug_trap,
+		.cancel_pending = cancel_pending,
 	};
 
 	return kvm_fastio_init(&vendor);
@@ -113,6 +119,8 @@ void vmx_fastio_before_run(struct kvm_vcpu *vcpu)
 {
 	struct fastio_vcpu *v = &to_vmx(vcpu)->fastio;
 
+	if (!fastio_wants_ibpb())
+		return;
 	if (v->gate == PVIO_GATE_VMFUNC ? current_view(vcpu) == v->inner :
 					  offset_in_page(vmcs_readl(GUEST_CR3)) == PVIO_GATE_PCID)
 		indirect_branch_prediction_barrier();
@@ -120,13 +128,13 @@ void vmx_fastio_before_run(struct kvm_vcpu *vcpu)
 
 static bool is_cr3_load(struct kvm_vcpu *vcpu)
 {
-	return to_vmx(vcpu)->exit_reason.basic == EXIT_REASON_CR_ACCESS &&
+	return fastio_exit_reason(vcpu) == EXIT_REASON_CR_ACCESS &&
 	       (vmx_get_exit_qual(vcpu) & 0x3f) == 3;
 }
 
 static enum fastio_exit classify(struct kvm_vcpu *vcpu)
 {
-	switch (to_vmx(vcpu)->exit_reason.basic) {
+	switch (fastio_exit_reason(vcpu)) {
 	case EXIT_REASON_EXCEPTION_NMI:
 		if (!is_nmi(vmx_get_intr_info(vcpu)) && !is_machine_check(vmx_get_intr_info(vcpu)))
 			return FASTIO_EXIT_EXCEPTION;
@@ -184,7 +192,7 @@ static bool handle_exception(struct kvm_vcpu *vcpu, int *result)
 			.address = vmx_get_exit_qual(vcpu),
 		};
 
-		__kvm_inject_emulated_page_fault(vcpu, &fault, true);
+		kvm_inject_emulated_page_fault(vcpu, &fault);
 	} else if (info & INTR_INFO_DELIVER_CODE_MASK) {
 		kvm_queue_exception_e(vcpu, vector, vmcs_read32(VM_EXIT_INTR_ERROR_CODE));
 	} else {
@@ -195,7 +203,7 @@ static bool handle_exception(struct kvm_vcpu *vcpu, int *result)
 
 static bool handle_vmfunc_gate(struct kvm_vcpu *vcpu, int *result)
 {
-	switch (to_vmx(vcpu)->exit_reason.basic) {
+	switch (fastio_exit_reason(vcpu)) {
 	case EXIT_REASON_EPT_VIOLATION:
 		if (!to_vmx(vcpu)->fastio.in_gate)
 			return false;
@@ -234,6 +242,6 @@ bool vmx_fastio_handle_exit(struct kvm_vcpu *vcpu, int *result)
 		*result = kvm_fastio_load_cr3(vcpu, kvm_register_read(vcpu, reg));
 		return true;
 	}
-	return vmx->exit_reason.basic == EXIT_REASON_EXCEPTION_NMI &&
+	return fastio_exit_reason(vcpu) == EXIT_REASON_EXCEPTION_NMI &&
 	       handle_exception(vcpu, result);
 }
