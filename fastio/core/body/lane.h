@@ -42,8 +42,8 @@ INLINE u32 chunk_lines(u32 chunk)
 INLINE u32 chunk_offset(u32 chunk)
 {
 	if (chunk < POOL_CHUNKS)
-		return SLAB_POOL + chunk * POOL_LINES * LINE;
-	return SLAB_RESERVES + (chunk - POOL_CHUNKS) % PVIO_PORTS * RESERVE_LINES * LINE;
+		return SLAB_POOL + (u32)masked(chunk, POOL_CHUNKS - 1) * POOL_LINES * LINE;
+	return SLAB_RESERVES + (u32)masked(chunk - POOL_CHUNKS, PVIO_PORTS - 1) * RESERVE_LINES * LINE;
 }
 
 /* Never 0, which marks a free chunk. */

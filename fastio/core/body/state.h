@@ -4,6 +4,7 @@
 #define PVIO_STATE_H
 
 #include "body.h"
+#include "mask.h"
 
 /*
  * Callers from different builds share this state only if their layout IDs agree: a restarted
@@ -272,8 +273,28 @@ PVIO_ASSERT(sizeof(struct pvio_port_state) <= PVIO_PORT_STATE_SIZE);
 
 INLINE u8 *slab_of(const struct pvio_view *view, u32 id)
 {
-	return view->slabs + (u64)(id % PVIO_PORTS) * PVIO_SLAB_SIZE;
+	return view->slabs + masked(id, PVIO_PORTS - 1) * PVIO_SLAB_SIZE;
 }
+
+/* Leaves any frame's length, and any place in a frame or a chunk, as it is. */
+INLINE u64 masked_len(u64 len)
+{
+	return masked(len, 2 * PVIO_FRAME_MAX - 1);
+}
+
+INLINE struct bounds slab_bounds(const u8 *slab)
+{
+	return (struct bounds){ slab, SLAB_END + PVIO_GSO_MAX };
+}
+
+/*
+ * A confined address plus a masked length leaves 63 KiB of the slab. That is for a loop whose exit
+ * is mispredicted: it would need thousands of instructions in flight to get through them.
+ */
+PVIO_ASSERT(SLAB_END + PVIO_GSO_MAX + 2 * PVIO_FRAME_MAX + (63u << 10) <= PVIO_SLAB_SIZE);
+PVIO_ASSERT(PVIO_GSO_MAX < 2 * PVIO_FRAME_MAX && POOL_LINES * LINE < 2 * PVIO_FRAME_MAX);
+/* A store adds to a chunk's start at most four masked lengths and one 16-bit field. */
+PVIO_ASSERT(SLAB_SPARES + 9 * PVIO_FRAME_MAX + (63u << 10) <= PVIO_SLAB_SIZE);
 
 INLINE struct pvio_slab_queue *queue_of(u8 *slab)
 {
@@ -282,7 +303,7 @@ INLINE struct pvio_slab_queue *queue_of(u8 *slab)
 
 INLINE struct pvio_port_state *state_of(const struct pvio_view *view, u32 id)
 {
-	return (void *)(view->states + (u64)(id % PVIO_PORTS) * PVIO_PORT_STATE_SIZE);
+	return (void *)(view->states + masked(id, PVIO_PORTS - 1) * PVIO_PORT_STATE_SIZE);
 }
 
 /* Whether the port is up, and what this caller has mapped for it is its present attachment. */
@@ -308,7 +329,7 @@ INLINE union pvio_attachment nic_attachment(const struct pvio_view *view)
 
 INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)
 {
-	add_shared(&port->drops[why], frames);
+	add_shared(&port->drops[at_most(why, PVIO_DROPS - 1)], frames);
 }
 
 /*

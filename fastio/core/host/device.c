@@ -14,14 +14,14 @@ void fastio_chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	u32 ours = at < chain->head_len ? MIN(len, chain->head_len - at) : 0;
 
 	if (ours)
-		__builtin_memcpy(to, chain->head + at, ours);
+		__builtin_memcpy(to, chain->head + masked_head(at), masked_head(ours));
 	to += ours, len -= ours;
 	at += ours - chain->tag_len;
 	/* As parts_copy(), but the C library's copy is the faster for a guest's large buffers. */
 	for (const struct part *part = chain->part; len; part++) {
 		u32 skipped = MIN(at, part->len), now = MIN(len, part->len - skipped);
 
-		__builtin_memcpy(to, part->at + skipped, now);
+		__builtin_memcpy(to, confined(chain->bounds, part->at + skipped), masked_len(now));
 		to += now, len -= now, at -= skipped;
 	}
 }
@@ -31,13 +31,13 @@ const u8 *fastio_chain_span(const struct chain *chain, u32 at, u32 *len)
 {
 	if (at < chain->head_len) {
 		*len = chain->head_len - at;
-		return chain->head + at;
+		return chain->head + masked_head(at);
 	}
 	at -= chain->tag_len;
 	for (u32 i = 0; i < chain->parts; at -= chain->part[i++].len) {
 		if (at < chain->part[i].len) {
-			*len = chain->part[i].len - at;
-			return chain->part[i].at + at;
+			*len = (u32)masked_len(chain->part[i].len - at);
+			return confined(chain->bounds, chain->part[i].at + at);
 		}
 	}
 	*len = 0;

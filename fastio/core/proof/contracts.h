@@ -8,6 +8,16 @@
 
 #include "invariants.h"
 
+/* It must have nothing to do: on a path that is really taken, the checks have done the work. */
+static const u8 *confined(struct bounds bounds, const u8 *at)
+{
+	enum mode mode = HOLDS;
+
+	bounds_are(HOLDS, &bounds);
+	POINTS(at, slab_memory, 0, SLAB_END + PVIO_GSO_MAX, 1);
+	return at;
+}
+
 static u32 classify(const struct sender *from, struct header header)
 {
 	sender_is(HOLDS, (struct sender *)from);
@@ -83,13 +93,16 @@ static void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	enum mode mode = HOLDS;
 
 	parts_are(HOLDS, (struct chain *)chain);
-	if (to == chain->head || to == chain->head + VLAN_AT + VLAN_LEN) {
-		CHECK(len <= CHAIN_HEAD);
-		to[anything % ROOM(CHAIN_HEAD)] = anything;
-	} else {
-		POINTS(to, slab_memory, SLAB_POOL, LAST_PAYLOAD, 1);
-		CHECK(len <= PVIO_GSO_MAX);
-	}
+	POINTS(to, slab_memory, SLAB_POOL, LAST_PAYLOAD, 1);
+	CHECK(len <= PVIO_GSO_MAX);
+}
+
+static void parts_copy_to_stack(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	parts_are(HOLDS, (struct chain *)chain);
+	CHECK(to == chain->head || to == chain->head + VLAN_AT + VLAN_LEN);
+	CHECK(len <= CHAIN_HEAD);
+	to[anything % ROOM(CHAIN_HEAD)] = anything;
 }
 
 static u8 parts_byte(const struct chain *chain, u32 at)

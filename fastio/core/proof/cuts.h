@@ -9,10 +9,31 @@
 
 #define CUT(name)
 
+/* The assembly of mask.h, taken at its word. */
+CUT(masked)
+static unsigned long masked(unsigned long value, unsigned bits);
+CUT(at_most)
+static unsigned long at_most(unsigned long value, unsigned long limit);
+/* This is in contracts.h. */
+CUT(confined)
+struct bounds;
+static const unsigned char *confined(struct bounds, const unsigned char *);
+
 /* These are in memory.h and addresses.c. */
 CUT(slab_of)
 CUT(state_of)
 #include "memory.h"
+
+/* An AND. Frama-C would forget the least value of a number that low bits leave as it is. */
+static u64 masked(u64 value, u32 bits)
+{
+	return value <= bits && !(bits & (bits + 1)) ? value : value & bits;
+}
+
+static u64 at_most(u64 value, u64 limit)
+{
+	return MIN(value, limit);
+}
 
 /* A contract for a test is a macro, so that its caller learns from the answer. */
 CUT(in_bounds)
@@ -54,6 +75,8 @@ CUT(deliver_begin)
 static bool deliver_begin(struct call *, u32, u32);
 CUT(parts_copy)
 static void parts_copy(const struct chain *, u8 *, u32, u32);
+CUT(parts_copy_to_stack)
+static void parts_copy_to_stack(const struct chain *, u8 *, u32, u32);
 CUT(parts_byte)
 static u8 parts_byte(const struct chain *, u32);
 CUT(chain_copy)

@@ -116,6 +116,12 @@ static void call_is(enum mode mode, struct call *call, enum lane lane)
 	writer_is(mode, &call->writer, lane);
 }
 
+static void bounds_are(enum mode mode, struct bounds *bounds)
+{
+	FRAME(bounds->base);
+	ANY(bounds->last);
+}
+
 /*
  * Code that only passes a chain's parts on needs no case for each count. It gets them sealed:
  * uninitialised, so that reading them is an alarm, and they must stay so.
@@ -125,6 +131,7 @@ static const struct chain *sealed;
 
 static void parts_are(enum mode mode, struct chain *chain)
 {
+	bounds_are(mode, &chain->bounds);
 	if (mode == MAKE && count == SEALED)
 		sealed = chain;
 	if (chain == sealed) {
@@ -179,6 +186,7 @@ static void frames_are(enum mode mode, struct run *run, enum stage stage)
 		run->frames = count;
 	CHECK(run->frames >= 1 && run->frames <= RUN_MAX);
 	ANY(run->bytes);
+	bounds_are(mode, &run->bounds);
 	//@ loop unroll 64;
 	EACH(i, run->frames) {
 		ANY(run->plain[i].header.low);

@@ -131,7 +131,7 @@ static void parts_copy_case(void)
 	struct chain chain;
 
 	parts_are(MAKE, &chain);
-	real_parts_copy(&chain, head, anything, BETWEEN(0, CHAIN_HEAD));
+	real_parts_copy_to_stack(&chain, head, anything, BETWEEN(0, CHAIN_HEAD));
 	POINTS(to, slab_memory, SLAB_POOL, LAST_PAYLOAD, 1);
 	real_parts_copy(&chain, to, anything, BETWEEN(0, PVIO_GSO_MAX));
 	READ(real_parts_byte(&chain, anything));

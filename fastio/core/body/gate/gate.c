@@ -13,6 +13,7 @@ PVIO_ASSERT(PVIO_VIEW_STATE_SIZE == PVIO_PORT_STATE_SIZE);
 PVIO_ASSERT(PVIO_VIEW_SIZE - PVIO_VIEW_SLABS == (u64)PVIO_PORTS * PVIO_SLAB_SIZE);
 PVIO_ASSERT(PVIO_VIEW_NIC == PVIO_VIEW_SWITCH + PVIO_SWITCH_SIZE);
 PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
+PVIO_ASSERT(!(PVIO_GATE_PORTS & (PVIO_GATE_PORTS - 1)));
 
 /* Changes whenever a sleeper may need another report. */
 INLINE u32 sleep_of(const struct pvio_view *view, u32 id)
@@ -140,7 +141,7 @@ long fastio_gate(u8 *base, u64 handle, u64 wanted)
 {
 	struct pvio_gate_cpu *cpu = (void *)(base + PVIO_VIEW_CPU);
 	struct pvio_gate_port *port =
-		(struct pvio_gate_port *)(base + PVIO_VIEW_PORTS) + handle % PVIO_GATE_PORTS;
+		(struct pvio_gate_port *)(base + PVIO_VIEW_PORTS) + masked(handle, PVIO_GATE_PORTS - 1);
 	struct pvio_switch *sw = (void *)(base + PVIO_VIEW_SWITCH);
 	/* KVM has a port's memory from before it is published, until all calls that saw it have ended. */
 	const struct pvio_view view = { sw, base + PVIO_VIEW_STATES, base + PVIO_VIEW_SLABS,

@@ -97,6 +97,7 @@ OUTLINE bool deliver_borrowed(const struct driving *d, struct call *call, struct
 		add_own(&d->nic->count.received_in_place, 1);
 		return true;
 	}
+	run.bounds = (struct bounds){ at, SPARE_SIZE };
 	run.frames = run.slots = 1;
 	run.bytes = len;
 	run.cost = 0;

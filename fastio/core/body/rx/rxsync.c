@@ -39,7 +39,7 @@ INLINE void show_frames(struct reader *r, u32 chunk, u16 first, u16 frames)
 			slots[2 * i] = offset | (note & NOTE_LEN_MASK) << 32;
 			slots[2 * i + 1] = 0;
 			if (unlikely(note & NOTE_OFFLOAD)) {
-				u64 half = load_hostile(slab + (offset - LINE) % PVIO_SLAB_SIZE);
+				u64 half = load_hostile(slab + masked(offset - LINE, PVIO_SLAB_SIZE - LINE));
 
 				if (half & NOTE_ELSEWHERE)
 					slots[2 * i] = half >> 32 | (note & NOTE_LEN_MASK) << 32;

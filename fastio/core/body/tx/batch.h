@@ -21,6 +21,15 @@
 
 PVIO_ASSERT(sizeof(struct plain) == 2 * sizeof(u64x2) && RUN_MAX % 4 == 0);
 
+/* The loops over pairs of frames count in bytes of slots, so that one mask bounds every array. */
+INLINE u64 masked_pair(u64 at)
+{
+	return masked(at, (RUN_MAX - 2) * sizeof(union slot));
+}
+
+#define PAIR(array, at) \
+	((__typeof__(&(array)[0]))((u8 *)(array) + (at) * (sizeof((array)[0]) / sizeof(union slot))))
+
 /* Copies an even number of slots to the run. Returns whether all are plain, in bounds and short. */
 INLINE bool batch_read_slots(const u8 *slab, const u8 *slots, struct run *run, u32 frames)
 {
@@ -31,14 +40,15 @@ INLINE bool batch_read_slots(const u8 *slab, const u8 *slots, struct run *run, u
 	const u64x4 base = TWICE((u64)slab, 0);
 	u32x8 most = range, sum = {};
 
-	for (u64 i = 0; i < frames; i += 2) {
-		u32x8 two = *(const volatile u32x8 *)(slots + i * sizeof(union slot));
+	for (u64 at = 0; at < frames * sizeof(union slot); at += 2 * sizeof(union slot)) {
+		at = masked_pair(at);
+		u32x8 two = *(const volatile u32x8 *)(slots + at);
 		u64x4 places = SHUFFLE(two, 0, 1, 2, 3, -1, -1, -1, -1, 4, 5, 6, 7, -1, -1, -1, -1) + base;
 
 		most = max_u32x8(most, two - least);
 		sum += two;
-		*(u64x2 *)&run->plain[i].at = low_half(places);
-		*(u64x2 *)&run->plain[i + 1].at = high_half(places);
+		*(u64x2 *)&PAIR(run->plain, at)[0].at = low_half(places);
+		*(u64x2 *)&PAIR(run->plain, at)[1].at = high_half(places);
 	}
 	run->frames = frames;
 	run->bytes = sum[1] + sum[5];
@@ -51,16 +61,23 @@ INLINE bool batch_read(struct source source, struct run *run, u32 index, u32 rea
 	u32 before_wrap = MIN(ready, PVIO_RING_SLOTS - index % PVIO_RING_SLOTS), frames = MIN(before_wrap, RUN_MAX);
 	u64x2 any = {}, all = ~any;
 
+	/* The look at the first slot spares each chain the reading of a whole batch. */
 	if (source.pieces || frames < BATCH_MIN || frames % 2 ||
+	    slot_read(slot_address(source.slab, index)).is.flags ||
 	    !batch_read_slots(source.slab, slot_address(source.slab, index), run, frames))
 		return false;
-	UNROLLED
-	for (u64 i = 0; i < frames; i++) {
-		u64x2 header = *(const volatile u64x2 *)run->plain[i].at;
+	for (u64 at = 0; at < frames * sizeof(union slot); at += 2 * sizeof(union slot)) {
+		at = masked_pair(at);
+		struct plain *two = PAIR(run->plain, at);
 
-		*(u64x2 *)&run->plain[i].header = header;
-		any |= header;
-		all &= header;
+		UNROLLED
+		for (u32 j = 0; j < 2; j++) {
+			u64x2 header = *(const volatile u64x2 *)confined(slab_bounds(source.slab), two[j].at);
+
+			*(u64x2 *)&two[j].header = header;
+			any |= header;
+			all &= header;
+		}
 	}
 	any ^= all;
 	run->mixed = any[0] | any[1];
@@ -83,15 +100,17 @@ INLINE bool batch_hash(struct batch *batch, const struct sender *sender, const s
 	u64 seed = sender->sw->seed;
 	u64x4 tagged = {};
 
-	for (u64 i = 0; i < frames; i += 2) {
-		u64x4 two = halves(*(const u64x2 *)&run->plain[i].header, *(const u64x2 *)&run->plain[i + 1].header);
+	for (u64 at = 0; at < frames * sizeof(union slot); at += 2 * sizeof(union slot)) {
+		at = masked_pair(at);
+		const struct plain *pair = PAIR(run->plain, at);
+		u64x4 two = halves(*(const u64x2 *)&pair[0].header, *(const u64x2 *)&pair[1].header);
 		u64x4 macs = SHUFFLE(two, 0, 1, 2, 3, 4, 5, -1, -1, 6, 7, 8, 9, 10, 11, -1, -1);
 		u64x4 types = SHUFFLE(two, 13, 12, 13, 12, 13, 12, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1);
 		u64x4 hash = TABLE_HASH(macs ^ seed, multiply_u32x4);
 
 		tagged |= (u64x4)((u16x16)types == tags);
-		*(u64x4 *)&batch->key[i] = macs | stamp;
-		*(u64x4 *)&batch->bucket[i] = (hash ^ domain) % TABLE_BUCKETS * (TABLE_WAYS * sizeof(u64));
+		*(u64x4 *)PAIR(batch->key, at) = macs | stamp;
+		*(u64x4 *)PAIR(batch->bucket, at) = (hash ^ domain) % TABLE_BUCKETS * (TABLE_WAYS * sizeof(u64));
 	}
 	return is_zero(tagged);
 }
@@ -164,11 +183,11 @@ OUTLINE u32 batch_classify(const struct sender *sender, struct run *run)
 	    table_find(sender->sw, load_once(&sender->sw->probe_source), domain))
 		return 0;
 	for (u32 i = run->frames; i < frames; i++)
-		run->plain[i].header = untagged;
+		run->plain[masked(i, RUN_MAX - 1)].header = untagged;
 	if (!batch_hash(&batch, sender, run, frames, domain))
 		return 0;
 	for (u64 i = 0; i < frames; i += 4)
-		batch_look_up(&batch, (const u8 *)sender->sw->table, run, i);
+		batch_look_up(&batch, (const u8 *)sender->sw->table, run, masked(i, RUN_MAX - 4));
 	for (u64 left = all_of(run); left;) {
 		u32 owner = run->verdict[lowest_bit(left)];
 

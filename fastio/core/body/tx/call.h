@@ -25,10 +25,16 @@ struct run {
 	bool chained;
 	u16 verdict[RUN_MAX];
 	union {
-		struct plain plain[RUN_MAX];
+		/* Both kinds have their bounds in one place, so a wrong guess at the kind keeps them. */
+		struct {
+			struct bounds bounds;
+			struct plain plain[RUN_MAX];
+		};
 		struct chain chain;
 	};
 };
+
+PVIO_ASSERT(__builtin_offsetof(struct run, bounds) == __builtin_offsetof(struct run, chain.bounds));
 
 INLINE u64 all_of(const struct run *run)
 {

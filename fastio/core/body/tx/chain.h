@@ -19,6 +19,7 @@ union slot {
 
 /* A checked private copy of a frame's slots and of its first bytes. */
 struct chain {
+	struct bounds bounds; /* of its parts; first, as in struct run */
 	union slot first;
 	u32 len; /* as it is now */
 	u32 tag_len; /* by which its head has grown; it wraps below 0 if a tag was taken out */
@@ -37,9 +38,15 @@ struct chain {
 	u8 head[2 * (CHAIN_HEAD + VLAN_AT + VLAN_LEN)] __attribute__((aligned(8)));
 };
 
+/* Leaves any place in a chain's head, and any length of one, as it is. */
+INLINE u32 masked_head(u32 at)
+{
+	return (u32)masked(at, 2 * CHAIN_HEAD - 1);
+}
+
 INLINE const u8 *slot_address(const u8 *slab, u32 index)
 {
-	return slab + SLAB_TX_SLOTS + index % PVIO_RING_SLOTS * sizeof(union slot);
+	return slab + SLAB_TX_SLOTS + masked(index, PVIO_RING_SLOTS - 1) * sizeof(union slot);
 }
 
 INLINE union slot slot_read(const u8 *slot)
@@ -55,6 +62,12 @@ INLINE union slot slot_read(const u8 *slot)
 INLINE bool in_bounds(u32 offset, u32 len)
 {
 	return (u64)(offset - SLAB_TX_BUFFERS) + len <= SLAB_END - SLAB_TX_BUFFERS;
+}
+
+/* The bytes at an offset that has passed in_bounds(). */
+INLINE const u8 *frame_at(const u8 *slab, u32 offset)
+{
+	return confined(slab_bounds(slab), slab + offset);
 }
 
 /* A frame of one slot, with a whole header and nothing left to do. */
@@ -75,6 +88,15 @@ struct source {
 	const struct pvio_piece *pieces;
 	struct pvio_bookmark *bookmark; /* with pieces; a ring's is in its port's state */
 };
+
+/* Pieces may lie anywhere. It is arithmetic, so that no wrong path can lift a slab's bounds. */
+INLINE struct bounds source_bounds(struct source source)
+{
+	struct bounds bounds = slab_bounds(source.slab);
+
+	bounds.last |= -at_most((u64)source.pieces, 1);
+	return bounds;
+}
 
 /* Of a frame that stands for no segments. With Linux's largest MTU, a tag takes it over ours. */
 INLINE u32 longest_frame(const struct pvio_port_state *port)
@@ -103,21 +125,36 @@ INLINE struct header header_read(const u8 *frame)
 }
 
 /* Copies len bytes from position at of the frame as it lies in the slab. */
-OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
+INLINE void parts_walk(const struct chain *chain, u8 *to, u32 at, u32 len, bool to_stack)
 {
 	for (u32 i = 0, done = 0; i < chain->parts && done < len; i++) {
 		struct part part = chain->part[i];
+		const u8 *from;
 		u32 now;
 
 		if (at >= part.len) {
 			at -= part.len;
 			continue;
 		}
-		now = MIN(len - done, part.len - at);
-		copy_any(to + done, part.at + at, now);
+		now = (u32)at_most(len - done, part.len - at);
+		from = confined(chain->bounds, part.at + at);
+		if (to_stack)
+			copy_to_stack(to + done, from, now);
+		else
+			copy_any(to + masked_len(done), from, now);
 		done += now;
 		at = 0;
 	}
+}
+
+OUTLINE void parts_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	parts_walk(chain, to, at, len, false);
+}
+
+OUTLINE void parts_copy_to_stack(const struct chain *chain, u8 *to, u32 at, u32 len)
+{
+	parts_walk(chain, to, at, len, true);
 }
 
 /* One byte of the frame as it lies in the slab, or 0 beyond its end. */
@@ -127,7 +164,7 @@ OUTLINE u8 parts_byte(const struct chain *chain, u32 at)
 		struct part part = chain->part[i];
 
 		if (at < part.len)
-			return (u8)load_once(part.at + at);
+			return (u8)load_once(confined(chain->bounds, part.at + at));
 		at -= part.len;
 	}
 	return 0;
@@ -139,8 +176,8 @@ OUTLINE void chain_copy(const struct chain *chain, u8 *to, u32 at, u32 len)
 	u32 head_len = chain->head_len, ours = 0;
 
 	if (at < head_len) {
-		ours = MIN(len, head_len - at);
-		copy_any(to, chain->head + at, ours);
+		ours = masked_head(MIN(len, head_len - at));
+		copy_any(to, chain->head + masked_head(at), ours);
 	}
 	if (ours < len)
 		parts_copy(chain, to + ours, at + ours - chain->tag_len, len - ours);
@@ -157,14 +194,15 @@ INLINE void chain_read_head(struct chain *chain)
 
 	/* A frame may be shorter than the 16 bytes that classify() looks at. */
 	head[PVIO_FRAME_MIN] = head[PVIO_FRAME_MIN + 1] = 0;
-	chain->head_len = MIN(chain->len, CHAIN_HEAD);
+	chain->head_len = (u32)at_most(chain->len, CHAIN_HEAD);
 	if (!chain->tag_len) {
-		parts_copy(chain, head, 0, chain->head_len);
+		parts_copy_to_stack(chain, head, 0, chain->head_len);
 		return;
 	}
-	parts_copy(chain, head, 0, VLAN_AT);
+	parts_copy_to_stack(chain, head, 0, VLAN_AT);
 	put_tag(head, chain->first.is.vlan_tci);
-	parts_copy(chain, head + VLAN_AT + VLAN_LEN, VLAN_AT, chain->head_len - VLAN_AT - VLAN_LEN);
+	parts_copy_to_stack(chain, head + VLAN_AT + VLAN_LEN, VLAN_AT,
+			    (u32)at_most(chain->head_len - VLAN_AT - VLAN_LEN, CHAIN_HEAD));
 }
 
 /*
@@ -180,6 +218,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 	u64 len = 0;
 	u32 n = 0;
 
+	chain->bounds = source_bounds(source);
 	//@ dynamic_split why == NO_DROP;
 	do {
 		const u8 *at = 0;
@@ -200,7 +239,7 @@ OUTLINE enum pvio_drop chain_read(struct chain *chain, struct source source, u32
 			why = PVIO_DROP_BAD_LENGTH;
 		else if (!inside)
 			why = PVIO_DROP_BAD_OFFSET;
-		chain->part[n] = (struct part){ at, slot.is.len };
+		chain->part[masked(n, PVIO_CHAIN_MAX - 1)] = (struct part){ at, slot.is.len };
 		len += slot.is.len;
 	} while (++n < ready && (slot.is.flags & PVIO_SLOT_MORE));
 

@@ -36,7 +36,7 @@ INLINE struct line line_mask(u64 len)
 	static const u64 ones_then_zeros[16] APART = { ~0ull, ~0ull, ~0ull, ~0ull,
 						       ~0ull, ~0ull, ~0ull, ~0ull };
 
-	return line_load((const u8 *)ones_then_zeros + -len % LINE);
+	return line_load((const u8 *)ones_then_zeros + masked(-len, LINE - 1));
 }
 
 INLINE struct line line_and(struct line line, struct line mask)
@@ -135,20 +135,36 @@ INLINE void copy_frame(u8 *to, struct line line, const u8 *from, u64 len, bool s
 	line_store(to + at, line_and(line, line_mask(len)), streaming);
 }
 
-/* Copies exactly len bytes, from and to anywhere. */
-OUTLINE void copy_any(u8 *to, const u8 *from, u32 len)
+/*
+ * Copies exactly len bytes, which are no more than a frame's. A slab has room for a loop that runs
+ * on past a mispredicted exit. The stack has none, so there each turn is bounded.
+ */
+INLINE void copy_exactly(u8 *to, const u8 *from, u32 len, bool to_stack)
 {
 	u64 at = 0;
 
+	len = (u32)masked_len(len);
 	for (; at + LINE <= len; at += LINE) {
+		u8 *line = to + (to_stack ? at_most(at, len) : at);
+
 		UNROLLED
 		for (u32 i = 0; i < BLOCKS; i++)
-			((loose_block *)(to + at))[i] = ((const loose_block *)(from + at))[i];
+			((loose_block *)line)[i] = ((const loose_block *)(from + at))[i];
 	}
 	for (; at + sizeof(u64) <= len; at += sizeof(u64))
-		*(loose_u64 *)(to + at) = *(const loose_u64 *)(from + at);
+		*(loose_u64 *)(to + (to_stack ? at_most(at, len) : at)) = *(const loose_u64 *)(from + at);
 	for (; at < len; at++)
-		to[at] = from[at];
+		to[to_stack ? at_most(at, len) : at] = from[at];
+}
+
+OUTLINE void copy_any(u8 *to, const u8 *from, u32 len)
+{
+	copy_exactly(to, from, len, false);
+}
+
+OUTLINE void copy_to_stack(u8 *to, const u8 *from, u32 len)
+{
+	copy_exactly(to, from, len, true);
 }
 
 #endif

@@ -18,7 +18,7 @@ INLINE void write_plain(struct writer *w, const struct run *run, u64 which, bool
 		}
 		for (cursor = cursor_take(w); which; which &= which - 1) {
 			const struct plain *frame = &run->plain[lowest_bit(which)];
-			const u8 *from = frame->at;
+			const u8 *from = confined(run->bounds, frame->at);
 
 			if (unlikely(!cursor_fits(&cursor, frame->len)))
 				break;

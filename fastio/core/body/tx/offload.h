@@ -89,7 +89,8 @@ INLINE u32 longest_segment(const struct chain *chain)
 INLINE u32 tcp_header_len(const struct chain *chain)
 {
 	u32 at = chain->first.is.csum_start + 12u;
-	u32 byte = at < chain->head_len ? chain->head[at] : parts_byte(chain, at - chain->tag_len);
+	u32 byte = at < chain->head_len ? chain->head[masked_head(at)] :
+					  parts_byte(chain, at - chain->tag_len);
 
 	return byte / 16 * 4;
 }

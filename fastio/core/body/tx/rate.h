@@ -94,7 +94,7 @@ OUTLINE void charge_run(const struct call *call, struct pvio_bookmark *bookmark,
 	}
 	if (!n) {
 		for (u32 i = 0; i < run->frames; i++)
-			run->verdict[i] = VERDICT_DROP(PVIO_DROP_OVER_RATE);
+			run->verdict[masked(i, RUN_MAX - 1)] = VERDICT_DROP(PVIO_DROP_OVER_RATE);
 		return;
 	}
 	pay(&account->frames_paid, &bookmark->paid.frames, price.frames, resumed);

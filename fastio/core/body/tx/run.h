@@ -19,6 +19,7 @@
  */
 INLINE void read_plain(struct source source, struct run *run, u32 index, u32 ready)
 {
+	const struct bounds bounds = source_bounds(source);
 	struct header first = { 0, 0 };
 	u32 bytes = 0, n = 0;
 	u64 differences = 0;
@@ -32,13 +33,13 @@ INLINE void read_plain(struct source source, struct run *run, u32 index, u32 rea
 
 		if (unlikely(!source_read(source, index + n, &slot, &at) || !looks_plain(slot)))
 			break;
-		header = header_read(at);
+		header = header_read(confined(bounds, at));
 		if (!n)
 			first = header;
 		if (unlikely(is_group(header.low ^ first.low)))
 			break;
 		differences |= (header.low ^ first.low) | (header.high ^ first.high);
-		run->plain[n] = (struct plain){ header, at, slot.is.len };
+		run->plain[masked(n, RUN_MAX - 1)] = (struct plain){ header, at, slot.is.len };
 		bytes += slot.is.len;
 	}
 	run->frames = n;
@@ -63,9 +64,14 @@ INLINE void classify_plain(struct call *call, struct run *run, bool resumed)
 
 	if (!n) {
 		verdict = classify(&call->from, run->plain[n++].header);
-		//@ loop unroll 64;
-		for (u32 i = 0; i < run->frames; i++)
-			run->verdict[i] = (u16)verdict;
+		//@ loop unroll 8;
+		for (u32 i = 0; i < run->frames; i += 8) {
+			u16 *eight = &run->verdict[masked(i, RUN_MAX - 8)];
+
+			UNROLLED
+			for (u32 j = 0; j < 8; j++)
+				eight[j] = (u16)verdict;
+		}
 	}
 	for (verdict = run->verdict[n - 1]; run->mixed && n < run->frames; n++) {
 		struct header header = run->plain[n].header, last = run->plain[n - 1].header;
@@ -76,13 +82,14 @@ INLINE void classify_plain(struct call *call, struct run *run, bool resumed)
 			cut_run(call, run, n);
 			return;
 		}
-		run->verdict[n] = (u16)verdict;
+		run->verdict[masked(n, RUN_MAX - 1)] = (u16)verdict;
 	}
 }
 
 INLINE void gather_plain(struct call *call, struct source source, struct run *run, u32 index,
 			 u32 ready, bool resumed)
 {
+	run->bounds = source_bounds(source);
 	if (!batch_read(source, run, index, ready))
 		read_plain(source, run, index, ready);
 	if (!run->frames)

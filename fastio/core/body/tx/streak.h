@@ -30,7 +30,7 @@ INLINE void write_equal_frames(struct streak *s, struct cursor *cursor, u32 len,
 	u64 room = MIN(cursor->end - cursor->at, PVIO_RING_SLOTS * LINE) / LINE;
 	u64 most = MIN((u64)(s->end - s->slot) / sizeof(union slot), room);
 	u32 note = cursor_note(cursor, len);
-	u8 *to = cursor->chunk + cursor->at;
+	u8 *to = cursor->chunk + masked_len(cursor->at);
 	u64 n;
 
 	for (n = 0; n < most; n++, note += 1u << NOTE_LINE_SHIFT) {
@@ -40,7 +40,7 @@ INLINE void write_equal_frames(struct streak *s, struct cursor *cursor, u32 len,
 		if (unlikely(slot.is.len != len) || unlikely(slot.is.flags) ||
 		    unlikely(!in_bounds(slot.is.offset, LINE)))
 			break;
-		line = line_load_hostile(s->slab + slot.is.offset);
+		line = line_load_hostile(frame_at(s->slab, slot.is.offset));
 		if (unlikely(!streak_takes(s, line)))
 			break;
 		line_store(to + n * LINE, line_and(line, mask), streaming);
@@ -48,7 +48,8 @@ INLINE void write_equal_frames(struct streak *s, struct cursor *cursor, u32 len,
 	}
 	s->slot += n * sizeof(union slot);
 	cursor->note += n;
-	cursor->at += n * LINE;
+	/* The cast keeps GCC from working out this product in each turn of the loop. */
+	cursor->at += (u32)n * LINE;
 	cursor->bytes += n * len;
 }
 
@@ -63,6 +64,7 @@ INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool 
 	for (; s.slot < s.end; s.slot += sizeof(union slot)) {
 		union slot slot = slot_read(s.slot);
 		struct line line;
+		const u8 *from;
 
 		if (unlikely(!is_plain(slot))) {
 			unbroken = false;
@@ -70,11 +72,12 @@ INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool 
 		}
 		if (unlikely(!cursor_fits(&cursor, slot.is.len)))
 			break;
-		line = line_load_hostile(s.slab + slot.is.offset);
+		from = frame_at(s.slab, slot.is.offset);
+		line = line_load_hostile(from);
 		unbroken = streak_takes(&s, line);
 		if (unlikely(!unbroken))
 			break;
-		cursor_write(&cursor, line, s.slab + slot.is.offset, slot.is.len, streaming);
+		cursor_write(&cursor, line, from, slot.is.len, streaming);
 	}
 	cursor_return(w, cursor);
 	return unbroken;
@@ -118,7 +121,7 @@ INLINE bool may_be_followed(const struct call *call, u32 index, struct header he
 
 	if (!is_plain(slot))
 		return true;
-	next = header_read(call->slab + slot.is.offset);
+	next = header_read(frame_at(call->slab, slot.is.offset));
 	return next.low == header.low && next.high == header.high;
 }
 
@@ -135,7 +138,7 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 
 	if (!may_take_short_cut(call, at) || !is_plain(slot))
 		return false;
-	header = header_read(call->slab + slot.is.offset);
+	header = header_read(frame_at(call->slab, slot.is.offset));
 	if (is_group(header.low) && !is_wired(&call->from))
 		return false;
 	if (ready > 1 && !is_wired(&call->from) && !may_be_followed(call, at->slot + 1, header))

@@ -19,18 +19,27 @@ struct train {
 	struct run run[TRAIN_RUNS];
 };
 
+INLINE struct run *train_run(struct train *train, u32 i)
+{
+	return &train->run[at_most(i, TRAIN_RUNS - 1)];
+}
+
 /* Takes runs of plain unicast frames. Returns the flood that has ended the train, if one has. */
 INLINE const struct run *train_gather(struct call *call, struct source source, struct train *train,
 				      u32 index, u32 ready)
 {
 	train->runs = train->frames = train->bytes = 0;
+	/* A wrong path can reach a run that was not gathered. */
+	UNROLLED
+	for (u32 i = 0; i < TRAIN_RUNS; i++)
+		train->run[i].bounds = slab_bounds(source.slab);
 	do {
-		struct run *run = &train->run[train->runs];
+		struct run *run = train_run(train, train->runs);
 
 		gather_plain(call, source, run, index + train->frames, ready - train->frames, false);
 		if (!run->frames || run->verdict[0] == VERDICT_FLOOD)
 			return run->frames ? run : 0;
-		train->left[train->runs++] = all_of(run);
+		train->left[at_most(train->runs++, TRAIN_RUNS - 1)] = all_of(run);
 		train->frames += run->frames;
 		train->bytes += run->bytes;
 		call->spent += run->cost;
@@ -45,6 +54,7 @@ INLINE void train_visit(struct call *call, struct train *train, u32 first, u32 v
 	u32 frames = 0;
 
 	for (u32 i = first; i < train->runs; i++) {
+		i = (u32)at_most(i, TRAIN_RUNS - 1);
 		which[i] = select_verdict(&train->run[i], verdict);
 		train->left[i] &= ~which[i];
 		frames += bits_in(which[i]);
@@ -55,7 +65,7 @@ INLINE void train_visit(struct call *call, struct train *train, u32 first, u32 v
 		writer_prefetch_notes(&call->writer, frames);
 	for (u32 i = first; i < train->runs; i++)
 		if (which[i])
-			send_selected(call, &train->run[i], verdict, which[i]);
+			send_selected(call, train_run(train, i), verdict, which[i]);
 }
 
 /* Returns whether it has sent any frame. */

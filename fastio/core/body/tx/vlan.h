@@ -18,7 +18,7 @@ INLINE struct header header_of(const struct run *run, u32 i)
 	return run->chained ? (struct header){ head[0], head[1] } : run->plain[i].header;
 }
 
-/* All but the head. */
+/* All but the bounds and the head. */
 INLINE void chain_like(struct chain *out, const struct chain *chain)
 {
 	out->first = chain->first;
@@ -27,14 +27,14 @@ INLINE void chain_like(struct chain *out, const struct chain *chain)
 	out->head_len = chain->head_len;
 	out->parts = chain->parts;
 	for (u32 i = 0; i < chain->parts; i++)
-		out->part[i] = chain->part[i];
+		out->part[masked(i, PVIO_CHAIN_MAX - 1)] = chain->part[i];
 	out->ip_at = chain->ip_at;
 	out->payload_at = chain->payload_at;
 	out->segments = chain->segments;
 	out->ipv6 = chain->ipv6;
 }
 
-/* Its head goes to the place given. */
+/* out has its bounds already. Its head goes to the place given. */
 INLINE void chain_of_plain(struct chain *out, const struct plain *frame, u64 head[PLAIN_HEAD / 8])
 {
 	out->first = (union slot){ .half = { 0, 0 } };
@@ -46,7 +46,7 @@ INLINE void chain_of_plain(struct chain *out, const struct plain *frame, u64 hea
 	out->ipv6 = false;
 	head[0] = frame->header.low;
 	head[1] = frame->header.high;
-	head[2] = load_hostile(frame->at + sizeof(struct header));
+	head[2] = load_hostile(confined(out->bounds, frame->at) + sizeof(struct header));
 }
 
 /* Gives the chain that head, with a tag for that VLAN in place of any that it has; 0 is for none. */
@@ -60,11 +60,11 @@ INLINE enum pvio_drop chain_retag(struct chain *chain, const u8 *head, u32 vlan)
 	/* A second tag would take the frame into another VLAN. */
 	if (!(vlan & VLAN_MASK) && is_tag(get_16(head + VLAN_AT + before)))
 		return PVIO_DROP_WRONG_VLAN;
-	copy_any(chain->head, head, VLAN_AT);
+	copy_to_stack(chain->head, head, VLAN_AT);
 	put_tag(chain->head,
 		(vlan & VLAN_MASK) | (before ? get_16(head + VLAN_AT + 2) & PRIORITY_MASK : 0));
-	copy_any(chain->head + VLAN_AT + after, head + VLAN_AT + before,
-		 chain->head_len - VLAN_AT - before);
+	copy_to_stack(chain->head + VLAN_AT + after, head + VLAN_AT + before,
+		      (u32)at_most(chain->head_len - VLAN_AT - before, CHAIN_HEAD));
 	chain->len += growth;
 	chain->tag_len += growth;
 	chain->head_len += growth;
@@ -83,6 +83,7 @@ OUTLINE void deliver_retagged(struct call *call, u32 receiver, const struct run 
 	enum pvio_drop why;
 	struct run one;
 
+	one.bounds = run->bounds;
 	if (run->chained)
 		chain_like(&one.chain, &run->chain);
 	else

@@ -44,7 +44,7 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	if (unlikely(was == LANE_BUSY))
 		lane_repair(port, w->sender);
 	w->port = port;
-	w->receiver = receiver % PVIO_PORTS;
+	w->receiver = (u32)masked(receiver, PVIO_PORTS - 1);
 	w->slab = slab_of(view, receiver);
 	w->chunk = w->slab + chunk_offset(place.chunk);
 	w->turn = place.turn;
@@ -194,6 +194,8 @@ INLINE u32 cursor_note(const struct cursor *cursor, u64 len)
 INLINE void cursor_write(struct cursor *cursor, struct line first, const u8 *from, u64 len,
 			 bool streaming)
 {
+	len = masked_len(len);
+	cursor->at = masked_len(cursor->at);
 	*cursor->note = cursor_note(cursor, len);
 	cursor->note++;
 	copy_frame(cursor->chunk + cursor->at, first, from, len, streaming);
@@ -221,7 +223,7 @@ INLINE u8 *writer_reserve(struct writer *w, u32 len, u64 offload)
 		w->dropped++;
 		return 0;
 	}
-	at = w->line;
+	at = (u32)at_most(w->line, POOL_LINES);
 	if (offload) {
 		*(loose_u64 *)(w->chunk + at++ * LINE) = offload;
 		note |= NOTE_OFFLOAD;

@@ -905,6 +905,29 @@ const _: () = {
         "Offset of field: pvio_builder::header",
     ][::std::mem::offset_of!(pvio_builder, header) - 20usize];
 };
+/// Where a sender's frames may lie: from base to base + last.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct bounds {
+    pub base: *const u8_,
+    pub last: u64_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of bounds"][::std::mem::size_of::<bounds>() - 16usize];
+    ["Alignment of bounds"][::std::mem::align_of::<bounds>() - 8usize];
+    ["Offset of field: bounds::base"][::std::mem::offset_of!(bounds, base) - 0usize];
+    ["Offset of field: bounds::last"][::std::mem::offset_of!(bounds, last) - 8usize];
+};
+impl Default for bounds {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union pvio_route {

@@ -9,7 +9,7 @@ use pvio_core::abi::{LAYOUT, REVISION};
 use pvio_core::{BODY_ID, GATE_CODE};
 
 /// The revision, and the fingerprint of the code that was last judged to belong to it.
-const REVIEWED: (u32, u64) = (2, 0x1f3e9ac39795f3da);
+const REVIEWED: (u32, u64) = (2, 0xf175991729e3a36c);
 
 /// FNV-1a, which unlike the standard library's hasher is the same in every release of Rust.
 fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
@@ -17,7 +17,7 @@ fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
-fn sources_under(path: &Path) -> Vec<PathBuf> {
+pub fn sources_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| sources_under(&entry.unwrap().path())).collect(),
         Err(_) if path.extension().is_some_and(|end| end == "c" || end == "h") => vec![path.into()],
