@@ -23,7 +23,7 @@ SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --tes
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
 ifndef ALL
 SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
-FASTIO_BOOTS := --only nic,life,hostile,rings,sockets,selftests,card
+FASTIO_BOOTS := --only nic,life,stock,hostile,rings,sockets,selftests,card
 endif
 
 # The labs share the trees in one cache, and cargo uses every core by itself.
@@ -102,7 +102,13 @@ test-lab-iosup: all
 test-lab-fastio: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-xeon.html --cpu sapphire_rapids --only stock,hostile
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-ryzen.html --cpu ryzen
 	builder/tests/series $(RELEASE)/pvio kvm
+ifdef ALL
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-6.18.html --cpu sapphire_rapids --linux 6.18 --only life,hostile,selftests
+	builder/tests/series $(RELEASE)/pvio kvm-6.18
+endif
 
 lint-kernel: all
 	@scripts/setup lab
