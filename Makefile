@@ -106,7 +106,8 @@ test-lab-fastio: all
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-ryzen.html --cpu ryzen
 	builder/tests/series $(RELEASE)/pvio kvm
 ifdef ALL
-	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-6.18.html --cpu sapphire_rapids --linux 6.18 --only life,hostile,selftests
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-6.18.html --cpu sapphire_rapids --linux 6.18 --only life,hostile
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/selftests-6.18.html --linux 6.18 --only selftests
 	builder/tests/series $(RELEASE)/pvio kvm-6.18
 endif
 

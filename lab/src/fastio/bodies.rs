@@ -3,22 +3,27 @@
 
 use anyhow::{Result, ensure};
 use pvio_builder::files;
-use pvio_core::abi::{SLAB_END, SLAB_TX_BUFFERS};
+use pvio_core::abi::{GSO_MAX, SLAB_END, SLAB_TX_BUFFERS};
 use pvio_core::{BODY_ID, GATE_CODE};
 use pvio_dbos::{Image, PrivateKey};
 
 /// The lowest that the lab's switch takes.
 pub const VERSION: u32 = 2;
 const BUFFERS_SIZE: u32 = (SLAB_END - SLAB_TX_BUFFERS) as u32;
+const LAST_CONFINED: u32 = (SLAB_END + GSO_MAX) as u32;
 const NOP: u8 = 0x90;
 
 /// Fails if the code no longer has what was to be taken out.
 fn replaced(old: &[u8], new: &[u8], what: &str) -> Result<Vec<u8>> {
-    let mut code = GATE_CODE.to_vec();
-    for at in (0..code.len()).filter(|&at| GATE_CODE[at..].starts_with(old)) {
+    replaced_in(GATE_CODE, old, new, what)
+}
+
+fn replaced_in(from: &[u8], old: &[u8], new: &[u8], what: &str) -> Result<Vec<u8>> {
+    let mut code = from.to_vec();
+    for at in (0..code.len()).filter(|&at| from[at..].starts_with(old)) {
         code[at..][..new.len()].copy_from_slice(new);
     }
-    ensure!(code != GATE_CODE, "the lab cannot find {what} in the body");
+    ensure!(code != from, "the lab cannot find {what} in the body");
     Ok(code)
 }
 
@@ -37,8 +42,9 @@ pub fn all() -> Result<Vec<(String, Vec<u8>)>> {
     // The vmfunc gate's: the movb that locks, and the jb after its check of CR3.
     let no_lock = replaced(&[0xc6, 0x05, 0x90, 0xcc, 0xcc, 0xcc, 0xcc], &[NOP; 7], "the locking")?;
     let no_root_check = replaced(&[0x72, 0x01, 0xcc, 0x31], &[0xeb], "the check of CR3")?;
-    let no_bounds =
-        replaced(&BUFFERS_SIZE.to_le_bytes(), &i32::MAX.to_le_bytes(), "the bounds check")?;
+    let unbounded = i32::MAX.to_le_bytes();
+    let no_check = replaced(&BUFFERS_SIZE.to_le_bytes(), &unbounded, "the bounds check")?;
+    let no_bounds = replaced_in(&no_check, &LAST_CONFINED.to_le_bytes(), &unbounded, "the mask")?;
 
     let image = |code: &[u8]| Image::of(code, BODY_ID, VERSION);
     let good = image(GATE_CODE).signed(&key).into_bytes();

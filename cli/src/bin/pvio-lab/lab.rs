@@ -203,6 +203,8 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let wanted = |boot: &Boot| match (&args.only[..], args.quick) {
         // AMD's CPUs have no gates, and only this boot has a KVM for them.
         ([], _) if host.cpu == "ryzen" => *boot == Boot::Stock,
+        // On Bochs's later CPUs, one of them crashes a host with stock KVM.
+        ([], _) if *boot == Boot::Selftests && host.cpu != fastio::HASWELL => false,
         ([], true) => matches!(boot, Boot::Rings | Boot::Hostile),
         (only, _) => only.is_empty() || only.contains(boot),
     };

@@ -24,7 +24,6 @@
 #include "x86.h"
 
 #define INT3 0xcc
-#define INSTRUCTION_MAX 15
 /* How long we emulate a page, in the hope of learning where its instructions start. */
 #define EMULATIONS 16
 
@@ -112,6 +111,7 @@ static void give_up_on(struct fastio_guest *guest, struct fastio_page *page)
 {
 	fastio_page_unmap(guest, page->gfn);
 	page->kind = PAGE_EXPOSED;
+	guest->code_changes++;
 }
 
 static int expose(struct fastio_guest *guest, struct kvm_vcpu *vcpu, struct kvm_page_fault *fault,
@@ -205,6 +205,7 @@ static bool is_up_to_date(struct fastio_guest *guest, const struct fastio_page *
 
 	if (kvm_is_error_hva(hva) || !user_read_access_begin(own, PAGE_SIZE))
 		return false;
+#pragma GCC unroll 16
 	for (int i = 0; i < PAGE_SIZE / sizeof(u64); i++) {
 		unsafe_get_user(word, own + i, fault);
 		differences |= word ^ copy[i];
@@ -258,12 +259,12 @@ bool kvm_fastio_emulation_failed(struct kvm_vcpu *vcpu)
 }
 
 /* Reads what the guest's own page has at RIP, and returns how many bytes. */
-static int fetch(struct kvm_vcpu *vcpu, u8 bytes[INSTRUCTION_MAX], gpa_t *gpa)
+int fastio_fetch(struct kvm_vcpu *vcpu, u8 bytes[FASTIO_INSTRUCTION_MAX], gpa_t *gpa)
 {
 	int size;
 
 	*gpa = rip_to_gpa(vcpu);
-	size = min_t(int, INSTRUCTION_MAX, PAGE_SIZE - offset_in_page(*gpa));
+	size = min_t(int, FASTIO_INSTRUCTION_MAX, PAGE_SIZE - offset_in_page(*gpa));
 	return *gpa == INVALID_GPA || kvm_vcpu_read_guest(vcpu, *gpa, bytes, size) ? 0 : size;
 }
 
@@ -281,15 +282,20 @@ static int emulate(struct kvm_vcpu *vcpu, u8 *bytes, int size, bool *loads_cr3)
 bool kvm_fastio_is_patch(struct kvm_vcpu *vcpu, int *result)
 {
 	struct fastio_guest *guest = kvm_fastio_guest(vcpu->kvm);
-	u8 bytes[INSTRUCTION_MAX];
+	u8 bytes[FASTIO_INSTRUCTION_MAX];
 	bool loads_cr3;
 	gpa_t gpa;
-	int size = fetch(vcpu, bytes, &gpa);
+	int size;
 
+	*result = 1;
+	if (fastio_shortcut_cr3(guest, vcpu)) {
+		fastio_count(guest, cr3_exits);
+		return true;
+	}
+	size = fastio_fetch(vcpu, bytes, &gpa);
 	if (!size) {
 		/* It ran from a TLB entry that is out of date. */
 		kvm_make_request(KVM_REQ_TLB_FLUSH_GUEST, vcpu);
-		*result = 1;
 		return gpa == INVALID_GPA;
 	}
 	if (bytes[0] == INT3)
@@ -307,11 +313,11 @@ int kvm_fastio_after_exit(struct kvm_vcpu *vcpu, int result)
 	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
 
 	if (v->emulating == EMULATING_SOON && result == 1) {
-		u8 bytes[INSTRUCTION_MAX];
+		u8 bytes[FASTIO_INSTRUCTION_MAX];
 		bool loads_cr3;
 		gpa_t gpa;
 
-		result = emulate(vcpu, bytes, fetch(vcpu, bytes, &gpa), &loads_cr3);
+		result = emulate(vcpu, bytes, fastio_fetch(vcpu, bytes, &gpa), &loads_cr3);
 	}
 	v->emulating = EMULATING_NOTHING;
 	return result;

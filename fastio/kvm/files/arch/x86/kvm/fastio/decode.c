@@ -101,3 +101,32 @@ bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3)
 	}
 	return false;
 }
+
+/* Leaves it as it is, unless the instruction is one of those that have a shortcut. */
+void fastio_decode_shortcut(const u8 *bytes, int size, struct fastio_shortcut *it)
+{
+	struct insn insn;
+	u8 rex, reg;
+
+	if (!size || insn_decode(&insn, bytes, size, INSN_MODE_64) || insn.vex_prefix.nbytes ||
+	    insn.rex_prefix.nbytes > 1)
+		return;
+	/* Linux on one CPU turns LOCK into DS. */
+	if (insn.prefixes.nbytes > 1 || (insn.prefixes.nbytes && *bytes != 0xf0 && *bytes != 0x3e))
+		return;
+	rex = insn.rex_prefix.bytes[0];
+	reg = X86_MODRM_REG(insn.modrm.value) | (X86_REX_R(rex) ? 8 : 0);
+	it->length = insn.length;
+	it->reg = reg;
+	it->constant = insn.immediate.value;
+	if (insn.opcode.value == 0x220f && reg == 3 && !insn.prefixes.nbytes) {
+		it->reg = X86_MODRM_RM(insn.modrm.value) | (X86_REX_B(rex) ? 8 : 0);
+		it->operation = SHORTCUT_LOAD_CR3;
+	} else if (X86_REX_W(rex) && X86_MODRM_MOD(insn.modrm.value) != 3) {
+		it->operation = insn.opcode.value == 0x89	 ? SHORTCUT_STORE :
+				insn.opcode.value == 0xc7	 ? SHORTCUT_STORE_CONSTANT :
+				insn.opcode.value == 0x87	 ? SHORTCUT_EXCHANGE :
+				insn.opcode.value == 0xb10f	 ? SHORTCUT_COMPARE_EXCHANGE :
+								   SHORTCUT_NONE;
+	}
+}

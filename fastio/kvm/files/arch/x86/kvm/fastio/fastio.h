@@ -121,6 +121,7 @@ struct fastio_guest {
 	u64 *directories[PVIO_VIEW_SIZE / PUD_SIZE]; /* of the privileged EPT view */
 	struct list_head ept_tables;
 	bool exposed;
+	u64 code_changes; /* after each, an address in its kernel may hold other code */
 	struct xarray pages;
 	struct list_head idle_roots, code, exposed_pages; /* oldest first */
 };
@@ -222,7 +223,7 @@ void __fastio_ept_withdraw(struct fastio_guest *guest, u64 offset, u64 size);
 const char *fastio_root_get(struct fastio_guest *guest, gfn_t gfn, struct fastio_page **root);
 void fastio_root_put(struct fastio_guest *guest, struct fastio_page *root);
 void fastio_drop_idle_roots(struct fastio_guest *guest);
-const char *fastio_table_sync(struct fastio_guest *guest, gpa_t gpa);
+const char *fastio_table_sync(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa);
 const char *fastio_table_mark(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa);
 const char *fastio_table_keep_marks(struct fastio_guest *guest, struct fastio_page *table,
 				    gpa_t gpa);
@@ -232,8 +233,15 @@ int fastio_code_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 		      struct kvm_page_fault *fault, struct fastio_page *page);
 void fastio_code_recheck(struct fastio_guest *guest, gfn_t gfn, unsigned long count);
 void fastio_code_hide(struct fastio_guest *guest);
+#define FASTIO_INSTRUCTION_MAX 15
+int fastio_fetch(struct kvm_vcpu *vcpu, u8 bytes[FASTIO_INSTRUCTION_MAX], gpa_t *gpa);
+
+/* shortcut.c. The second needs no lock. */
+bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu, gpa_t gpa);
+bool fastio_shortcut_cr3(struct fastio_guest *guest, struct kvm_vcpu *vcpu);
 
 /* decode.c needs no lock. */
+void fastio_decode_shortcut(const u8 *bytes, int size, struct fastio_shortcut *it);
 int fastio_find_start(const u8 *page, int offset, int known_start, bool long_mode);
 bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3);
 

@@ -104,10 +104,12 @@ static int table_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 	fastio_count(guest, table_write_exits);
 	/* This lets go of an idle root, and the write then runs natively. */
 	if (!table->users)
-		return refuse(guest, fastio_table_sync(guest, fault->addr));
+		return refuse(guest, fastio_table_sync(guest, table, fault->addr));
 	why = fastio_table_keep_marks(guest, table, fault->addr);
 	if (why)
 		return refuse(guest, why);
+	if (fastio_shortcut_write(guest, vcpu, fault->addr))
+		return refuse(guest, fastio_table_sync(guest, table, fault->addr));
 	kvm_fastio_vcpu(vcpu)->emulating = EMULATING_TABLE;
 	return RET_PF_EMULATE;
 }
@@ -158,7 +160,7 @@ void kvm_fastio_wrote(struct kvm_vcpu *vcpu, gpa_t gpa, int bytes)
 		if (!page || page->kind == PAGE_PRIVILEGED || !fastio_is_open(guest))
 			return;
 		if (page->kind == PAGE_TABLE)
-			refuse(guest, fastio_table_sync(guest, at));
+			refuse(guest, fastio_table_sync(guest, page, at));
 		else
 			fastio_page_forget(guest, page);
 	}

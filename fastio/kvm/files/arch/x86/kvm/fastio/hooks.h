@@ -24,6 +24,18 @@ struct fastio_controls {
 /* For struct kvm_page_fault: what a frame is that no memslot has. */
 enum { FASTIO_OVERLAY_MEMORY = 1, FASTIO_OVERLAY_DEVICE };
 
+/* See shortcut.c. Those from the third on write to memory. */
+enum { SHORTCUT_NONE, SHORTCUT_LOAD_CR3, SHORTCUT_STORE, SHORTCUT_STORE_CONSTANT, SHORTCUT_EXCHANGE,
+       SHORTCUT_COMPARE_EXCHANGE };
+#define FASTIO_SHORTCUT_BITS 6
+
+struct fastio_shortcut {
+	unsigned long rip;
+	u64 code_changes; /* the guest's, when it was decoded */
+	s32 constant;
+	u8 operation, reg, length;
+};
+
 /* Only the vCPU's own thread uses this, but for the last two. */
 struct fastio_vcpu {
 	u8 gate; /* the one that it is armed for, or 0 */
@@ -39,6 +51,7 @@ struct fastio_vcpu {
 	gfn_t emulated_gfn;
 	gfn_t fetched_gfn; /* of its last fault on a fetch */
 	unsigned long fetched_rip;
+	struct fastio_shortcut shortcuts[1 << FASTIO_SHORTCUT_BITS];
 	char why[sizeof_field(struct pvio_host_status, why)];
 	struct pvio_gate_cpu *cpu;
 	u64 doomed_call;

@@ -40,10 +40,12 @@ void fastio_page_unmap(struct fastio_guest *guest, gfn_t gfn)
 
 static void free_unmapped(struct fastio_guest *guest, struct fastio_page *page)
 {
-	if (page->kind == PAGE_TABLE)
+	if (page->kind == PAGE_TABLE) {
 		atomic64_dec(&guest->counters[COUNT_tables_held]);
-	else if (page->kind != PAGE_PRIVILEGED)
+	} else if (page->kind != PAGE_PRIVILEGED) {
 		atomic64_dec(&guest->counters[COUNT_code_pages_held]);
+		guest->code_changes++;
+	}
 	xa_erase(&guest->pages, page->gfn);
 	list_del(&page->link);
 	free_page((unsigned long)page->copy);

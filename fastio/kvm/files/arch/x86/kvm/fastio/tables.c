@@ -59,8 +59,11 @@ static const char *admit(struct fastio_guest *guest, struct fastio_page *table, 
 		return table_get(guest, fastio_frame_of(*entry), table->level - 1, &child);
 
 	frames = KVM_PAGES_PER_HPAGE(table->level);
-	if (!(*entry & _PAGE_NX) && (*entry ^ old) & ~(MARKS | _PAGE_RW))
-		fastio_code_recheck(guest, round_down(fastio_frame_of(*entry), frames), frames);
+	if ((*entry & _PAGE_NX) || !((*entry ^ old) & ~(MARKS | _PAGE_RW)))
+		return NULL;
+	if (!(*entry & _PAGE_USER))
+		guest->code_changes++;
+	fastio_code_recheck(guest, round_down(fastio_frame_of(*entry), frames), frames);
 	return NULL;
 }
 
@@ -72,14 +75,31 @@ static void dismiss(struct fastio_guest *guest, struct fastio_page *table, int i
 		table_put(guest, xa_load(&guest->pages, fastio_frame_of(entry)));
 }
 
+/* The first present entry from that one on, or ENTRIES. Most tables are nearly empty. */
+static int next_present(const u64 *copy, int index)
+{
+	for (; index < ENTRIES; index++) {
+		for (const u64 *at = copy + index; !(index % 8); at += 8, index += 8) {
+			if (index == ENTRIES)
+				return ENTRIES;
+			if ((at[0] | at[1] | at[2] | at[3] | at[4] | at[5] | at[6] | at[7]) &
+			    _PAGE_PRESENT)
+				break;
+		}
+		if (copy[index] & _PAGE_PRESENT)
+			break;
+	}
+	return index;
+}
+
 /* Only its first entries have been admitted. */
 static void table_free(struct fastio_guest *guest, struct fastio_page *table, int entries)
 {
 	u64 *copy = table->copy;
 
 	if (table->level > PG_LEVEL_4K)
-		while (entries--)
-			dismiss(guest, table, entries, copy[entries]);
+		for (int i = next_present(copy, 0); i < entries; i = next_present(copy, i + 1))
+			dismiss(guest, table, i, copy[i]);
 	fastio_page_forget(guest, table);
 	cond_resched();
 }
@@ -119,9 +139,9 @@ static const char *table_get(struct fastio_guest *guest, gfn_t gfn, int level,
 		table_free(guest, table, 0);
 		return "it has a page table outside its memory";
 	}
-	for (int i = 0; i < ENTRIES; i++) {
-		if (!(copy[i] & _PAGE_PRESENT) && i != FASTIO_ROOT_SLOT)
-			continue;
+	if (level == ROOT_LEVEL && !(copy[FASTIO_ROOT_SLOT] & _PAGE_PRESENT))
+		copy[FASTIO_ROOT_SLOT] = fastio_view_slot(guest);
+	for (int i = next_present(copy, 0); i < ENTRIES; i = next_present(copy, i + 1)) {
 		why = admit(guest, table, i, &copy[i], 0);
 		if (why) {
 			table_free(guest, table, i);
@@ -185,10 +205,8 @@ static const char *copy_entry(struct fastio_guest *guest, struct fastio_page *ta
 }
 
 /* The guest's own entry at that address may have changed. */
-const char *fastio_table_sync(struct fastio_guest *guest, gpa_t gpa)
+const char *fastio_table_sync(struct fastio_guest *guest, struct fastio_page *table, gpa_t gpa)
 {
-	struct fastio_page *table = xa_load(&guest->pages, gpa_to_gfn(gpa));
-
 	if (!table->users) {
 		table_free(guest, table, ENTRIES);
 		return NULL;
@@ -232,7 +250,7 @@ const char *fastio_table_mark(struct fastio_guest *guest, struct fastio_page *ta
 	/* If the entry has changed since the fault, the CPU will look again. */
 	if (entry & _PAGE_ACCESSED)
 		bit = is_leaf(entry, table->level) && (entry & _PAGE_RW) ? _PAGE_DIRTY : 0;
-	return set_own_bits(guest, gpa, entry, bit) ?: fastio_table_sync(guest, gpa);
+	return set_own_bits(guest, gpa, entry, bit) ?: fastio_table_sync(guest, table, gpa);
 }
 
 /* Before the emulator reads the guest's own entry. Bochs marks our copy without an exit. */
