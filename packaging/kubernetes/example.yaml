@@ -58,4 +58,4 @@ spec:
         - {name: sockets, mountPath: /run/pvio, subPathExpr: $(POD_UID), readOnly: true}
   volumes:
     - name: sockets
-      hostPath: {path: /run/pvio/pods, type: Directory}
+      hostPath: {path: /run/pvio/pods, type: DirectoryOrCreate}

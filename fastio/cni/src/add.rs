@@ -104,8 +104,12 @@ impl Adding<'_> {
         });
         let has_lease = matches!(early, Some(Ok(_)));
         or_undo(made, || if has_lease { self.take_lease_back() } else { Ok(()) })?;
-        let addressing =
-            or_undo(early.unwrap_or_else(|| self.lease(ipam)), || self.take_port_back())?;
+        let late = || {
+            // The port was free, so that lease is a dead pod's.
+            (!is_first).then(|| self.take_lease_back()).transpose()?;
+            self.lease(ipam)
+        };
+        let addressing = or_undo(early.unwrap_or_else(late), || self.take_port_back())?;
         or_undo(self.finish(addressing), || all_of([self.take_port_back(), self.take_lease_back()]))
     }
 }

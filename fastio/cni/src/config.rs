@@ -2,8 +2,6 @@
 //! The network's configuration. A DEL follows even an ADD that failed for a mistake in it, and must
 //! succeed, so each part is checked only when it is needed.
 
-use std::path::PathBuf;
-
 use pvio_control::{Dir, check_pod_id};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -45,13 +43,18 @@ impl Config {
         let network: String = get(&keys, "name")?.unwrap_or_default();
         check_pod_id(&network)
             .map_err(|why| Code::Config.because(format!("the network's name {why}")))?;
-        let dir: Option<PathBuf> = get(&keys, "dir")?;
-        if let Some(dir) = dir.as_ref().filter(|dir| !dir.is_absolute()) {
-            return Err(Code::Config.because(format!(
+        // What a shell has in `XDG_RUNTIME_DIR` must not send a DEL to another switch than the ADD.
+        let dir = Dir::of_system(get(&keys, "dir")?);
+        Ok(Self { version, network, dir, keys })
+    }
+
+    pub fn check_dir(&self) -> Result<()> {
+        let Dir(dir) = &self.dir;
+        dir.is_absolute().then_some(()).ok_or_else(|| {
+            Code::Config.because(format!(
                 "dir is {dir:?}, but a runtime's working directory is unknown; give an absolute path"
-            )));
-        }
-        Ok(Self { version, network, dir: Dir::to_use(dir), keys })
+            ))
+        })
     }
 
     /// A key's value, unless it is missing or null.

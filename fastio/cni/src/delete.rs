@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::attachment::Attachment;
 use crate::config::Config;
 use crate::error::{Code, Result, all_of};
-use crate::ipam::delegate;
+use crate::ipam::{Ipam, delegate};
 use crate::sandbox::Sandbox;
 use crate::switch::Switch;
 
@@ -69,39 +69,42 @@ pub fn delete(config: &Config, attachment: &Attachment) -> Result<()> {
     delete_port(config, attachment, sandbox.as_ref())?;
     // What is left of a namespace that has gone may be a plain file.
     let _ = sandbox.map(|sandbox| sandbox.unmark(&attachment.mark_prefix()));
+    // An ADD that could not find its IPAM plugin has leased nothing.
+    if Ipam::of(config).is_err() && !PodFiles::leases(&config.dir).path(&attachment.port).exists() {
+        return Ok(());
+    }
     release_addresses(config, attachment, None)
 }
 
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Deserialize, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Listed {
     #[serde(rename = "containerID")]
     container: String,
     ifname: String,
 }
 
-fn valid_attachments(config: &Config) -> Result<BTreeSet<Listed>> {
+/// `None` if the runtime gives no list, as `cnitool gc` does not.
+fn valid_attachments(config: &Config) -> Result<Option<BTreeSet<Listed>>> {
     // The specification had the second at first. Go writes an empty list as null.
     let keys = ["cni.dev/valid-attachments", "cni.dev/attachments"];
-    let Some(key) = keys.into_iter().find(|key| config.keys.contains_key(*key)) else {
-        return Err(Code::Config.because(format!(
-            "GC needs {}; give an empty list to delete all of the network's attachments",
-            keys[0]
-        )));
-    };
-    Ok(config.get(key)?.unwrap_or_default())
+    let key = keys.into_iter().find(|key| config.keys.contains_key(*key));
+    key.map(|key| Ok(config.get(key)?.unwrap_or_default())).transpose()
 }
 
 pub fn collect_garbage(config: &Config) -> Result<()> {
-    let valid = valid_attachments(config)?;
+    let listed = valid_attachments(config)?;
     let (ports, leases) = (PodFiles::ports(&config.dir), PodFiles::leases(&config.dir));
-    let with_port =
-        ports.names().into_iter().filter_map(|name| ports.read::<PortSpec>(&name).ok()?.pod);
-    let with_lease = leases.names().into_iter().filter_map(|name| leases.read::<Pod>(&name).ok());
-    let stale: BTreeSet<_> = (with_port.chain(with_lease))
-        .filter(|pod| pod.network == config.network)
-        .map(|pod| Listed { container: pod.container, ifname: pod.ifname })
-        .filter(|it| !valid.contains(it))
-        .collect();
+    let ours = |pod: Pod| {
+        (pod.network == config.network)
+            .then_some(Listed { container: pod.container, ifname: pod.ifname })
+    };
+    let with_port = ports.names().into_iter();
+    let with_port: BTreeSet<_> =
+        with_port.filter_map(|name| ours(ports.read::<PortSpec>(&name).ok()?.pod?)).collect();
+    let with_lease = leases.names().into_iter().filter_map(|name| ours(leases.read(&name).ok()?));
+    let valid = listed.as_ref().unwrap_or(&with_port);
+    let all = with_port.iter().cloned().chain(with_lease);
+    let stale: BTreeSet<_> = all.filter(|it| !valid.contains(it)).collect();
     let mut results = Vec::new();
     for Listed { container, ifname } in stale {
         let attachment = &Attachment::new(&config.network, &container, &ifname);
@@ -114,5 +117,6 @@ pub fn collect_garbage(config: &Config) -> Result<()> {
             ),
         }
     }
-    all_of(results.into_iter().chain([delegate(config, "GC", None)]))
+    // Without a list, the IPAM plugin would free the addresses of pods that still have ports.
+    all_of(results.into_iter().chain(listed.map(|_| delegate(config, "GC", None))))
 }

@@ -70,6 +70,11 @@ fn run(version: &mut String) -> Result<Option<Value>> {
             "{command} came with version {since}, and the configuration has {version}; raise its cniVersion"
         )));
     }
+    match config.check_dir() {
+        // No ADD can have got past that.
+        Err(_) if command == "DEL" => return Ok(None),
+        checked => checked?,
+    }
     let attachment = || Attachment::from_environment(&config);
     match command.as_str() {
         "ADD" => return Ok(Some(add::add(&config, &attachment()?)?.into_json(config.version))),

@@ -76,8 +76,12 @@ pub fn template(config: &Config) -> Result<(&'static Kind, PortSpec)> {
         )));
     }
     let mut spec = PortSpec::new(kind.name, "pod");
-    for (key, value) in config.keys.iter().filter(|(_, value)| !value.is_null()) {
+    for (key, value) in &config.keys {
         let is = |name: &str| is_same_key(key, name);
+        // A template's unset value must not put the pod among strangers either.
+        if value.is_null() && !["vlan", "trunk", "allow"].into_iter().any(is) {
+            continue;
+        }
         let mistake = |code: Code, why: &str| code.because(format!("{key:?}: {value}: {why}"));
         if OTHER_KEYS.iter().copied().any(is) || key.starts_with("cni.dev/") {
             continue;

@@ -28,6 +28,11 @@ impl Dir {
         Self(given.or_else(|| from_env("PVIO_DIR")).or_else(user).unwrap_or_else(|| SYSTEM.into()))
     }
 
+    /// Chooses a directory that is the same for every user: `given`, else `$PVIO_DIR`, else `/run/pvio`.
+    pub fn of_system(given: Option<PathBuf>) -> Self {
+        Self(given.or_else(|| from_env("PVIO_DIR")).unwrap_or_else(|| SYSTEM.into()))
+    }
+
     /// Chooses a client's directory as [`Dir::to_serve`] does. But if none was named, and only
     /// `/run/pvio` holds a switch's sockets, it chooses that one.
     pub fn to_use(given: Option<PathBuf>) -> Self {

@@ -69,7 +69,8 @@ impl NamespaceMount {
     pub fn exists(&self) -> Option<bool> {
         self.path.parent()?.metadata().ok().map(identity).filter(|it| *it == self.directory)?;
         match self.path.symlink_metadata() {
-            Ok(file) => Some(identity(file) == self.namespace),
+            // A plain file is what lies under a mount that we do not see.
+            Ok(file) => (file.dev() == self.namespace[0]).then(|| identity(file) == self.namespace),
             Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
         }
     }

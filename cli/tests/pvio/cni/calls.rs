@@ -301,7 +301,9 @@ fn gc_removes_only_this_networks_stale_attachments_and_frees_their_addresses() {
         destroy("dead");
         until("the dead pod's port to go", || pods(&daemon).len() == 5);
 
-        network.call("GC", "").fails(7, "needs cni.dev/valid-attachments");
+        let leased = leases("net").len();
+        network.call("GC", "").succeeds();
+        assert_eq!((pods(&daemon).len(), leases("net").len()), (5, leased - 1));
         assert_eq!(network.collect_all_but(&["blue", "red", "unknown"]).succeeds(), Value::Null);
         assert_eq!(pods(&daemon), ["blue", "foreign", "red"]);
         assert_eq!(leases("net"), ["198.18.0.2", "198.18.0.3"]);

@@ -14,6 +14,7 @@ fn end(daemon: &mut Daemon, signal: Signal) {
 /// Destroys the pod with no DEL, and gives its name and its nsid to a stranger.
 fn replace_with_stranger(pod: &'static str, nsid: i32) -> Container {
     destroy(pod);
+    until("its number to be free", || !run("ip netns list-id").contains(&format!("nsid {nsid} ")));
     let stranger = Container::add(pod);
     run(&format!("ip netns set {pod} {nsid}"));
     stranger
@@ -79,21 +80,37 @@ fn a_pod_that_dies_while_no_daemon_runs_gets_no_port_from_the_next() {
 
 #[test]
 fn a_daemon_that_cannot_see_the_runtimes_mounts_takes_no_pod_for_dead() {
+    // The second shows the directory, but only the files under its mounts.
+    for hide in ["-t tmpfs none", "--bind /run/netns"] {
+        with_plugins(|| {
+            let (mut daemon, [blue, _]) = (switch(""), ["blue", "red"].map(Container::add));
+            let network = Network::on(&daemon);
+            network.add("blue");
+            end(&mut daemon, Signal::SIGUSR2);
+            let runtimes = fs::File::open("/proc/thread-self/ns/mnt").unwrap();
+            unshare(CloneFlags::CLONE_NEWNS).unwrap();
+            run("mount --make-rprivate /");
+            run(&format!("mount {hide} /run/netns"));
+            daemon.start_again(&[], None).unwrap();
+            setns(runtimes, CloneFlags::CLONE_NEWNS).unwrap();
+            network.add("red");
+            blue.ping(3);
+            let is_made_inside = |pod| port_of(&daemon, pod).pod.unwrap().mount.is_some();
+            assert_eq!(["blue", "red"].map(is_made_inside), [true, false]);
+        });
+    }
+}
+
+#[test]
+fn a_dead_pods_id_can_be_added_again_with_no_del() {
     with_plugins(|| {
-        let (mut daemon, [blue, _]) = (switch(""), ["blue", "red"].map(Container::add));
+        let (daemon, _) = (switch(""), Container::add("blue"));
         let network = Network::on(&daemon);
         network.add("blue");
-        end(&mut daemon, Signal::SIGUSR2);
-        let runtimes = fs::File::open("/proc/thread-self/ns/mnt").unwrap();
-        unshare(CloneFlags::CLONE_NEWNS).unwrap();
-        run("mount --make-rprivate /");
-        run("mount -t tmpfs none /run/netns");
-        daemon.start_again(&[], None).unwrap();
-        setns(runtimes, CloneFlags::CLONE_NEWNS).unwrap();
-        network.add("red");
-        blue.ping(3);
-        let is_made_inside = |pod| port_of(&daemon, pod).pod.unwrap().mount.is_some();
-        assert_eq!(["blue", "red"].map(is_made_inside), [true, false]);
+        destroy("blue");
+        let _again = Container::add("blue");
+        network.add("blue");
+        assert_eq!(leases("net").len(), 1);
     });
 }
 

@@ -17,7 +17,10 @@ fn a_mistake_in_the_configuration_is_named_changes_nothing_and_can_be_followed_b
             (json!({"vlan": 1.5}), 7, "is no VLAN"),
             (json!({"vlan": [1, 2]}), 7, "given twice"),
             (json!({"vlan": {"id": 1}}), 7, "write a word"),
+            (json!({"vlan": null}), 7, "write a word"),
             (json!({"allow": []}), 7, "fill it"),
+            (json!({"dir": "pvio"}), 7, "absolute"),
+            (json!({"ipam": {"type": "absent"}}), 7, "is not in CNI_PATH"),
             (json!({"kind": "app", "path": "a.sock"}), 7, "absolute"),
             (json!({"kind": "veth"}), 7, "no ports of kind"),
             (json!({"kind": "xdp"}), 7, "a pod cannot have"),
@@ -42,11 +45,9 @@ fn a_mistake_in_the_configuration_is_named_changes_nothing_and_can_be_followed_b
             (json!({"cniVersion": "0.2.0"}), 1, "use one of 0.3.0"),
             (json!({"cniVersion": null}), 1, "missing"),
             (json!({"name": "../net"}), 7, "the network's name"),
-            (json!({"dir": "pvio"}), 7, "absolute"),
             (json!({"ipam": {"subnet": "198.18.0.0/24"}}), 7, "no usable type"),
             (json!({"ipam": {"type": "../cni/host-local"}}), 7, "no usable type"),
             (json!({"ipam": {"type": "pvio"}}), 7, "no usable type"),
-            (json!({"ipam": {"type": "absent"}}), 7, "is not in CNI_PATH"),
             (json!({"prevResult": {"ips": [{"address": "none"}]}}), 6, "cannot read prevResult"),
         ] {
             network.with(keys).call("ADD", "blue").fails(code, says);
@@ -131,6 +132,23 @@ fn a_second_add_and_another_networks_del_leave_a_pod_as_it_is() {
             other.delete("blue");
             assert_eq!(traces(&daemon, "blue"), before);
             network.check("blue", &result).succeeds();
+            network.delete("blue");
+        }
+    });
+}
+
+#[test]
+fn a_pod_cannot_send_the_daemon_to_another_socket_with_a_link() {
+    with_plugins(|| {
+        let (daemon, _) = (switch(""), Container::add("blue"));
+        let other = std::os::unix::net::UnixListener::bind("/run/other.sock").unwrap();
+        other.set_nonblocking(true).unwrap();
+        for kind in ["memif", "stream", "vhost-user"] {
+            let network = Network::on(&daemon).with(json!({"kind": kind, "listen": false}));
+            symlink("/run/other.sock", socket_of(&network.add("blue"))).unwrap();
+            let show = format!("port show {}", port_of(&daemon, "blue").name);
+            until("the link to be named", || daemon.run(&show).contains("it is a link"));
+            assert!(other.accept().is_err());
             network.delete("blue");
         }
     });

@@ -6,9 +6,11 @@
 //! ever, such as a lingering TCP socket. So we peek before we read, and leave any socket that holds
 //! descriptors to a throwaway thread.
 
+use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +21,6 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr, accept4, recv, recvmsg,
     setsockopt, shutdown, sockopt,
 };
-use pvio_control::with_short_path;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
 use super::interface::set_option;
@@ -38,9 +39,15 @@ pub fn accept(listener: &OwnedFd) -> nix::Result<OwnedFd> {
         .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Connects to a Unix socket of that type. Fails with `WouldBlock` if its backlog is full.
+/// Connects to a Unix socket of that type. Fails with `WouldBlock` if its backlog is full. It follows
+/// no link in the socket's place, with which a peer could send us to any socket on the host.
 pub fn connect(kind: SockType, path: &Path) -> io::Result<UnixStream> {
-    with_short_path(path, |path| connect_to(kind, &UnixAddr::new(path)?))
+    let file =
+        File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)?;
+    if file.metadata()?.is_symlink() {
+        return Err(io::Error::other("it is a link, and not the socket itself"));
+    }
+    connect_to(kind, &UnixAddr::new(format!("/proc/self/fd/{}", file.as_raw_fd()).as_str())?)
 }
 
 /// As [`connect`], for any address.
