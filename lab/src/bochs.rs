@@ -49,8 +49,10 @@ impl Machine<'_> {
     /// Bochs boots only from a disk.
     fn make_disk(&self, dir: &Path) -> Result<()> {
         let disk = dir.join("disk");
+        // Linux's first guess at the TSC's rate can be far off. KVM keeps it, and guests' timers then stop.
         let boot = format!(
-            "DEFAULT linux\nLABEL linux\nKERNEL kernel\nAPPEND initrd=root {OPTIONS} {}\n",
+            "DEFAULT linux\nLABEL linux\nKERNEL kernel\nAPPEND initrd=root {OPTIONS} tsc_early_khz={:.0} {}\n",
+            self.instructions_a_second / 1e3,
             self.options
         );
         files::write(&disk.join("isolinux.cfg"), boot.as_bytes())?;

@@ -217,16 +217,25 @@ fault:
 	return false;
 }
 
+static void recheck(struct fastio_guest *guest, struct fastio_page *page)
+{
+	if (page && page->kind != PAGE_TABLE &&
+	    (page->kind != PAGE_CODE || !is_up_to_date(guest, page)))
+		fastio_page_forget(guest, page);
+}
+
 /* The guest maps these frames as code. A disk may have put a new program into them, unseen. */
 void fastio_code_recheck(struct fastio_guest *guest, gfn_t gfn, unsigned long count)
 {
 	struct fastio_page *page;
 	unsigned long index;
 
+	if (count == 1) {
+		recheck(guest, fastio_page_find(guest, gfn));
+		return;
+	}
 	xa_for_each_range(&guest->pages, index, page, gfn, gfn + count - 1) {
-		if (page->kind != PAGE_TABLE &&
-		    (page->kind != PAGE_CODE || !is_up_to_date(guest, page)))
-			fastio_page_forget(guest, page);
+		recheck(guest, page);
 		cond_resched();
 	}
 }
@@ -238,7 +247,7 @@ static void run_natively(struct kvm_vcpu *vcpu)
 	struct fastio_page *page;
 
 	guard(mutex)(&guest->lock);
-	page = xa_load(&guest->pages, kvm_fastio_vcpu(vcpu)->emulated_gfn);
+	page = fastio_page_find(guest, kvm_fastio_vcpu(vcpu)->emulated_gfn);
 	if (page && (page->kind == PAGE_CODE || page->kind == PAGE_UNSURE))
 		give_up_on(guest, page);
 }

@@ -106,7 +106,7 @@ bool fastio_can_emulate(const u8 *bytes, int size, bool *loads_cr3)
 void fastio_decode_shortcut(const u8 *bytes, int size, struct fastio_shortcut *it)
 {
 	struct insn insn;
-	u8 rex, reg;
+	u8 rex, reg, rm;
 
 	if (!size || insn_decode(&insn, bytes, size, INSN_MODE_64) || insn.vex_prefix.nbytes ||
 	    insn.rex_prefix.nbytes > 1)
@@ -116,11 +116,13 @@ void fastio_decode_shortcut(const u8 *bytes, int size, struct fastio_shortcut *i
 		return;
 	rex = insn.rex_prefix.bytes[0];
 	reg = X86_MODRM_REG(insn.modrm.value) | (X86_REX_R(rex) ? 8 : 0);
+	rm = X86_MODRM_RM(insn.modrm.value) | (X86_REX_B(rex) ? 8 : 0);
+	it->base = insn.sib.nbytes || insn.displacement.nbytes ? -1 : rm;
 	it->length = insn.length;
 	it->reg = reg;
 	it->constant = insn.immediate.value;
 	if (insn.opcode.value == 0x220f && reg == 3 && !insn.prefixes.nbytes) {
-		it->reg = X86_MODRM_RM(insn.modrm.value) | (X86_REX_B(rex) ? 8 : 0);
+		it->reg = rm;
 		it->operation = SHORTCUT_LOAD_CR3;
 	} else if (X86_REX_W(rex) && X86_MODRM_MOD(insn.modrm.value) != 3) {
 		it->operation = insn.opcode.value == 0x89	 ? SHORTCUT_STORE :

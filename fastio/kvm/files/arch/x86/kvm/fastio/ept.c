@@ -108,7 +108,8 @@ static u64 view_of(struct fastio_guest *guest, void *root, u64 *const directorie
 
 static u64 build_outer_view(struct fastio_guest *guest, u64 *list)
 {
-	struct fastio_page *code = xa_load(&guest->pages, guest->base + PHYS_PFN(PVIO_IMAGE_OUTER));
+	struct fastio_page *code =
+		fastio_page_find(guest, guest->base + PHYS_PFN(PVIO_IMAGE_OUTER));
 	u64 *directories[ARRAY_SIZE(guest->directories)] = { new_table(guest, 0) };
 	gfn_t first = guest->base + PHYS_PFN(FASTIO_OUTER_TABLES);
 	struct fastio_page *page;
@@ -124,7 +125,7 @@ static u64 build_outer_view(struct fastio_guest *guest, u64 *list)
 		if (!set_leaf(guest, *directories, gfn_to_gpa(gfn - guest->base),
 			      leaf_for(page->copy, ACC_USER_MASK)))
 			return 0;
-	page = xa_load(&guest->pages, first);
+	page = fastio_page_find(guest, first);
 	/* With its guard off it takes any CR3, as it does when it runs from the TLB. */
 	return view_of(guest, page->copy, directories,
 		       guarded(GUARD_OUTER_VIEW) ? ARRAY_SIZE(directories) : 1);

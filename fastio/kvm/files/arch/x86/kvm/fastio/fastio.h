@@ -123,6 +123,7 @@ struct fastio_guest {
 	bool exposed;
 	u64 code_changes; /* after each, an address in its kernel may hold other code */
 	struct xarray pages;
+	struct fastio_page *recent_pages[256]; /* some of those, by their frames' low bits */
 	struct list_head idle_roots, code, exposed_pages; /* oldest first */
 };
 
@@ -187,7 +188,9 @@ void fastio_switch_put(struct fastio_switch *sw);
 /* The rest need guest->lock. A string that they return says why they failed. */
 
 /* page.c */
+struct fastio_page *fastio_page_find(struct fastio_guest *guest, gfn_t gfn);
 struct fastio_page *fastio_page_add(struct fastio_guest *guest, gfn_t gfn, enum fastio_kind kind);
+void fastio_page_map_early(struct fastio_guest *guest, struct fastio_page *table);
 void fastio_page_unmap(struct fastio_guest *guest, gfn_t gfn);
 void fastio_page_forget(struct fastio_guest *guest, struct fastio_page *page);
 void fastio_page_forget_all(struct fastio_guest *guest);
@@ -237,7 +240,8 @@ void fastio_code_hide(struct fastio_guest *guest);
 int fastio_fetch(struct kvm_vcpu *vcpu, u8 bytes[FASTIO_INSTRUCTION_MAX], gpa_t *gpa);
 
 /* shortcut.c. The second needs no lock. */
-bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu, gpa_t gpa);
+bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
+			   struct kvm_memory_slot *slot, gpa_t gpa);
 bool fastio_shortcut_cr3(struct fastio_guest *guest, struct kvm_vcpu *vcpu);
 
 /* decode.c needs no lock. */

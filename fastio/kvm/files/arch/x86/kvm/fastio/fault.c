@@ -32,7 +32,7 @@ static u8 access_for(bool write, bool exec)
 static int privileged_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 			    struct kvm_page_fault *fault, gfn_t gfn, u8 wanted)
 {
-	struct fastio_page *page = xa_load(&guest->pages, gfn);
+	struct fastio_page *page = fastio_page_find(guest, gfn);
 	struct fastio_vcpu *v = kvm_fastio_vcpu(vcpu);
 	u64 offset = gfn_to_gpa(gfn - guest->base);
 	int result = RET_PF_RETRY;
@@ -88,7 +88,7 @@ static int table_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 
 	if (fault->exec) {
 		fastio_drop_idle_roots(guest);
-		table = xa_load(&guest->pages, fault->gfn);
+		table = fastio_page_find(guest, fault->gfn);
 		return refuse(guest, table ? "it ran a page table" : NULL);
 	}
 	if (!fault->write) {
@@ -108,7 +108,7 @@ static int table_fault(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
 	why = fastio_table_keep_marks(guest, table, fault->addr);
 	if (why)
 		return refuse(guest, why);
-	if (fastio_shortcut_write(guest, vcpu, fault->addr))
+	if (fastio_shortcut_write(guest, vcpu, fault->slot, fault->addr))
 		return refuse(guest, fastio_table_sync(guest, table, fault->addr));
 	kvm_fastio_vcpu(vcpu)->emulating = EMULATING_TABLE;
 	return RET_PF_EMULATE;
@@ -134,7 +134,7 @@ int kvm_fastio_page_fault(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault)
 	/* KVM would put it in the place of another frame, which may be one of our copies. */
 	if (fault->gfn >> (9 * vcpu->arch.mmu->root_role.level))
 		return refuse(guest, "it touched an address that its EPT cannot hold");
-	page = xa_load(&guest->pages, fault->gfn);
+	page = fastio_page_find(guest, fault->gfn);
 	if (v->inside)
 		return refuse(guest, "it touched its own memory from inside the gate");
 	if (page && page->kind == PAGE_TABLE)
@@ -155,7 +155,7 @@ void kvm_fastio_wrote(struct kvm_vcpu *vcpu, gpa_t gpa, int bytes)
 		return;
 	guard(mutex)(&guest->lock);
 	for (gpa_t at = round_down(gpa, sizeof(u64)); at < gpa + bytes; at += sizeof(u64)) {
-		struct fastio_page *page = xa_load(&guest->pages, gpa_to_gfn(at));
+		struct fastio_page *page = fastio_page_find(guest, gpa_to_gfn(at));
 
 		if (!page || page->kind == PAGE_PRIVILEGED || !fastio_is_open(guest))
 			return;

@@ -34,6 +34,7 @@ struct fastio_shortcut {
 	u64 code_changes; /* the guest's, when it was decoded */
 	s32 constant;
 	u8 operation, reg, length;
+	s8 base; /* the register that is the operand's whole address, or -1 */
 };
 
 /* Only the vCPU's own thread uses this, but for the last two. */

@@ -10,6 +10,24 @@
 #include "mmu/spte.h"
 #include "mmu/tdp_mmu.h"
 
+static struct fastio_page **recent(struct fastio_guest *guest, gfn_t gfn)
+{
+	return &guest->recent_pages[gfn % ARRAY_SIZE(guest->recent_pages)];
+}
+
+struct fastio_page *fastio_page_find(struct fastio_guest *guest, gfn_t gfn)
+{
+	struct fastio_page *page = *recent(guest, gfn);
+
+	lockdep_assert_held(&guest->lock);
+	if (page && page->gfn == gfn)
+		return page;
+	page = xa_load(&guest->pages, gfn);
+	if (page)
+		*recent(guest, gfn) = page;
+	return page;
+}
+
 struct fastio_page *fastio_page_add(struct fastio_guest *guest, gfn_t gfn, enum fastio_kind kind)
 {
 	struct fastio_page *page = kzalloc(sizeof(*page), GFP_KERNEL_ACCOUNT);
@@ -25,6 +43,7 @@ struct fastio_page *fastio_page_add(struct fastio_guest *guest, gfn_t gfn, enum 
 		kfree(page);
 		return NULL;
 	}
+	*recent(guest, gfn) = page;
 	if (kind == PAGE_TABLE)
 		fastio_count(guest, tables_held);
 	else if (kind != PAGE_PRIVILEGED)
@@ -46,6 +65,7 @@ static void free_unmapped(struct fastio_guest *guest, struct fastio_page *page)
 		atomic64_dec(&guest->counters[COUNT_code_pages_held]);
 		guest->code_changes++;
 	}
+	*recent(guest, page->gfn) = NULL;
 	xa_erase(&guest->pages, page->gfn);
 	list_del(&page->link);
 	free_page((unsigned long)page->copy);
@@ -107,6 +127,26 @@ int fastio_page_map(struct kvm_vcpu *vcpu, struct kvm_page_fault *fault, void *p
 {
 	return fastio_page_map_pfn(vcpu, fault, PHYS_PFN(__pa(page)), access,
 				   FASTIO_OVERLAY_MEMORY);
+}
+
+/* Does now what the CPU's first walk of that table would exit for, if this vCPU is ready. */
+void fastio_page_map_early(struct fastio_guest *guest, struct fastio_page *table)
+{
+	struct kvm_vcpu *vcpu = kvm_get_running_vcpu();
+	struct kvm_page_fault fault = {
+		.addr = gfn_to_gpa(table->gfn),
+		.gfn = table->gfn,
+		.slot = gfn_to_memslot(guest->kvm, table->gfn),
+		.is_tdp = true,
+		.req_level = PG_LEVEL_4K,
+		.goal_level = PG_LEVEL_4K,
+	};
+
+	/* Arming drops a vCPU's root, so one that it has now is the gated one. */
+	if (fastio_is_current(guest, kvm_fastio_vcpu(vcpu)) &&
+	    VALID_PAGE(vcpu->arch.mmu->root.hpa) &&
+	    !(table->gfn >> (9 * vcpu->arch.mmu->root_role.level)))
+		fastio_page_map(vcpu, &fault, table->copy, ACC_USER_MASK);
 }
 
 /* Maps the guest's own page. Never a large one: KVM makes those executable when it splits them. */

@@ -30,7 +30,7 @@ static const struct fastio_shortcut *look_up(struct fastio_guest *guest, struct 
 		u8 bytes[FASTIO_INSTRUCTION_MAX];
 		gpa_t gpa;
 		int size = fastio_fetch(vcpu, bytes, &gpa);
-		struct fastio_page *page = xa_load(&guest->pages, gpa_to_gfn(gpa));
+		struct fastio_page *page = fastio_page_find(guest, gpa_to_gfn(gpa));
 
 		*known = (struct fastio_shortcut){ .rip = rip, .code_changes = changes };
 		/* Any other page can change without our seeing it. */
@@ -58,16 +58,25 @@ static unsigned long flags_of_comparison(u64 left, u64 right)
 	       (((left ^ right) & (left ^ difference)) >> 63 ? X86_EFLAGS_OF : 0);
 }
 
-/* Returns whether it has written the guest's own entry. guest->lock makes that atomic. */
-bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu, gpa_t gpa)
+/* A fault at a page's first byte may come from an operand that starts in the page before. */
+static bool is_one_entry(struct kvm_vcpu *vcpu, const struct fastio_shortcut *it, gpa_t gpa)
+{
+	if (offset_in_page(gpa))
+		return !(gpa % sizeof(u64));
+	return it->base >= 0 && !offset_in_page(kvm_register_read_raw(vcpu, it->base));
+}
+
+/* Returns whether it has written the guest's own entry. */
+bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu,
+			   struct kvm_memory_slot *slot, gpa_t gpa)
 {
 	const struct fastio_shortcut *it = look_up(guest, vcpu);
-	unsigned long hva = kvm_vcpu_gfn_to_hva(vcpu, gpa_to_gfn(gpa)), flags;
+	unsigned long hva = gfn_to_hva_memslot(slot, gpa_to_gfn(gpa)), flags;
 	u64 __user *own = (u64 __user *)(hva + offset_in_page(gpa));
 	u64 old, new;
 
-	if (!it || it->operation < SHORTCUT_STORE || gpa % sizeof(u64) || kvm_is_error_hva(hva) ||
-	    get_user(old, own))
+	if (!it || it->operation < SHORTCUT_STORE || !is_one_entry(vcpu, it, gpa) ||
+	    kvm_is_error_hva(hva) || get_user(old, own))
 		return false;
 	flags = kvm_get_rflags(vcpu);
 	new = it->operation == SHORTCUT_STORE_CONSTANT ? it->constant :
@@ -76,9 +85,10 @@ bool fastio_shortcut_write(struct fastio_guest *guest, struct kvm_vcpu *vcpu, gp
 		flags = (flags & ~ARITHMETIC_FLAGS) | flags_of_comparison(kvm_rax_read(vcpu), old);
 		new = flags & X86_EFLAGS_ZF ? new : old;
 	}
-	if (put_user(new, own))
+	/* KVM's emulator and its page walker write entries without our lock. */
+	if (__try_cmpxchg_user(own, &old, new, fault))
 		return false;
-	kvm_vcpu_mark_page_dirty(vcpu, gpa_to_gfn(gpa));
+	mark_page_dirty_in_slot(guest->kvm, slot, gpa_to_gfn(gpa));
 	if (it->operation == SHORTCUT_EXCHANGE)
 		kvm_register_write_raw(vcpu, it->reg, old);
 	if (it->operation == SHORTCUT_COMPARE_EXCHANGE)

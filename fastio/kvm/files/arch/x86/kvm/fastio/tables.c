@@ -72,7 +72,7 @@ static void dismiss(struct fastio_guest *guest, struct fastio_page *table, int i
 {
 	if ((entry & _PAGE_PRESENT) && !is_leaf(entry, table->level) &&
 	    !is_our_slot(table, index) && !fastio_is_privileged(guest, fastio_frame_of(entry)))
-		table_put(guest, xa_load(&guest->pages, fastio_frame_of(entry)));
+		table_put(guest, fastio_page_find(guest, fastio_frame_of(entry)));
 }
 
 /* The first present entry from that one on, or ENTRIES. Most tables are nearly empty. */
@@ -114,7 +114,7 @@ static void table_put(struct fastio_guest *guest, struct fastio_page *table)
 static const char *table_get(struct fastio_guest *guest, gfn_t gfn, int level,
 			     struct fastio_page **found)
 {
-	struct fastio_page *table = xa_load(&guest->pages, gfn);
+	struct fastio_page *table = fastio_page_find(guest, gfn);
 	const char *why;
 	u64 *copy;
 
@@ -148,6 +148,8 @@ static const char *table_get(struct fastio_guest *guest, gfn_t gfn, int level,
 			return why;
 		}
 	}
+	if (guarded(GUARD_COPIES))
+		fastio_page_map_early(guest, table);
 	cond_resched();
 take:
 	table->users++;
@@ -214,7 +216,7 @@ const char *fastio_table_sync(struct fastio_guest *guest, struct fastio_page *ta
 	if (!copy_entry(guest, table, gpa))
 		return NULL;
 	fastio_drop_idle_roots(guest);
-	table = xa_load(&guest->pages, gpa_to_gfn(gpa));
+	table = fastio_page_find(guest, gpa_to_gfn(gpa));
 	return table ? copy_entry(guest, table, gpa) : NULL;
 }
 

@@ -71,7 +71,7 @@ static bool add_tables(struct fastio_guest *guest, u64 offset, int top, u64 *tab
 
 static u64 *table_at(struct fastio_guest *guest, u64 link)
 {
-	struct fastio_page *page = xa_load(&guest->pages, fastio_frame_of(link));
+	struct fastio_page *page = fastio_page_find(guest, fastio_frame_of(link));
 
 	return page->copy;
 }
