@@ -60,5 +60,5 @@ pub fn series(project: Project, out: &Path) -> Result<Built> {
             if versions.len() > 1 { format!("  # in Linux {version}") } else { String::new() };
         install.push(format!("git am {}/*.patch{which}", quoted(&[out])));
     }
-    Ok(Built { version: versions[0].into(), files, install })
+    Ok(Built { version: versions.join(" and "), files, install })
 }

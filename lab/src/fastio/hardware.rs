@@ -141,34 +141,53 @@ pub fn run(
         make_kit(cache, pvio, kit)?;
     }
 
-    let (mut gates, mut faults) = (BTreeMap::new(), Vec::new());
-    for name in GATES {
-        match try_gate(pvio, kit, name, &mut faults) {
-            Ok(gate) => drop(gates.insert(name, gate)),
-            Err(error) => faults.push(format!("{name}: the hostile guests did not run: {error:#}")),
-        }
-    }
-    if gates.values().all(|gate| gate.refused.is_some()) {
-        faults.push("no gate has opened".to_owned());
-    }
-    say("running the gates' benchmark");
-    let mut command = Command::new(pvio);
-    let bench = json_of(command.args(["bench", "--only", "gates", "--guest"]).arg(kit).args(bench));
-    let bench = bench.map_err(|error| faults.push(format!("the benchmark failed: {error:#}")));
-    let report = Report {
+    let mut report = Report {
         format: FORMAT,
         release: env!("CARGO_PKG_VERSION"),
         cpu: cpu()?,
         vulnerabilities: vulnerabilities()?,
         doctor,
-        gates,
-        bench: bench.unwrap_or_default(),
-        faults,
+        gates: BTreeMap::new(),
+        bench: Value::Null,
+        faults: Vec::new(),
     };
-    files::write(path, &serde_json::to_vec_pretty(&report)?).map(|()| report)
+    for name in GATES {
+        report.save(path, Some(&format!("the hostile guests at the {name} gate")))?;
+        match try_gate(pvio, kit, name, &mut report.faults) {
+            Ok(gate) => drop(report.gates.insert(name, gate)),
+            Err(error) => report.failed(&format!("the hostile guests at the {name} gate"), &error),
+        }
+    }
+    if report.gates.values().all(|gate| gate.refused.is_some()) {
+        report.faults.push("no gate has opened".to_owned());
+    }
+    say("running the gates' benchmark");
+    report.save(path, Some("the benchmark"))?;
+    let mut command = Command::new(pvio);
+    match json_of(command.args(["bench", "--only", "gates", "--guest"]).arg(kit).args(bench)) {
+        Ok(figures) => report.bench = figures,
+        Err(error) => report.failed("the benchmark", &error),
+    }
+    report.save(path, None).map(|()| report)
 }
 
 impl Report {
+    /// A path may hold the user's name, so only its last part is kept.
+    fn failed(&mut self, part: &str, error: &anyhow::Error) {
+        let text = format!("{error:#}");
+        let words = text.split_whitespace().filter_map(|word| word.rsplit('/').next());
+        self.faults.push(format!("{part} did not run: {}", Vec::from_iter(words).join(" ")));
+    }
+
+    /// It waits for the disk, since the part that comes `next` may crash the host.
+    fn save(&self, path: &Path, next: Option<&str>) -> Result<()> {
+        let mut json = serde_json::to_value(self)?;
+        json["unfinished"] = next.into();
+        files::write(path, &serde_json::to_vec_pretty(&json)?)?;
+        let _ = fs::File::open(path).and_then(|file| file.sync_all());
+        Ok(())
+    }
+
     /// A summary, for the terminal.
     pub fn tables(&self) -> [Table; 2] {
         let gate = |(name, gate): (&&str, &Gate)| {

@@ -31,7 +31,7 @@ enum Target {
         #[command(flatten)]
         job: Job,
     },
-    /// KVM's modules with the gates, and the shared NIC's, for an installed Linux 6.12
+    /// KVM's modules with the gates, and the shared NIC's, for an installed Linux 6.12 or 6.18
     Kvm {
         /// That kernel's headers [default: the running kernel's]
         #[arg(long, value_name = "DIR", conflicts_with = "patches")]

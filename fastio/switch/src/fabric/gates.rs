@@ -90,10 +90,14 @@ impl Gates {
     ) {
         let Trust { keys, lowest_version, .. } = &self.trust;
         let mut open = || {
-            let host = GateHost::open(state, self.bell.0.as_fd(), keys, *lowest_version)?;
-            if let Some(why) = why_gates_are_unsafe(Path::new("/")) {
+            let host = GateHost::open(state, self.bell.0.as_fd(), keys, *lowest_version);
+            // This goes first, or the user would build the modules only to be refused.
+            if let Some(why) = why_gates_are_unsafe(Path::new("/"))
+                && (host.is_ok() || has_vtx())
+            {
                 return Err(io::Error::new(ErrorKind::Unsupported, why));
             }
+            let host = host?;
             lock(&self.nic).iter().try_for_each(|nic| host.set_nic(Some(nic)))?;
             attachments.try_for_each(|attachment| add_to(&host, attachment))?;
             Ok(host)

@@ -33,9 +33,12 @@ fn judge(name: &str, state: &str) -> Verdict {
         }
         "spec_store_bypass" => ("spec_store_bypass_disable=prctl", &[]),
         "l1tf" if state.contains("VMX: vulnerable") => return Verdict::Harmless,
+        // A hypervisor under this host flushes at each entry, whatever this host's options say.
+        "l1tf" if state.contains("VMX: flush not necessary") => return Verdict::Unknown,
         "l1tf" => ("l1tf=off", &[]),
         "mds" => ("mds=off", &[]),
-        "tsx_async_abort" => ("tsx=off", &["Mitigation: TSX disabled"]),
+        // `tsx=off` does nothing on a CPU that cannot switch TSX off.
+        "tsx_async_abort" => ("tsx_async_abort=off", &["Mitigation: TSX disabled"]),
         "mmio_stale_data" => ("mmio_stale_data=off", &["Unknown: No mitigations"]),
         "reg_file_data_sampling" => ("reg_file_data_sampling=off", &[]),
         "retbleed" => ("retbleed=off", &["Mitigation: Enhanced IBRS"]),
@@ -74,7 +77,7 @@ pub fn why_gates_are_unsafe(root: &Path) -> Option<String> {
     }
     (!names.is_empty()).then(|| {
         format!(
-            "this host's CPU has {}, against which KVM acts at each VM entry and a gate cannot; leave gate= out, or, if all guests trust each other, boot the host with {}",
+            "this host's CPU has {}, against which Linux protects a VM's entry or exit and a gate cannot; leave gate= out, or, if all guests trust each other, boot the host with {}",
             names.join(", "),
             options.join(" ")
         )
@@ -116,6 +119,7 @@ mod tests {
         for (name, state) in [
             ("l1tf", "Mitigation: PTE Inversion"),
             ("l1tf", "Mitigation: PTE Inversion; VMX: conditional cache flushes, SMT vulnerable"),
+            ("l1tf", "Mitigation: PTE Inversion; VMX: flush not necessary, SMT disabled"),
             ("mds", "Mitigation: Clear CPU buffers; SMT vulnerable"),
             ("mds", "Vulnerable: Clear CPU buffers attempted, no microcode; SMT disabled"),
             ("tsx_async_abort", "Mitigation: Clear CPU buffers; SMT disabled"),

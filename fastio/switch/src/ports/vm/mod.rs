@@ -267,7 +267,8 @@ impl Port for VmPort {
         status.gate = gate::status(context);
         match status.gate.as_ref().map(|gate| &gate.why) {
             Some(None) => status.mode = Some(Mode::Gated),
-            Some(Some(why)) if status.link == Link::Up => {
+            // What the host lacks is known before any guest comes.
+            Some(Some(why)) if status.link == Link::Up || context.fabric.gates.host().is_none() => {
                 status.note = Some(format!("served, since {why}"))
             }
             _ => {}
