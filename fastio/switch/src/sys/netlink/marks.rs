@@ -59,7 +59,7 @@ pub fn exists(nsid: i32, mark: &str) -> io::Result<bool> {
     }
 }
 
-/// As [`move_interface`](super::move_interface), to the namespace with that nsid, if it has the mark.
+/// As `move_interface`, to the namespace with that nsid, if it has the mark.
 pub fn move_interface(index: u32, (nsid, mark): (i32, &str), name: &str) -> io::Result<()> {
     if !exists(nsid, mark)? {
         return Err(io::Error::from_raw_os_error(libc::ESRCH));
