@@ -81,7 +81,7 @@ static int next_present(const u64 *copy, int index)
 	for (; index < ENTRIES; index++) {
 		for (const u64 *at = copy + index; !(index % 8); at += 8, index += 8) {
 			if (index == ENTRIES)
-				return ENTRIES;
+				return index;
 			if ((at[0] | at[1] | at[2] | at[3] | at[4] | at[5] | at[6] | at[7]) &
 			    _PAGE_PRESENT)
 				break;
