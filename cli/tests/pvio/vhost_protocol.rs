@@ -148,9 +148,8 @@ fn the_status_says_why_the_switch_cannot_connect() {
     let daemon = switch("--port vhost-user:a,listen=off");
     let path = daemon.port("a").socket.unwrap();
     assert_says(&daemon.port("a").note.unwrap(), "nothing listens at");
-    // A link to itself keeps root out too.
     std::os::unix::fs::symlink(&path, &path).unwrap();
-    await_note(&daemon, "a", "Too many levels of symbolic links");
+    await_note(&daemon, "a", "it is a link");
     std::fs::remove_file(&path).unwrap();
     let listener = UnixListener::bind(&path).unwrap();
     drop(FrontEnd::new(listener.accept().unwrap().0, 0, 1));
