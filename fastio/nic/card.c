@@ -4,16 +4,33 @@
 #include <linux/delay.h>
 #include <linux/eventfd.h>
 #include <linux/interrupt.h>
+#include <linux/mii.h>
 #include <linux/netdevice.h>
+#include <pvio/gigabit.h>
 
 #include "module.h"
 
-/* The 82540EM, by section 13.2 of Intel's manual. */
-static const struct pci_device_id cards[] = { { PCI_VDEVICE(INTEL, 0x100e) }, {} };
-#define ITS_DRIVER "e1000"
-enum { CTRL = 0x00, STATUS = 0x08, ICR = 0xc0, IMS = 0xd0, IMC = 0xd8, RCTL = 0x100, TCTL = 0x400 };
+static const struct pvio_card e1000 = {
+	.its_driver = "e1000",
+	.number = PVIO_CARD_E1000,
+	.irq_types = PCI_IRQ_INTX,
+	.resets_by_io = true,
+}, igb = {
+	.its_driver = "igb",
+	.number = PVIO_CARD_IGB,
+	.irq_types = PCI_IRQ_MSI | PCI_IRQ_INTX,
+	.needs_phy_woken = true,
+};
+
+static const struct pci_device_id cards[] = {
+	{ PCI_VDEVICE(INTEL, 0x100e), (kernel_ulong_t)&e1000 }, /* 82540EM */
+	{ PCI_VDEVICE(INTEL, 0x10c9), (kernel_ulong_t)&igb }, /* 82576, for copper */
+	{}
+};
+
 enum { IOADDR = 0, IODATA = 4 };
 #define CTRL_RESET BIT(26)
+#define MDIC_WRITE_TO_PHY_1 (BIT(26) | BIT(21))
 #define SETTLE_MS 20
 
 static DEFINE_MUTEX(taking_lock);
@@ -24,49 +41,52 @@ static irqreturn_t interrupted(int irq, void *context)
 	struct pvio_nic *nic = context;
 
 	/* The line may be shared. Reading the causes clears them. */
-	if (!readl(nic->registers + IMS) || !readl(nic->registers + ICR))
+	if (!readl(nic->registers + GIGABIT_IMS) || !readl(nic->registers + GIGABIT_ICR))
 		return IRQ_NONE;
-	writel(~0, nic->registers + IMC);
+	writel(~0, nic->registers + GIGABIT_IMC);
 	eventfd_signal(nic->event);
 	return IRQ_HANDLED;
 }
 
-/* By its I/O window if it has one: it cannot acknowledge a write to memory that resets it. */
 static void start_reset(struct pvio_nic *nic)
 {
-	u32 value = readl(nic->registers + CTRL) | CTRL_RESET;
+	u32 value = readl(nic->registers + GIGABIT_CTRL) | CTRL_RESET;
 	int bars = pci_select_bars(nic->pci, IORESOURCE_IO);
 
-	if (!bars) {
-		writel(value, nic->registers + CTRL);
+	if (!bars || !nic->card->resets_by_io) {
+		writel(value, nic->registers + GIGABIT_CTRL);
 		return;
 	}
-	outl(CTRL, pci_resource_start(nic->pci, __ffs(bars)) + IOADDR);
+	outl(GIGABIT_CTRL, pci_resource_start(nic->pci, __ffs(bars)) + IOADDR);
 	outl(value, pci_resource_start(nic->pci, __ffs(bars)) + IODATA);
 }
 
 /* Either the reset or the bus-master bit would end its DMA. */
 static int stop(struct pvio_nic *nic)
 {
-	writel(~0, nic->registers + IMC);
-	writel(0, nic->registers + RCTL);
-	writel(0, nic->registers + TCTL);
-	readl(nic->registers + STATUS);
+	writel(~0, nic->registers + GIGABIT_IMC);
+	writel(0, nic->registers + GIGABIT_RCTL);
+	writel(0, nic->registers + GIGABIT_TCTL);
+	readl(nic->registers + GIGABIT_STATUS);
 	msleep(SETTLE_MS);
 	pci_clear_master(nic->pci);
 	start_reset(nic);
 	msleep(SETTLE_MS);
-	writel(~0, nic->registers + IMC);
-	return readl(nic->registers + STATUS) == ~0u ? -EIO : 0;
+	writel(~0, nic->registers + GIGABIT_IMC);
+	return readl(nic->registers + GIGABIT_STATUS) == GIGABIT_GONE ? -EIO : 0;
 }
 
 int pvio_nic_reset(struct pvio_nic *nic)
 {
 	int err = stop(nic);
 
-	if (!err)
-		pci_set_master(nic->pci);
-	return err;
+	if (err)
+		return err;
+	if (nic->card->needs_phy_woken && !(readl(nic->registers + GIGABIT_STATUS) & GIGABIT_LINK))
+		writel(MDIC_WRITE_TO_PHY_1 | MII_BMCR << 16 | BMCR_ANENABLE | BMCR_ANRESTART,
+		       nic->registers + GIGABIT_MDIC);
+	pci_set_master(nic->pci);
+	return 0;
 }
 
 static int start(struct pvio_nic *nic)
@@ -81,8 +101,11 @@ static int start(struct pvio_nic *nic)
 		return err;
 	nic->registers = pcim_iomap_table(pci)[PVIO_NIC_BAR];
 	pci_set_drvdata(pci, nic);
-	return pvio_nic_reset(nic) ?:
-	       devm_request_irq(&pci->dev, pci->irq, interrupted, IRQF_SHARED, KBUILD_MODNAME, nic);
+	err = pvio_nic_reset(nic) ?: pci_alloc_irq_vectors(pci, 1, 1, nic->card->irq_types);
+	if (err < 0)
+		return err;
+	return devm_request_irq(&pci->dev, pci_irq_vector(pci, 0), interrupted, IRQF_SHARED,
+				KBUILD_MODNAME, nic);
 }
 
 static int probe(struct pci_dev *pci, const struct pci_device_id *id)
@@ -122,15 +145,19 @@ struct pci_driver pvio_nic_driver = {
 static int check_is_free(struct pvio_nic *nic)
 {
 	struct pci_dev *pci = nic->pci;
+	const struct pci_device_id *id = pci_match_id(cards, pci);
 	struct device_driver *driver;
 
-	if (!pci_match_id(cards, pci))
+	if (!id)
 		return -EOPNOTSUPP;
+	nic->card = (const struct pvio_card *)id->driver_data;
 	guard(device)(&pci->dev);
 	driver = pci->dev.driver;
 	if (driver == &pvio_nic_driver.driver)
 		return -EALREADY;
-	if (driver && (strcmp(driver->name, ITS_DRIVER) || netif_running(pci_get_drvdata(pci))))
+	/* Unbinding its driver would take its virtual functions from their users. */
+	if (driver && (strcmp(driver->name, nic->card->its_driver) ||
+		       netif_running(pci_get_drvdata(pci)) || pci_num_vf(pci)))
 		return -EBUSY;
 	nic->had_driver = driver;
 	return 0;

@@ -42,12 +42,13 @@ static long take(struct file *file, const void __user *argument)
 	nic->pci = pci_get_domain_bus_and_slot(request.domain, request.bus,
 					       PCI_DEVFN(request.device, request.function));
 	err = PTR_ERR_OR_ZERO(nic->event) ?: nic->pci ? pvio_nic_take(nic) : -ENODEV;
-	if (err)
+	if (err) {
 		free_nic(nic);
-	else
-		/* Pairs with the acquire in nic_of(). */
-		smp_store_release(&file->private_data, nic);
-	return err;
+		return err;
+	}
+	/* Pairs with the acquire in nic_of(). */
+	smp_store_release(&file->private_data, nic);
+	return nic->card->number;
 }
 
 static struct pvio_nic *nic_of(struct file *file)

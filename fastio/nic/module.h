@@ -13,7 +13,18 @@
 
 #define PVIO_NIC_BAR 0
 
+struct pvio_card {
+	const char *its_driver;
+	unsigned int number; /* PVIO_CARD_ */
+	unsigned int irq_types;
+	/* It cannot acknowledge a write to memory that resets it. */
+	bool resets_by_io;
+	/* Its own driver leaves the PHY off, and a reset may take the link down. */
+	bool needs_phy_woken;
+};
+
 struct pvio_nic {
+	const struct pvio_card *card;
 	struct pci_dev *pci;
 	void __iomem *registers;
 	struct eventfd_ctx *event;

@@ -2,6 +2,7 @@
 /* Memory that the NIC may read and write. */
 
 #include <linux/dma-mapping.h>
+#include <linux/iommu.h>
 #include <linux/mm.h>
 
 #include "module.h"
@@ -14,9 +15,14 @@ struct pin {
 
 static void release(struct pvio_nic *nic, struct pin *pin)
 {
+	struct iommu_domain *domain = iommu_get_domain_for_dev(&nic->pci->dev);
+
 	while (pin->mapped--)
 		dma_unmap_page(&nic->pci->dev, pin->addresses[pin->mapped], PAGE_SIZE,
 			       DMA_BIDIRECTIONAL);
+	/* By default Linux flushes later, when the pages may be somebody else's. */
+	if (domain && iommu_is_dma_domain(domain))
+		iommu_flush_iotlb_all(domain);
 	unpin_user_pages_dirty_lock(pin->pages, pin->pinned, true);
 	kvfree(pin->pages);
 	kvfree(pin);

@@ -42,12 +42,17 @@ pub struct Machine<'a> {
 impl Machine<'_> {
     /// QEMU's command, to be run in `dir`. It lacks only a serial port.
     pub fn command(&self, dir: &Path) -> Result<Command> {
+        self.command_of(PROGRAM.as_ref(), dir)
+    }
+
+    /// The same, with another QEMU.
+    pub fn command_of(&self, program: &Path, dir: &Path) -> Result<Command> {
         // Short names, because QEMU splits the list of modules at commas and spaces.
         files::fresh_dir(dir)?;
         std::os::unix::fs::symlink(&self.linux.0.file, dir.join("vmlinux"))?;
         std::os::unix::fs::symlink(self.initramfs, dir.join("initramfs"))?;
 
-        let mut qemu = Command::new(PROGRAM);
+        let mut qemu = Command::new(program);
         qemu.current_dir(dir);
         // Xen's PV guests fault under QEMU's SMAP, and Xen crashes on AMD-Vi with less memory.
         qemu.args("-machine q35 -cpu max,smap=off -m 2048".split(' '));

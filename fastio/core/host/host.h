@@ -95,7 +95,7 @@ void fastio_chunks_release(const struct pvio_view *view, u32 id);
 u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
 void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);
 bool fastio_port_has_returns(const struct pvio_view *view, u32 id);
-void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool borrows);
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, bool borrows);
 u64 fastio_nic_lock(const struct pvio_view *view, u32 id);
 bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen);
 void fastio_nic_release(const struct pvio_view *view, u32 id);

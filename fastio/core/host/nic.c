@@ -27,11 +27,12 @@ bool fastio_port_has_returns(const struct pvio_view *view, u32 id)
 }
 
 /* For a fresh attachment. The daemon is its first driver. */
-void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, bool borrows)
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, bool borrows)
 {
 	const struct driving d = driving_of(view, id);
 
 	d.nic->lock.driver = PVIO_DRIVER_DAEMON;
+	d.nic->card = card;
 	d.nic->borrows = borrows;
 	d.nic->tx_slot = d.port->rx_tail;
 	/* Those lanes have counted the frames of earlier ports with this ID. */
@@ -117,8 +118,8 @@ void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 	add_own(&d.nic->count.resets, again);
 	/* This forgets the buffers that it had. The next driver gives it others. */
 	d.nic->rx_next = d.nic->rx_told = d.nic->rx_posted = (d.nic->rx_posted | (CARD_RING - 1)) + 1;
-	card_start_sending(d.registers, dma_address(d.port, SLAB_SPARES));
-	card_start_receiving(d.registers, dma_address(d.port, SLAB_SPARES + sizeof(d.nic->tx_ring)));
+	card_start(d.nic->card, d.registers, dma_address(d.port, SLAB_SPARES),
+		   dma_address(d.port, SLAB_SPARES + sizeof(d.nic->tx_ring)));
 }
 
 /* Whether the card may write to that port's slab. */

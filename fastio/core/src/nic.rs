@@ -72,7 +72,7 @@ pub struct Nic {
 pub struct Driving<'a>(&'a Nic);
 
 impl Nic {
-    /// Maps the card's `registers` and makes `port` the switch's NIC. With `borrows`, the card
+    /// Maps the card's `registers` and makes `port` the switch's NIC. `card` is its `CARD_` number. With `borrows`, the card
     /// receives straight into other ports' slabs. The lock starts out held, so nobody can drive the
     /// card until the guard from [`Self::first_driver`] has been dropped.
     ///
@@ -81,12 +81,13 @@ impl Nic {
     pub unsafe fn new(
         port: Arc<MappedPort>,
         registers: BorrowedFd<'_>,
+        card: u32,
         borrows: bool,
     ) -> io::Result<Self> {
         // SAFETY: the caller's promise. Here and below, the port and the registers are mapped.
         unsafe {
             port.view.space.place(REGISTERS, VIEW_NIC_SIZE, Some(registers))?;
-            sys::fastio_nic_init(&port.view.raw, port.id().raw(), port.generation(), borrows);
+            sys::fastio_nic_init(&port.view.raw, port.id().raw(), port.generation(), card, borrows);
         }
         Ok(Self { mapped: port })
     }

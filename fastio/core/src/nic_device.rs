@@ -19,7 +19,11 @@ pub struct Pin(usize);
 
 /// A NIC that was taken from its host driver. It goes back once this is dropped and its registers
 /// are unmapped. Mapping the descriptor gives those registers.
-pub struct NicDevice(File);
+pub struct NicDevice {
+    file: File,
+    /// Its `CARD_` number.
+    pub card: u32,
+}
 
 impl NicDevice {
     /// The device that `pvio_nic.ko` creates.
@@ -31,7 +35,8 @@ impl NicDevice {
         (domain, bus, device, function): (u32, u8, u8, u8),
         event: BorrowedFd<'_>,
     ) -> io::Result<Self> {
-        let nic = Self(File::options().read(true).write(true).open(Self::DEVICE)?);
+        let nic =
+            Self { file: File::options().read(true).write(true).open(Self::DEVICE)?, card: 0 };
         let event_fd = event.as_raw_fd();
         let take = sys::pvio_nic_take {
             version: 1,
@@ -43,13 +48,15 @@ impl NicDevice {
             ..<_>::default()
         };
         // SAFETY: here and below, the argument is what the command takes.
-        unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }?;
-        Ok(nic)
+        let card =
+            unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }? as u32;
+        // A later module may know cards that we cannot drive.
+        if card > abi::CARD_IGB { Err(Errno::EOPNOTSUPP.into()) } else { Ok(Self { card, ..nic }) }
     }
 
     unsafe fn call(&self, command: u32, argument: usize) -> nix::Result<i32> {
         // SAFETY: passed on to the caller.
-        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), command.into(), argument) })
+        Errno::result(unsafe { libc::ioctl(self.file.as_raw_fd(), command.into(), argument) })
     }
 
     /// Pins `part` of the port's slab, given in bytes and made of whole pages, and writes the
@@ -86,6 +93,6 @@ impl NicDevice {
 
 impl AsFd for NicDevice {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.file.as_fd()
     }
 }

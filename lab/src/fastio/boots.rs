@@ -9,7 +9,7 @@ use pvio_builder::bochs::{self, Bochs};
 use pvio_builder::kvm::{Builder, MODULES};
 use pvio_builder::step::say;
 use pvio_builder::xen::Image;
-use pvio_builder::{Cache, files, needs, ours};
+use pvio_builder::{Cache, backported_qemu, files, needs, ours};
 
 use super::peer::{self, Tally};
 use super::vde::{self, Socket};
@@ -28,9 +28,6 @@ const FIRMWARE: [&str; 4] = [
 ];
 /// The same code runs in the tiny guests, which have no C library.
 const FOR_TINY_GUESTS: [&str; 2] = ["-fno-pie", "-mno-red-zone"];
-/// Two e1000s on one wire.
-const TWO_CARDS: &str = "-m 160 -netdev hubport,id=a,hubid=0 -device e1000,netdev=a,romfile= \
-                         -netdev hubport,id=b,hubid=0 -device e1000,netdev=b,romfile=";
 
 /// Its script is `kvm-` and its name, in guest/root/scenarios. The longest come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,13 +54,15 @@ pub enum Boot {
     Selftests,
     /// A NIC's faults, under QEMU, which honours the bus-master bit.
     Card,
+    /// The same for an igb, with Debian's kernel and an IOMMU.
+    Igb,
     /// Two gated guests, and a shell on their host.
     Shell,
 }
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::NicSmp,
         Self::Nic,
         Self::Life,
@@ -75,6 +74,7 @@ impl Boot {
         Self::Hardware,
         Self::Selftests,
         Self::Card,
+        Self::Igb,
     ];
 
     /// As on the command line.
@@ -91,6 +91,7 @@ impl Boot {
             "hardware",
             "selftests",
             "card",
+            "igb",
             "shell",
         ][self as usize]
     }
@@ -207,6 +208,9 @@ impl<'a> Rig<'a> {
             stock::add_to(self.cache, &mut root)?;
             return add_qemu(&mut root).map(|()| root);
         }
+        if boot == Boot::Igb {
+            return stock::add_for_igb(self.cache, &mut root).map(|()| root);
+        }
         let patched = self.builder.modules()?;
         root.copy("modules/irqbypass.ko", &kernel.join("irqbypass.ko"))?;
         root.copy("modules/pvio_nic.ko", &self.builder.module("pvio_nic", &ours::nic_module())?)?;
@@ -266,14 +270,28 @@ impl<'a> Rig<'a> {
         }
     }
 
-    fn run_under_qemu(&self, machine: Machine<'_>, dir: &Path) -> Result<Console> {
-        let (initramfs, file) = (dir.with_extension("cpio"), self.builder.kernel.join("vmlinux"));
+    /// With two cards on one wire.
+    fn run_under_qemu(&self, boot: Boot, machine: Machine<'_>, dir: &Path) -> Result<Console> {
+        let (program, file, card, memory) = match boot {
+            Boot::Igb => {
+                (backported_qemu(self.cache)?, stock::kernel(self.cache)?.image(), "igb", "512")
+            }
+            _ => (QEMU.into(), self.builder.kernel.join("vmlinux"), "e1000", "160"),
+        };
+        let initramfs = dir.with_extension("cpio");
         files::write(&initramfs, &machine.root.archive()?)?;
-        let linux = (&Image { symbols: file.clone(), file }, machine.options);
+        // The scenario sends the card astray through /dev/mem.
+        let options = format!("{} intel_iommu=on iomem=relaxed", machine.options);
+        let linux = (&Image { symbols: file.clone(), file }, options);
         let machine =
             qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
-        let mut command = machine.command(dir)?;
-        command.args(TWO_CARDS.split_whitespace());
+        let mut command = machine.command_of(&program, dir)?;
+        command.args(["-m", memory]);
+        // The virtual functions of neighbouring igbs would overlap.
+        for slot in [5, 7] {
+            command.args(["-netdev", &format!("hubport,id=n{slot},hubid=0")]);
+            command.args(["-device", &format!("{card},addr={slot},netdev=n{slot},romfile=")]);
+        }
         qemu::run(command, dir)
     }
 
@@ -282,7 +300,7 @@ impl<'a> Rig<'a> {
         let (machine, dir) =
             (self.machine(plan, root), self.cache.path(format!("runs/kvm-{}", plan.name())));
         let (console, wire) = match plan.boot {
-            Boot::Card => (self.run_under_qemu(machine, &dir)?, None),
+            Boot::Card | Boot::Igb => (self.run_under_qemu(plan.boot, machine, &dir)?, None),
             Boot::Stock => {
                 let kernel = &stock::kernel(self.cache)?.image();
                 (Machine { kernel, ..machine }.run(&dir)?, None)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! The files of the boot in which host and guest both run Debian's own kernel.
+//! The files of the boots that run Debian's own kernel.
 
 use anyhow::Result;
 use pvio_builder::versions::LINUX;
@@ -9,9 +9,32 @@ use crate::initramfs::Initramfs;
 
 const FOR_HOST: [&str; 3] = ["virt/lib/irqbypass", "drivers/net/tun", "drivers/crypto/ccp/ccp"];
 const FOR_GUEST: [&str; 3] = ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-intel"];
+const FOR_IGB: [&str; 8] = [
+    "virt/lib/irqbypass",
+    "drivers/net/tun",
+    "net/llc/llc",
+    "net/802/stp",
+    "net/bridge/bridge",
+    "drivers/dca/dca",
+    "drivers/i2c/algos/i2c-algo-bit",
+    "drivers/net/ethernet/intel/igb/igb",
+];
 
 pub fn kernel(cache: &Cache) -> Result<DebianKernel<'_>> {
     DebianKernel::get(cache, &format!("{LINUX}-amd64"))
+}
+
+fn add_modules(kernel: &DebianKernel<'_>, names: &[&str], to: &mut Initramfs) -> Result<()> {
+    names.iter().try_for_each(|name| {
+        let file = name.rsplit('/').next().unwrap_or(name);
+        to.copy(format!("modules/{file}.ko"), &kernel.module(name)?)
+    })
+}
+
+pub fn add_for_igb(cache: &Cache, root: &mut Initramfs) -> Result<()> {
+    let kernel = kernel(cache)?;
+    add_modules(&kernel, &FOR_IGB, root)?;
+    root.copy("modules/pvio_nic.ko", &kernel.kvm_modules()?.join("pvio_nic.ko"))
 }
 
 /// `root` has only the scenarios so far.
@@ -19,12 +42,8 @@ pub fn add_to(cache: &Cache, root: &mut Initramfs) -> Result<()> {
     let (kernel, mut guest) = (kernel(cache)?, root.clone());
     guest.remove(&["bin/pvio", "lib", "lib64"]);
     guest.copy("pvio.ko", &kernel.driver()?)?;
-    for (to, names) in [(&mut guest, FOR_GUEST), (root, FOR_HOST)] {
-        for name in names {
-            let file = name.rsplit('/').next().unwrap_or(name);
-            to.copy(format!("modules/{file}.ko"), &kernel.module(name)?)?;
-        }
-    }
+    add_modules(&kernel, &FOR_GUEST, &mut guest)?;
+    add_modules(&kernel, &FOR_HOST, root)?;
     let ours = kernel.kvm_modules()?;
     for name in ["kvm.ko", "kvm-intel.ko", "kvm-amd.ko"] {
         root.copy(format!("modules/release/{name}"), &ours.join(name))?;

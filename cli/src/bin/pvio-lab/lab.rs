@@ -133,7 +133,8 @@ struct HardwareArgs {
     seconds: f64,
 }
 
-static BOOTS: LazyLock<[(&str, Boot); 11]> = LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
+static BOOTS: LazyLock<[(&str, Boot); Boot::ALL.len()]> =
+    LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
 
 fn choice<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|it| it.0))

@@ -27,11 +27,13 @@ INLINE u32 send(const struct driving *d)
 		} else if (unlikely(!load_once(&nic->has_link))) {
 			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);
 		} else {
-			card_describe_tx(&nic->tx_ring, index++, pieces.address[0], pieces.len[0],
+			u64 bits = card_tx_bits(nic->card, pieces.len[0] + pieces.len[1]);
+
+			card_describe_tx(&nic->tx_ring, index++, pieces.address[0], bits | pieces.len[0],
 					 !pieces.len[1]);
 			if (unlikely(pieces.len[1]))
 				card_describe_tx(&nic->tx_ring, index++, pieces.address[1],
-						 pieces.len[1], true);
+						 bits | pieces.len[1], true);
 			lent += !!loan;
 			copied += !loan;
 		}
@@ -104,7 +106,7 @@ OUTLINE u32 receive(const struct driving *d, u64 *wake)
 	for (u32 i = 0; i < CARD_RING; i++) {
 		u32 index = nic->rx_next;
 
-		if (index == nic->rx_posted || !card_has_received(&nic->rx_ring, index, &len))
+		if (index == nic->rx_posted || !card_has_received(nic->card, &nic->rx_ring, index, &len))
 			break;
 		store_release(&nic->rx_next, index + 1);
 		in_order();
@@ -167,7 +169,7 @@ INLINE bool has_work(const struct driving *d)
 	u32 next = load_once(&nic->rx_next), posted = load_once(&nic->rx_posted);
 
 	return posted - next < rx_depth(nic) ||
-	       (card_has_received(&nic->rx_ring, next, &len) && !has_frames_to_switch(d)) ||
+	       (card_has_received(nic->card, &nic->rx_ring, next, &len) && !has_frames_to_switch(d)) ||
 	       (head == at ? at != load_once(&d->port->rx_tail) : has_sent(nic, head)) ||
 	       (at == load_once(&d->port->rx_tail) && has_queued(d->port)) || has_frames_due(d) ||
 	       posted != load_once(&nic->rx_told) ||

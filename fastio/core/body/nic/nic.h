@@ -41,7 +41,7 @@ struct nic {
 	struct card_ring tx_ring, rx_ring;
 	APART union nic_lock lock;
 	/* Written by the daemon. */
-	APART u32 has_link, borrows;
+	APART u32 card, has_link, borrows;
 	u64 barred[PVIO_PORTS / 64]; /* guests that were cut short lately */
 	/* Written by the driver. */
 	APART u32 tx_slot; /* the first on the port's receive ring that the card does not have */

@@ -10,6 +10,10 @@
 #include <linux/ioctl.h>
 #include <pvio/slab.h>
 
+/* The cards. */
+#define PVIO_CARD_E1000 0u
+#define PVIO_CARD_IGB 1u
+
 struct pvio_nic_take {
 	uint32_t version; /* 1 */
 	int32_t event_fd; /* signalled at an interrupt, after which all are masked */
@@ -26,6 +30,8 @@ struct pvio_nic_pin {
 };
 
 /*
+ * Returns the card's PVIO_CARD_ number.
+ *
  * ENODEV:     there is no such device.
  * EOPNOTSUPP: it is of a kind that we do not know.
  * EBUSY:      its interface is up, or another kind of driver has it.

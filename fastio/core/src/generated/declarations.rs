@@ -1448,6 +1448,7 @@ unsafe extern "C" {
         view: *const pvio_view,
         id: u32_,
         generation: u32_,
+        card: u32_,
         borrows: bool,
     );
     pub fn fastio_nic_lock(view: *const pvio_view, id: u32_) -> u64_;

@@ -5,7 +5,9 @@ use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use pvio_core::abi::{DMA_PAGE, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE};
+use pvio_core::abi::{
+    CARD_E1000, CARD_IGB, DMA_PAGE, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS, VIEW_NIC_SIZE,
+};
 use pvio_core::{Mapping, Nic, PortMemory};
 
 use crate::rig::*;
@@ -15,7 +17,10 @@ const RECEIVE: usize = 0x2800;
 const TRANSMIT: usize = 0x3800;
 const DONE: u64 = 1 << 32;
 
+pub const CARDS: [u32; 2] = [CARD_E1000, CARD_IGB];
+
 pub struct Card {
+    is_advanced: bool,
     pub nic: Nic,
     pub port: Port,
     pub file: OwnedFd,
@@ -25,13 +30,13 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn new(switch: &Switch, borrows: bool) -> Self {
+    pub fn new(switch: &Switch, card: u32, borrows: bool) -> Self {
         let (port, file) = (switch.port_with(1, 0), PortMemory::create().unwrap().slab);
         // SAFETY: the port is fresh.
-        let nic = unsafe { Nic::new(port.mapped.clone(), file.as_fd(), borrows) }.unwrap();
+        let nic = unsafe { Nic::new(port.mapped.clone(), file.as_fd(), card, borrows) }.unwrap();
         let registers = Mapping::of(file.as_fd(), VIEW_NIC_SIZE).unwrap();
         let slabs = vec![give_addresses(&port, SLAB_END)];
-        let mut card = Self { nic, port, file, registers, slabs };
+        let mut card = Self { is_advanced: card == CARD_IGB, nic, port, file, registers, slabs };
         *card.register(8) = 2;
         card.nic.first_driver().start(false);
         assert!(card.nic.review());
@@ -84,7 +89,9 @@ impl Card {
         loop {
             let [address, word] = self.complete(TRANSMIT, |word| word | DONE)?;
             frame.extend_from_slice(self.dma(address, word as u16 as usize));
+            assert_eq!(word & 0x2030_0000 == 0x2030_0000, self.is_advanced);
             if word & 1 << 24 != 0 {
+                assert_eq!(word as usize >> 46, if self.is_advanced { frame.len() } else { 0 });
                 return Some(frame);
             }
         }
@@ -95,9 +102,16 @@ impl Card {
     }
 
     pub fn receive(&mut self, frame: &[u8]) {
-        let [address, _] =
-            self.complete(RECEIVE, |_| (frame.len() as u64 + 4) | (3 * DONE)).unwrap();
+        let address = self.write_back(frame.len() as u64 + 4, 3, 0);
         self.dma(address, frame.len()).copy_from_slice(frame);
+    }
+
+    /// Completes a receive descriptor, and returns its buffer.
+    pub fn write_back(&mut self, len: u64, status: u64, errors: u64) -> u64 {
+        let [legacy, advanced] =
+            [len | status << 32 | errors << 40, status | errors << 24 | len << 32];
+        let word = if self.is_advanced { advanced } else { legacy };
+        self.complete(RECEIVE, |_| word).unwrap()[0]
     }
 
     pub fn drive(&mut self) {
@@ -120,8 +134,12 @@ fn give_addresses(port: &Port, end: usize) -> Mapping {
 }
 
 pub fn rig<const N: usize>(borrows: bool) -> (Switch, Card, [Port; N]) {
+    rig_of(CARD_IGB, borrows)
+}
+
+pub fn rig_of<const N: usize>(card: u32, borrows: bool) -> (Switch, Card, [Port; N]) {
     let switch = Switch::new();
-    let (mut card, ports) = (Card::new(&switch, borrows), switch.known_ports());
+    let (mut card, ports) = (Card::new(&switch, card, borrows), switch.known_ports());
     ports.iter().for_each(|port| card.pin(port, if borrows { SLAB_END } else { SLAB_POOL }));
     (switch, card, ports)
 }

@@ -40,6 +40,33 @@ fn the_card_is_told_to_pad_and_what_it_misses_or_garbles_is_counted_as_sent_and_
 }
 
 #[test]
+fn each_card_carries_frames_that_cross_a_page_and_its_nonsense_reaches_no_port() {
+    for (kind, borrows) in CARDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        let (_switch, mut card, [mut a]) = rig_of(kind, borrows);
+        a.send_numbers(FAR, 0..9, 1514);
+        assert_eq!(card.send(9), Vec::from_iter((0..9).map(|n| frame(a.mac, FAR, n, 1514))));
+        let nonsense = [(0xffff, 3, 0), (4, 3, 0), (64, 1, 0), (64, 3, 0x01), (64, 3, 0x80)];
+        for (len, status, errors) in nonsense {
+            card.write_back(len, status, errors);
+        }
+        card.receive(&frame(FAR, a.mac, 1, 1514));
+        card.drive();
+        assert_eq!(a.drain(), [frame(FAR, a.mac, 1, 1514)]);
+        assert_eq!(card.port.dropped(Reason::BadLength), nonsense.len() as u64);
+    }
+}
+
+#[test]
+fn a_card_that_has_left_the_bus_has_no_link_and_invents_no_drops() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    [8, 0x4010].into_iter().for_each(|at| *card.register(at) = u32::MAX);
+    assert!(!card.nic.review());
+    a.send_numbers(FAR, 0..5, 60);
+    assert!(card.send(5).is_empty());
+    assert_eq!([Reason::TxFull, Reason::LinkDown].map(|why| card.port.dropped(why)), [0, 5]);
+}
+
+#[test]
 fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
     let (_switch, mut card, [mut a]) = rig(false);
     a.send_numbers(FAR, 0..300, 1514);
@@ -204,7 +231,7 @@ fn a_guest_that_never_calls_loses_its_frames_and_no_other_port_does() {
     (0..5).for_each(|_| earlier.send_numbers(ports[0].mac, 0..1000, 60));
     ports[0].drain();
     drop(earlier);
-    let mut card = Card::new(&switch, false);
+    let mut card = Card::new(&switch, CARDS[0], false);
     ports[0].mapped.set_claim(Claim::Gated);
     for number in 0..5000 {
         ports.iter().for_each(|port| card.receive(&frame(FAR, port.mac, number, 60)));

@@ -41,8 +41,9 @@ impl Card {
         let _pin = device.pin(port, SLAB_TX_BUFFERS..SLAB_END)?;
         // SAFETY: a `nic` port's attachment is never resumed, so it is fresh. The registry opens no
         // second port with the same resource, so the view has no other NIC.
-        let nic =
-            unsafe { Nic::new(port.clone(), device.as_fd(), zero_copy == ZeroCopy::Exposed) }?;
+        let nic = unsafe {
+            Nic::new(port.clone(), device.as_fd(), device.card, zero_copy == ZeroCopy::Exposed)
+        }?;
         nic.first_driver().start(false);
         Ok(Self { nic: Arc::new(nic), device, interrupt, zero_copy, pins: Mutex::default(), gates })
     }

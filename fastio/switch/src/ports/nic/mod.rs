@@ -36,7 +36,7 @@ use crate::sys::poller::Bell;
 pub static KIND: Kind = Kind {
     name: "nic",
     operand: "PCI-ADDRESS",
-    help: "an Intel e1000 that gated guests drive; it needs pvio_nic.ko",
+    help: "an Intel 82576 or e1000 that gated guests drive; it needs pvio_nic.ko",
     options: &["zero-copy"],
     capabilities: CapabilitySet::SYS_RAWIO.union(CapabilitySet::IPC_LOCK),
     resume: Resume::Never,
@@ -44,7 +44,7 @@ pub static KIND: Kind = Kind {
     hears_neighbors: true,
     check: |spec| PciAddress::check_name(&spec.name),
     resources: |_, _| {
-        let fix = "a switch has one nic port at most, so use xdp ports for others";
+        let fix = "a switch has one nic port at most, so use xdp or netdev ports for others";
         vec![Resource { what: "a NIC that the body drives".to_owned(), fix }]
     },
     open,
@@ -82,7 +82,7 @@ fn cannot_take(name: &str, error: io::Error) -> OpenError {
             Code::Denied.because(format!("the switch may not use {module}; run it as root")),
         ),
         Errno::EOPNOTSUPP => Impossible(Code::Invalid.because(format!(
-            "{name} is no Intel 82540EM (e1000); use an xdp port for any other NIC"
+            "{name} is no Intel 82576 (igb) or 82540EM (e1000); attach any other NIC by its interface, as xdp:NAME or netdev:NAME"
         ))),
         Errno::EBUSY => Busy(Code::Taken.because(format!(
             "{name} is in use; take its interface down, or unbind it from the driver that has it"
@@ -199,7 +199,9 @@ impl Port for NicPort {
     }
 
     fn link(&self, _: Context<'_>) -> LinkReport {
-        let down = (!self.has_link).then(|| "its NIC has no link; check the cable".to_owned());
+        let down = (!self.has_link).then(|| {
+            "its NIC has no link; check the cable, and that the card is still there".to_owned()
+        });
         LinkReport { down, advice: None, side: Side::Uplink }
     }
 

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* What the 82540EM and the 82576 do alike. The sections are those of the first one's manual. */
+#ifndef PVIO_CARD_GIGABIT_H
+#define PVIO_CARD_GIGABIT_H
+
+#include <pvio/gigabit.h>
+
+#include "ring.h"
+
+INLINE void gigabit_set_ring(u8 *registers, u32 ring, u64 address)
+{
+	card_write(registers, ring + GIGABIT_BASE_LOW, (u32)address);
+	card_write(registers, ring + GIGABIT_BASE_HIGH, (u32)(address >> 32));
+	card_write(registers, ring + GIGABIT_LENGTH, sizeof(struct card_ring));
+	card_write(registers, ring + GIGABIT_HEAD, 0);
+	card_write(registers, ring + GIGABIT_TAIL, 0);
+}
+
+/* 14.3 to 14.5. It takes every frame of up to 1,522 bytes. `control` is more bits for CTRL. */
+INLINE void gigabit_start(u8 *registers, u32 control)
+{
+	const u32 link_reset = 1u << 3, link_up = 1u << 6, invert_los = 1u << 7;
+	const u32 enable = 1u << 1, pad_short = 1u << 3, collisions = 0x10u << 4 | 0x40u << 12;
+	const u32 all_unicast = 1u << 3, all_multicast = 1u << 4, broadcast = 1u << 15;
+
+	control |= card_read(registers, GIGABIT_CTRL) & ~(link_reset | invert_los);
+	card_write(registers, GIGABIT_CTRL, control | link_up);
+	card_write(registers, GIGABIT_TCTL, enable | pad_short | collisions);
+	card_write(registers, GIGABIT_RCTL, enable | all_unicast | all_multicast | broadcast);
+}
+
+#endif
