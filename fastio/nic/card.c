@@ -4,6 +4,7 @@
 #include <linux/delay.h>
 #include <linux/eventfd.h>
 #include <linux/interrupt.h>
+#include <linux/iopoll.h>
 #include <linux/mii.h>
 #include <linux/netdevice.h>
 #include <pvio/gigabit.h>
@@ -31,6 +32,8 @@ static const struct pci_device_id cards[] = {
 enum { IOADDR = 0, IODATA = 4 };
 #define CTRL_RESET BIT(26)
 #define MDIC_WRITE_TO_PHY_1 (BIT(26) | BIT(21))
+#define MDIC_READY BIT(28)
+#define MDIC_ERROR BIT(30)
 #define SETTLE_MS 20
 
 static DEFINE_MUTEX(taking_lock);
@@ -70,10 +73,28 @@ static int stop(struct pvio_nic *nic)
 	readl(nic->registers + GIGABIT_STATUS);
 	msleep(SETTLE_MS);
 	pci_clear_master(nic->pci);
+	pci_wait_for_pending_transaction(nic->pci);
 	start_reset(nic);
 	msleep(SETTLE_MS);
 	writel(~0, nic->registers + GIGABIT_IMC);
 	return readl(nic->registers + GIGABIT_STATUS) == GIGABIT_GONE ? -EIO : 0;
+}
+
+/* A link that has lasted is left alone, since negotiating takes seconds. */
+static void wake_phy(struct pvio_nic *nic)
+{
+	void __iomem *at = nic->registers;
+	u32 result;
+
+	writel(readl(at + GIGABIT_CTRL) | GIGABIT_SET_LINK_UP, at + GIGABIT_CTRL);
+	msleep(SETTLE_MS);
+	if (readl(at + GIGABIT_STATUS) & GIGABIT_LINK)
+		return;
+	writel(MDIC_WRITE_TO_PHY_1 | MII_BMCR << 16 | BMCR_ANENABLE | BMCR_ANRESTART,
+	       at + GIGABIT_MDIC);
+	if (readl_poll_timeout(at + GIGABIT_MDIC, result, result & MDIC_READY, 50, 100000) ||
+	    (result & MDIC_ERROR))
+		pci_warn(nic->pci, "its PHY does not answer\n");
 }
 
 int pvio_nic_reset(struct pvio_nic *nic)
@@ -82,9 +103,8 @@ int pvio_nic_reset(struct pvio_nic *nic)
 
 	if (err)
 		return err;
-	if (nic->card->needs_phy_woken && !(readl(nic->registers + GIGABIT_STATUS) & GIGABIT_LINK))
-		writel(MDIC_WRITE_TO_PHY_1 | MII_BMCR << 16 | BMCR_ANENABLE | BMCR_ANRESTART,
-		       nic->registers + GIGABIT_MDIC);
+	if (nic->card->needs_phy_woken)
+		wake_phy(nic);
 	pci_set_master(nic->pci);
 	return 0;
 }

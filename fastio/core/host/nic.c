@@ -120,6 +120,7 @@ void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 	d.nic->rx_next = d.nic->rx_told = d.nic->rx_posted = (d.nic->rx_posted | (CARD_RING - 1)) + 1;
 	card_start(d.nic->card, d.registers, dma_address(d.port, SLAB_SPARES),
 		   dma_address(d.port, SLAB_SPARES + sizeof(d.nic->tx_ring)));
+	store_once(&d.nic->has_link, card_has_link(d.registers));
 }
 
 /* Whether the card may write to that port's slab. */

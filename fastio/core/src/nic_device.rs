@@ -51,7 +51,7 @@ impl NicDevice {
         let card =
             unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }? as u32;
         // A later module may know cards that we cannot drive.
-        if card > abi::CARD_IGB { Err(Errno::EOPNOTSUPP.into()) } else { Ok(Self { card, ..nic }) }
+        if card >= abi::CARDS { Err(Errno::EOPNOTSUPP.into()) } else { Ok(Self { card, ..nic }) }
     }
 
     unsafe fn call(&self, command: u32, argument: usize) -> nix::Result<i32> {

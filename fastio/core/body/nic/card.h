@@ -11,6 +11,11 @@
 #include "cards/e1000.h"
 #include "cards/igb.h"
 
+INLINE bool card_can_send(u32 card, u32 frame_len)
+{
+	return frame_len >= IGB_FRAME_MIN || card != PVIO_CARD_IGB;
+}
+
 /* The bits that each descriptor of a frame has. */
 INLINE u64 card_tx_bits(u32 card, u32 frame_len)
 {

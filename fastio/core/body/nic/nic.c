@@ -24,6 +24,8 @@ INLINE u32 send(const struct driving *d)
 			count_drops(d->port, PVIO_DROP_TOO_LONG, 1);
 		} else if (unlikely(!pieces.len[0])) {
 			add_own(&d->port->withheld, 1);
+		} else if (unlikely(!card_can_send(nic->card, pieces.len[0] + pieces.len[1]))) {
+			count_drops(d->port, PVIO_DROP_REFUSED, 1);
 		} else if (unlikely(!load_once(&nic->has_link))) {
 			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);
 		} else {

@@ -33,6 +33,8 @@ enum {
 	GIGABIT_DCTL = 0x28,
 };
 
+/* In GIGABIT_CTRL. Without it, the card does not look at its link. */
+#define GIGABIT_SET_LINK_UP 0x40u
 /* In GIGABIT_STATUS. */
 #define GIGABIT_LINK 2u
 /* What each register of a card that has left the bus reads as. */

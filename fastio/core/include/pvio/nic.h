@@ -13,6 +13,7 @@
 /* The cards. */
 #define PVIO_CARD_E1000 0u
 #define PVIO_CARD_IGB 1u
+#define PVIO_CARDS 2u
 
 struct pvio_nic_take {
 	uint32_t version; /* 1 */
@@ -34,7 +35,7 @@ struct pvio_nic_pin {
  *
  * ENODEV:     there is no such device.
  * EOPNOTSUPP: it is of a kind that we do not know.
- * EBUSY:      its interface is up, or another kind of driver has it.
+ * EBUSY:      its interface is up, it has virtual functions, or another kind of driver has it.
  * EALREADY:   another file has it.
  * EIO:        it does not answer.
  */

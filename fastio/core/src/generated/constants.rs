@@ -84,6 +84,7 @@ pub const IOCTL_DETACH: u32 = 30401;
 pub const IOCTL_SYNC: u32 = 30402;
 pub const CARD_E1000: u32 = 0;
 pub const CARD_IGB: u32 = 1;
+pub const CARDS: u32 = 2;
 pub const NIC_TAKE: u32 = 1075869408;
 pub const NIC_PIN: u32 = 1075869409;
 pub const NIC_UNPIN: u32 = 30434;

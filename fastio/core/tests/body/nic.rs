@@ -57,6 +57,16 @@ fn each_card_carries_frames_that_cross_a_page_and_its_nonsense_reaches_no_port()
 }
 
 #[test]
+fn an_igb_gets_no_frame_that_is_too_short_for_it_to_pad() {
+    let (_switch, mut card, [mut a]) = rig_of(CARDS[1], false);
+    let whole = frame(a.mac, FAR, 0, 60);
+    [14, 16, 17].into_iter().for_each(|len| a.send(&whole[..len]));
+    assert_eq!(card.send(9), [&whole[..17]]);
+    a.txsync();
+    assert_eq!((card.port.dropped(Reason::Refused), a.tx.pending()), (2, 0));
+}
+
+#[test]
 fn a_card_that_has_left_the_bus_has_no_link_and_invents_no_drops() {
     let (_switch, mut card, [mut a]) = rig(false);
     [8, 0x4010].into_iter().for_each(|at| *card.register(at) = u32::MAX);

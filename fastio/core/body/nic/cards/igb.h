@@ -5,6 +5,9 @@
 
 #include "gigabit.h"
 
+/* It cannot pad a shorter frame. */
+#define IGB_FRAME_MIN 17u
+
 /* What makes a legacy transmit descriptor an advanced one, for a frame of that length. */
 INLINE u64 igb_tx_bits(u32 frame_len)
 {

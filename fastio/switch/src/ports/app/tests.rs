@@ -36,8 +36,12 @@ fn one_program_has_the_port_until_it_leaves_even_through_a_restart() {
     assert_eq!((code(attach(&mut harness)), harness.down()), (Code::Taken, None));
     assert_eq!(code(ask(&mut harness, &Request::Status)), Code::Denied);
     drop(first);
-    harness.run();
-    assert!(!harness.is_attached());
+    // Another test's child has a copy of the socket until it has started its program.
+    let start = std::time::Instant::now();
+    while harness.is_attached() {
+        assert!(start.elapsed() < PATIENCE);
+        harness.run();
+    }
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn cannot_take(name: &str, error: io::Error) -> OpenError {
             "{name} is no Intel 82576 (igb) or 82540EM (e1000); attach any other NIC by its interface, as xdp:NAME or netdev:NAME"
         ))),
         Errno::EBUSY => Busy(Code::Taken.because(format!(
-            "{name} is in use; take its interface down, or unbind it from the driver that has it"
+            "{name} is in use; take its interface down and set its sriov_numvfs to 0, or unbind it from a driver such as vfio-pci"
         ))),
         Errno::EALREADY => {
             Busy(Code::Taken.because(format!("another switch has {name}; delete its port there")))
