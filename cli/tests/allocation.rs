@@ -65,8 +65,12 @@ fn moving_frames_and_sleeping_allocate_nothing_in_the_daemon_or_the_library() {
     };
     // The direct port maps the others at its first sync.
     (0..30).for_each(&mut round);
-    let before = ALLOCATIONS.load(Relaxed);
-    (0..3000).for_each(&mut round);
-    assert!(before > 0);
-    assert_eq!(ALLOCATIONS.load(Relaxed), before);
+    assert!(ALLOCATIONS.load(Relaxed) > 0);
+    let mut allocations_in_300 = || {
+        let before = ALLOCATIONS.load(Relaxed);
+        (0..300).for_each(&mut round);
+        ALLOCATIONS.load(Relaxed) - before
+    };
+    // The daemon's upkeep allocates, by the clock, so it may fall into some of these.
+    assert_eq!((0..10).map(|_| allocations_in_300()).min(), Some(0));
 }
