@@ -28,7 +28,7 @@ pub struct Machine<'a> {
     pub cpus: usize,
     /// Its clock counts instructions. With more, timers disturb counts less, and sleeping takes longer.
     pub instructions_a_second: f64,
-    /// For each e1000, the socket of a VDE switch.
+    /// For each card, the socket of its wire's far end.
     pub wires: &'a [&'a Path],
     pub kernel: &'a Path,
     pub options: String,
@@ -78,10 +78,10 @@ impl Machine<'_> {
         self.make_disk(dir)?;
         let mut nics = String::new();
         for (n, wire) in self.wires.iter().enumerate() {
-            // Bochs crashes on a longer path.
+            // A socket's path must be short.
             std::os::unix::fs::symlink(wire, dir.join(format!("wire{n}")))?;
             nics += &format!(
-                "e1000: card={n}, enabled=1, mac=52:54:00:12:34:5{n}, ethmod=vde, ethdev=wire{n}\n"
+                "e1000: card={n}, enabled=1, mac=52:54:00:12:34:5{n}, ethmod=wire, ethdev=wire{n}\n"
             );
         }
         let settings = format!(

@@ -12,7 +12,7 @@ use pvio_builder::xen::Image;
 use pvio_builder::{Cache, backported_qemu, files, needs, ours};
 
 use super::peer::{self, Tally};
-use super::vde::{self, Socket};
+use super::wire::{self, Socket};
 use super::{Host, bodies, netmap, stock};
 use crate::bochs::{Machine, check_model};
 use crate::console::Console;
@@ -308,14 +308,14 @@ impl<'a> Rig<'a> {
             Boot::Nic | Boot::NicSmp | Boot::Life => {
                 let socket = Socket::new()?;
                 let run = || Machine { wires: &[&socket.path], ..machine }.run(&dir);
-                let (console, tally) = vde::beside(run, |ended| peer::talk(&socket, ended))?;
+                let (console, tally) = wire::beside(run, |ended| peer::talk(&socket, ended))?;
                 (console, (plan.boot != Boot::Life).then_some(tally))
             }
             Boot::Bench => {
                 let ends = [Socket::new()?, Socket::new()?];
                 let run =
                     || Machine { wires: &[&ends[0].path, &ends[1].path], ..machine }.run(&dir);
-                (vde::beside(run, |ended| vde::cable(&ends, ended))?.0, None)
+                (wire::beside(run, |ended| wire::cable(&ends, ended))?.0, None)
             }
             _ => (machine.run(&dir)?, None),
         };

@@ -13,7 +13,7 @@ mod samples;
 mod shell;
 mod stock;
 mod targets;
-mod vde;
+mod wire;
 
 use std::path::PathBuf;
 
