@@ -30,7 +30,7 @@ static long take(struct file *file, const void __user *argument)
 	if (copy_from_user(&request, argument, sizeof(request)))
 		return -EFAULT;
 	guard(mutex)(&files_lock);
-	if (file->private_data || request.version != 1 ||
+	if (file->private_data || request.version != PVIO_NIC_VERSION ||
 	    memchr_inv(request.reserved, 0, sizeof(request.reserved)))
 		return -EINVAL;
 	nic = kzalloc(sizeof(*nic), GFP_KERNEL);
@@ -75,6 +75,8 @@ static long nic_ioctl(struct file *file, unsigned int command, unsigned long arg
 		return pvio_nic_unpin(nic, argument);
 	case PVIO_NIC_RESET:
 		return pvio_nic_reset(nic);
+	case PVIO_NIC_RINGS:
+		return put_user((u64)nic->rings_address, (u64 __user *)argument);
 	default:
 		return -ENOTTY;
 	}
@@ -82,15 +84,21 @@ static long nic_ioctl(struct file *file, unsigned int command, unsigned long arg
 
 static int nic_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	unsigned long rings = vma->vm_start + PVIO_NIC_REGISTERS_SIZE;
 	struct pvio_nic *nic = nic_of(file);
 
 	if (!nic)
 		return -ENXIO;
+	if (vma->vm_pgoff || !(vma->vm_flags & VM_SHARED) ||
+	    vma->vm_end - rings != PVIO_NIC_RINGS_SIZE)
+		return -EINVAL;
 	/* A child must not keep the NIC from being given back. */
 	vm_flags_set(vma, VM_DONTCOPY);
-	vma->vm_page_prot = pgprot_noncached(vma->vm_page_prot);
-	return vm_iomap_memory(vma, pci_resource_start(nic->pci, PVIO_NIC_BAR),
-			       pci_resource_len(nic->pci, PVIO_NIC_BAR));
+	return io_remap_pfn_range(vma, vma->vm_start,
+				  PHYS_PFN(pci_resource_start(nic->pci, PVIO_NIC_BAR)),
+				  PVIO_NIC_REGISTERS_SIZE, pgprot_noncached(vma->vm_page_prot)) ?:
+	       remap_pfn_range(vma, rings, PHYS_PFN(virt_to_phys(nic->rings)), PVIO_NIC_RINGS_SIZE,
+			       vma->vm_page_prot);
 }
 
 static int nic_open(struct inode *inode, struct file *file)

@@ -13,16 +13,48 @@ struct pin {
 	dma_addr_t addresses[];
 };
 
-static void release(struct pvio_nic *nic, struct pin *pin)
+/* By default Linux flushes later, when the pages may be somebody else's. */
+static void flush_iotlb(struct pvio_nic *nic)
 {
 	struct iommu_domain *domain = iommu_get_domain_for_dev(&nic->pci->dev);
 
+	if (domain && iommu_is_dma_domain(domain))
+		iommu_flush_iotlb_all(domain);
+}
+
+static void free_rings(void *context)
+{
+	struct pvio_nic *nic = context;
+
+	if (!dma_mapping_error(&nic->pci->dev, nic->rings_address))
+		dma_unmap_single(&nic->pci->dev, nic->rings_address, PVIO_NIC_RINGS_SIZE,
+				 DMA_BIDIRECTIONAL);
+	flush_iotlb(nic);
+	free_pages_exact(nic->rings, PVIO_NIC_RINGS_SIZE);
+}
+
+/* A ring is longer than a page, and pinned pages are not adjacent. They last until it is unbound. */
+int pvio_nic_make_rings(struct pvio_nic *nic)
+{
+	struct device *dev = &nic->pci->dev;
+
+	nic->rings = alloc_pages_exact(PVIO_NIC_RINGS_SIZE, GFP_KERNEL | __GFP_ZERO);
+	if (!nic->rings)
+		return -ENOMEM;
+	nic->rings_address = dma_map_single(dev, nic->rings, PVIO_NIC_RINGS_SIZE,
+					    DMA_BIDIRECTIONAL);
+	if (devm_add_action_or_reset(dev, free_rings, nic) ||
+	    dma_mapping_error(dev, nic->rings_address))
+		return -ENOMEM;
+	return dma_need_sync(dev, nic->rings_address) ? -EOPNOTSUPP : 0;
+}
+
+static void release(struct pvio_nic *nic, struct pin *pin)
+{
 	while (pin->mapped--)
 		dma_unmap_page(&nic->pci->dev, pin->addresses[pin->mapped], PAGE_SIZE,
 			       DMA_BIDIRECTIONAL);
-	/* By default Linux flushes later, when the pages may be somebody else's. */
-	if (domain && iommu_is_dma_domain(domain))
-		iommu_flush_iotlb_all(domain);
+	flush_iotlb(nic);
 	unpin_user_pages_dirty_lock(pin->pages, pin->pinned, true);
 	kvfree(pin->pages);
 	kvfree(pin);

@@ -22,6 +22,20 @@ type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64
 
 /// With `categories`, the series are bars. Without, they are lines over seconds.
 pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> {
+    plot(unit, categories.is_empty().then_some("second of guest time"), categories, all)
+}
+
+/// Lines over the `steps` of what `across` names.
+pub fn curve(unit: &str, across: &str, steps: &[&str], all: &[Series]) -> Result<String> {
+    plot(unit, Some(across), steps, all)
+}
+
+fn plot(
+    unit: &str,
+    lines_over: Option<&str>,
+    categories: &[&str],
+    all: &[Series],
+) -> Result<String> {
     let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, (540, 340)).into_drawing_area();
@@ -45,11 +59,11 @@ pub fn chart(unit: &str, categories: &[&str], all: &[Series]) -> Result<String> 
         (chart.configure_mesh().disable_x_mesh().max_light_lines(0).label_style(FONT))
             .x_label_formatter(&label)
             .y_label_formatter(&|y| format!("{y:.*}", usize::from(top < 8.0)))
-            .x_desc(if categories.is_empty() { "second of guest time" } else { "" })
+            .x_desc(lines_over.unwrap_or_default())
             .y_desc(unit)
             .draw()?;
         for (place, series) in all.iter().enumerate() {
-            draw(&mut chart, series, (!categories.is_empty()).then_some((place, all.len())))?;
+            draw(&mut chart, series, lines_over.is_none().then_some((place, all.len())))?;
         }
         (chart.configure_series_labels().label_font(FONT).background_style(WHITE.mix(0.85)))
             .position(SeriesLabelPosition::UpperRight)

@@ -15,10 +15,14 @@ static LIBPVIO: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/client/include
 static NETMAP_HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/netmap/include");
 static NETMAP: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/netmap/src");
 
-/// The netmap library under `library`, with its headers and libpvio's under `include`.
+/// libpvio's header, under `include`.
+pub fn libpvio() -> Files {
+    list_under(&LIBPVIO, "include")
+}
+
+/// The netmap library under `library`, with its headers under `include`.
 pub fn netmap() -> Files {
-    let headers = [&NETMAP_HEADERS, &LIBPVIO].map(|dir| list_under(dir, "include"));
-    [list_under(&NETMAP, "library"), headers.concat()].concat()
+    [list_under(&NETMAP, "library"), list_under(&NETMAP_HEADERS, "include")].concat()
 }
 
 /// The two syncs under `body`, and what sets up their ports under `host`.

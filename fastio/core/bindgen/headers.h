@@ -5,7 +5,8 @@
 #include <pvio/nic.h>
 #include <pvio/ring.h>
 
-#include "../body/nic/borrow.h"
+#include "../body/nic/receive.h"
+#include "../body/nic/transmit.h"
 #include "../body/tx/txsync.h"
 #include "../host/host.h"
 #include "../search/search.h"

@@ -16,7 +16,7 @@
 #define PVIO_MONITORS 4u
 #define PVIO_RING_SLOTS 1024u
 #define PVIO_SWITCH_SIZE (1u << 20)
-#define PVIO_PORT_STATE_SIZE (128u << 10)
+#define PVIO_PORT_STATE_SIZE (256u << 10)
 #define PVIO_TABLE_ENTRIES 65536u
 #define PVIO_TICKS 64u /* stamps in the address table wrap here */
 #define PVIO_VLANS 4096u
@@ -32,13 +32,15 @@
 #define PVIO_HEARD 1024u
 /* Beside the PVIO_OFFLOAD_ flags: the port leads to Linux, or may, and has its limits in place of ours. */
 #define PVIO_OFFLOAD_LINUX 0x100u
+/* The same for a NIC's port: it has the limits of its card, and takes frames as card_slot() makes them. */
+#define PVIO_OFFLOAD_CARD 0x200u
 /* The clock of the rate limits counts in these parts of a nanosecond, and so wraps after 36 years. */
 #define PVIO_CLOCK_SCALE 16u
 #define PVIO_BYTE_COST_SHIFT 16u
 
 /*
  * One caller's mappings. Port n is at n times the size of a slab, or of a port state.
- * A caller that drives a NIC has its registers just after switch state.
+ * A caller that drives a NIC has its registers and rings just after switch state.
  */
 struct pvio_view {
 	struct pvio_switch *sw;
@@ -138,7 +140,7 @@ struct pvio_rules {
  * that got frames while it slept, for the caller to ring.
  *
  * "plain" uses no vector registers: it is the guests' build, and the hosts'
- * where AVX2 is missing.
+ * where AVX2 is missing. It sends all or nothing: see stage.h.
  */
 u32 fastio_txsync_plain(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);
 u32 fastio_txsync_avx2(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS / 64]);

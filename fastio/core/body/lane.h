@@ -8,7 +8,8 @@
  *  - The receiver takes what is published. It frees a chunk once a later one is
  *    published, or once it has closed the lane, which fails while that is busy.
  *
- * So a stopped sender pins the chunk that it was filling and the one before.
+ * So a stopped sender pins the chunk that it was filling and the one before, or
+ * in a staged call all that it has filled in that call.
  * model/lane.pml checks this protocol. Here is what both sides share.
  */
 #ifndef PVIO_LANE_H
@@ -106,13 +107,31 @@ INLINE bool has_queued(struct pvio_port_state *port)
 	return false;
 }
 
-/* Frees the chunk that a dead sender had claimed and not yet published. */
+/* Ends a sender's visit, after it has published. Returns whether the receiver has new frames and sleeps. */
+INLINE bool lane_release(struct pvio_port_state *port, u32 sender, u64 claim, bool wrote)
+{
+	/*
+	 * Also the fence between publishing and the two loads below. It pairs with
+	 * clear_shared() in close_lane(), and with the sleeper's fence.
+	 */
+	(void)exchange(&lane_of(port, sender)->claim, claim);
+	if (!wrote)
+		return false;
+	lane_activate(port, sender);
+	return load_ordered(&port->sleeps);
+}
+
+/* Frees the chunks that a dead sender had claimed and not yet published. */
 OUTLINE void lane_repair(struct pvio_port_state *port, u32 sender)
 {
-	u32 chunk = chunk_find(port, sender, (u16)(lane_published(port, sender).turn + 1));
+	u16 next = (u16)(lane_published(port, sender).turn + 1);
 
-	if (chunk < CHUNKS)
-		store_release(&port->owner[chunk], 0);
+	for (u32 i = 0; i <= POOL_CHUNKS; i++) {
+		u32 *word = &port->owner[i < POOL_CHUNKS ? i : POOL_CHUNKS + sender], owner = load_once(word);
+
+		if (owner >> 16 == sender && (u16)(owner - next) < CHUNKS)
+			store_release(word, 0);
+	}
 }
 
 #endif

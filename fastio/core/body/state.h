@@ -54,6 +54,8 @@
 #define SPARES 256u
 #define SPARE_SIZE 2048u
 #define DMA_PAGE 4096u
+/* For an MTU of 9,216 with two tags, and without the FCS. */
+#define NIC_FRAME_MAX 9238u
 
 #define NO_DROP PVIO_DROPS
 
@@ -125,7 +127,6 @@ struct pvio_switch {
 	u32 topology; /* changes after any generation does */
 	u32 monitored; /* a bit for each monitor in use */
 	union pvio_attachment nic; /* stale unless that attachment is published */
-	u32 nic_takeovers; /* each may have lost loans */
 	union pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 flood[PVIO_PORTS / 64];
 	u64 live[PVIO_PORTS / 64]; /* those of them whose link is up */
@@ -190,7 +191,30 @@ struct pvio_lane {
 	u64 claim;
 	union pvio_place place; /* while it is open: the sender's copy of what it has published */
 	u64 frames, bytes;
+	u64 dropped; /* for want of room */
 	struct pvio_gauge gauge;
+};
+
+/* How far a staged call has come: see stage.h. A NIC's driver has more to undo than a txsync. */
+enum pvio_stage { PVIO_STAGE_NONE, PVIO_STAGE_SENDING, PVIO_STAGE_DRIVING, PVIO_STAGE_COMMITTED };
+
+/* A lane that a staged call keeps busy. */
+struct pvio_visit {
+	union pvio_attachment receiver;
+	u64 claim; /* to leave it with */
+	u64 wrote;
+	u64 frames, bytes, dropped, selfish; /* the counters before the call */
+};
+
+/* A sender as it was before a staged call. */
+struct pvio_checkpoint {
+	u32 stage, visits;
+	struct pvio_bookmark tx;
+	struct pvio_price paid;
+	u32 lent_to, lent_until;
+	u64 tx_frames, tx_bytes, tx_flooded, drops[PVIO_DROPS];
+	u16 visit_to[PVIO_PORTS]; /* for each receiver; stale unless that visit names it */
+	struct pvio_visit visit[PVIO_PORTS];
 };
 
 /*
@@ -203,7 +227,6 @@ struct pvio_port_state {
 	u32 tx_shown;
 	u32 lent_to; /* the generation of a NIC that may still have its buffers, or 0 */
 	u32 lent_until; /* the slot after its last loan */
-	u32 takeovers_settled;
 	u32 lending; /* that loan may not have been published */
 	u64 tx_bad_head;
 	u64 tx_frames, tx_bytes, tx_syncs, tx_flooded, not_learned, address_conflicts;
@@ -263,10 +286,13 @@ struct pvio_port_state {
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];
 	APART struct pvio_lane lane[PVIO_PORTS];
+
+	/* Written by the caller of this port's txsync. It is last, since most of it is never touched. */
+	APART struct pvio_checkpoint checkpoint;
 };
 
 PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);
-PVIO_ASSERT(SLAB_END + sizeof(struct pvio_port_state) <= SLAB_IMAGE);
+PVIO_ASSERT(SLAB_END <= SLAB_IMAGE);
 PVIO_ASSERT(CHUNKS % 64 == 0);
 PVIO_ASSERT(sizeof(struct pvio_switch) <= PVIO_SWITCH_SIZE);
 PVIO_ASSERT(sizeof(struct pvio_port_state) <= PVIO_PORT_STATE_SIZE);
@@ -313,6 +339,12 @@ INLINE bool is_reachable(const struct pvio_view *view, u32 id)
 	u32 generation = load_acquire(&view->sw->generation[id % PVIO_PORTS]);
 
 	return generation && generation == load_once(&view->mapped[id % PVIO_PORTS]);
+}
+
+INLINE bool is_present(const struct pvio_view *view, union pvio_attachment port)
+{
+	return is_reachable(view, port.id) &&
+	       load_once(&view->mapped[port.id % PVIO_PORTS]) == port.generation;
 }
 
 /* The NIC's ID and generation, or zeros. */

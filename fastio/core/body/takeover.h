@@ -3,12 +3,14 @@
 #ifndef PVIO_TAKEOVER_H
 #define PVIO_TAKEOVER_H
 
-#include "lane.h"
+#include "stage.h"
 
 /* Gives back what a sender left behind. */
 OUTLINE void recover_lanes(const struct pvio_view *view, u32 sender)
 {
 	sender %= PVIO_PORTS;
+	if (load_once(&view->mapped[sender]))
+		stage_recover(view, sender);
 	for (u32 id = 1; id < PVIO_PORTS; id++) {
 		struct pvio_port_state *port = state_of(view, id);
 		u64 *claim = &lane_of(port, sender)->claim;
@@ -29,6 +31,8 @@ OUTLINE void resume_lanes(struct pvio_port_state *port)
 
 	if (step.sender && port->taken[step.sender % PVIO_PORTS].frames == step.frames)
 		store_release(&port->rx_tail, step.tail);
+	/* The count follows the head, which starts at FIRST_INDEX. */
+	add_own(&port->rx_frames, port->rx_head - FIRST_INDEX - (u32)port->rx_frames);
 	/* A step that was not taken must not count later, when the place may be the same. */
 	store_release(&port->rx_step.word, 0);
 	for (u32 chunk = 0; chunk < CHUNKS; chunk++) {

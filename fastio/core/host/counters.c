@@ -16,12 +16,13 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 	delivered = load_once(&port->bypassed_frames);
 	returned += delivered;
 	out->rx_bytes = load_once(&port->bypassed_bytes);
+	for (u32 why = 0; why < PVIO_DROPS; why++)
+		out->drops[why] = load_once(&port->drops[why]);
 	for (u32 i = 0; i < PVIO_PORTS; i++) {
 		delivered += load_once(&port->lane[i].frames);
 		out->rx_bytes += load_once(&port->lane[i].bytes);
+		out->drops[PVIO_DROP_RX_FULL] += load_once(&port->lane[i].dropped);
 	}
-	for (u32 why = 0; why < PVIO_DROPS; why++)
-		out->drops[why] = load_once(&port->drops[why]);
 	lost = out->drops[PVIO_DROP_LINK_DOWN] + out->drops[PVIO_DROP_REFUSED] +
 	       out->drops[PVIO_DROP_TOO_LONG] + load_once(&port->withheld);
 	out->rx_frames = returned - MIN(returned, lost);

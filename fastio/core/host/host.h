@@ -95,11 +95,13 @@ void fastio_chunks_release(const struct pvio_view *view, u32 id);
 u64 *fastio_port_dma(const struct pvio_view *view, u32 id);
 void fastio_port_pinned(const struct pvio_view *view, u32 id, u32 generation);
 bool fastio_port_has_returns(const struct pvio_view *view, u32 id);
-void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, bool borrows);
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, u64 rings,
+		     bool borrows);
 u64 fastio_nic_lock(const struct pvio_view *view, u32 id);
 bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen);
 void fastio_nic_release(const struct pvio_view *view, u32 id);
 void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id);
+bool fastio_nic_is_leader_wanted(const struct pvio_view *view, u32 id);
 bool fastio_nic_review(const struct pvio_view *view, u32 id);
 bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot);
 const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id);

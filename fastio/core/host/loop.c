@@ -30,7 +30,7 @@ void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60])
 	out = writer_reserve(&w, 60, 0);
 	if (out)
 		__builtin_memcpy(out, frame, 60);
-	(void)writer_close(&w);
+	(void)writer_close(&w, view);
 }
 
 /* Returns how many it has put in out. One that is being reported just now is missed. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* What the daemon does for a NIC. */
-#include "../body/nic/borrow.h"
+#include "../body/nic/receive.h"
+#include "../body/nic/transmit.h"
 #include "../body/takeover.h"
 #include "host.h"
 
@@ -23,17 +24,20 @@ bool fastio_port_has_returns(const struct pvio_view *view, u32 id)
 
 	return first_lent(view, port, load_once(&port->tx.progress.slot)) + PVIO_RING_SLOTS !=
 		       load_once(&port->tx_shown) ||
-	       has_loans_to_settle(view, port);
+	       has_loans_to_settle(port);
 }
 
 /* For a fresh attachment. The daemon is its first driver. */
-void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, bool borrows)
+void fastio_nic_init(const struct pvio_view *view, u32 id, u32 generation, u32 card, u64 rings,
+		     bool borrows)
 {
 	const struct driving d = driving_of(view, id);
 
 	d.nic->lock.driver = PVIO_DRIVER_DAEMON;
 	d.nic->card = card;
+	d.nic->rings = rings;
 	d.nic->borrows = borrows;
+	store_once(&d.port->offloads, card_offloads(card));
 	d.nic->tx_slot = d.port->rx_tail;
 	/* Those lanes have counted the frames of earlier ports with this ID. */
 	for (u32 other = 1; other < PVIO_PORTS; other++)
@@ -60,7 +64,8 @@ bool fastio_nic_seize(const struct pvio_view *view, u32 id, u64 seen)
 		/* Or it could stall the NIC at will, by having its calls cut short. */
 		set_shared(d.nic->barred, old.driver);
 		add_own(&d.nic->count.takeovers, 1);
-		add_shared(&view->sw->nic_takeovers, 1);
+		if (load_once(&d.port->checkpoint.stage) == PVIO_STAGE_DRIVING)
+			keep_driver(&d, true);
 		recover_lanes(view, id);
 		resume_lanes(d.port);
 	}
@@ -76,7 +81,15 @@ void fastio_nic_release(const struct pvio_view *view, u32 id)
 
 void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id)
 {
-	card_want_interrupt(driving_of(view, id).registers);
+	const struct driving d = driving_of(view, id);
+
+	card_want_interrupt(d.nic->card, d.registers);
+}
+
+/* Whether a guest has gone to sleep, or has left frames waiting for the card, since the last call. */
+bool fastio_nic_is_leader_wanted(const struct pvio_view *view, u32 id)
+{
+	return exchange(&nic_of(view, id)->interrupt, NIC_INTERRUPT_NONE) != NIC_INTERRUPT_NONE;
 }
 
 /* For each tick of the daemon's. Returns whether the link is up. */
@@ -86,8 +99,8 @@ bool fastio_nic_review(const struct pvio_view *view, u32 id)
 
 	for (u32 i = 0; i < PVIO_PORTS / 64; i++)
 		store_once(&d.nic->barred[i], 0);
-	fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, card_take_missed(d.registers));
-	store_once(&d.nic->has_link, card_has_link(d.registers));
+	fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, card_take_missed(d.nic->card, d.registers));
+	store_once(&d.nic->has_link, card_has_link(d.nic->card, d.registers));
 	return d.nic->has_link;
 }
 
@@ -97,7 +110,7 @@ bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot)
 	const struct driving d = driving_of(view, id);
 
 	*slot = load_once(&queue_of(d.slab)->rx.head);
-	return *slot != load_acquire(&d.nic->tx_slot) && !has_sent(d.nic, *slot);
+	return *slot != load_acquire(&d.nic->tx_slot) && !has_sent(&d, *slot);
 }
 
 const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id)
@@ -114,13 +127,13 @@ void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 	u64 wake[PVIO_PORTS / 64];
 
 	take_back_sent(&d, true, __builtin_memset(wake, 0, sizeof(wake)));
-	d.nic->tx_told = *tx_index(d.nic, d.nic->tx_slot) = 0;
+	d.nic->tx_told = group_at(d.nic, d.nic->tx_slot)->index = 0;
+	store_once(&d.nic->interrupt, NIC_INTERRUPT_ASKED);
 	add_own(&d.nic->count.resets, again);
 	/* This forgets the buffers that it had. The next driver gives it others. */
 	d.nic->rx_next = d.nic->rx_told = d.nic->rx_posted = (d.nic->rx_posted | (CARD_RING - 1)) + 1;
-	card_start(d.nic->card, d.registers, dma_address(d.port, SLAB_SPARES),
-		   dma_address(d.port, SLAB_SPARES + sizeof(d.nic->tx_ring)));
-	store_once(&d.nic->has_link, card_has_link(d.registers));
+	card_start(d.nic->card, d.registers, d.nic->rings);
+	store_once(&d.nic->has_link, card_has_link(d.nic->card, d.registers));
 }
 
 /* Whether the card may write to that port's slab. */

@@ -70,7 +70,7 @@ impl GateHost {
     ) -> io::Result<Self> {
         let host = Self(File::options().read(true).write(true).open(Self::DEVICE)?);
         let setup = sys::pvio_host_setup {
-            version: 1,
+            version: abi::HOST_VERSION,
             lowest_body,
             layout: BODY_ID,
             state_fd: state.as_raw_fd(),

@@ -48,7 +48,7 @@ pub use gate::{BODY_ID, GATE_CODE, GateHost, GateKey, HostStatus};
 pub use leading::{Bookmark, Leading, Packet, Sink};
 pub use mapped_port::{MappedPort, PortMemory, Synced, Wakes};
 pub use memory::Mapping;
-pub use nic::{Departure, Driving, Nic, NicLock};
+pub use nic::{Departure, Driving, Nic, NicCard, NicLock};
 pub use nic_device::{NicDevice, Pin};
 pub use ring::{Frame, Ring, RxRing, SendError, TxRing};
 pub use search::Opcode;

@@ -62,6 +62,15 @@ pub struct Departure {
     slot: Option<u32>,
 }
 
+/// What the driver must know of a card.
+#[derive(Clone, Copy, Default)]
+pub struct NicCard {
+    /// Its `CARD_` number.
+    pub kind: u32,
+    /// The address at which it finds its rings.
+    pub rings: u64,
+}
+
 /// A NIC's port, with the card's registers mapped into its view until this is dropped.
 pub struct Nic {
     /// The attachment through which the NIC sends and receives.
@@ -72,22 +81,23 @@ pub struct Nic {
 pub struct Driving<'a>(&'a Nic);
 
 impl Nic {
-    /// Maps the card's `registers` and makes `port` the switch's NIC. `card` is its `CARD_` number. With `borrows`, the card
-    /// receives straight into other ports' slabs. The lock starts out held, so nobody can drive the
-    /// card until the guard from [`Self::first_driver`] has been dropped.
+    /// Maps the card's `registers` and rings, and makes `port` the switch's NIC. With `borrows`, the
+    /// card receives straight into other ports' slabs. The lock starts out held, so nobody can drive
+    /// the card until the guard from [`Self::first_driver`] has been dropped.
     ///
     /// # Safety
     /// The port's memory must be freshly initialised, and its view must have no other NIC.
     pub unsafe fn new(
         port: Arc<MappedPort>,
         registers: BorrowedFd<'_>,
-        card: u32,
+        NicCard { kind, rings }: NicCard,
         borrows: bool,
     ) -> io::Result<Self> {
         // SAFETY: the caller's promise. Here and below, the port and the registers are mapped.
         unsafe {
             port.view.space.place(REGISTERS, VIEW_NIC_SIZE, Some(registers))?;
-            sys::fastio_nic_init(&port.view.raw, port.id().raw(), port.generation(), card, borrows);
+            let (id, generation) = (port.id().raw(), port.generation());
+            sys::fastio_nic_init(&port.view.raw, id, generation, kind, rings, borrows);
         }
         Ok(Self { mapped: port })
     }
@@ -140,6 +150,13 @@ impl Nic {
     pub fn want_interrupt(&self) {
         // SAFETY: see new().
         unsafe { sys::fastio_nic_want_interrupt(self.view(), self.id()) }
+    }
+
+    /// Returns whether the leader must drive although guests have: since the last call, one has gone
+    /// to sleep, or has left frames waiting for room on the card.
+    pub fn is_leader_wanted(&self) -> bool {
+        // SAFETY: see new().
+        unsafe { sys::fastio_nic_is_leader_wanted(self.view(), self.id()) }
     }
 
     /// Does the periodic upkeep: it lets guests that were cut short drive again, and counts the

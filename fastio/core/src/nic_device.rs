@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::libc;
 
 use crate::abi::{self, DMA_PAGE, SLAB_SIZE};
-use crate::{MappedPort, sys};
+use crate::{MappedPort, NicCard, sys};
 
 /// A handle on pages that are pinned for DMA. They stay pinned until [`NicDevice::unpin`], or until
 /// the NIC goes back to the host.
@@ -18,11 +18,11 @@ use crate::{MappedPort, sys};
 pub struct Pin(usize);
 
 /// A NIC that was taken from its host driver. It goes back once this is dropped and its registers
-/// are unmapped. Mapping the descriptor gives those registers.
+/// are unmapped. Mapping the descriptor gives those registers, and the rings.
 pub struct NicDevice {
     file: File,
-    /// Its `CARD_` number.
-    pub card: u32,
+    /// Which card it is, and where its rings are.
+    pub card: NicCard,
 }
 
 impl NicDevice {
@@ -35,11 +35,11 @@ impl NicDevice {
         (domain, bus, device, function): (u32, u8, u8, u8),
         event: BorrowedFd<'_>,
     ) -> io::Result<Self> {
-        let nic =
-            Self { file: File::options().read(true).write(true).open(Self::DEVICE)?, card: 0 };
+        let file = File::options().read(true).write(true).open(Self::DEVICE)?;
+        let nic = Self { file, card: NicCard::default() };
         let event_fd = event.as_raw_fd();
         let take = sys::pvio_nic_take {
-            version: 1,
+            version: abi::NIC_VERSION,
             event_fd,
             domain,
             bus,
@@ -48,10 +48,16 @@ impl NicDevice {
             ..<_>::default()
         };
         // SAFETY: here and below, the argument is what the command takes.
-        let card =
+        let kind =
             unsafe { nic.call(abi::NIC_TAKE, (&raw const take).expose_provenance()) }? as u32;
         // A later module may know cards that we cannot drive.
-        if card >= abi::CARDS { Err(Errno::EOPNOTSUPP.into()) } else { Ok(Self { card, ..nic }) }
+        if kind >= abi::CARDS {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        let mut rings = 0u64;
+        // SAFETY: as above.
+        unsafe { nic.call(abi::NIC_RINGS, (&raw mut rings).expose_provenance()) }?;
+        Ok(Self { card: NicCard { kind, rings }, ..nic })
     }
 
     unsafe fn call(&self, command: u32, argument: usize) -> nix::Result<i32> {

@@ -131,7 +131,7 @@ fn view_with(traffic: Traffic, bad: Bad, setting: Setting) -> Mapping {
     let switch = Switch::new();
     let mut ports: [Port; 3] = switch.known_ports();
     let mut card =
-        (setting == Setting::Nic).then(|| Card::new(&switch, pvio_core::abi::CARD_IGB, true));
+        (setting == Setting::Nic).then(|| Card::new(&switch, pvio_core::abi::CARD_IXGBE, true));
     let (pointer, mut to) = (victim(&view) as u64, [ports[1].mac, ports[2].mac]);
     if let Some(card) = &mut card {
         ports.iter().for_each(|port| card.pin(port, SLAB_END));

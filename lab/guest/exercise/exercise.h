@@ -21,6 +21,7 @@ struct transport {
 extern const struct transport pvio_rings, packet_rings, udp_socket;
 extern bool is_sender, polls, starts_late;
 extern int pair;
+extern uint32_t frame_size; /* that push() makes */
 
 void run_frames(const struct transport *transport, const char *name, uint32_t count, uint32_t window);
 void run_loop(const char *name, uint32_t count);

@@ -26,6 +26,7 @@
 
 bool is_sender, polls, starts_late;
 int pair;
+uint32_t frame_size = FRAME;
 
 static void await_child(void)
 {

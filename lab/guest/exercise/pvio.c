@@ -111,7 +111,7 @@ static uint8_t *push(void)
 {
 	if (!pvio_ring_space(&tx.ring))
 		await_slots(&tx);
-	return pvio_ring_push(&tx.ring, FRAME);
+	return pvio_ring_push(&tx.ring, frame_size);
 }
 
 static const uint8_t *next(void)

@@ -10,7 +10,7 @@
 
 #include "exercise.h"
 
-#define SLOT 256
+#define SLOT 2048
 #define SLOTS 1024
 #define RING (SLOT * SLOTS)
 #define ETHER_TYPE 0x88b5
@@ -53,7 +53,7 @@ static uint8_t *push_packet(void)
 	static uint32_t index;
 	struct tpacket2_hdr *slot = (void *)(rings + RING + index++ % SLOTS * SLOT);
 
-	slot->tp_len = FRAME;
+	slot->tp_len = frame_size;
 	slot->tp_status = TP_STATUS_SEND_REQUEST;
 	return (uint8_t *)slot + TPACKET_ALIGN(sizeof(*slot));
 }

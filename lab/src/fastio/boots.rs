@@ -13,7 +13,7 @@ use pvio_builder::{Cache, backported_qemu, files, needs, ours};
 
 use super::peer::{self, Tally};
 use super::wire::{self, Socket};
-use super::{Host, bodies, netmap, stock};
+use super::{Host, bodies, libpvio, stock};
 use crate::bochs::{Machine, check_model};
 use crate::console::Console;
 use crate::initramfs::Initramfs;
@@ -188,7 +188,7 @@ impl<'a> Rig<'a> {
             Boot::Bench | Boot::Hardware => {
                 inner.add("init", files::get(&sources::GUEST, "vm/init").to_vec())
             }
-            Boot::Life => netmap::add_to(self.cache, self.pvio, &mut inner)?,
+            Boot::Life => libpvio::add_netmap(self.cache, self.pvio, &mut inner)?,
             Boot::Shell => {}
             // Unpacking them takes longer than all the rest of a boot.
             _ => inner.remove(&["bin/pvio", "lib", "lib64"]),
@@ -228,6 +228,9 @@ impl<'a> Rig<'a> {
             bodies::all()?.into_iter().for_each(|(path, body)| root.add(path, body));
         } else if boot != Boot::Card {
             self.add_guests(boot, &mut root)?;
+        }
+        if matches!(boot, Boot::Nic | Boot::NicSmp) {
+            libpvio::add_host_agent(self.cache, self.pvio, &mut root)?;
         }
         if boot == Boot::Hardware {
             root.copy("guest/hostile", &program(self.cache, "hostile")?)?;

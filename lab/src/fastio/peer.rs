@@ -16,6 +16,7 @@ const WANTS_ANSWER: u8 = 1;
 const WANTS_FRAMES: u8 = 2;
 const FOR_SHARES: u8 = 4;
 const SETS_RATE: u8 = 8;
+const STARTS: u8 = 16;
 const SMALLEST: usize = 60;
 /// The FCS, the preamble and the gap between frames.
 const OVERHEAD: usize = 24;
@@ -78,6 +79,10 @@ impl Talk {
         let Some(head) = bytes.first_chunk().filter(is_agents) else { return };
         let (agent, kind) = (head[11], head[14]);
         let number = u32::from_le_bytes(std::array::from_fn(|i| head[20 + i]));
+        if kind == STARTS {
+            let _ = (self.last.remove(&agent), self.orders.remove(&agent));
+            return;
+        }
         if kind == SETS_RATE {
             self.megabits = number.max(1).into();
             return;

@@ -5,7 +5,8 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::hostile::Case;
-use super::results::{Job, Results, Shape};
+use super::nic;
+use super::results::{Job, Results};
 use super::samples::Cost;
 use crate::page::{Table, figure, table, whole};
 use crate::verdicts::{Target, verdicts};
@@ -22,7 +23,6 @@ const CAUSES: [(&str, &str); 7] = [
 ];
 
 const WAYS: [&str; 5] = ["vmfunc", "cr3", "served", "vhost-net", "vhost-user"];
-const NIC_WAYS: [&str; 3] = ["zero-copy", "copy", "vhost-net"];
 
 /// A difference of two runs may come out just below zero.
 fn fraction(value: f64) -> String {
@@ -51,29 +51,6 @@ impl Results {
             &columns,
             rows,
         )
-    }
-
-    fn nic(&self) -> Table {
-        let mut shapes: Vec<_> = self.nic.iter().collect();
-        shapes.sort_by_key(|it| {
-            (it.direction != "send", it.host_cpus, NIC_WAYS.iter().position(|way| *way == it.way))
-        });
-        let same_row = |a: &&Shape, b: &&Shape| {
-            (&a.direction, a.host_cpus, &a.way) == (&b.direction, b.host_cpus, &b.way)
-        };
-        let cell = |it: &&Shape| {
-            let copies = it.copies.map_or("-".into(), |it| format!("{it:.2}"));
-            format!("{} / {} / {copies}", whole(it.cost.instructions), fraction(it.cost.exits))
-        };
-        let rows = shapes.chunk_by(same_row).map(|row| {
-            let Shape { direction, way, host_cpus, .. } = row[0];
-            [format!("{direction}, {way}, {host_cpus} CPU")]
-                .into_iter()
-                .chain(row.iter().map(cell))
-                .collect()
-        });
-        let title = "One frame of 60 bytes through the NIC: instructions / exits / copies";
-        Table::new(title, &["Way, and the host's CPUs", "1 guest", "2", "3", "4"], rows)
     }
 
     fn jobs(&self) -> Table {
@@ -181,7 +158,8 @@ impl Results {
     pub fn tables(&self) -> Vec<Table> {
         let all = [
             self.frames(),
-            self.nic(),
+            nic::saturated_table(&self.nic),
+            nic::burst_table(&self.nic),
             self.jobs(),
             self.cases(),
             self.interrupts(),
@@ -228,14 +206,19 @@ impl Results {
                 .row { (self.bars("rings")?) (self.bars("sockets")?) }
                 (table(&self.frames()))
             }
-            @if self.nic().has_rows() {
+            @if !self.nic.is_empty() {
                 h2 { "A shared NIC" }
                 p.paper { "The paper's Tables 1 and 2: line rate for one to four senders, on one CPU or several; 13.3 down to 8.3 Mpps for receivers." }
                 p {
-                    "Guests behind the vmfunc gate, beside virtio-net on a bridge. The far end is outside the emulator, and checks every "
-                    "frame. Bochs takes one frame a millisecond from the wire, so each received frame has an interrupt and a wake-up of its own."
+                    "Guests behind the vmfunc gate, beside virtio-net on a bridge with Linux's driver for the same card. The far end is "
+                    "outside the emulator. No frame may be lost, and each one's first 60 bytes and last 8 are checked. The host's program is "
+                    "served by the leader, and always sleeps when it must wait. No real card has run this."
                 }
-                (table(&self.nic()))
+                (table(&nic::saturated_table(&self.nic)))
+                @if nic::burst_table(&self.nic).has_rows() {
+                    (nic::burst_plots(&self.nic)?)
+                    (table(&nic::burst_table(&self.nic)))
+                }
             }
             @if self.jobs().has_rows() {
                 h2 { "Whole programs" }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::boots::Run;
 use super::hostile::{self, Case};
+use super::nic::Shape;
 use super::peer::Tally;
 use super::samples::{self, Cost};
 use super::targets;
@@ -45,21 +46,6 @@ pub struct Gate {
     pub hostile: Vec<Case>,
     /// By `own` or `posted`, and then `:open` or `:shut`.
     pub exits_per_interrupt: BTreeMap<String, f64>,
-}
-
-/// Guests that send or receive through the NIC.
-#[derive(Serialize)]
-pub struct Shape {
-    /// `send` or `receive`.
-    pub direction: String,
-    /// `zero-copy`, `copy` or `vhost-net`.
-    pub way: String,
-    pub agents: usize,
-    pub host_cpus: usize,
-    /// Between the NIC and the guest's buffer; none are counted for vhost-net.
-    pub copies: Option<f64>,
-    #[serde(flatten)]
-    pub cost: Cost,
 }
 
 /// What `pvio lab fastio` reports.
@@ -121,16 +107,6 @@ fn gate(
     }
 }
 
-fn shape((name, cost): (String, Cost)) -> Option<Shape> {
-    let [direction, way, agents, cpus] = name.split(':').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let (agents, host_cpus) = (agents.parse().ok()?, cpus.parse().ok()?);
-    let copies = if direction == "send" { "sent_from_copies" } else { "receive_copies" };
-    let copies = cost.counters.get(copies).map(|it| it.max(0.0).abs());
-    Some(Shape { direction: direction.into(), way: way.into(), agents, host_cpus, copies, cost })
-}
-
 impl Results {
     pub(super) fn of(
         runs: Vec<Run<'_>>,
@@ -152,7 +128,7 @@ impl Results {
             }
             let wrong = tally.iter().flat_map(|it| &it.wrong).take(5);
             found.extend(wrong.map(|it| format!("{it} came wrong over the wire")));
-            let lossy = tally.as_ref().filter(|it| it.lost > it.frames / 1000);
+            let lossy = tally.as_ref().filter(|it| it.lost > 0);
             found.extend(lossy.map(|it| format!("{} frames did not come over the wire", it.lost)));
             wire.extend(tally.map(|it| (plan.cpus, it)));
             for line in console.reports("selftest") {
@@ -175,7 +151,7 @@ impl Results {
             traffic: ["rings", "sockets", "loop"]
                 .map(|kind| (kind, under(&costs, &format!("{kind}:"))))
                 .into(),
-            nic: under(&costs, "nic:").into_iter().filter_map(shape).collect(),
+            nic: under(&costs, "nic:").into_iter().filter_map(Shape::of).collect(),
             wire,
             selftests,
             size,

@@ -29,7 +29,7 @@ pub struct Cost {
     pub count: f64,
     pub instructions: f64,
     pub exits: f64,
-    /// The exits that a gate causes, by cause; and the copies for a `nic` port.
+    /// The exits that a gate causes, by cause; and a `nic` port's copies and turns.
     pub counters: Counters,
     /// The gate's own exits in all of the measured runs, those that start them too.
     pub gate_exits: u64,
@@ -67,7 +67,7 @@ fn cost([start, few, many]: [&Sample; 3]) -> Cost {
     let mut counters: Counters = many.counters.keys().map(each).collect();
     let mut take = |name| counters.remove(name).unwrap_or_default();
     let (instructions, exits) = (take("instructions"), take("exits"));
-    counters.retain(|name, _| name.ends_with("_exits") || name.ends_with("_copies"));
+    counters.retain(|name, _| ["_exits", "_copies", "_drives"].iter().any(|it| name.ends_with(it)));
     let all = |name: &str| (many.get(name) - start.get(name)) as u64;
     let (gate_exits, gate_interruptions) = (all("gate_exits"), all("gate_interruptions"));
     Cost {

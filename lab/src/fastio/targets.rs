@@ -7,6 +7,7 @@ use std::convert::identity;
 use super::Boot;
 use super::boots::Plan;
 use super::hostile::{Case, Outcome};
+use super::nic;
 use super::results::{Gate, Results};
 use crate::verdicts::{Target, ratio, worst};
 
@@ -77,26 +78,6 @@ fn vmfunc_frames(results: &Results) -> [Target; 2] {
     ]
 }
 
-/// The most copies of a frame that one to four guests send, on a host with any of `host_cpus`.
-fn nic_copies(results: &Results, host_cpus: &[usize]) -> Target {
-    let copies = |agents, cpus| {
-        let mut sent =
-            results.nic.iter().filter(|it| it.direction == "send" && it.way == "zero-copy");
-        sent.find(|shape| shape.agents == agents && shape.host_cpus == cpus)?.copies
-    };
-    let all = host_cpus.iter().flat_map(|&cpus| (1..=4).map(move |agents| copies(agents, cpus)));
-    Target::judged("NIC: no copy on transmit", worst(all, identity), |copies| {
-        (copies.to_string(), copies == 0.0)
-    })
-}
-
-fn nic_shares(results: &Results, cpus: usize) -> Target {
-    let spread = results.wire.get(&cpus).and_then(|tally| {
-        ratio(*tally.shares.iter().min()? as f64, *tally.shares.iter().max()? as f64)
-    });
-    excess(format!("NIC: four senders' shares within 10%, {cpus} CPU"), spread, 10.0)
-}
-
 fn selftests(results: &Results) -> Target {
     let statuses: Option<Vec<_>> =
         results.selftests.values().map(|[stock, ours]| stock.zip(*ours)).collect();
@@ -124,12 +105,12 @@ pub fn judge(results: &Results, plans: &[&Plan]) -> Vec<Target> {
     if ran(Boot::Rings, "vmfunc") {
         targets.extend(vmfunc_frames(results));
     }
-    let with_nic = plans.iter().filter(|plan| matches!(plan.boot, Boot::Nic | Boot::NicSmp));
-    let mut host_cpus: Vec<_> = with_nic.map(|plan| plan.cpus).collect();
-    host_cpus.sort();
-    if !host_cpus.is_empty() {
-        targets.push(nic_copies(results, &host_cpus));
-        targets.extend(host_cpus.iter().map(|&cpus| nic_shares(results, cpus)));
+    for plan in plans.iter().filter(|plan| matches!(plan.boot, Boot::Nic | Boot::NicSmp)) {
+        targets.extend(nic::cost_targets(&results.nic, plan.cpus));
+        // Bochs's e1000 has no line rate.
+        if results.versions.get("card").is_none_or(|card| card != "e1000") {
+            targets.extend(nic::share_targets(results.wire.get(&plan.cpus), plan.cpus));
+        }
     }
     if plans.iter().any(|plan| plan.boot == Boot::Selftests) {
         targets.push(selftests(results));

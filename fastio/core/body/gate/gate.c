@@ -2,7 +2,7 @@
 /* What the gate calls: a port's syncs, for a guest that may call from all its vCPUs at once. */
 #include <pvio/gate_host.h>
 
-#include "../nic/lend.h"
+#include "../nic/nic.h"
 #include "../takeover.h"
 
 #define EBUSY 16
@@ -12,6 +12,8 @@ PVIO_ASSERT(PVIO_VIEW_IDS == PVIO_PORTS && PVIO_VIEW_SWITCH_SIZE == PVIO_SWITCH_
 PVIO_ASSERT(PVIO_VIEW_STATE_SIZE == PVIO_PORT_STATE_SIZE);
 PVIO_ASSERT(PVIO_VIEW_SIZE - PVIO_VIEW_SLABS == (u64)PVIO_PORTS * PVIO_SLAB_SIZE);
 PVIO_ASSERT(PVIO_VIEW_NIC == PVIO_VIEW_SWITCH + PVIO_SWITCH_SIZE);
+PVIO_ASSERT(PVIO_VIEW_NIC_RINGS == PVIO_VIEW_NIC + PVIO_NIC_REGISTERS_SIZE);
+PVIO_ASSERT(PVIO_VIEW_NIC_SIZE == PVIO_NIC_REGISTERS_SIZE + PVIO_NIC_RINGS_SIZE);
 PVIO_ASSERT(PVIO_GATE_AGAIN == PVIO_SYNC_AGAIN);
 PVIO_ASSERT(!(PVIO_GATE_PORTS & (PVIO_GATE_PORTS - 1)));
 
@@ -82,6 +84,8 @@ INLINE u32 transmit(const struct pvio_view *view, u32 id, bool taking_over)
 		recover_lanes(view, id);
 	result = fastio_txsync_plain(view, id, wake);
 	if (nic) {
+		if (load_once(&queue_of(slab_of(view, id))->tx.port_sleeps))
+			ask_for_interrupt(view, nic);
 		result |= drive(view, id, nic, wake);
 		show_tail(&queue_of(slab_of(view, id))->tx,
 			  first_lent(view, port, port->tx.progress.slot) + PVIO_RING_SLOTS, &port->tx_shown);
@@ -100,8 +104,11 @@ INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)
 	if (unlikely(taking_over))
 		resume_lanes(port);
 	/* Pairs with the exchange() in writer_close(): we see its frames, or it sees the ticket. */
-	if (ticket != load_once(&port->sleeps))
+	if (ticket != load_once(&port->sleeps)) {
 		(void)exchange(&port->sleeps, ticket);
+		if (nic && ticket)
+			ask_for_interrupt(view, nic);
+	}
 	if (nic) {
 		u64 wake[PVIO_PORTS / 64] = { 0 };
 

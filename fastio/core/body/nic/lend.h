@@ -8,12 +8,10 @@
 
 #include "../tx/enqueue.h"
 
-/* With a tag, and without the FCS. */
-#define NIC_FRAME_MAX 1518u
 /* No frame is this short. */
 #define LOAN_LEN 8u
 
-/* A frame as the NIC finds it. It crosses one page border at most. */
+/* A lent frame as the NIC finds it. One that is longer than a page is copied instead. */
 struct pieces {
 	u64 address[2];
 	u32 len[2];
@@ -25,7 +23,7 @@ struct loan {
 	u32 until;
 } __attribute__((may_alias));
 
-PVIO_ASSERT(sizeof(struct loan) <= LINE && LOAN_LEN < PVIO_FRAME_MIN && NIC_FRAME_MAX <= DMA_PAGE);
+PVIO_ASSERT(sizeof(struct loan) <= LINE && LOAN_LEN < PVIO_FRAME_MIN);
 
 INLINE u64 dma_address(const struct pvio_port_state *port, u32 offset)
 {
@@ -41,7 +39,7 @@ INLINE bool find_pieces(const struct pvio_port_state *port, u32 offset, u32 len,
 	out->len[1] = len - out->len[0];
 	out->address[0] = dma_address(port, offset);
 	out->address[1] = unlikely(out->len[1]) ? dma_address(port, offset + out->len[0]) : 1;
-	return len <= NIC_FRAME_MAX && out->address[0] && out->address[1];
+	return len <= DMA_PAGE && out->address[0] && out->address[1];
 }
 
 INLINE bool may_lend(const struct call *call, u32 receiver)
@@ -100,12 +98,10 @@ OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 	return true;
 }
 
-/* A caller that was killed, here or at the NIC, may have lost loans. Then none would come back. */
-INLINE bool has_loans_to_settle(const struct pvio_view *view, const struct pvio_port_state *port)
+/* A caller that was killed may have lost loans. Then none would come back. */
+INLINE bool has_loans_to_settle(const struct pvio_port_state *port)
 {
-	return unlikely(load_once(&port->lent_to)) &&
-	       (load_once(&port->lending) ||
-		load_once(&port->takeovers_settled) != load_ordered(&view->sw->nic_takeovers));
+	return unlikely(load_once(&port->lent_to)) && load_once(&port->lending);
 }
 
 /* Returns false if there was no room. */
@@ -113,9 +109,6 @@ OUTLINE bool settle_loans(struct call *call)
 {
 	static const struct pieces nothing;
 
-	store_once(&call->from.port->lending, true);
-	in_order();
-	store_once(&call->from.port->takeovers_settled, load_ordered(&call->from.sw->nic_takeovers));
 	return !may_lend(call, call->nic.id) || !deliver_begin(call, call->nic.id, 0) ||
 	       write_loan(call, &nothing, call->from.port->lent_until);
 }

@@ -216,6 +216,7 @@ u32 fastio_rxsync(const struct pvio_view *view, u32 id)
 		u32 returned = head - port->rx_head;
 
 		store_once(&port->rx_head, head);
+		in_order();
 		add_own(&port->rx_frames, returned);
 		add_own(&port->rx_syncs, 1);
 	}

@@ -33,7 +33,7 @@ INLINE void deliver_end(struct call *call)
 {
 	struct writer *w = &call->writer;
 
-	if (w->port && writer_close(w)) {
+	if (w->port && writer_close(w, call->view)) {
 		call->wake[w->receiver / 64] |= BIT(w->receiver);
 		call->result |= PVIO_SYNC_WAKE;
 	}
@@ -115,6 +115,8 @@ OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct r
 	u32 lines;
 
 	if (is_selfish(call, receiver)) {
+		/* The visit saves the count, for a staged call that must be undone. */
+		(void)deliver_begin(call, receiver, 0);
 		count_drops(state_of(call->view, receiver), PVIO_DROP_SELFISH, bits_in(which));
 		return true;
 	}

@@ -23,6 +23,10 @@
 #define LINUX_BY_FRAGS 0xffffu
 /* After the smallest IP header, so that no checksum lands on the bytes that were classified. */
 #define CSUM_START_MIN 34u
+/* The switch cuts smaller segments itself, so that a card need pad none but the last. */
+#define CARD_SEGMENT_MIN 64u
+/* In an IPv4 header: more fragments follow, or the offset of this one. */
+#define IPV4_FRAGMENT 0x3fffu
 
 enum { ETH_IPV4 = 0x0800, ETH_IPV6 = 0x86dd };
 enum { IPV4_LEN = 20, IPV6_LEN = 40, TCP_LEN = 20, UDP_LEN = 8 };
@@ -252,6 +256,50 @@ INLINE bool linux_refuses(const struct chain *chain)
 	       (is_udp(slot) && (chain->segments > LINUX_UDP_SEGMENTS || (slot->flags & PVIO_SLOT_GSO_ECN)));
 }
 
+/*
+ * Where the IP header is, or 0 unless the frame is of the plainest kind: TCP or UDP, straight after
+ * a whole IP header with no options, behind one tag at most. A card can hang on others.
+ */
+INLINE u32 card_finds_ip(const struct chain *chain)
+{
+	const struct pvio_slot *slot = &chain->first.is;
+	u32 at = PVIO_FRAME_MIN + (get_16(chain->head + VLAN_AT) == ETH_CTAG ? VLAN_LEN : 0);
+	const u8 *ip = chain->head + at;
+	bool ipv6 = get_16(ip - 2) == ETH_IPV6, tcp = slot->csum_offset == TCP_CSUM;
+
+	if (slot->csum_start != at + (ipv6 ? IPV6_LEN : IPV4_LEN) ||
+	    chain->len < slot->csum_start + (u32)(tcp ? TCP_LEN : UDP_LEN) ||
+	    (!tcp && slot->csum_offset != UDP_CSUM) || ip[ipv6 ? 6 : 9] != (tcp ? PROTO_TCP : PROTO_UDP))
+		return 0;
+	if (!ipv6 && (get_16(ip - 2) != ETH_IPV4 || ip[0] != 0x45 || (get_16(ip + 6) & IPV4_FRAGMENT)))
+		return 0;
+	if ((slot->flags & PVIO_SLOT_GSO_MASK) &&
+	    (slot->gso_size < CARD_SEGMENT_MIN || longest_segment(chain) > NIC_FRAME_MAX))
+		return 0;
+	return at;
+}
+
+/* The slot for a card. Where a sender's has the tag, it has the places of the IP header and of the payload. */
+INLINE u64 card_slot(const struct chain *chain)
+{
+	union slot slot = chain->first;
+
+	slot.is.vlan_tci = (u16)(card_finds_ip(chain) | (u32)(u8)chain->payload_at << 8);
+	return slot.half[1];
+}
+
+/* A card fills in each segment's lengths, and adds its own to the checksums. */
+INLINE void card_headers(const struct chain *chain, u8 *out)
+{
+	const struct pvio_slot *slot = &chain->first.is;
+	u8 *ip = out + chain->ip_at, *l4 = out + slot->csum_start;
+
+	put_16(ip + (chain->ipv6 ? 4 : 2), 0);
+	if (!chain->ipv6)
+		put_16(ip + 10, 0);
+	put_16(l4 + TCP_CSUM, sum_fold(pseudo_sum(chain, l4)));
+}
+
 /* Whether the port can take the frame unfinished, as it is. */
 INLINE bool takes_whole(const struct pvio_port_state *port, const struct chain *chain)
 {
@@ -259,7 +307,8 @@ INLINE bool takes_whole(const struct pvio_port_state *port, const struct chain *
 
 	return !(offloads_needed(chain->first.is.flags) & ~offloads) &&
 	       (chain->len <= PVIO_FRAME_MAX || !(chain->first.is.flags & PVIO_SLOT_GSO_MASK)) &&
-	       !((offloads & PVIO_OFFLOAD_LINUX) && linux_refuses(chain));
+	       !((offloads & PVIO_OFFLOAD_LINUX) && linux_refuses(chain)) &&
+	       !(unlikely(offloads & PVIO_OFFLOAD_CARD) && chain->first.is.flags && !card_finds_ip(chain));
 }
 
 /* Writes a checked chain in a form that the receiver accepts. */
@@ -267,18 +316,21 @@ OUTLINE void write_chain(struct writer *w, const struct chain *chain)
 {
 	const struct pvio_slot *slot = &chain->first.is;
 	bool finish = !takes_whole(w->port, chain);
+	bool for_card = unlikely(load_once(&w->port->offloads) & PVIO_OFFLOAD_CARD) && slot->flags;
 	u8 *out;
 
 	if (finish && (slot->flags & PVIO_SLOT_GSO_MASK)) {
 		write_segments(w, chain);
 		return;
 	}
-	out = writer_reserve(w, chain->len, finish ? 0 : chain->first.half[1]);
+	out = writer_reserve(w, chain->len, finish ? 0 : for_card ? card_slot(chain) : chain->first.half[1]);
 	if (!out)
 		return;
 	chain_copy(chain, out, 0, chain->len);
 	if (finish)
 		checksum_finish(out, chain->len, slot);
+	else if (for_card && (slot->flags & PVIO_SLOT_GSO_MASK))
+		card_headers(chain, out);
 }
 
 #endif

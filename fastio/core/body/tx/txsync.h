@@ -3,7 +3,7 @@
  * txsync: take frames off a port's transmit ring and deliver them.
  *
  * Progress is stored before the frames are published, so whoever takes over
- * from a killed caller may lose some but repeats none.
+ * from a killed caller repeats none. It may lose some, unless the call was staged.
  */
 #ifndef PVIO_TXSYNC_H
 #define PVIO_TXSYNC_H
@@ -66,7 +66,7 @@ INLINE u32 txsync(const struct pvio_view *view, u32 id, u64 *wake, const struct 
 	struct pvio_slab_ring *ring = &queue_of(slab_of(view, id))->tx;
 	union pvio_progress at = { .word = load_once(&port->tx.progress.word) };
 	u32 head = checked_head(port, ring, at.slot, at.slot + PVIO_RING_SLOTS, &port->tx_bad_head);
-	bool unsettled = has_loans_to_settle(view, port);
+	bool unsettled = has_loans_to_settle(port);
 	struct call call;
 
 	call.result = 0;
@@ -75,8 +75,12 @@ INLINE u32 txsync(const struct pvio_view *view, u32 id, u64 *wake, const struct 
 		call_begin(&call, view, id, id, wake);
 		call.sink = sink;
 		add_own(&port->tx_syncs, 1);
+		if (PVIO_STAGES)
+			stage_begin(view, id, PVIO_STAGE_SENDING);
 		unsettled = unlikely(unsettled) && !settle_loans(&call);
 		send_slots(&call, (struct source){ .slab = call.slab }, &at, head);
+		if (PVIO_STAGES)
+			call.result |= stage_commit(view, id, wake);
 		store_once(&port->lending, unsettled);
 	}
 	return call.result |

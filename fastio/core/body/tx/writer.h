@@ -5,7 +5,7 @@
 
 #include "copy.h"
 #include "gauge.h"
-#include "../lane.h"
+#include "../stage.h"
 
 struct writer {
 	struct pvio_port_state *port; /* the receiver's; null while no lane is busy */
@@ -36,7 +36,7 @@ INLINE void writer_open(struct writer *w, const struct pvio_view *view, u32 rece
 	bool bulk = lines >= GAUGE_LINES;
 	struct pvio_port_state *port = state_of(view, receiver);
 	struct pvio_lane *lane = lane_of(port, w->sender);
-	u64 was = exchange(&lane->claim, LANE_BUSY);
+	u64 was = PVIO_STAGES ? stage_lane(view, w->sender, receiver)->claim : exchange(&lane->claim, LANE_BUSY);
 	/* The receiver polls the published word, so reading that would wait for its core. */
 	union pvio_place place = was == LANE_OPEN ? (union pvio_place){ .word = load_once(&lane->place.word) } :
 						    lane_published(port, w->sender);
@@ -77,7 +77,8 @@ INLINE void writer_publish(struct writer *w)
 	if (w->streaming)
 		stream_fence();
 	/* Pairs with the load in lane_published(). */
-	store_release(published_of(w->port, w->sender), place.word);
+	if (!PVIO_STAGES)
+		store_release(published_of(w->port, w->sender), place.word);
 	w->published = w->frames;
 	w->bytes = 0;
 	w->claimed = false;
@@ -234,27 +235,29 @@ INLINE u8 *writer_reserve(struct writer *w, u32 len, u64 offload)
 	return w->chunk + at * LINE;
 }
 
-/* Returns whether the receiver has new frames and sleeps. */
-INLINE bool writer_close(struct writer *w)
+/* Returns whether the receiver has new frames and sleeps. A staged call learns that when it commits. */
+INLINE bool writer_close(struct writer *w, const struct pvio_view *view)
 {
 	struct pvio_port_state *port = w->port;
 	struct pvio_lane *lane = lane_of(port, w->sender);
+	u64 claim = w->end ? LANE_OPEN : LANE_CLOSED;
+	bool sleeps = false;
 
 	writer_publish(w);
-	/*
-	 * Also the fence between publishing and the two loads below. It pairs with
-	 * clear_shared() in close_lane(), and with the sleeper's fence.
-	 */
-	(void)exchange(&lane->claim, w->end ? LANE_OPEN : LANE_CLOSED);
+	if (unlikely(w->dropped))
+		add_own(&lane->dropped, w->dropped);
+	if (PVIO_STAGES) {
+		struct pvio_visit *visit = visit_to(view, w->sender, w->receiver);
+
+		visit->claim = claim;
+		visit->wrote |= w->wrote;
+	} else {
+		sleeps = lane_release(port, w->sender, claim, w->wrote);
+	}
 	if (w->since && w->timed_lines && !w->dropped)
 		gauge_record(&lane->gauge, w->streaming, w->since, w->timed_lines);
 	w->port = 0;
-	if (unlikely(w->dropped))
-		count_drops(port, PVIO_DROP_RX_FULL, w->dropped);
-	if (!w->wrote)
-		return false;
-	lane_activate(port, w->sender);
-	return load_ordered(&port->sleeps);
+	return sleeps;
 }
 
 #endif

@@ -1,24 +1,27 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* What KVM shares with the daemon and with a signed body. Version 1; it only ever grows. */
+/* What KVM shares with the daemon and with a signed body. The daemon and KVM must have the same version. */
 #ifndef PVIO_GATE_HOST_H
 #define PVIO_GATE_HOST_H
 
 #include <pvio/gate.h>
+
+#define PVIO_HOST_VERSION 2
 
 /* The privileged view, as offsets from PVIO_GATE_ADDRESS. The image's code is at 0. */
 #define PVIO_VIEW_PORTS 0x100000 /* an array of struct pvio_gate_port, for this VM */
 #define PVIO_VIEW_STACK 0x180000 /* for this vCPU, as is the next */
 #define PVIO_VIEW_CPU 0x182000 /* a struct pvio_gate_cpu, just above the stack */
 #define PVIO_VIEW_SWITCH 0x200000
-#define PVIO_VIEW_NIC 0x300000 /* its registers */
+#define PVIO_VIEW_NIC 0x300000 /* its registers, and then its rings */
+#define PVIO_VIEW_NIC_RINGS 0x320000
 #define PVIO_VIEW_STATES 0x8000000
 #define PVIO_VIEW_SLABS 0x400000000
 #define PVIO_VIEW_SIZE 0x800000000
 
 #define PVIO_VIEW_IDS 1024
 #define PVIO_VIEW_SWITCH_SIZE (1 << 20)
-#define PVIO_VIEW_NIC_SIZE (128 << 10)
-#define PVIO_VIEW_STATE_SIZE (128 << 10)
+#define PVIO_VIEW_NIC_SIZE (144 << 10)
+#define PVIO_VIEW_STATE_SIZE (256 << 10)
 
 /*
  * The vmfunc gate. In the stub's place, the outer view has this page of the image,
@@ -69,7 +72,7 @@ struct pvio_gate_port {
 #define PVIO_HOST_KEY_SIZE 65 /* an uncompressed point */
 
 struct pvio_host_setup {
-	uint32_t version; /* 1 */
+	uint32_t version; /* PVIO_HOST_VERSION */
 	uint32_t lowest_body;
 	uint64_t layout; /* an image must have the same: see struct pvio_image */
 	int32_t state_fd;
@@ -115,8 +118,8 @@ struct pvio_host_status {
 /* Takes an ID. It returns once no call that its VM has begun can run on. */
 #define PVIO_HOST_CUT_SHORT _IO('v', 0xd6)
 /*
- * Takes the address at which the caller has mapped a NIC's registers, or 0 to take
- * them from all guests again. Meanwhile KVM keeps the mapped file open.
+ * Takes the address at which the caller has mapped a NIC's registers and rings, or 0 to
+ * take them from all guests again. Meanwhile KVM keeps the mapped file open.
  */
 #define PVIO_HOST_NIC _IO('v', 0xd7)
 #endif

@@ -18,26 +18,16 @@ enum {
 	GIGABIT_TIPG = 0x0410,
 	GIGABIT_IVAR = 0x1700, /* 82576 */
 	GIGABIT_RECEIVE = 0x2800,
+	GIGABIT_SRRCTL = 0x280c, /* 82576 */
 	GIGABIT_TRANSMIT = 0x3800,
 	GIGABIT_MISSED = 0x4010,
-};
-
-/* Of a ring, from GIGABIT_RECEIVE or GIGABIT_TRANSMIT. */
-enum {
-	GIGABIT_BASE_LOW = 0x00,
-	GIGABIT_BASE_HIGH = 0x04,
-	GIGABIT_LENGTH = 0x08,
-	GIGABIT_SRRCTL = 0x0c, /* 82576 */
-	GIGABIT_HEAD = 0x10,
-	GIGABIT_TAIL = 0x18,
-	GIGABIT_DCTL = 0x28,
 };
 
 /* In GIGABIT_CTRL. Without it, the card does not look at its link. */
 #define GIGABIT_SET_LINK_UP 0x40u
 /* In GIGABIT_STATUS. */
 #define GIGABIT_LINK 2u
-/* What each register of a card that has left the bus reads as. */
-#define GIGABIT_GONE 0xffffffffu
+/* In the interrupt registers: a frame has gone, has been missed, or has come. */
+#define GIGABIT_QUEUES (1u << 0 | 1u << 6 | 1u << 7)
 
 #endif

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
 /*
- * /dev/pvio-nic. Version 1; it only ever grows. One open file takes one NIC, and
- * mapping it gives the NIC's registers. When the file's last user has gone, the NIC
- * is stopped, its memory is unpinned, and it goes back to the driver that it had.
+ * /dev/pvio-nic. One open file takes one NIC. Mapping it gives the NIC's registers, and after them
+ * memory for its rings, which is in one piece for the NIC too. When the file's last user has gone,
+ * the NIC is stopped, its memory is unpinned, and it goes back to the driver that it had.
  */
 #ifndef PVIO_NIC_DEVICE_H
 #define PVIO_NIC_DEVICE_H
@@ -13,10 +13,17 @@
 /* The cards. */
 #define PVIO_CARD_E1000 0u
 #define PVIO_CARD_IGB 1u
-#define PVIO_CARDS 2u
+#define PVIO_CARD_IXGBE 2u
+#define PVIO_CARDS 3u
+
+#define PVIO_NIC_VERSION 2u
+#define PVIO_NIC_REGISTERS_SIZE (128u << 10)
+#define PVIO_NIC_RINGS_SIZE (16u << 10)
+/* What each register of a card that has left the bus reads as. */
+#define PVIO_CARD_GONE 0xffffffffu
 
 struct pvio_nic_take {
-	uint32_t version; /* 1 */
+	uint32_t version; /* PVIO_NIC_VERSION */
 	int32_t event_fd; /* signalled at an interrupt, after which all are masked */
 	uint32_t domain;
 	uint8_t bus, device, function;
@@ -33,6 +40,7 @@ struct pvio_nic_pin {
 /*
  * Returns the card's PVIO_CARD_ number.
  *
+ * EINVAL:     the module is of another version.
  * ENODEV:     there is no such device.
  * EOPNOTSUPP: it is of a kind that we do not know.
  * EBUSY:      its interface is up, it has virtual functions, or another kind of driver has it.
@@ -46,5 +54,7 @@ struct pvio_nic_pin {
 #define PVIO_NIC_UNPIN _IO('v', 0xe2)
 /* Ends all its DMA, and leaves it as it is just after it was taken. */
 #define PVIO_NIC_RESET _IO('v', 0xe3)
+/* Gives the NIC's address for its rings. */
+#define PVIO_NIC_RINGS _IOR('v', 0xe4, uint64_t)
 
 #endif

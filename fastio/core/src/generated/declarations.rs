@@ -309,7 +309,7 @@ const _: () = {
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct pvio_host_setup {
-    /// 1
+    /// PVIO_HOST_VERSION
     pub version: u32,
     pub lowest_body: u32,
     /// an image must have the same: see struct pvio_image
@@ -426,7 +426,7 @@ impl Default for pvio_host_status {
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct pvio_nic_take {
-    /// 1
+    /// PVIO_NIC_VERSION
     pub version: u32,
     /// signalled at an interrupt, after which all are masked
     pub event_fd: i32,
@@ -617,7 +617,7 @@ const _: () = {
     ][::std::mem::offset_of!(Counters, drops) - 96usize];
 };
 /** One caller's mappings. Port n is at n times the size of a slab, or of a port state.
- A caller that drives a NIC has its registers just after switch state.*/
+ A caller that drives a NIC has its registers and rings just after switch state.*/
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct pvio_view {
@@ -1222,7 +1222,7 @@ unsafe extern "C" {
  that got frames while it slept, for the caller to ring.
 
  "plain" uses no vector registers: it is the guests' build, and the hosts'
- where AVX2 is missing.*/
+ where AVX2 is missing. It sends all or nothing: see stage.h.*/
     pub fn fastio_txsync_plain(
         view: *const pvio_view,
         id: u32_,
@@ -1449,12 +1449,14 @@ unsafe extern "C" {
         id: u32_,
         generation: u32_,
         card: u32_,
+        rings: u64_,
         borrows: bool,
     );
     pub fn fastio_nic_lock(view: *const pvio_view, id: u32_) -> u64_;
     pub fn fastio_nic_seize(view: *const pvio_view, id: u32_, seen: u64_) -> bool;
     pub fn fastio_nic_release(view: *const pvio_view, id: u32_);
     pub fn fastio_nic_want_interrupt(view: *const pvio_view, id: u32_);
+    pub fn fastio_nic_is_leader_wanted(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_nic_review(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_nic_is_sending(
         view: *const pvio_view,

@@ -67,8 +67,10 @@ fn a_lender_that_sleeps_on_is_woken_for_each_return_of_its_buffers() {
         let (switch, mut card, [mut lender, poller]) = rig(false);
         let poller = Guest::new(&switch, &card, &poller, &lender);
         lender.mapped.set_claim(claim);
-        lender.send_numbers(FAR, 0..10, 60);
-        card.drive();
+        for number in 0..10 {
+            lender.send_numbers(FAR, number..number + 1, 60);
+            card.drive();
+        }
         let ring = &lender.mapped.queue().tx;
         if claim == Claim::Gated { &ring.port_sleeps } else { &ring.switch_sleeps }
             .store(7, Relaxed);
@@ -79,6 +81,22 @@ fn a_lender_that_sleeps_on_is_woken_for_each_return_of_its_buffers() {
             lender.txsync();
         }
         assert_eq!(lender.tx.pending(), 0);
+    }
+}
+
+#[test]
+fn a_guest_that_goes_to_sleep_hands_the_nic_to_the_leader_and_one_that_polls_does_not() {
+    let (switch, mut card, [port, other]) = rig(false);
+    let (guest, queue) = (Guest::new(&switch, &card, &port, &other), port.mapped.queue());
+    card.nic.is_leader_wanted();
+    for (wanted, ring) in [(GATE_RX, &queue.rx), (GATE_TX, &queue.tx)] {
+        for ticket in [7, 0] {
+            *card.register(card.map.unmask) = 0;
+            ring.port_sleeps.store(ticket, Relaxed);
+            guest.call(wanted);
+            let is_unmasked = *card.register(card.map.unmask) != 0;
+            assert_eq!([is_unmasked, card.nic.is_leader_wanted()], [ticket != 0; 2]);
+        }
     }
 }
 

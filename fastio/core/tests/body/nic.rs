@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The NIC's driver.
 
+use std::os::unix::fs::FileExt;
+
 use pvio_core::abi::{DMA_PAGE, RING_SLOTS, SLAB_END, SLAB_POOL, SLAB_SIZE, SLAB_TX_BUFFERS};
 use pvio_core::{Claim, PortId, Reason, Rules, Slot, Wakes};
 
@@ -26,17 +28,61 @@ fn nor_can_a_port_with_no_vlan_setting_add_a_tag_on_the_way_to_a_trunk() {
 }
 
 #[test]
-fn the_card_is_told_to_pad_and_what_it_misses_or_garbles_is_counted_as_sent_and_dropped() {
+fn each_card_is_told_to_pad_and_what_it_misses_or_garbles_is_counted_as_sent_and_dropped() {
+    for (kind, (control, pad_short)) in
+        CARDS.into_iter().zip([(0x400, 3), (0x400, 3), (0x4240, 10)])
+    {
+        let (_switch, mut card, [_a]) = rig_of(kind, false);
+        assert_ne!(*card.register(control) & 1 << pad_short, 0);
+        let before = card.port.counters().tx_frames;
+        card.receive(&[0; 10]);
+        card.drive();
+        *card.register(card.map.missed) = 7;
+        card.nic.review();
+        assert_eq!([Reason::BadLength, Reason::TxFull].map(|why| card.port.dropped(why)), [1, 7]);
+        assert_eq!(card.port.counters().tx_frames, before + 8);
+    }
+}
+
+#[test]
+fn each_card_carries_jumbo_frames_wherever_they_lie_in_its_rings() {
+    for (kind, borrows) in CARDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        let (_switch, mut card, [mut a]) = rig_of(kind, borrows);
+        // Over a thousand buffers, so that some frame lies across the end of the ring, and of the buffers.
+        for (n, len) in (0..).zip([9238, 2048, 2049, 4097, 9238, 60, 9018].repeat(150)) {
+            let [out, back] = [frame(a.mac, FAR, n, len), frame(FAR, a.mac, n, len)];
+            a.send(&out);
+            card.receive(&back);
+            assert!(card.send(2) == [out] && a.drain() == [back], "frame {n}");
+        }
+        card.receive(&frame(FAR, a.mac, 0, 9239));
+        a.send(&frame(a.mac, FAR, 0, 9239));
+        assert!(card.send(1).is_empty() && a.drain().is_empty());
+        assert_eq!([Reason::BadLength, Reason::TooLong].map(|why| card.port.dropped(why)), [1, 1]);
+    }
+}
+
+#[test]
+fn no_driver_spins_on_a_frame_of_which_only_a_part_has_come() {
     let (_switch, mut card, [_a]) = rig(false);
-    let (transmit_control, pad_short, missed) = (0x400, 1 << 3, 0x4010);
-    assert_ne!(*card.register(transmit_control) & pad_short, 0);
-    let before = card.port.counters().tx_frames;
-    card.receive(&[0; 10]);
-    card.drive();
-    *card.register(missed) = 7;
-    card.nic.review();
-    assert_eq!([Reason::BadLength, Reason::TxFull].map(|why| card.port.dropped(why)), [1, 7]);
-    assert_eq!(card.port.counters().tx_frames, before + 8);
+    card.write_back(2048, 1, 0);
+    let idle = card.nic.drive(None, &mut Wakes::default());
+    assert!(!idle.moved() && !idle.again());
+}
+
+#[test]
+fn frames_that_wait_for_room_on_the_card_call_for_the_leader() {
+    let (_switch, mut card, [mut a]) = rig(false);
+    card.nic.is_leader_wanted();
+    for (frames, wait) in [(400, false), (400, true)] {
+        *card.register(card.map.unmask) = 0;
+        a.send_numbers(FAR, 0..frames, 60);
+        while card.nic.drive(Some(a.id()), &mut Wakes::default()).again() {}
+        assert_eq!(
+            (*card.register(card.map.unmask) != 0, card.nic.is_leader_wanted()),
+            (wait, wait)
+        );
+    }
 }
 
 #[test]
@@ -45,14 +91,15 @@ fn each_card_carries_frames_that_cross_a_page_and_its_nonsense_reaches_no_port()
         let (_switch, mut card, [mut a]) = rig_of(kind, borrows);
         a.send_numbers(FAR, 0..9, 1514);
         assert_eq!(card.send(9), Vec::from_iter((0..9).map(|n| frame(a.mac, FAR, n, 1514))));
-        let nonsense = [(0xffff, 3, 0), (4, 3, 0), (64, 1, 0), (64, 3, 0x01), (64, 3, 0x80)];
-        for (len, status, errors) in nonsense {
+        let nonsense = [(0xffff, 3, 0), (4, 3, 0), (64, 1, 0), (64, 3, 0x01), (64, 3, 0x10)];
+        // The last is a frame with no end.
+        for (len, status, errors) in nonsense.into_iter().chain([(2048, 1, 0); 9]) {
             card.write_back(len, status, errors);
         }
         card.receive(&frame(FAR, a.mac, 1, 1514));
         card.drive();
         assert_eq!(a.drain(), [frame(FAR, a.mac, 1, 1514)]);
-        assert_eq!(card.port.dropped(Reason::BadLength), nonsense.len() as u64);
+        assert_eq!(card.port.dropped(Reason::BadLength), nonsense.len() as u64 + 1);
     }
 }
 
@@ -69,7 +116,7 @@ fn an_igb_gets_no_frame_that_is_too_short_for_it_to_pad() {
 #[test]
 fn a_card_that_has_left_the_bus_has_no_link_and_invents_no_drops() {
     let (_switch, mut card, [mut a]) = rig(false);
-    [8, 0x4010].into_iter().for_each(|at| *card.register(at) = u32::MAX);
+    [card.map.link, card.map.missed].into_iter().for_each(|at| *card.register(at) = u32::MAX);
     assert!(!card.nic.review());
     a.send_numbers(FAR, 0..5, 60);
     assert!(card.send(5).is_empty());
@@ -86,8 +133,12 @@ fn a_buffer_comes_back_only_when_the_card_has_sent_it() {
     assert_eq!(card.send(4), Vec::from_iter((0..4).map(|n| frame(a.mac, FAR, n, 1514))));
     card.drive();
     a.txsync();
-    assert_eq!(a.tx.pending(), 296);
-    assert_eq!(card.send(999).len(), 296);
+    // It reports a group of frames at a time.
+    assert_eq!(a.tx.pending(), 300);
+    assert_eq!(card.send(146).len(), 146);
+    a.txsync();
+    assert!((150..250).contains(&a.tx.pending()));
+    assert_eq!(card.send(999).len(), 150);
     a.txsync();
     assert_eq!(
         (a.tx.pending(), card.count("sent_in_place"), card.count("sent_from_copies")),
@@ -121,15 +172,14 @@ fn no_slot_takes_the_card_beyond_the_pages_that_are_pinned_for_its_port() {
         [SLAB_POOL - 500, SLAB_POOL + DMA_PAGE, SLAB_END - 500, SLAB_SIZE + SLAB_TX_BUFFERS]
     {
         if offset < SLAB_END - 1000 {
-            let address = card.slabs[1].at(offset).addr().get() as u64;
-            card.dma(address, 1000).copy_from_slice(&whole);
+            let slab = std::fs::File::from(a.memory.slab.try_clone().unwrap());
+            slab.write_all_at(&whole, offset as u64).unwrap();
         }
         a.tx.push_slot(Slot { offset: offset as u32, len: 1000, ..Slot::default() });
     }
-    a.send(&frame(a.mac, FAR, 2, 1519));
+    a.txsync();
     assert_eq!(card.send(9), [whole.clone(), whole]);
     assert_eq!((card.count("sent_in_place"), a.dropped(Reason::BadOffset)), (0, 2));
-    assert_eq!(card.port.dropped(Reason::TooLong), 1);
 }
 
 #[test]
@@ -148,7 +198,7 @@ fn four_senders_with_unequal_batches_get_equal_shares_of_a_slow_card() {
         }
     }
     let [least, most] = [f64::min, f64::max].map(|pick| shares.into_iter().reduce(pick).unwrap());
-    assert!(most < 1.1 * least, "{shares:?}");
+    assert!(most < 1.05 * least, "{shares:?}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use pvio_core::abi::*;
 use pvio_core::{Reason, Rules, Slot};
 
+use crate::card::{CARDS, rig_of};
 use crate::rig::*;
 use crate::seed::seeded;
 use crate::tenants::{access, tagged};
@@ -91,6 +92,29 @@ impl Flow {
 
 proptest! {
     #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_card_finishes_the_plainest_frames_and_its_wire_carries_what_a_port_without_offloads_gets(
+        (ipv6, udp, tag) in any::<(bool, bool, bool)>(),
+        (kind, options) in (0..CARDS.len(), prop_oneof![3 => Just(0), 1 => Just(8)]),
+        len in prop_oneof![1..300usize, 1..9000usize, 1..65_400usize],
+        gso_size in prop_oneof![Just(0u16), 40..80u16, 80..9000u16],
+    ) {
+        let len = if gso_size == 0 { len % 9000 + 1 } else { len };
+        let (_switch, mut card, [mut a, mut without]) = rig_of(CARDS[kind], false);
+        let flow = Flow { ipv6, udp, options };
+        let (mut sent, mut slot) = flow.unfinished(&frame(mac(1), mac(1), 3, len + 20)[20..], gso_size);
+        if !udp {
+            // With CWR the switch would cut it up.
+            sent[flow.l4() + 13] &= 0x7f;
+        }
+        slot.flags = slot.flags & !SLOT_GSO_ECN | if tag { SLOT_VLAN } else { 0 };
+        a.tx.push_frame(&sent, Slot { vlan_tci: 5, ..slot }).unwrap();
+        a.txsync();
+        prop_assert!(card.send(9999) == without.drain());
+        let is_plain = CARDS[kind] != CARD_E1000 && options == 0 && (gso_size == 0 || !udp && gso_size >= 64);
+        prop_assert_eq!(card.offloaded, usize::from(is_plain));
+    }
 
     #[test]
     fn a_port_without_offloads_gets_finished_segments_and_one_with_them_the_frame_itself(

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A child process makes a real sync under ptrace, and is stopped or killed at each instruction.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,8 +9,10 @@ use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use pvio_core::{Chunk, Wakes};
+use pvio_core::abi::SLAB_SPARES;
+use pvio_core::{Build, Chunk, Claim, Counters, Wakes};
 
+use crate::card::{Card, FAR, rig};
 use crate::rig::*;
 
 struct Child(Pid);
@@ -76,9 +79,16 @@ type Extent = (u64, Vec<u8>);
 
 impl Snapshot {
     fn of(ports: &[&Port]) -> Self {
+        Self::of_files(ports.iter().flat_map(|port| [&port.memory.slab, &port.memory.state]))
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.0.iter().map(|file| &file.1).eq(other.0.iter().map(|file| &file.1))
+    }
+
+    fn of_files<'a>(files: impl IntoIterator<Item = &'a OwnedFd>) -> Self {
         use nix::unistd::{Whence, lseek};
-        let files = ports.iter().flat_map(|port| [&port.memory.slab, &port.memory.state]);
-        let saved = files.map(|fd| {
+        let saved = files.into_iter().map(|fd| {
             let (file, mut parts, mut end) =
                 (std::fs::File::from(fd.try_clone().unwrap()), Vec::new(), 0);
             while let Ok(start) = lseek(&file, end, Whence::SeekData) {
@@ -92,11 +102,11 @@ impl Snapshot {
         Self(saved.collect())
     }
 
-    fn restore(self, ports: &mut [&mut Port]) {
+    fn restore(&self, ports: &mut [&mut Port]) {
         use nix::fcntl::{FallocateFlags, fallocate};
-        for (file, parts) in self.0 {
+        for (file, parts) in &self.0 {
             fallocate(
-                &file,
+                file,
                 FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE,
                 0,
                 1 << 30,
@@ -194,36 +204,108 @@ fn a_sender_that_is_stopped_at_any_instruction_stalls_nobody() {
     }
 }
 
+/// All that counts frames or bytes.
+fn books(port: &Port) -> Counters {
+    let mut counters = port.counters();
+    (counters.tx_syncs, counters.rx_syncs) = (0, 0);
+    counters
+}
+
 #[test]
-fn a_sender_that_is_killed_at_any_instruction_leaks_and_repeats_nothing() {
-    let switch = Switch::new();
-    let [mut victim, mut rx, mut other] = switch.known_ports();
-    let sent = prepare(&mut victim, rx.mac);
-    rx.drain();
-    let child = Child::start(|| _ = victim.mapped.txsync(&mut Wakes::default()));
-    let mut last = Snapshot::of(&[]);
-    let (mut kills, mut lossy) = (0, 0);
-    while child.step() {
-        let snapshot = Snapshot::of(&[&victim, &rx, &other]);
-        if snapshot.0.iter().map(|file| &file.1).eq(last.0.iter().map(|file| &file.1)) {
-            continue;
+fn a_sender_that_is_killed_at_any_instruction_leaks_and_repeats_nothing_and_a_guest_loses_nothing()
+{
+    for build in BUILDS {
+        let switch = Switch::of(build);
+        let [mut victim, mut rx, mut other] = switch.known_ports();
+        let sent = prepare(&mut victim, rx.mac);
+        rx.drain();
+        let child = Child::start(|| _ = victim.mapped.txsync(&mut Wakes::default()));
+        let (mut last, mut kills, mut first_books) = (Snapshot::of(&[]), 0, None);
+        while child.step() {
+            let snapshot = Snapshot::of(&[&victim, &rx, &other]);
+            if snapshot.is_like(&last) {
+                continue;
+            }
+            // What the daemon does, and then what a restarted one does for a served port.
+            switch.0.recover(victim.id());
+            let mut got = rx.drain();
+            victim.txsync();
+            got.extend(rx.drain());
+            assert!(is_part_of(&got, &sent), "kill {kills}");
+            if build == Build::Plain {
+                let now = [&victim, &rx, &other].map(books);
+                assert_eq!((&got, &now), (&sent, &*first_books.get_or_insert(now)), "kill {kills}");
+            }
+            victim.send_numbers(rx.mac, 9..10, 60);
+            assert_eq!(rx.drain_numbers(), [9]);
+            // The victim's one open chunk leaves 127, of which a sender gets 64.
+            assert_eq!(rx.room(&mut other), 64, "kill {kills}");
+            snapshot.restore(&mut [&mut victim, &mut rx, &mut other]);
+            (last, kills) = (snapshot, kills + 1);
         }
-        last = Snapshot::of(&[&victim, &rx, &other]);
-        // What the daemon does, and then what a restarted one does for a served port.
-        switch.0.recover(victim.id());
-        let mut got = rx.drain();
-        victim.txsync();
-        got.extend(rx.drain());
-        assert!(is_part_of(&got, &sent), "kill {kills}");
-        victim.send_numbers(rx.mac, 9..10, 60);
-        assert_eq!(rx.drain_numbers(), [9]);
-        // The victim's one open chunk leaves 127, of which a sender gets 64.
-        assert_eq!(rx.room(&mut other), 64, "kill {kills}");
-        snapshot.restore(&mut [&mut victim, &mut rx, &mut other]);
-        (kills, lossy) = (kills + 1, lossy + usize::from(got.len() < sent.len()));
+        assert!(kills > 30);
     }
-    println!("{kills} different states, {lossy} of them with frames lost");
-    assert!(kills > 30 && lossy > 0);
+}
+
+/// The card has sent some frames and has more to send. It has received some for each port, a flood,
+/// a long one and a damaged one. The third port's are dropped.
+fn give_work(card: &mut Card, [a, b, selfish]: &mut [Port; 3]) {
+    selfish.mapped.set_claim(Claim::Gated);
+    // Enough that the card has borrowed some of the first port's buffers.
+    for to in [vec![selfish.mac; 4096], vec![a.mac; 129]].concat() {
+        card.receive(&frame(FAR, to, 0, 60));
+        card.drive();
+    }
+    [&mut *a, &mut *selfish].into_iter().for_each(|port| _ = port.drain());
+    a.send_numbers(FAR, 0..2, 60);
+    card.drive();
+    assert!(card.send_one().and(card.send_one()).is_some());
+    a.send_numbers(FAR, 2..4, 60);
+    [5000, 9239].into_iter().for_each(|len| b.send(&frame(b.mac, FAR, 0, len)));
+    let to =
+        [(a.mac, 60), (b.mac, 60), (selfish.mac, 60), (a.mac, 10), (BROADCAST, 60), (b.mac, 2100)];
+    (0..).zip(to).for_each(|(n, (to, len))| card.receive(&frame(FAR, to, n, len)));
+}
+
+#[test]
+fn no_frame_is_lost_repeated_or_miscounted_when_the_nics_driver_is_cut_short_at_any_instruction() {
+    for borrows in [false, true] {
+        let (_switch, mut card, mut ports) = rig(borrows);
+        give_work(&mut card, &mut ports);
+        let child = Child::start(|| _ = card.nic.drive(Some(ports[0].id()), &mut Wakes::default()));
+        let (mut last, mut first_outcome) = ((Snapshot::of(&[]), <_>::default()), None);
+        let mut takeovers = 0;
+        while child.step() {
+            let [a, b, selfish] = &mut ports;
+            let all = [&card.port, &*a, &*b, &*selfish].map(|port| &port.memory);
+            // Slabs are too large to compare at each step. Of the NIC's, these are the driver's words.
+            let words = [(0, 2048), (SLAB_SPARES, 1024)].map(|(at, len)| {
+                let address = card.slabs[0].at(at).as_ptr();
+                // SAFETY: it is mapped, and the child is stopped.
+                unsafe { std::slice::from_raw_parts(address, len) }.to_vec()
+            });
+            let states = Snapshot::of_files(all.iter().map(|it| &it.state).chain([&card.file]));
+            if states.is_like(&last.0) && words == last.1 {
+                continue;
+            }
+            let slabs = Snapshot::of_files(all.map(|it| &it.slab));
+            drop(card.nic.seize(card.nic.lock()).unwrap());
+            takeovers += card.count("takeovers");
+            let frames = [card.send(9), a.drain(), b.drain(), selfish.drain()];
+            a.txsync();
+            let copies =
+                ["sent_in_place", "sent_from_copies", "received_in_place", "receive_copies"];
+            let counts =
+                (copies.map(|it| card.count(it)), [&card.port, &*a, &*b, &*selfish].map(books));
+            assert_eq!((frames.each_ref().map(Vec::len), a.tx.pending()), ([3, 2, 3, 0], 0));
+            let outcome = (frames, counts);
+            assert_eq!(&outcome, first_outcome.get_or_insert(outcome.clone()), "at {takeovers}");
+            slabs.restore(&mut []);
+            states.restore(&mut [&mut card.port, a, b, selfish]);
+            last = (states, words);
+        }
+        assert!(takeovers > 100, "{takeovers}");
+    }
 }
 
 #[test]

@@ -12,9 +12,11 @@ const BOTH: &[&str] = &["vmfunc", "cr3"];
 
 /// The three samples of a measurement in which one operation takes `nanoseconds`.
 fn samples(name: &str, nanoseconds: u64) -> String {
-    let counters = r#"{"gate_exits":0,"sent_from_copies":0}"#;
-    let line =
-        |count, so_far| format!("@sample {name} {count} {} 0 {counters}\n", so_far * nanoseconds);
+    let counters = r#"{"gate_exits":0,"sent_from_copies":0,"leader_drives":0}"#;
+    let line = |count, so_far| {
+        let turns = format!(r#"{{"guest_drives":{so_far}}}"#);
+        format!("@sample {name} {count} {} 0 {counters}{turns}\n", so_far * nanoseconds)
+    };
     line(0, 0) + &line(1000, 1000) + &line(101_000, 102_000)
 }
 
@@ -27,7 +29,14 @@ fn whole_console(boot: Boot, cpus: usize) -> String {
             .chain([samples("rings:vhost-net", 3000)])
             .collect(),
         Boot::Nic | Boot::NicSmp => {
-            (1..=4).map(|n| samples(&format!("nic:send:zero-copy:{n}:{cpus}"), 100)).collect()
+            let ways = ["send:zero-copy", "receive:copy", "send:vhost-net", "receive:vhost-net"];
+            let shape = |way: &str, ports, rest| {
+                let nanoseconds = if way.ends_with("vhost-net") { 3000 } else { 100 };
+                samples(&format!("nic:{way}:{ports}:{cpus}:60:{rest}"), nanoseconds)
+            };
+            let alone =
+                ways.map(|way| ["1:0", "0:0", "0:1"].map(|rest| shape(way, 1, rest)).concat());
+            alone.into_iter().chain((2..=4).map(|ports| shape(ways[0], ports, "1:0"))).collect()
         }
         Boot::Selftests => "@selftest stock a 0\n@selftest stock b 0\n\
             @selftest release a 0\n@selftest release b 0\n"
@@ -43,9 +52,12 @@ fn results(boots: &[Boot], gates: &[&'static str], edit: impl Fn(String) -> Stri
     let run = |plan| {
         let &Plan { boot, cpus, .. } = plan;
         let text = edit(whole_console(boot, cpus));
-        let share = if text.is_empty() { 0 } else { 1000 };
-        let wire = matches!(boot, Boot::Nic | Boot::NicSmp)
-            .then(|| Tally { shares: vec![share; 4], ..Tally::default() });
+        let (share, line_use) = if text.is_empty() { (0, None) } else { (1000, Some(1.0)) };
+        let wire = matches!(boot, Boot::Nic | Boot::NicSmp).then(|| Tally {
+            shares: vec![share; 4],
+            line_use,
+            ..Tally::default()
+        });
         std::fs::write(&file, text + "@done\n").unwrap();
         Run { plan, console: Console::read(file.path()).unwrap(), wire }
     };
@@ -75,7 +87,11 @@ fn one_missing_figure_fails_its_own_target_and_no_other() {
         ("job:vmfunc:compute", "vmfunc: under 1% more for a warm compute job"),
         ("loop:direct", "vmfunc: a frame within 10% of a direct call"),
         ("rings:vhost-net", "vmfunc: a frame a tenth of vhost-net's"),
-        ("zero-copy:3:2", "NIC: no copy on transmit"),
+        ("zero-copy:3:2", "NIC, 2 CPU: no copy on transmit"),
+        (
+            "receive:vhost-net:1:1:60:0:1",
+            "NIC, 1 CPU: to receive single frames, no more than vhost-net's cost",
+        ),
         ("stock b", "KVM's selftests that pass on stock pass on ours"),
     ] {
         let results = results(&boots, BOTH, without(lost));
@@ -97,8 +113,8 @@ fn a_silent_boot_fails_all_of_its_own_targets_and_those_of_other_boots_are_left_
         (Boot::Rings, &["cr3"], 3),
         (Boot::Hostile, BOTH, 5),
         (Boot::Hostile, &["vmfunc"], 3),
-        (Boot::Nic, BOTH, 2),
-        (Boot::NicSmp, BOTH, 2),
+        (Boot::Nic, BOTH, 9),
+        (Boot::NicSmp, BOTH, 7),
         // A NIC's boot does not run without the vmfunc gate.
         (Boot::Nic, &["cr3"], 0),
         (Boot::Selftests, BOTH, 1),

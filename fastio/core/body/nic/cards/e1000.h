@@ -18,8 +18,8 @@ INLINE void e1000_start(u8 *registers, u64 tx_ring, u64 rx_ring)
 {
 	const u32 detect_speed = 1u << 5;
 
-	gigabit_set_ring(registers, GIGABIT_TRANSMIT, tx_ring);
-	gigabit_set_ring(registers, GIGABIT_RECEIVE, rx_ring);
+	ring_set(registers, GIGABIT_TRANSMIT, tx_ring);
+	ring_set(registers, GIGABIT_RECEIVE, rx_ring);
 	card_write(registers, GIGABIT_TIPG, 10 | 8 << 10 | 6 << 20);
 	gigabit_start(registers, detect_speed);
 }

@@ -7,26 +7,21 @@
 
 #include "ring.h"
 
-INLINE void gigabit_set_ring(u8 *registers, u32 ring, u64 address)
-{
-	card_write(registers, ring + GIGABIT_BASE_LOW, (u32)address);
-	card_write(registers, ring + GIGABIT_BASE_HIGH, (u32)(address >> 32));
-	card_write(registers, ring + GIGABIT_LENGTH, sizeof(struct card_ring));
-	card_write(registers, ring + GIGABIT_HEAD, 0);
-	card_write(registers, ring + GIGABIT_TAIL, 0);
-}
+/* Among a receive descriptor's errors: CRC, symbol, sequence, carrier extension and data. */
+#define GIGABIT_DAMAGED 0x97u
 
-/* 14.3 to 14.5. It takes every frame of up to 1,522 bytes. `control` is more bits for CTRL. */
+/* 14.3 to 14.5. It takes every frame, long ones too, without its FCS. `control` is more bits for CTRL. */
 INLINE void gigabit_start(u8 *registers, u32 control)
 {
 	const u32 link_reset = 1u << 3, invert_los = 1u << 7, force_speed_and_duplex = 3u << 11;
 	const u32 enable = 1u << 1, pad_short = 1u << 3, collisions = 0x10u << 4 | 0x40u << 12;
 	const u32 all_unicast = 1u << 3, all_multicast = 1u << 4, broadcast = 1u << 15;
+	const u32 long_frames = 1u << 5, strip_fcs = 1u << 26;
 
-	control |= card_read(registers, GIGABIT_CTRL) & ~(link_reset | invert_los | force_speed_and_duplex);
-	card_write(registers, GIGABIT_CTRL, control | GIGABIT_SET_LINK_UP);
+	card_change(registers, GIGABIT_CTRL, link_reset | invert_los | force_speed_and_duplex,
+		    control | GIGABIT_SET_LINK_UP);
 	card_write(registers, GIGABIT_TCTL, enable | pad_short | collisions);
-	card_write(registers, GIGABIT_RCTL, enable | all_unicast | all_multicast | broadcast);
+	card_write(registers, GIGABIT_RCTL, enable | all_unicast | all_multicast | broadcast | long_frames | strip_fcs);
 }
 
 #endif

@@ -89,7 +89,7 @@ impl Datapath for NicDatapath {
     }
 
     fn fall_asleep(&mut self, port: &MappedPort, ticket: u32, leading: &mut Leading) -> bool {
-        let guests_poll = self.is_polled_by_guests();
+        let guests_poll = !self.card.nic.is_leader_wanted() && self.is_polled_by_guests();
         self.guest_turns = self.guest_turns();
         let nic = &self.card.nic;
         port.sleeps().store(if guests_poll { 0 } else { ticket }, Relaxed);

@@ -36,7 +36,7 @@ use crate::sys::poller::Bell;
 pub static KIND: Kind = Kind {
     name: "nic",
     operand: "PCI-ADDRESS",
-    help: "an Intel 82576 or e1000 that gated guests drive; it needs pvio_nic.ko",
+    help: "an Intel X540, 82599, 82576 or e1000 that gated guests drive; it needs pvio_nic.ko",
     options: &["zero-copy"],
     capabilities: CapabilitySet::SYS_RAWIO.union(CapabilitySet::IPC_LOCK),
     resume: Resume::Never,
@@ -81,8 +81,11 @@ fn cannot_take(name: &str, error: io::Error) -> OpenError {
         Errno::EACCES | Errno::EPERM => Impossible(
             Code::Denied.because(format!("the switch may not use {module}; run it as root")),
         ),
+        Errno::EINVAL => Missing(Code::Failed.because(
+            "pvio_nic.ko is another release's; make it again with `pvio build kvm`, and load that",
+        )),
         Errno::EOPNOTSUPP => Impossible(Code::Invalid.because(format!(
-            "{name} is no Intel 82576 (igb) or 82540EM (e1000); attach any other NIC by its interface, as xdp:NAME or netdev:NAME"
+            "{name} is no Intel X540 or 82599 (ixgbe), 82576 (igb) or 82540EM (e1000); attach any other NIC by its interface, as xdp:NAME or netdev:NAME"
         ))),
         Errno::EBUSY => Busy(Code::Taken.because(format!(
             "{name} is in use; take its interface down and set its sriov_numvfs to 0, or unbind it from a driver such as vfio-pci"

@@ -77,7 +77,7 @@ static long set_up(struct fastio_switch *sw, const struct pvio_host_setup *setup
 	struct fastio_switch *other, *next;
 	struct eventfd_ctx *event;
 
-	if (sw->event || setup->version != 1 || setup->reserved ||
+	if (sw->event || setup->version != PVIO_HOST_VERSION || setup->reserved ||
 	    setup->key_count > PVIO_HOST_KEYS)
 		return -EINVAL;
 	event = eventfd_ctx_fdget(setup->event_fd);

@@ -98,7 +98,7 @@ struct fastio_switch {
 	struct xarray ports;
 	struct xarray pins; /* by page of the privileged view */
 	struct file *nic;
-	kvm_pfn_t nic_registers;
+	kvm_pfn_t nic_registers, nic_rings;
 };
 
 struct fastio_guest {

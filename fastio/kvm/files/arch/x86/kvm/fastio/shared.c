@@ -6,6 +6,9 @@
 
 #include "mmu.h"
 
+#define REGISTERS_SIZE (PVIO_VIEW_NIC_RINGS - PVIO_VIEW_NIC)
+#define RINGS_SIZE (PVIO_VIEW_NIC_SIZE - REGISTERS_SIZE)
+
 static struct file *file_at(struct fastio_switch *sw, u64 *offset)
 {
 	bool slabs = *offset >= PVIO_VIEW_SLABS;
@@ -53,7 +56,11 @@ u8 fastio_shared_frame(struct fastio_switch *sw, u64 offset, kvm_pfn_t *pfn)
 	struct page *page;
 
 	lockdep_assert_held(&sw->memory_lock);
-	if (offset - PVIO_VIEW_NIC < PVIO_VIEW_NIC_SIZE) {
+	if (offset - PVIO_VIEW_NIC_RINGS < RINGS_SIZE) {
+		*pfn = sw->nic_rings + PHYS_PFN(offset - PVIO_VIEW_NIC_RINGS);
+		return sw->nic ? FASTIO_OVERLAY_MEMORY : 0;
+	}
+	if (offset - PVIO_VIEW_NIC < REGISTERS_SIZE) {
 		*pfn = sw->nic_registers + PHYS_PFN(offset - PVIO_VIEW_NIC);
 		return sw->nic ? FASTIO_OVERLAY_DEVICE : 0;
 	}
@@ -76,46 +83,56 @@ static void unmap_everywhere(struct fastio_switch *sw, u64 offset, u64 size)
 	}
 }
 
-/* The frames must be a device's, and in one piece. Returns their file. */
-static struct file *get_registers(unsigned long address, kvm_pfn_t *first)
+/* Whether the frames are in one piece, and all memory or all a device's. */
+static bool find_frames(struct vm_area_struct *vma, unsigned long address, unsigned long size,
+			bool is_memory, kvm_pfn_t *first)
 {
-	struct vm_area_struct *vma = vma_lookup(current->mm, address);
-
-	if (!vma || !vma->vm_file || !(vma->vm_flags & VM_IO) || !(vma->vm_flags & VM_SHARED) ||
-	    vma->vm_end - address < PVIO_VIEW_NIC_SIZE)
-		return NULL;
-	for (int i = 0; i < PHYS_PFN(PVIO_VIEW_NIC_SIZE); i++) {
+	for (int i = 0; i < PHYS_PFN(size); i++) {
 		struct follow_pfnmap_args at = { .vma = vma, .address = address + PFN_PHYS(i) };
 		bool fits;
 
 		if (follow_pfnmap_start(&at))
-			return NULL;
+			return false;
 		*first = i ? *first : at.pfn;
 		fits = at.writable && at.pfn == *first + i &&
-		       (!pfn_valid(at.pfn) || PageReserved(pfn_to_page(at.pfn)));
+		       is_memory == (pfn_valid(at.pfn) && !PageReserved(pfn_to_page(at.pfn)));
 		follow_pfnmap_end(&at);
 		if (!fits)
-			return NULL;
+			return false;
 	}
+	return true;
+}
+
+/* Returns the file of the driver that has mapped them, which keeps them while it is open. */
+static struct file *get_nic(unsigned long address, kvm_pfn_t *registers, kvm_pfn_t *rings)
+{
+	struct vm_area_struct *vma = vma_lookup(current->mm, address);
+
+	if (!vma || !vma->vm_file || !(vma->vm_flags & VM_IO) || !(vma->vm_flags & VM_SHARED) ||
+	    vma->vm_end - address < PVIO_VIEW_NIC_SIZE ||
+	    !find_frames(vma, address, REGISTERS_SIZE, false, registers) ||
+	    !find_frames(vma, address + REGISTERS_SIZE, RINGS_SIZE, true, rings))
+		return NULL;
 	return get_file(vma->vm_file);
 }
 
 /* See PVIO_HOST_NIC. */
 int __fastio_set_nic(struct fastio_switch *sw, unsigned long address)
 {
+	kvm_pfn_t registers = 0, rings = 0;
 	struct file *file = NULL;
-	kvm_pfn_t first = 0;
 
 	if (address) {
 		mmap_read_lock(current->mm);
-		file = get_registers(address, &first);
+		file = get_nic(address, &registers, &rings);
 		mmap_read_unlock(current->mm);
 		if (!file)
 			return -EINVAL;
 	}
 	scoped_guard(rwsem_write, &sw->memory_lock) {
 		swap(sw->nic, file);
-		sw->nic_registers = first;
+		sw->nic_registers = registers;
+		sw->nic_rings = rings;
 	}
 	if (file) {
 		unmap_everywhere(sw, PVIO_VIEW_NIC, PVIO_VIEW_NIC_SIZE);

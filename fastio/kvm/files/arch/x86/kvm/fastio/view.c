@@ -11,7 +11,7 @@
 /* For the vmfunc gate: a four-level root that maps the image around the stub, and its tables. */
 #define IMAGE_TABLES (FASTIO_OUTER_TABLES + FASTIO_OUTER_TABLES_SIZE)
 /* For each vCPU: its privileged page table, and then its stack and its struct pvio_gate_cpu. */
-#define VCPU_PAGES 0x10000000
+#define VCPU_PAGES 0x20000000
 #define VCPU_SIZE (8 * PAGE_SIZE)
 #define VCPU_TABLES 5
 #define STACK_PAGES ((PVIO_VIEW_CPU - PVIO_VIEW_STACK) / PAGE_SIZE)
