@@ -126,7 +126,7 @@ lint:
 		$(CHECK_BODY) $(BODY_PLAIN) $$file && $(CHECK_BODY) $(BODY_AVX2) $$file || exit; \
 	done
 	for file in examples/*.c bench/src/sections/*.c cli/tests/vm/*.c cli/tests/pvio/*.c fastio/client/tests/*.c fastio/kvm/tests/*.c lab/qemu/*.c \
-		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/host-agent/*.c lab/guest/hostile/*.c lab/guest/netmap/*.c; do \
+		lab/guest/workload/*.c lab/guest/exercise/*.c lab/guest/host/*.c lab/guest/hostile/*.c lab/guest/netmap/*.c; do \
 		$(CHECK_C) $$file || exit; \
 	done
 

@@ -38,7 +38,7 @@ static int stop(struct pvio_nic *nic)
 	writel(~0, nic->registers + nic->card->mask);
 	if (pci_dev_msi_enabled(nic->pci))
 		synchronize_irq(pci_irq_vector(nic->pci, 0));
-	nic->card->halt(nic);
+	nic->card->end_dma(nic);
 	pci_clear_master(nic->pci);
 	pci_wait_for_pending_transaction(nic->pci);
 	nic->card->reset(nic);

@@ -14,7 +14,7 @@ enum { IOADDR = 0, IODATA = 4 };
 #define MDIC_READY BIT(28)
 #define MDIC_ERROR BIT(30)
 
-static void halt(struct pvio_nic *nic)
+static void end_dma(struct pvio_nic *nic)
 {
 	writel(0, nic->registers + GIGABIT_RCTL);
 	writel(0, nic->registers + GIGABIT_TCTL);
@@ -60,7 +60,7 @@ static void prepare_igb(struct pvio_nic *nic)
 
 #define GIGABIT_CARD \
 	.status = GIGABIT_STATUS, .causes = GIGABIT_ICR, .unmask = GIGABIT_IMS, \
-	.mask = GIGABIT_IMC, .halt = halt
+	.mask = GIGABIT_IMC, .end_dma = end_dma
 
 const struct pvio_card pvio_e1000 = {
 	GIGABIT_CARD,

@@ -80,7 +80,7 @@ static bool take_phy(struct pvio_nic *nic)
 				  nic, true);
 }
 
-static void halt(struct pvio_nic *nic)
+static void end_dma(struct pvio_nic *nic)
 {
 	writel(0, nic->registers + IXGBE_RXCTRL);
 	pvio_nic_change(nic, IXGBE_CTRL, 0, CTRL_MASTER_DISABLE);
@@ -171,7 +171,7 @@ static void prepare_82599(struct pvio_nic *nic)
 
 #define IXGBE_CARD \
 	.its_driver = "ixgbe", .number = PVIO_CARD_IXGBE, .status = IXGBE_STATUS, \
-	.causes = IXGBE_EICR, .unmask = IXGBE_EIMS, .mask = IXGBE_EIMC, .halt = halt
+	.causes = IXGBE_EICR, .unmask = IXGBE_EIMS, .mask = IXGBE_EIMC, .end_dma = end_dma
 
 const struct pvio_card pvio_x540 = {
 	IXGBE_CARD,

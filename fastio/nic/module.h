@@ -22,7 +22,7 @@ struct pvio_card {
 	/* Registers: any one that never has all bits set, and the three for interrupts. */
 	u32 status, causes, unmask, mask;
 	/* Lets the DMA that is under way end. The bus-master bit is cleared next. */
-	void (*halt)(struct pvio_nic *nic);
+	void (*end_dma)(struct pvio_nic *nic);
 	/* Resets it, and waits for that. The card may have left the bus. */
 	void (*reset)(struct pvio_nic *nic);
 	/* May be null. After a reset, does what needs the kernel or a long wait. */

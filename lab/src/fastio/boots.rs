@@ -109,7 +109,7 @@ impl Boot {
             Self::NicSmp => vec![plan(gates, 2, 50.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
             Self::Bench | Self::Hardware => vec![plan(gates, 2, 50.0)],
-            Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
+            Self::Nic | Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
             _ => vec![plan(gates, 1, 100.0)],
         }
     }

@@ -55,7 +55,7 @@ pub fn add_netmap(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<()
 
 /// The host's end of a NIC's traffic.
 pub fn add_host_agent(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<()> {
-    let paths = ["host-agent/main.c", "exercise/agent.c", "exercise/exercise.h"];
+    let paths = ["host/main.c", "exercise/agent.c", "exercise/exercise.h"];
     let source = paths.map(|path| (path.into(), files::get(&sources::GUEST, path)));
     add(cache, pvio, ("host-agent", source.into()), root)
 }

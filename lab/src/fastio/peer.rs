@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::wire::{Answer, Frame, Socket, TEN_GIGABITS};
+use super::wire::{Answer, Frame, Socket, TOP_RATE};
 
 const PEER: u8 = 0xff;
 const WANTS_ANSWER: u8 = 1;
@@ -151,7 +151,7 @@ impl Talk {
 
 /// Until the machine has ended.
 pub fn talk(socket: &Socket, ended: &AtomicBool) -> Result<Tally> {
-    let mut talk = Talk { megabits: TEN_GIGABITS, ..Talk::default() };
+    let mut talk = Talk { megabits: TOP_RATE, ..Talk::default() };
     socket.serve(ended, |now_ns, frames| {
         frames.iter().for_each(|frame| talk.hear(now_ns, frame));
         talk.speak(now_ns)

@@ -14,8 +14,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tempfile::TempDir;
 
-/// A line rate that no emulated CPU keeps up with.
-pub const TEN_GIGABITS: u64 = 10_000;
+/// In Mbit/s: a line rate that no emulated CPU keeps up with.
+pub const TOP_RATE: u64 = 100_000;
 /// How often each end of a cable asks for the other's frames.
 const CABLE_NS: u64 = 250_000;
 
@@ -105,7 +105,7 @@ pub fn cable(ends: &[Socket; 2], ended: &AtomicBool) -> Result<()> {
             let mut under_way = under_way.lock().unwrap_or_else(|it| it.into_inner());
             under_way[1 - end].extend(sent);
             let frames = take(&mut under_way[end]);
-            Answer { frames, report_at_ns: now_ns + CABLE_NS, megabits: TEN_GIGABITS }
+            Answer { frames, report_at_ns: now_ns + CABLE_NS, megabits: TOP_RATE }
         })
     };
     beside(|| serve(0), |_| serve(1)).map(drop)

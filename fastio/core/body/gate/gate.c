@@ -57,10 +57,11 @@ OUTLINE u32 relay(const struct pvio_view *view, struct pvio_port_state *port, co
 OUTLINE u32 drive(const struct pvio_view *view, u32 id, u32 nic, u64 *wake)
 {
 	struct pvio_port_state *port = state_of(view, id);
-	u32 result = PVIO_SYNC_AGAIN;
+	/* A second turn would find the ports' spare buffers still full. */
+	u32 turns = load_once(&nic_of(view, nic)->borrows) ? 1 : DRIVES, result = PVIO_SYNC_AGAIN;
 
 	store_once(&port->nic_frames_seen, load_once(&lane_of(port, nic)->frames));
-	for (u32 i = 0; i < DRIVES && (result & PVIO_SYNC_AGAIN); i++)
+	for (u32 i = 0; i < turns && (result & PVIO_SYNC_AGAIN); i++)
 		result = fastio_nic_drive(view, nic, id, wake) | (result & PVIO_SYNC_WAKE);
 	wake[nic / 64] &= ~BIT(nic);
 	/* Only a leader advances the clock for which delayed frames wait. */
@@ -112,6 +113,9 @@ INLINE u32 receive(const struct pvio_view *view, u32 id, bool taking_over)
 	if (nic) {
 		u64 wake[PVIO_PORTS / 64] = { 0 };
 
+		/* It frees the spare buffers that the guest has read, for this turn to borrow. */
+		if (load_once(&nic_of(view, nic)->borrows))
+			fastio_rxsync(view, id);
 		if (drive(view, id, nic, wake)) {
 			/* It is about to see its frames. */
 			if (!load_once(&queue_of(slab_of(view, id))->tx.port_sleeps))

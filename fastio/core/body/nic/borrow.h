@@ -10,10 +10,10 @@
 #include "nic.h"
 #include "../tx/run.h"
 
-#define BORROWED_RING (SPARES / 2)
+/* While the card has that many, a port holds as many, and the rest are in its last, open chunk. */
+#define BORROWED_RING (SPARES * 3 / 8)
 /* A buffer is free again with the chunk that names it. So that this is soon, each takes this much. */
 #define SPARE_LINES 34u
-#define SPARE_TRIES 32u
 
 enum { SPARE_FREE, SPARE_POSTED, SPARE_SHOWN };
 
@@ -31,28 +31,25 @@ INLINE bool spare_is_free(const struct nic *nic, const struct pvio_port_state *p
 	return spare.use == SPARE_FREE || load_acquire(&port->owner[spare.chunk % CHUNKS]) != spare.mark;
 }
 
-/* For the next descriptor. Returns the buffer's address, or 0. */
+/* For the next descriptor. Returns the buffer's address, or 0. They come back in their order. */
 OUTLINE u64 borrow(const struct driving *d, u32 id, struct nic_lender *lender)
 {
 	struct pvio_port_state *port = state_of(d->view, id);
 	union pvio_spare posted = { .mark = d->nic->rx_posted, .use = SPARE_POSTED };
+	u32 spare;
 
 	/* Pairs with the release in fastio_port_pinned(). */
 	if (id >= PVIO_PORTS || !is_reachable(d->view, id) ||
 	    load_acquire(&port->pinned_for) != load_once(&d->view->mapped[d->id]))
 		return 0;
-	for (u32 i = 0; i < SPARE_TRIES; i++) {
-		u32 spare = port->next_spare++ % SPARES;
-
-		if (spare_is_free(d->nic, port, spare)) {
-			store_once(&port->spare[spare].word, posted.word);
-			lender->port =
-				(union pvio_attachment){ { id, load_once(&d->view->mapped[id]) } };
-			lender->spare = spare;
-			return dma_address(port, spare_offset(spare));
-		}
-	}
-	return 0;
+	spare = port->next_spare % SPARES;
+	if (!spare_is_free(d->nic, port, spare))
+		return 0;
+	port->next_spare++;
+	store_once(&port->spare[spare].word, posted.word);
+	lender->port = (union pvio_attachment){ { id, load_once(&d->view->mapped[id]) } };
+	lender->spare = spare;
+	return dma_address(port, spare_offset(spare));
 }
 
 /* A match: tells the receiver where in its slab the frame lies. */

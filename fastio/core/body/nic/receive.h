@@ -106,7 +106,7 @@ INLINE void take_scattered(const struct driving *d, struct call *call, u32 index
 OUTLINE u32 receive(const struct driving *d, u64 *wake)
 {
 	struct nic *nic = d->nic;
-	u32 index = nic->rx_next, buffers, len;
+	u32 index = nic->rx_next, buffers, len = 0;
 	struct call call;
 
 	call_begin(&call, d->view, d->id, d->id, wake);

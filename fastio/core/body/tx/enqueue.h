@@ -97,15 +97,17 @@ INLINE u64 bypass(struct call *call, u32 receiver, const struct run *run, u64 wh
 /* Four ringfuls. */
 #define FREE_RIDE 4096u
 
-/* Whether it is a guest that lets others fetch its frames from the NIC, and never calls the body. */
+/*
+ * Whether it is a guest that lets others fetch its frames from the NIC, and never calls the body. It
+ * may have seen a higher count, of a staged call that was undone.
+ */
 INLINE bool is_selfish(const struct call *call, u32 receiver)
 {
 	struct pvio_port_state *port = state_of(call->view, receiver);
 
 	return unlikely(call->from.id == call->nic.id) && is_reachable(call->view, receiver) &&
 	       load_once(&port->claim) == PVIO_CLAIM_GATED &&
-	       load_once(&lane_of(port, call->nic.id)->frames) - load_once(&port->nic_frames_seen) >=
-		       FREE_RIDE;
+	       load_once(&lane_of(port, call->nic.id)->frames) >= load_once(&port->nic_frames_seen) + FREE_RIDE;
 }
 
 /* Returns false if the receiver is down. */

@@ -18,13 +18,13 @@ const TX_CALLER: usize = VIEW_PORTS + offset_of!(pvio_gate_port, caller);
 const RX_CALLER: usize = TX_CALLER + 64;
 const CALLERS: [(u32, usize); 2] = [(GATE_TX, TX_CALLER), (GATE_RX, RX_CALLER)];
 
-struct Guest<'a> {
+pub struct Guest<'a> {
     view: Mapping,
     port: &'a Port,
 }
 
 impl<'a> Guest<'a> {
-    fn new(switch: &Switch, card: &Card, port: &'a Port, other: &Port) -> Self {
+    pub fn new(switch: &Switch, card: &Card, port: &'a Port, other: &Port) -> Self {
         let view = Mapping::reserve(VIEW_SIZE).unwrap();
         // SAFETY: nothing uses the view yet.
         let place =
@@ -48,7 +48,7 @@ impl<'a> Guest<'a> {
         unsafe { self.view.at(at).cast().write(word) }
     }
 
-    fn call(&self, wanted: u32) -> u32 {
+    pub fn call(&self, wanted: u32) -> u32 {
         // SAFETY: new() has mapped all that is published.
         unsafe { fastio_gate(self.view.at(0).as_ptr(), 0, wanted.into()) }.try_into().unwrap()
     }

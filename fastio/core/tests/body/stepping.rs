@@ -9,10 +9,11 @@ use nix::sys::ptrace;
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use pvio_core::abi::SLAB_SPARES;
+use pvio_core::abi::{GATE_RX, SLAB_SPARES};
 use pvio_core::{Build, Chunk, Claim, Counters, Wakes};
 
 use crate::card::{Card, FAR, rig};
+use crate::gate::Guest;
 use crate::rig::*;
 
 struct Child(Pid);
@@ -306,6 +307,22 @@ fn no_frame_is_lost_repeated_or_miscounted_when_the_nics_driver_is_cut_short_at_
         }
         assert!(takeovers > 100, "{takeovers}");
     }
+}
+
+#[test]
+fn a_guest_that_called_during_a_turn_that_is_undone_still_gets_its_frames() {
+    let (switch, mut card, [driver, mut guest]) = rig(false);
+    guest.mapped.set_claim(Claim::Gated);
+    (0..9).for_each(|n| card.receive(&frame(FAR, guest.mac, n, 60)));
+    let child = Child::start(|| _ = card.nic.drive(Some(driver.id()), &mut Wakes::default()));
+    while guest.counters().rx_queued == 0 {
+        assert!(child.run(8));
+    }
+    Guest::new(&switch, &card, &guest, &driver).call(GATE_RX);
+    drop((child, card.nic.seize(card.nic.lock()).unwrap()));
+    assert_eq!(guest.counters().rx_queued, 0);
+    card.drive();
+    assert_eq!(guest.drain_numbers(), Vec::from_iter(0..9));
 }
 
 #[test]

@@ -25,20 +25,13 @@ impl From<bool> for Turn {
     }
 }
 
-/// A descriptor by which a port's far side wakes the leader.
-pub enum Doorbell<'a> {
-    /// It wakes the leader for as long as it is readable.
-    Level(&'a Arc<OwnedFd>),
-    /// It wakes the leader once for each write, so it need never be read.
-    Edge(&'a Arc<OwnedFd>),
-}
-
 /// One leader's part of a port. One leader at a time calls it, though not always the same one. No
 /// call may wait, and only a slow path may allocate.
 pub trait Datapath: Send {
-    /// The descriptor that the leader should watch as doorbell 0. It is asked once, before the port
-    /// joins. Further doorbells are watched through [`Wiring`](super::Wiring).
-    fn doorbell(&self) -> Option<Doorbell<'_>> {
+    /// The descriptor that the leader should watch as doorbell 0. It wakes the leader once for each
+    /// write, so it need never be read. It is asked once, before the port joins. Further doorbells
+    /// are watched through [`Wiring`](super::Wiring).
+    fn doorbell(&self) -> Option<&Arc<OwnedFd>> {
         None
     }
 

@@ -35,7 +35,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use pvio_core::{MappedPort, PortId};
 
-pub use self::datapath::{Datapath, Doorbell, Service, Turn, set_sleep_ticket, token};
+pub use self::datapath::{Datapath, Service, Turn, set_sleep_ticket, token};
 use self::device::DeviceDatapath;
 use self::share::Share;
 use self::team::{Command, Team};

@@ -9,7 +9,7 @@ use pvio_core::abi::PORTS;
 use pvio_core::{Leading, MappedPort, PortId, Ticket, Wakes};
 
 use super::Nanos;
-use super::datapath::{Datapath, Doorbell, Turn, token};
+use super::datapath::{Datapath, Turn, token};
 use super::moderation::{Moderation, Traffic};
 use crate::sys::poller::{Bell, Watch, WatchGroup};
 
@@ -62,10 +62,8 @@ impl Share {
         bell: Option<&Bell>,
         watches: WatchGroup,
     ) -> nix::Result<Box<Self>> {
-        let doorbell_watch = datapath.doorbell().map(|doorbell| {
-            let (Doorbell::Level(fd) | Doorbell::Edge(fd)) = doorbell;
-            watches.watch(fd, token(port.id(), Some(0)))
-        });
+        let doorbell_watch =
+            datapath.doorbell().map(|fd| watches.watch(fd, token(port.id(), Some(0))));
         let bell_watch = bell.map(|bell| watches.watch(&bell.0, token(port.id(), None)));
         Ok(Box::new(Self {
             port: port.clone(),
@@ -95,8 +93,7 @@ impl Share {
     /// Spares the leader a read for each wake-up. It is done only once the leader has the share,
     /// because an edge that came earlier would be lost.
     pub fn switch_to_edges(&self) {
-        let has_edges = matches!(self.datapath.doorbell(), Some(Doorbell::Edge(_)));
-        for watch in self.doorbell_watch.iter().filter(|_| has_edges).chain(&self.bell_watch) {
+        for watch in self.doorbell_watch.iter().chain(&self.bell_watch) {
             // It is in the set, so this cannot fail.
             let _ = watch.change(EpollFlags::EPOLLIN | EpollFlags::EPOLLET);
         }

@@ -373,12 +373,13 @@ impl Leader {
 #[cfg(test)]
 #[allow(unsafe_code, reason = "it maps a port's rings")]
 mod tests {
+    use std::os::fd::OwnedFd;
     use std::sync::Mutex;
     use std::sync::mpsc::sync_channel;
 
     use pvio_core::{Build, PortMemory, View};
 
-    use super::super::{Datapath, Doorbell, Leaders, Service, Turn, token};
+    use super::super::{Datapath, Leaders, Service, Turn, token};
     use super::*;
     use crate::sys::lock;
 
@@ -396,8 +397,8 @@ mod tests {
     struct Scripted(Bell, Arc<Mutex<Script>>);
 
     impl Datapath for Scripted {
-        fn doorbell(&self) -> Option<Doorbell<'_>> {
-            Some(Doorbell::Edge(&self.0.0))
+        fn doorbell(&self) -> Option<&Arc<OwnedFd>> {
+            Some(&self.0.0)
         }
 
         fn serve(&mut self, _: &MappedPort, _: &mut Leading) -> Turn {

@@ -14,7 +14,7 @@ use nix::sys::socket::{MsgFlags, send};
 use pvio_core::{Leading, MappedPort, Synced, Ticket};
 
 use crate::handover::{Descriptor, Received};
-use crate::leader::{Datapath, Doorbell, Turn, set_sleep_ticket};
+use crate::leader::{Datapath, Turn, set_sleep_ticket};
 use crate::rules;
 use crate::sys::eventfd;
 use crate::sys::poller::Bell;
@@ -127,8 +127,8 @@ impl SlabDatapath {
 }
 
 impl Datapath for SlabDatapath {
-    fn doorbell(&self) -> Option<Doorbell<'_>> {
-        Some(Doorbell::Edge(&self.signals.doorbell))
+    fn doorbell(&self) -> Option<&Arc<OwnedFd>> {
+        Some(&self.signals.doorbell)
     }
 
     fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {

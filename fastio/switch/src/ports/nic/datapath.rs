@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! A leader's side of a NIC. It drives when guests do not, and takes over from one that has stalled.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -11,7 +11,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use pvio_core::{Leading, MappedPort, NicLock, Wakes};
 
 use super::card::{Card, TURN};
-use crate::leader::{Datapath, Doorbell, Turn, Wiring, token};
+use crate::leader::{Datapath, Turn, Wiring, token};
 use crate::rules;
 use crate::sys::poller::{Bell, Watch};
 
@@ -71,12 +71,14 @@ impl NicDatapath {
 }
 
 impl Datapath for NicDatapath {
-    fn doorbell(&self) -> Option<Doorbell<'_>> {
-        Some(Doorbell::Level(&self.card.interrupt.0))
+    fn doorbell(&self) -> Option<&Arc<OwnedFd>> {
+        Some(&self.card.interrupt.0)
     }
 
     fn on_doorbell(&mut self, _: &MappedPort, number: usize, _: &mut Wakes) -> bool {
-        if number == TIMER { &self.alarm.0 } else { &self.card.interrupt }.silence();
+        if number == TIMER {
+            self.alarm.0.silence();
+        }
         true
     }
 

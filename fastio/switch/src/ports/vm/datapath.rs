@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! A leader's side of a `vm` port: it serves the guest's rings, and answers its claims on them.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use pvio_core::{Claim, Leading, MappedPort, Synced, Ticket, Wakes};
 
 use crate::fabric::{Gates, Notifier};
-use crate::leader::{Datapath, Doorbell, Turn};
+use crate::leader::{Datapath, Turn};
 use crate::ports::fault::Fault;
 use crate::ports::slab_client::{Signals, SlabDatapath, fall_asleep};
 use crate::rules;
@@ -116,7 +117,7 @@ impl VmDatapath {
 }
 
 impl Datapath for VmDatapath {
-    fn doorbell(&self) -> Option<Doorbell<'_>> {
+    fn doorbell(&self) -> Option<&Arc<OwnedFd>> {
         self.slab.doorbell()
     }
 
