@@ -11,6 +11,8 @@ pub const BUILD: &str = include_str!("../packages/build");
 pub(crate) const KERNEL_DEB: &str = include_str!("../packages/kernel-deb");
 const QEMU: &str = include_str!("../packages/qemu");
 const BOCHS: &str = include_str!("../packages/bochs");
+/// The programs that test the lab's model of an X540.
+pub const X540: &str = include_str!("../packages/x540");
 
 /// The lists for a lab under QEMU.
 pub const QEMU_LAB: &[&str] = &[BUILD, QEMU];
@@ -35,7 +37,7 @@ fn missing(lists: &[&'static str]) -> Vec<&'static str> {
 
 /// Debian's packages that the labs need, and this host lacks.
 pub fn missing_packages() -> Vec<&'static str> {
-    missing(&[BUILD, KERNEL_DEB, QEMU, BOCHS])
+    missing(&[BUILD, KERNEL_DEB, QEMU, BOCHS, X540])
 }
 
 /// Fails, with the command that helps, unless all of it is installed.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! A machine with VT-x, under Bochs.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -22,12 +23,53 @@ const OPTIONS: &str = "console=ttyS0,115200 loglevel=5 clearcpuid=ht,amx_tile id
 /// The CPU from which the lab's counts come.
 pub const HASWELL: &str = "corei7_haswell_4770";
 
+/// A kind of NIC.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Card {
+    /// Bochs's own 82540EM.
+    E1000,
+    /// Our model of an X540.
+    #[default]
+    Ixgbe,
+}
+
+impl Card {
+    /// As on the command line, which is the name of Linux's driver.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::E1000 => "e1000",
+            Self::Ixgbe => "ixgbe",
+        }
+    }
+}
+
+/// The message with which Bochs, or one of its devices, ended the machine.
+#[derive(Debug)]
+pub struct Panic(pub String);
+
+impl fmt::Display for Panic {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(to, "Bochs panicked: {}", self.0)
+    }
+}
+
+impl std::error::Error for Panic {}
+
+impl Panic {
+    /// Bochs logs a power-off as a panic too, and ends with the same status after both.
+    fn in_log(log: &str) -> Option<Self> {
+        let message = log.lines().find_map(|line| line.split_once(">>PANIC<< "))?.1;
+        (!message.contains("soft power off")).then(|| Self(message.into()))
+    }
+}
+
 pub struct Machine<'a> {
     pub program: &'a Path,
     pub model: &'a str,
     pub cpus: usize,
     /// Its clock counts instructions. With more, timers disturb counts less, and sleeping takes longer.
     pub instructions_a_second: f64,
+    pub card: Card,
     /// For each card, the socket of its wire's far end.
     pub wires: &'a [&'a Path],
     pub kernel: &'a Path,
@@ -80,9 +122,11 @@ impl Machine<'_> {
         for (n, wire) in self.wires.iter().enumerate() {
             // A socket's path must be short.
             std::os::unix::fs::symlink(wire, dir.join(format!("wire{n}")))?;
-            nics += &format!(
-                "e1000: card={n}, enabled=1, mac=52:54:00:12:34:5{n}, ethmod=wire, ethdev=wire{n}\n"
-            );
+            let device = match self.card {
+                Card::E1000 => format!("e1000: card={n}, enabled=1,"),
+                Card::Ixgbe => "x540:".into(),
+            };
+            nics += &format!("{device} mac=52:54:00:12:34:5{n}, ethmod=wire, ethdev=wire{n}\n");
         }
         let settings = format!(
             "{}cpu: model={}, count=1:{}:1, ips={}, \
@@ -101,7 +145,7 @@ impl Machine<'_> {
         spawn_ending_by(Signal::SIGKILL, &mut bochs).map(Running)
     }
 
-    /// Runs it until it powers off.
+    /// Runs it until it powers off. The error is a [`Panic`] if Bochs ends it.
     pub fn run(&self, dir: &Path) -> Result<Console> {
         let (console, start) = (dir.join("console"), Instant::now());
         let mut bochs = self.start(dir, "mode=file, dev=console")?;
@@ -115,8 +159,11 @@ impl Machine<'_> {
             thread::sleep(Duration::from_millis(500));
         }
         fs::remove_file(dir.join("disk.iso"))?;
-        // It ends with the same status after a power-off as after a failure.
-        Console::read(&console).with_context(|| format!("see {}", dir.join("bochs.log").display()))
+        let log = dir.join("bochs.log");
+        if let Some(panic) = Panic::in_log(&files::read_text(&log)?) {
+            return Err(panic).with_context(|| format!("see {}", console.display()));
+        }
+        Console::read(&console).with_context(|| format!("see {}", log.display()))
     }
 }
 

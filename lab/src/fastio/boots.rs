@@ -13,8 +13,8 @@ use pvio_builder::{Cache, backported_qemu, files, needs, ours};
 
 use super::peer::{self, Tally};
 use super::wire::{self, Socket};
-use super::{Host, bodies, libpvio, stock};
-use crate::bochs::{Machine, check_model};
+use super::{Host, bodies, libpvio, stock, x540};
+use crate::bochs::{Card, Machine, check_model};
 use crate::console::Console;
 use crate::initramfs::Initramfs;
 use crate::qemu::PROGRAM as QEMU;
@@ -40,6 +40,8 @@ pub enum Boot {
     Life,
     /// Debian's own kernel as host and guest, with default settings.
     Stock,
+    /// Linux's and DPDK's drivers on our model of an X540.
+    X540,
     /// The tiny guests.
     Hostile,
     /// Counts for ring programs and whole jobs.
@@ -62,11 +64,12 @@ pub enum Boot {
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::NicSmp,
         Self::Nic,
         Self::Life,
         Self::Stock,
+        Self::X540,
         Self::Hostile,
         Self::Rings,
         Self::Sockets,
@@ -84,6 +87,7 @@ impl Boot {
             "nic",
             "life",
             "stock",
+            "x540",
             "hostile",
             "rings",
             "sockets",
@@ -109,6 +113,7 @@ impl Boot {
             Self::NicSmp => vec![plan(gates, 2, 50.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
             Self::Bench | Self::Hardware => vec![plan(gates, 2, 50.0)],
+            Self::X540 => vec![plan(gates, 1, 50.0)],
             Self::Nic | Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
             _ => vec![plan(gates, 1, 100.0)],
         }
@@ -144,6 +149,7 @@ pub struct Rig<'a> {
     pvio: &'a Path,
     pub bochs: Bochs,
     cpu: &'a str,
+    card: Card,
     bzimage: PathBuf,
     quick: bool,
 }
@@ -165,9 +171,19 @@ fn add_qemu(root: &mut Initramfs) -> Result<()> {
     FIRMWARE.into_iter().try_for_each(|path| root.copy(path, path.as_ref()))
 }
 
+/// Gives the machine two cards on one cable.
+fn with_cable(
+    machine: Machine<'_>,
+    run: impl FnOnce(&Machine<'_>) -> Result<Console>,
+) -> Result<Console> {
+    let ends = [Socket::new()?, Socket::new()?];
+    let machine = Machine { wires: &[&ends[0].path, &ends[1].path], ..machine };
+    Ok(wire::beside(|| run(&machine), |ended| wire::cable(&ends, ended))?.0)
+}
+
 impl<'a> Rig<'a> {
     pub fn build(cache: &'a Cache, pvio: &'a Path, host: &'a Host, quick: bool) -> Result<Self> {
-        let Host { cpu, linux } = host;
+        let Host { cpu, linux, card } = host;
         let bochs = bochs::build(cache)?;
         check_model(&bochs.program, cpu)?;
         let builder = Builder::new(cache, linux)?;
@@ -178,6 +194,7 @@ impl<'a> Rig<'a> {
             pvio,
             bochs,
             cpu,
+            card: *card,
             quick,
         })
     }
@@ -210,6 +227,9 @@ impl<'a> Rig<'a> {
         }
         if boot == Boot::Igb {
             return stock::add_for_igb(self.cache, &mut root).map(|()| root);
+        }
+        if boot == Boot::X540 {
+            return x540::add_drivers(self.cache, &mut root).map(|()| root);
         }
         let patched = self.builder.modules()?;
         root.copy("modules/irqbypass.ko", &kernel.join("irqbypass.ko"))?;
@@ -260,6 +280,11 @@ impl<'a> Rig<'a> {
             model: self.cpu,
             cpus: plan.cpus,
             instructions_a_second: plan.instructions_a_second,
+            card: match plan.boot {
+                Boot::Nic | Boot::NicSmp => self.card,
+                Boot::X540 => Card::Ixgbe,
+                _ => Card::E1000,
+            },
             wires: &[],
             kernel: &self.bzimage,
             options: format!(
@@ -314,11 +339,11 @@ impl<'a> Rig<'a> {
                 let (console, tally) = wire::beside(run, |ended| peer::talk(&socket, ended))?;
                 (console, (plan.boot != Boot::Life).then_some(tally))
             }
-            Boot::Bench => {
-                let ends = [Socket::new()?, Socket::new()?];
-                let run =
-                    || Machine { wires: &[&ends[0].path, &ends[1].path], ..machine }.run(&dir);
-                (wire::beside(run, |ended| wire::cable(&ends, ended))?.0, None)
+            Boot::Bench => (with_cable(machine, |it| it.run(&dir))?, None),
+            Boot::X540 => {
+                let kernel = &stock::kernel(self.cache)?.image();
+                let run = |it: &Machine<'_>| x540::run_until_fatal(it, &dir);
+                (with_cable(Machine { kernel, ..machine }, run)?, None)
             }
             _ => (machine.run(&dir)?, None),
         };

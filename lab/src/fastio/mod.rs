@@ -15,6 +15,7 @@ mod shell;
 mod stock;
 mod targets;
 mod wire;
+mod x540;
 
 use std::path::PathBuf;
 
@@ -25,7 +26,7 @@ pub use self::boots::Boot;
 use self::boots::Rig;
 pub use self::results::Results;
 pub use self::shell::shell;
-pub use crate::bochs::HASWELL;
+pub use crate::bochs::{Card, HASWELL};
 use crate::page;
 use crate::qemu::{self, in_parallel};
 
@@ -39,6 +40,8 @@ pub struct Host {
     pub cpu: String,
     /// The series of its Linux and its guests', such as 6.12.
     pub linux: String,
+    /// The NIC of the boots `nic` and `nic-smp`.
+    pub card: Card,
 }
 
 /// What to run.
@@ -71,6 +74,7 @@ pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
     let versions = [
         ("linux", tree.version),
         ("cpu", settings.host.cpu.clone()),
+        ("card", settings.host.card.name().into()),
         ("bochs", rig.bochs.version.clone()),
         ("qemu", qemu::version()?),
     ];

@@ -19,6 +19,16 @@ const FOR_IGB: [&str; 8] = [
     "drivers/i2c/algos/i2c-algo-bit",
     "drivers/net/ethernet/intel/igb/igb",
 ];
+const FOR_X540: [&str; 8] = [
+    "drivers/dca/dca",
+    "drivers/net/mdio",
+    "drivers/net/phy/libphy",
+    "drivers/net/phy/mdio_devres",
+    "net/xfrm/xfrm_algo",
+    "drivers/net/ethernet/intel/ixgbe/ixgbe",
+    "drivers/uio/uio",
+    "drivers/uio/uio_pci_generic",
+];
 
 pub fn kernel(cache: &Cache) -> Result<DebianKernel<'_>> {
     DebianKernel::get(cache, &format!("{LINUX}-amd64"))
@@ -35,6 +45,10 @@ pub fn add_for_igb(cache: &Cache, root: &mut Initramfs) -> Result<()> {
     let kernel = kernel(cache)?;
     add_modules(&kernel, &FOR_IGB, root)?;
     root.copy("modules/pvio_nic.ko", &kernel.kvm_modules()?.join("pvio_nic.ko"))
+}
+
+pub fn add_for_x540(cache: &Cache, root: &mut Initramfs) -> Result<()> {
+    add_modules(&kernel(cache)?, &FOR_X540, root)
 }
 
 /// `root` has only the scenarios so far.

@@ -11,7 +11,7 @@ use pvio_builder::versions::{KVM_LINUXES, LINUX};
 use pvio_builder::{Cache, Kernel};
 use pvio_cli::output::{Format, columns};
 use pvio_cli::programs::beside_this;
-use pvio_lab::fastio::{self, Boot, GATES, hardware};
+use pvio_lab::fastio::{self, Boot, Card, GATES, hardware};
 use pvio_lab::iosup::{self, Platform, Settings, Verdict};
 use pvio_lab::{Iommu, Table};
 use serde::Serialize;
@@ -98,6 +98,9 @@ struct FastioArgs {
     /// The Linux of the host and its guests
     #[arg(long, value_name = "VERSION", default_value = LINUX, value_parser = KVM_LINUXES)]
     linux: String,
+    /// The NIC of the boots nic and nic-smp; ixgbe is the lab's own model of an X540
+    #[arg(long, default_value = Card::default().name(), value_parser = choice(&CARDS))]
+    card: Card,
     /// Only the gated frames, forkwait, the compute job and the hostile guests; and no report unless --report is given
     #[arg(long)]
     quick: bool,
@@ -133,6 +136,8 @@ struct HardwareArgs {
     seconds: f64,
 }
 
+static CARDS: [(&str, Card); 2] =
+    [(Card::E1000.name(), Card::E1000), (Card::Ixgbe.name(), Card::Ixgbe)];
 static BOOTS: LazyLock<[(&str, Boot); Boot::ALL.len()]> =
     LazyLock::new(|| Boot::ALL.map(|it| (it.name(), it)));
 
@@ -197,7 +202,7 @@ fn run_fastio(cache: &Cache, args: FastioArgs) -> Result<()> {
     let is_asked_for =
         |gate: &&str| args.gate.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(gate));
     let gates: Vec<_> = GATES.into_iter().filter(is_asked_for).collect();
-    let host = fastio::Host { cpu: args.cpu, linux: args.linux };
+    let host = fastio::Host { cpu: args.cpu, linux: args.linux, card: args.card };
     if args.shell {
         return fastio::shell(cache, &pvio, &host, &gates);
     }
