@@ -23,7 +23,7 @@ SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --tes
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
 ifndef ALL
 SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
-FASTIO_BOOTS := --only nic,life,stock,x540,hostile,rings,sockets,selftests,card,igb
+FASTIO_BOOTS := --only nic,life,stock,x540,hostile,rings,sockets,selftests,card,igb,ixgbe
 endif
 
 # The labs share the trees in one cache, and cargo uses every core by itself.

@@ -58,13 +58,15 @@ pub enum Boot {
     Card,
     /// The same for an igb, with Debian's kernel and an IOMMU.
     Igb,
+    /// The same for our model of an X540, under Bochs, and our register trace beside Linux's.
+    Ixgbe,
     /// Two gated guests, and a shell on their host.
     Shell,
 }
 
 impl Boot {
     /// Those that need nobody at a terminal.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::NicSmp,
         Self::Nic,
         Self::Life,
@@ -78,6 +80,7 @@ impl Boot {
         Self::Selftests,
         Self::Card,
         Self::Igb,
+        Self::Ixgbe,
     ];
 
     /// As on the command line.
@@ -96,6 +99,7 @@ impl Boot {
             "selftests",
             "card",
             "igb",
+            "ixgbe",
             "shell",
         ][self as usize]
     }
@@ -113,7 +117,7 @@ impl Boot {
             Self::NicSmp => vec![plan(gates, 2, 50.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
             Self::Bench | Self::Hardware => vec![plan(gates, 2, 50.0)],
-            Self::X540 => vec![plan(gates, 1, 50.0)],
+            Self::X540 | Self::Ixgbe => vec![plan(gates, 1, 50.0)],
             Self::Nic | Self::Rings | Self::Sockets => vec![plan(gates, 1, 400.0)],
             _ => vec![plan(gates, 1, 100.0)],
         }
@@ -225,8 +229,8 @@ impl<'a> Rig<'a> {
             stock::add_to(self.cache, &mut root)?;
             return add_qemu(&mut root).map(|()| root);
         }
-        if boot == Boot::Igb {
-            return stock::add_for_igb(self.cache, &mut root).map(|()| root);
+        if matches!(boot, Boot::Igb | Boot::Ixgbe) {
+            return stock::add_for_card(self.cache, &mut root).map(|()| root);
         }
         if boot == Boot::X540 {
             return x540::add_drivers(self.cache, &mut root).map(|()| root);
@@ -282,7 +286,7 @@ impl<'a> Rig<'a> {
             instructions_a_second: plan.instructions_a_second,
             card: match plan.boot {
                 Boot::Nic | Boot::NicSmp => self.card,
-                Boot::X540 => Card::Ixgbe,
+                Boot::X540 | Boot::Ixgbe => Card::Ixgbe,
                 _ => Card::E1000,
             },
             wires: &[],
@@ -340,10 +344,13 @@ impl<'a> Rig<'a> {
                 (console, (plan.boot != Boot::Life).then_some(tally))
             }
             Boot::Bench => (with_cable(machine, |it| it.run(&dir))?, None),
-            Boot::X540 => {
+            Boot::X540 | Boot::Ixgbe => {
                 let kernel = &stock::kernel(self.cache)?.image();
-                let run = |it: &Machine<'_>| x540::run_until_fatal(it, &dir);
-                (with_cable(Machine { kernel, ..machine }, run)?, None)
+                let run = match plan.boot {
+                    Boot::X540 => x540::run_until_fatal,
+                    _ => x540::run_and_compare,
+                };
+                (with_cable(Machine { kernel, ..machine }, |it| run(it, &dir))?, None)
             }
             _ => (machine.run(&dir)?, None),
         };

@@ -9,7 +9,7 @@ use crate::initramfs::Initramfs;
 
 const FOR_HOST: [&str; 3] = ["virt/lib/irqbypass", "drivers/net/tun", "drivers/crypto/ccp/ccp"];
 const FOR_GUEST: [&str; 3] = ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-intel"];
-const FOR_IGB: [&str; 8] = [
+const FOR_CARD: [&str; 8] = [
     "virt/lib/irqbypass",
     "drivers/net/tun",
     "net/llc/llc",
@@ -41,9 +41,10 @@ fn add_modules(kernel: &DebianKernel<'_>, names: &[&str], to: &mut Initramfs) ->
     })
 }
 
-pub fn add_for_igb(cache: &Cache, root: &mut Initramfs) -> Result<()> {
+pub fn add_for_card(cache: &Cache, root: &mut Initramfs) -> Result<()> {
     let kernel = kernel(cache)?;
-    add_modules(&kernel, &FOR_IGB, root)?;
+    add_modules(&kernel, &FOR_CARD, root)?;
+    add_for_x540(cache, root)?;
     root.copy("modules/pvio_nic.ko", &kernel.kvm_modules()?.join("pvio_nic.ko"))
 }
 

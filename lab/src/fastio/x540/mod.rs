@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-//! The boot in which drivers that we did not write test our model of an X540.
+//! The boots on our model of an X540: for drivers that we did not write, and for ours.
+
+mod trace;
 
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use pvio_builder::{Cache, needs};
+use pvio_builder::{Cache, files, needs};
 
 use super::stock;
 use crate::bochs::{Machine, Panic};
@@ -49,4 +51,12 @@ pub fn run_until_fatal(machine: &Machine<'_>, dir: &Path) -> Result<Console> {
         Ok(_) => "failed",
     };
     add_checks(dir, &[format!("@{verdict} the model ends the machine for {expected}")])
+}
+
+/// Runs a scenario that has the model record Linux's driver as `L`, and ours as `P`.
+pub fn run_and_compare(machine: &Machine<'_>, dir: &Path) -> Result<Console> {
+    let console = machine.run(dir)?;
+    let read = |letter| files::read_text(&dir.join(format!("trace-{letter}")));
+    let (Ok(linux), Ok(ours)) = (read('L'), read('P')) else { return Ok(console) };
+    add_checks(dir, &trace::checks(&trace::differences(&linux, &ours), trace::EXPLAINED))
 }
