@@ -107,6 +107,11 @@ static void remove(struct pci_dev *pci)
 	pvio_nic_unpin_all(nic);
 }
 
+static int is_up(struct device *child, void *unused)
+{
+	return child->class && !strcmp(child->class->name, "net") && netif_running(to_net_dev(child));
+}
+
 struct pci_driver pvio_nic_driver = {
 	.name = KBUILD_MODNAME,
 	.id_table = cards,
@@ -131,7 +136,7 @@ static int check_is_free(struct pvio_nic *nic)
 		return -EALREADY;
 	/* Unbinding its driver would take its virtual functions from their users. */
 	if (driver && (strcmp(driver->name, nic->card->its_driver) ||
-		       netif_running(pci_get_drvdata(pci)) || pci_num_vf(pci)))
+		       device_for_each_child(&pci->dev, NULL, is_up) || pci_num_vf(pci)))
 		return -EBUSY;
 	nic->had_driver = driver;
 	return 0;

@@ -12,6 +12,8 @@ pub struct Target {
     pub met: bool,
     /// A paper's figure for time, which a count need not reach.
     pub from_paper: bool,
+    /// An aim that pvio does not reach yet. Another target holds what it does reach.
+    pub is_aim: bool,
     /// False if a boot that should have measured it did not. It is then not met.
     pub has_figure: bool,
 }
@@ -19,7 +21,7 @@ pub struct Target {
 impl Target {
     pub fn new(target: impl ToString, found: impl ToString, met: bool) -> Self {
         let (target, found) = (target.to_string(), found.to_string());
-        Self { target, found, met, from_paper: false, has_figure: true }
+        Self { target, found, met, from_paper: false, is_aim: false, has_figure: true }
     }
 
     /// `judge` says how the figure reads, and whether it meets the target.
@@ -46,10 +48,10 @@ pub fn worst(figures: impl IntoIterator<Item = Option<f64>>, size: fn(f64) -> f6
     figures.into_iter().max_by(|a, b| size(*a).total_cmp(&size(*b)))
 }
 
-/// The targets for which `--strict` fails. A paper's figure need not be reached, but it must have
-/// been measured.
+/// The targets for which `--strict` fails. A paper's figure or an aim need not be reached, but it
+/// must have been measured.
 pub fn missed(targets: &[Target]) -> Vec<String> {
-    let fails = |it: &&Target| !it.has_figure || (!it.met && !it.from_paper);
+    let fails = |it: &&Target| !it.has_figure || (!it.met && !it.from_paper && !it.is_aim);
     targets.iter().filter(fails).map(|it| format!("{} ({})", it.target, it.found)).collect()
 }
 

@@ -94,14 +94,27 @@ INLINE void lane_activate(struct pvio_port_state *port, u32 sender)
 }
 
 /* Whether rxsync would find anything new. */
-INLINE bool has_queued(struct pvio_port_state *port)
+OUTLINE bool has_queued_from(struct pvio_port_state *port, u32 word, u64 senders)
 {
-	for (u32 sender = next_bit(port->active, PVIO_PORTS, 0); sender < PVIO_PORTS;
-	     sender = next_bit(port->active, PVIO_PORTS, sender + 1)) {
+	for (; senders; senders &= senders - 1) {
+		u32 sender = (word * 64 + lowest_bit(senders)) % PVIO_PORTS;
 		union pvio_place sent = lane_published(port, sender);
 		union pvio_place taken = { .word = load_once(&port->taken[sender].word) };
 
 		if (sent.turn != taken.turn || sent.frames != taken.frames)
+			return true;
+	}
+	return false;
+}
+
+/* Pollers ask all the time, and most words are empty. */
+OUTLINE bool has_queued(struct pvio_port_state *port)
+{
+#pragma GCC unroll 16
+	for (u32 i = 0; i < PVIO_PORTS / 64; i++) {
+		u64 senders = load_ordered(&port->active[i]);
+
+		if (senders && has_queued_from(port, i, senders))
 			return true;
 	}
 	return false;

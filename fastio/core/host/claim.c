@@ -127,12 +127,14 @@ bool fastio_port_relay(const struct pvio_view *view, u32 id, u64 wake[PVIO_PORTS
 {
 	u64 *relay = state_of(view, id)->relay, any = 0;
 
-	for (u32 i = 0; i < PVIO_PORTS / 64; i++) {
+#pragma GCC unroll 16
+	for (u32 i = 0; i < PVIO_PORTS / 64; i++)
+		any |= load_once(&relay[i]);
+	for (u32 i = 0; any && i < PVIO_PORTS / 64; i++) {
 		u64 bits = load_once(&relay[i]) ? exchange(&relay[i], 0) : 0;
 
 		/* ID 0 is no port's. */
 		wake[i] |= i ? bits : bits & ~1ull;
-		any |= bits;
 	}
 	return any;
 }

@@ -174,14 +174,26 @@ impl Nic {
         unsafe { sys::fastio_nic_is_sending(self.view(), self.id(), &mut slot) }.then_some(slot)
     }
 
-    /// Returns the name and value of each of the NIC's counters. The first counts the turns that
-    /// guests have had as the driver.
-    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    /// # Safety
+    /// There must be a counter with that index.
+    unsafe fn counter(&self, index: usize) -> u64 {
         // SAFETY: see new().
         let first = unsafe { sys::fastio_nic_counters(self.view(), self.id()) }.cast::<AtomicU64>();
-        // SAFETY: there is one for each name, and the iterator borrows `self`.
-        let count = move |i| unsafe { &*first.add(i) }.load(Relaxed);
-        NIC_COUNTER_NAMES.split_whitespace().zip((0..).map(count))
+        // SAFETY: the caller's promise.
+        unsafe { &*first.add(index) }.load(Relaxed)
+    }
+
+    /// Returns how many turns guests have had as the driver.
+    pub fn guest_turns(&self) -> u64 {
+        // SAFETY: that is the first counter.
+        unsafe { self.counter(0) }
+    }
+
+    /// Returns the name and value of each of the NIC's counters.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let names = NIC_COUNTER_NAMES.split_whitespace().enumerate();
+        // SAFETY: there is one for each name.
+        names.map(|(index, name)| (name, unsafe { self.counter(index) }))
     }
 
     /// Starts tracking the buffers that `sender` has lent. Call it after that port's last txsync,

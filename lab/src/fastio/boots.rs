@@ -229,7 +229,7 @@ impl<'a> Rig<'a> {
             stock::add_to(self.cache, &mut root)?;
             return add_qemu(&mut root).map(|()| root);
         }
-        if matches!(boot, Boot::Igb | Boot::Ixgbe) {
+        if matches!(boot, Boot::Card | Boot::Igb | Boot::Ixgbe) {
             return stock::add_for_card(self.cache, &mut root).map(|()| root);
         }
         if boot == Boot::X540 {
@@ -250,7 +250,7 @@ impl<'a> Rig<'a> {
         if matches!(boot, Boot::Hostile | Boot::Selftests) {
             root.copy("bin/hostile", &program(self.cache, "hostile")?)?;
             bodies::all()?.into_iter().for_each(|(path, body)| root.add(path, body));
-        } else if boot != Boot::Card {
+        } else {
             self.add_guests(boot, &mut root)?;
         }
         if matches!(boot, Boot::Nic | Boot::NicSmp) {
@@ -304,12 +304,8 @@ impl<'a> Rig<'a> {
 
     /// With two cards on one wire.
     fn run_under_qemu(&self, boot: Boot, machine: Machine<'_>, dir: &Path) -> Result<Console> {
-        let (program, file, card, memory) = match boot {
-            Boot::Igb => {
-                (backported_qemu(self.cache)?, stock::kernel(self.cache)?.image(), "igb", "512")
-            }
-            _ => (QEMU.into(), self.builder.kernel.join("vmlinux"), "e1000", "160"),
-        };
+        let card = if boot == Boot::Igb { "igb" } else { "e1000" };
+        let (program, file) = (backported_qemu(self.cache)?, stock::kernel(self.cache)?.image());
         let initramfs = dir.with_extension("cpio");
         files::write(&initramfs, &machine.root.archive()?)?;
         // The scenario sends the card astray through /dev/mem.
@@ -318,7 +314,7 @@ impl<'a> Rig<'a> {
         let machine =
             qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
         let mut command = machine.command_of(&program, dir)?;
-        command.args(["-m", memory]);
+        command.args(["-m", "512"]);
         // The virtual functions of neighbouring igbs would overlap.
         for slot in [5, 7] {
             command.args(["-netdev", &format!("hubport,id=n{slot},hubid=0")]);

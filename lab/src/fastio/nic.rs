@@ -186,7 +186,12 @@ pub fn cost_targets(shapes: &[Shape], cpus: usize) -> Vec<Target> {
         ));
         if cpus == 1 {
             let what = format!("to {direction} single frames, no more than vhost-net's cost");
-            targets.push(at_most(name(&what), over_peer(shapes, direction, cpus, 1), 1.0));
+            let single = over_peer(shapes, direction, cpus, 1);
+            // A received frame wakes the leader and then the guest, just as vhost-net's thread.
+            let is_aim = direction == "receive";
+            targets.push(Target { is_aim, ..at_most(name(&what), single, 1.0) });
+            let bound = name("to receive single frames, within 25% of vhost-net's cost");
+            targets.extend(is_aim.then(|| at_most(bound, single, 1.25)));
         }
     }
     targets

@@ -9,7 +9,7 @@ use crate::initramfs::Initramfs;
 
 const FOR_HOST: [&str; 3] = ["virt/lib/irqbypass", "drivers/net/tun", "drivers/crypto/ccp/ccp"];
 const FOR_GUEST: [&str; 3] = ["virt/lib/irqbypass", "arch/x86/kvm/kvm", "arch/x86/kvm/kvm-intel"];
-const FOR_CARD: [&str; 8] = [
+const FOR_CARD: [&str; 9] = [
     "virt/lib/irqbypass",
     "drivers/net/tun",
     "net/llc/llc",
@@ -17,6 +17,7 @@ const FOR_CARD: [&str; 8] = [
     "net/bridge/bridge",
     "drivers/dca/dca",
     "drivers/i2c/algos/i2c-algo-bit",
+    "drivers/net/ethernet/intel/e1000/e1000",
     "drivers/net/ethernet/intel/igb/igb",
 ];
 const FOR_X540: [&str; 8] = [

@@ -45,16 +45,22 @@ INLINE struct card_received advanced_received(u64 word)
 	return (struct card_received){ (u16)(word >> 32), (u8)word, (u8)(word >> 24) };
 }
 
+/* It gives up on a card that has hung. */
+INLINE void advanced_await(u8 *registers, u32 at, u32 bit)
+{
+	for (u32 i = 0; i < 100000 && !(card_read(registers, at) & bit); i++)
+		;
+}
+
 /* A queue takes its settings only while it is off, and its tail only once it is on. */
 INLINE void advanced_start_queue(u8 *registers, u32 ring, u64 address, u32 control)
 {
-	const u32 enable = 1u << 25, tries = 100000;
+	const u32 enable = 1u << 25;
 
 	card_write(registers, ring + RING_CONTROL, 0);
 	ring_set(registers, ring, address);
 	card_write(registers, ring + RING_CONTROL, enable | control);
-	for (u32 i = 0; i < tries && !(card_read(registers, ring + RING_CONTROL) & enable); i++)
-		;
+	advanced_await(registers, ring + RING_CONTROL, enable);
 }
 
 #endif

@@ -19,28 +19,40 @@ INLINE void ixgbe_start_interrupts(u8 *registers)
 	card_write(registers, IXGBE_EITR, ten_microseconds);
 }
 
+/* An 82599 can hang if a frame is on its way in meanwhile, so that path is paused. */
+INLINE void ixgbe_enable_receiver(u8 *registers)
+{
+	const u32 pause = 1u << 1, is_paused = 1, enable = 1;
+
+	card_change(registers, IXGBE_SECRXCTRL, 0, pause);
+	advanced_await(registers, IXGBE_SECRXSTAT, is_paused);
+	card_write(registers, IXGBE_RXCTRL, enable);
+	card_change(registers, IXGBE_SECRXCTRL, pause, 0);
+}
+
 /* It takes every frame of up to `longest` bytes, with its tags and without its FCS. */
 INLINE void ixgbe_start_receiving(u8 *registers, u64 ring, u32 longest)
 {
 	const u32 all_multicast = 1u << 8, all_unicast = 1u << 9, broadcast = 1u << 10;
-	const u32 strip_fcs = 1u << 1, fcs = 4, relaxed_ordering = 1u << 12, enable = 1;
+	const u32 strip_fcs = 1u << 1, fcs = 4, relaxed_writes = 1u << 12 | 1u << 13 | 1u << 15;
 	/* The datasheet has software clear the first and set the second, against their defaults. */
 	const u32 coalescing_size = 0x1fu << 17, fixes = 3u << 25;
 
 	card_write(registers, IXGBE_FCTRL, all_multicast | all_unicast | broadcast);
 	card_write(registers, IXGBE_MAXFRS, (longest + fcs) << 16);
 	card_change(registers, IXGBE_RDRXCTL, coalescing_size, strip_fcs | fixes);
-	card_change(registers, IXGBE_DCA_RXCTRL, relaxed_ordering, 0);
+	card_change(registers, IXGBE_DCA_RXCTRL, relaxed_writes, 0);
 	card_write(registers, IXGBE_SRRCTL, ADVANCED_ONE_BUFFER | 4u << 8);
 	advanced_start_queue(registers, IXGBE_RECEIVE, ring, 0);
-	card_write(registers, IXGBE_RXCTRL, enable);
+	ixgbe_enable_receiver(registers);
 }
 
 INLINE void ixgbe_start_sending(u8 *registers, u64 ring)
 {
 	/* It fetches descriptors ahead, and writes back just those that ask for it. */
-	const u32 enable = 1, prefetch = 32 | 1u << 8, no_limit = 0xfff;
+	const u32 enable = 1, prefetch = 32 | 1u << 8, no_limit = 0xfff, relaxed_writes = 1u << 11;
 
+	card_change(registers, IXGBE_DCA_TXCTRL, relaxed_writes, 0);
 	card_write(registers, IXGBE_DTXMXSZRQ, no_limit);
 	card_change(registers, IXGBE_DMATXCTL, 0, enable);
 	advanced_start_queue(registers, IXGBE_TRANSMIT, ring, prefetch);

@@ -39,10 +39,6 @@ impl NicDatapath {
         Ok(Self { card, timer, alarm: (bell, watch), suspect: None, guest_turns: 0 })
     }
 
-    fn guest_turns(&self) -> u64 {
-        self.card.nic.counters().next().map_or(0, |it| it.1)
-    }
-
     /// Returns whether it has taken over.
     #[cold]
     fn watch_driver(&mut self, wakes: &mut Wakes) -> bool {
@@ -83,7 +79,7 @@ impl Datapath for NicDatapath {
     }
 
     fn is_polled_by_guests(&self) -> bool {
-        self.guest_turns() - self.guest_turns >= POLLING_TURNS
+        self.card.nic.guest_turns() - self.guest_turns >= POLLING_TURNS
     }
 
     fn serve(&mut self, port: &MappedPort, leading: &mut Leading) -> Turn {
@@ -92,7 +88,7 @@ impl Datapath for NicDatapath {
 
     fn fall_asleep(&mut self, port: &MappedPort, ticket: u32, leading: &mut Leading) -> bool {
         let guests_poll = !self.card.nic.is_leader_wanted() && self.is_polled_by_guests();
-        self.guest_turns = self.guest_turns();
+        self.guest_turns = self.card.nic.guest_turns();
         let nic = &self.card.nic;
         port.sleeps().store(if guests_poll { 0 } else { ticket }, Relaxed);
         if !guests_poll {
