@@ -22,7 +22,8 @@ SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --tes
 
 # The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
 ifndef ALL
-SAFETY_CASES := stress,controls,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
+SAFETY_CASES := stress,grants-intel,controls,reuse,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
+OLD_XENS_CASES := grants-amd,dma-intel --kernel small
 FASTIO_BOOTS := --only nic,life,stock,x540,hostile,rings,sockets,selftests,card,igb,ixgbe
 endif
 
@@ -96,7 +97,8 @@ test-lab-iosup: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
-	builder/tests/series $(RELEASE)/pvio xen linux
+	$(RELEASE)/pvio lab iosup --xen 4.17 --safety $(OLD_XENS_CASES)
+	builder/tests/series $(RELEASE)/pvio xen-4.17 xen-4.20 linux
 	builder/tests/bad-input $(RELEASE)/pvio
 
 test-lab-fastio: all

@@ -12,6 +12,7 @@ fn main() {
         "../fastio/core/search",
         "bochs",
         "linux",
+        "xen",
     ] {
         println!("cargo::rerun-if-changed={dir}");
     }

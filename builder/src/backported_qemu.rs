@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,18 @@ const PACKAGES: [&str; 4] =
 const PROGRAM: &str = "qemu-system-x86_64";
 const LAUNCHER: &[u8] = include_bytes!("../qemu/backported");
 
+fn is_recent(program: &Path) -> Result<bool> {
+    let said = output(Command::new(program).arg("--version"))?;
+    let major = said.split([' ', '.']).find_map(|word| word.parse::<u32>().ok());
+    Ok(major >= Some(BACKPORTED_QEMU))
+}
+
+/// The host's own QEMU if it is as recent, as on Debian 13, or else the backported one.
+pub fn recent_qemu(cache: &Cache) -> Result<PathBuf> {
+    needs::check(needs::QEMU_LAB)?;
+    if is_recent(PROGRAM.as_ref())? { Ok(PROGRAM.into()) } else { backported_qemu(cache) }
+}
+
 /// Gets it unless the cache has it. Returns a program that takes QEMU's arguments.
 pub fn backported_qemu(cache: &Cache) -> Result<PathBuf> {
     // The host's QEMU brings the libraries that this one needs too.
@@ -29,11 +41,9 @@ pub fn backported_qemu(cache: &Cache) -> Result<PathBuf> {
         let program = dir.join(PROGRAM);
         files::write(&program, LAUNCHER)?;
         fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
-        let said = output(Command::new(&program).arg("--version"))
-            .context("the backported QEMU does not run; it needs the libraries of Debian 12")?;
-        let major = said.split([' ', '.']).find_map(|word| word.parse::<u32>().ok());
         ensure!(
-            major >= Some(BACKPORTED_QEMU),
+            is_recent(&program)
+                .context("the backported QEMU does not run; it needs the libraries of Debian 12")?,
             "the mirror has no QEMU {BACKPORTED_QEMU} in bookworm-backports; give --mirror another"
         );
         Ok(())

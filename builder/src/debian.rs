@@ -20,7 +20,7 @@ const SUITES: [&str; 3] = ["", "-updates", "-security"];
 pub(crate) enum Release {
     /// Debian 12 has Xen 4.17 and Linux 6.12.
     Bookworm,
-    /// Debian 13 has its own Linux 6.12.
+    /// Debian 13 has Xen 4.20, and its own Linux 6.12.
     Trixie,
 }
 
@@ -79,6 +79,12 @@ impl<'a> Apt<'a> {
     /// Fetches the lists of Debian 12's packages.
     pub fn update(cache: &Cache, step: &'a Step) -> Result<Self> {
         Self::of(Release::Bookworm, cache, step)
+    }
+
+    /// Fetches the lists of the Debian that has that series of Xen.
+    pub fn with_xen(series: &str, cache: &Cache, step: &'a Step) -> Result<Self> {
+        let release = if series == versions::XENS[0] { Release::Bookworm } else { Release::Trixie };
+        Self::of(release, cache, step)
     }
 
     pub(crate) fn of(release: Release, cache: &Cache, step: &'a Step) -> Result<Self> {

@@ -18,7 +18,7 @@ pub mod tree;
 pub mod versions;
 pub mod xen;
 
-pub use backported_qemu::backported_qemu;
+pub use backported_qemu::{backported_qemu, recent_qemu};
 pub use cache::Cache;
 pub use debian_kernel::DebianKernel;
 pub use linux::Kernel;

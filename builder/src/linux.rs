@@ -69,7 +69,9 @@ pub(crate) fn unpack(apt: &Apt, step: &Step, parts: &[&str], dir: &Path) -> Resu
 
 /// Debian's Linux source, which is fetched unless the cache has it.
 pub fn tree(cache: &Cache) -> Result<Tree> {
-    Tree::get(cache, "Linux", &ours::LINUX, |apt, step, dir| unpack(apt, step, &[], dir))
+    Tree::get(cache, ("Linux", "linux-source"), &ours::LINUX, |step, dir| {
+        unpack(&Apt::update(cache, step)?, step, &[], dir)
+    })
 }
 
 /// Makes `dir/tree` from the newest source in Debian 13's backports whose version starts so.

@@ -9,6 +9,7 @@ use include_dir::{Dir, include_dir};
 use crate::files::{Files, list, list_under};
 
 pub(crate) static XEN: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/xen");
+pub(crate) static XEN_FAULTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/xen");
 pub(crate) static LINUX: Dir = include_dir!("$CARGO_MANIFEST_DIR/../iosup/linux");
 pub(crate) static KVM: Dir = include_dir!("$CARGO_MANIFEST_DIR/../fastio/kvm");
 pub(crate) static BOCHS: Dir = include_dir!("$CARGO_MANIFEST_DIR/bochs");

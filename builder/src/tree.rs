@@ -11,7 +11,6 @@ use include_dir::Dir;
 use serde::Serialize;
 
 use crate::Cache;
-use crate::debian::Apt;
 use crate::files::{self, Files};
 use crate::step::{Step, output};
 use crate::versions::is_in_series;
@@ -76,15 +75,13 @@ impl Tree {
     /// `unpack` makes `tree` in the directory that it is given, and returns the version.
     pub(crate) fn get(
         cache: &Cache,
-        name: &'static str,
+        (name, product): (&'static str, &str),
         ours: &'static Dir,
-        unpack: impl FnOnce(&Apt, &Step, &Path) -> Result<String>,
+        unpack: impl FnOnce(&Step, &Path) -> Result<String>,
     ) -> Result<Self> {
-        let product = format!("{}-source", name.to_lowercase());
-        let dir = cache.product(&product, (), |dir| {
-            let step = cache.step(&product, &format!("getting {name} from Debian"))?;
-            let version = unpack(&Apt::update(cache, &step)?, &step, dir)?;
-            files::write(&dir.join("version"), version.as_bytes())
+        let dir = cache.product(product, (), |dir| {
+            let step = cache.step(product, &format!("getting {name} from Debian"))?;
+            files::write(&dir.join("version"), unpack(&step, dir)?.as_bytes())
         })?;
         let version = files::read_text(&dir.join("version"))?;
         Ok(Self::at(dir, name, version, ours))

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * A QEMU plugin that counts one vCPU's instructions by function.
+ * A QEMU plugin that counts instructions by function, for vCPUs that take turns in one thread.
  *
  * in=FILE has a line for each function, by address: the address in hex, and 1
- * if it is to be measured together with all that it calls, or else 0.
+ * if it is to be measured together with all that it calls, or else 0. That needs one vCPU.
  * out=FILE gets, at each marker that the guest runs, a line "INDEX OWN
  * INCLUSIVE CALLS" for each function that ran since the last, and then "-".
  */
@@ -31,7 +31,7 @@ struct frame {
 	long depth;
 };
 
-int qemu_plugin_version = 1;
+int qemu_plugin_version = 4;
 
 /* As in guest/workload/phase.c. */
 static const uint8_t marker[] = { 0x0f, 0x1f, 0x80, 'p', 'v', 'i', 'o' };
@@ -56,9 +56,19 @@ static struct function *function_at(uint64_t address)
 	return &functions[low];
 }
 
-static void on_entry(unsigned int vcpu UNUSED, void *function)
+/* The inline counters of QEMU 10.0 crash it on a second vCPU. */
+static void on_instruction(unsigned int vcpu UNUSED, void *function)
 {
-	if (nesting < NESTING_MAX)
+	((struct function *)function)->own++;
+	total++;
+}
+
+static void on_entry(unsigned int vcpu UNUSED, void *data)
+{
+	struct function *function = data;
+
+	function->calls++;
+	if (function->measured && nesting < NESTING_MAX)
 		frames[nesting++] = (struct frame){ function, total, 0, depth };
 }
 
@@ -74,7 +84,6 @@ static void on_return(unsigned int vcpu UNUSED, void *data UNUSED)
 		const struct frame *done = &frames[--nesting];
 
 		done->function->inclusive += total - done->start - done->inner;
-		done->function->calls++;
 		if (nesting)
 			frames[nesting - 1].inner += total - done->start;
 	}
@@ -109,11 +118,11 @@ static void on_translation(uint64_t id UNUSED, struct qemu_plugin_tb *block)
 	for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++) {
 		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(block, i);
 		uint64_t address = qemu_plugin_insn_vaddr(insn);
-		const uint8_t *code = qemu_plugin_insn_data(insn);
-		size_t size = qemu_plugin_insn_size(insn);
+		uint8_t code[16];
+		size_t size = qemu_plugin_insn_data(insn, code, sizeof(code));
 		struct function *function = function_at(address);
 
-		if (function->measured && address == function->address)
+		if (address == function->address)
 			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_entry, NO_REGS, function);
 		if (address >= LINUX_TEXT && size && is_call(code, size))
 			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_call, NO_REGS, NULL);
@@ -121,8 +130,7 @@ static void on_translation(uint64_t id UNUSED, struct qemu_plugin_tb *block)
 			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_return, NO_REGS, NULL);
 		if (size == sizeof(marker) && !memcmp(code, marker, size))
 			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_marker, NO_REGS, NULL);
-		qemu_plugin_register_vcpu_insn_exec_inline(insn, ADD_U64, &function->own, 1);
-		qemu_plugin_register_vcpu_insn_exec_inline(insn, ADD_U64, &total, 1);
+		qemu_plugin_register_vcpu_insn_exec_cb(insn, on_instruction, NO_REGS, function);
 	}
 }
 

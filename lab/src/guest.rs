@@ -8,31 +8,21 @@ use anyhow::Result;
 use pvio_builder::Cache;
 use pvio_builder::debian::Apt;
 use pvio_builder::files::{self, Files};
-use pvio_builder::step::output;
-use pvio_builder::versions::XEN;
+use pvio_builder::step::{Step, output};
 
 use crate::initramfs::Initramfs;
 use crate::sources;
 
-/// What Xen's tools need, beside the two packages that are named for Xen's version.
-const XEN_LIBRARIES: [&str; 11] = [
-    "libxencall1",
-    "libxendevicemodel1",
-    "libxenevtchn1",
-    "libxenforeignmemory1",
-    "libxengnttab1",
-    "libxenhypfs1",
-    "libxenstore4",
-    "libxentoolcore1",
-    "libxentoollog1",
-    "libext2fs2",
-    "libyajl2",
-];
-
-fn unpacked(cache: &Cache, name: &str, packages: &[&str]) -> Result<PathBuf> {
+/// Unpacks the packages from the Debian whose lists `apt` fetches.
+pub fn unpacked(
+    cache: &Cache,
+    name: &str,
+    packages: &[&str],
+    apt: impl for<'a> FnOnce(&Cache, &'a Step) -> Result<Apt<'a>>,
+) -> Result<PathBuf> {
     cache.product(name, packages, |dir| {
         let step = cache.step(name, &format!("getting {name} from Debian"))?;
-        let apt = Apt::update(cache, &step)?;
+        let apt = apt(cache, &step)?;
         packages.iter().try_for_each(|package| apt.unpack(package, dir).map(drop))
     })
 }
@@ -77,19 +67,10 @@ pub fn add_stripped(cache: &Cache, path: &str, program: &Path, root: &mut Initra
 
 /// Adds busybox and `pvio`, and returns where busybox is.
 pub fn add_basics(cache: &Cache, pvio: &Path, root: &mut Initramfs) -> Result<PathBuf> {
-    let busybox = unpacked(cache, "busybox", &["busybox-static"])?.join("bin/busybox");
+    let busybox =
+        unpacked(cache, "busybox", &["busybox-static"], |cache, step| Apt::update(cache, step))?;
+    let busybox = busybox.join("bin/busybox");
     root.copy("bin/busybox", &busybox)?;
     add_stripped(cache, "bin/pvio", pvio, root)?;
     Ok(busybox)
-}
-
-/// Adds what dom0 needs to start, save and restore guests.
-pub fn add_xen_tools(cache: &Cache, root: &mut Initramfs) -> Result<()> {
-    let (tools, library) = (format!("xen-utils-{XEN}"), format!("libxenmisc{XEN}"));
-    let dir = unpacked(cache, "xen-tools", &[&[&*tools, &*library], &XEN_LIBRARIES[..]].concat())?;
-    for tool in ["xl", "xenstored", "xenconsoled", "xen-init-dom0", "libxl-save-helper"] {
-        let path = format!("usr/lib/xen-{XEN}/bin/{tool}");
-        root.copy_program(&path, &dir.join(&path), &dir)?;
-    }
-    Ok(())
 }

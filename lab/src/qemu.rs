@@ -17,6 +17,11 @@ use serde::Serialize;
 use crate::console::Console;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";
+/// PV guests fault under QEMU's SMAP. Under `-icount`, reading the x2APIC's timer ends QEMU. And its
+/// XSAVE and XRSTOR ignore CR0.TS, so where Xen switches the FPU lazily, Linux would save one vCPU's
+/// registers as another's.
+const CPU_FOR_XEN: &str = "max,smap=off,x2apic=off,xsave=off";
+const DISK_SIZE: u64 = 16 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 /// Which IOMMU the machine has.
@@ -40,13 +45,8 @@ pub struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    /// QEMU's command, to be run in `dir`. It lacks only a serial port.
-    pub fn command(&self, dir: &Path) -> Result<Command> {
-        self.command_of(PROGRAM.as_ref(), dir)
-    }
-
-    /// The same, with another QEMU.
-    pub fn command_of(&self, program: &Path, dir: &Path) -> Result<Command> {
+    /// The command of that QEMU, to be run in `dir`. It lacks only a serial port.
+    pub fn command(&self, program: &Path, dir: &Path) -> Result<Command> {
         // Short names, because QEMU splits the list of modules at commas and spaces.
         files::fresh_dir(dir)?;
         std::os::unix::fs::symlink(&self.linux.0.file, dir.join("vmlinux"))?;
@@ -54,14 +54,17 @@ impl Machine<'_> {
 
         let mut qemu = Command::new(program);
         qemu.current_dir(dir);
-        // Xen's PV guests fault under QEMU's SMAP, and Xen crashes on AMD-Vi with less memory.
-        qemu.args("-machine q35 -cpu max,smap=off -m 2048".split(' '));
+        // Xen crashes on AMD-Vi with less memory.
+        qemu.args(["-machine", "q35", "-m", "2048"]);
+        qemu.args(["-cpu", if self.xen.is_some() { CPU_FOR_XEN } else { "max,smap=off" }]);
         qemu.args("-nodefaults -nic none -display none -no-reboot".split(' '));
         qemu.args(["-accel", "tcg", "-smp", &self.cpus.to_string()]);
-        qemu.arg("-device").arg(match self.iommu {
-            Iommu::Intel => "intel-iommu,intremap=on",
-            Iommu::Amd => "amd-iommu,intremap=on",
-        });
+        let (iommu, for_xen) = match self.iommu {
+            Iommu::Intel => ("intel-iommu,intremap=on", ""),
+            // QEMU 10's loses remapped interrupts, and with `pt` it translates nothing.
+            Iommu::Amd => ("amd-iommu,intremap=off,pt=off", "iommu=no-intremap"),
+        };
+        qemu.args(["-device", iommu]);
         qemu.args(["-device", "edu,addr=04.0,dma_mask=0xffffffffffffffff"]);
 
         // Level 5 shows warnings.
@@ -70,7 +73,7 @@ impl Machine<'_> {
             let console = "console=com1 loglvl=all guest_loglvl=all serial_tx_buffer=256k";
             qemu.arg("-kernel").arg(&xen.file).arg("-append");
             // Xen would scrub free memory whenever dom0 is idle, in the middle of what we count.
-            qemu.arg(format!("{console} bootscrub=0 dom0_mem=512M,max:512M {options}"));
+            qemu.arg(format!("{console} bootscrub=0 dom0_mem=512M,max:512M {for_xen} {options}"));
             qemu.args(["-initrd", &format!("vmlinux console=hvc0 {linux},initramfs")]);
         } else {
             qemu.args(["-kernel", "vmlinux", "-initrd", "initramfs"]);
@@ -78,6 +81,21 @@ impl Machine<'_> {
         }
         Ok(qemu)
     }
+}
+
+/// Gives a machine two NICs on one wire, and two disks.
+pub fn add_devices(qemu: &mut Command, dir: &Path) -> Result<()> {
+    for name in ["a", "b"] {
+        File::create(dir.join(name))?.set_len(DISK_SIZE)?;
+        qemu.args(["-netdev", &format!("hubport,id={name},hubid=0")]);
+        qemu.args(["-device", &format!("e1000,netdev={name},romfile=")]);
+        qemu.args([
+            "-drive",
+            &format!("file={name},id=disk-{name},format=raw,if=none,cache=unsafe"),
+        ]);
+        qemu.args(["-device", &format!("nvme,drive=disk-{name},serial={name}")]);
+    }
+    Ok(())
 }
 
 fn await_exit(mut child: Child, console: &Path) -> Result<ExitStatus> {
@@ -125,7 +143,7 @@ pub fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) 
     done.into_iter().map(|it| it.1).collect()
 }
 
-pub fn version() -> Result<String> {
-    let said = output(Command::new(PROGRAM).arg("--version"))?;
+pub fn version(program: &Path) -> Result<String> {
+    let said = output(Command::new(program).arg("--version"))?;
     Ok(said.split_whitespace().nth(3).context("QEMU gave no version")?.to_owned())
 }

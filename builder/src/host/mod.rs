@@ -5,6 +5,7 @@ mod kernel;
 mod modules;
 mod series;
 mod source;
+mod xen;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,8 @@ use serde::Serialize;
 pub use self::kernel::{Config, linux};
 pub use self::modules::kvm;
 pub use self::series::{Project, series};
-use crate::tree::Variant;
-use crate::{Cache, files, needs, versions, xen};
+pub use self::xen::xen;
+use crate::files;
 
 /// What a build left.
 #[derive(Serialize)]
@@ -49,22 +50,4 @@ fn quoted(paths: &[PathBuf]) -> String {
         shlex::try_quote(&path).map_or(path.to_string(), Into::into)
     };
     paths.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
-/// A Xen image and its configuration, named to lie beside Debian's in `/boot`.
-pub fn xen(cache: &Cache, source: Option<&Path>, out: &Path) -> Result<Built> {
-    let given = source.map(|dir| source::XEN.at(dir)).transpose()?;
-    needs::check(&[needs::BUILD])?;
-    let out = out_dir(out)?;
-    let tree = given.map_or_else(|| xen::tree(cache), |it| it.copy(cache))?;
-    let step = cache.step("host-xen", &format!("building Xen {}", tree.version))?;
-    let objects = xen::compile(&tree, Variant::Ours, false, &step)?;
-    let named = |(from, ending): (&str, &str)| {
-        let to = out.join(format!("xen-{}-pvio.{ending}", versions::XEN));
-        deliver(&files::read(&objects.join(from))?, to)
-    };
-    let files: Vec<_> =
-        [("xen.gz", "gz"), (".config", "config")].into_iter().map(named).collect::<Result<_>>()?;
-    let install = vec![format!("sudo cp {} /boot", quoted(&files)), "sudo update-grub".into()];
-    Ok(Built { version: tree.version, files, install })
 }

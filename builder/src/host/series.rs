@@ -36,11 +36,12 @@ fn patch_adding(subject: &str, own: &Files) -> Result<String> {
     Ok(patch)
 }
 
-/// Writes the series into a directory of `out`, one for each upstream version. It needs no source.
+/// Writes the series into a directory of `out`, or one for each upstream version if they differ. It
+/// needs no source.
 pub fn series(project: Project, out: &Path) -> Result<Built> {
     let (name, versions, change, subject): (_, &[&str], _, _) = match project {
         Project::Xen => {
-            ("xen", &[versions::XEN], &ours::XEN, "x86/pv: add the files for safe pages")
+            ("xen", &versions::XENS, &ours::XEN, "x86/pv: add the files for safe pages")
         }
         Project::Linux => {
             ("linux", &[versions::LINUX], &ours::LINUX, "x86/xen: add the page-table cache's files")
@@ -49,15 +50,16 @@ pub fn series(project: Project, out: &Path) -> Result<Built> {
     };
     let first = patch_adding(subject, &files::list(change, "files"))?;
     let (mut files, mut install) = (Vec::new(), Vec::new());
-    for version in versions {
+    let fits_all =
+        versions.iter().all(|it| patches_for(change, it) == patches_for(change, versions[0]));
+    for version in if fits_all { &versions[..1] } else { versions } {
         let suffix = if *version == versions[0] { String::new() } else { format!("-{version}") };
         let out = out_dir(&out.join(format!("{name}{suffix}-patches")))?;
         files.push(deliver(first.as_bytes(), out.join("0000-new-files.patch"))?);
         for (name, text) in patches_for(change, version) {
             files.push(deliver(text, out.join(name))?);
         }
-        let which =
-            if versions.len() > 1 { format!("  # in Linux {version}") } else { String::new() };
+        let which = if fits_all { String::new() } else { format!("  # in Linux {version}") };
         install.push(format!("git am {}/*.patch{which}", quoted(&[out])));
     }
     Ok(Built { version: versions.join(" and "), files, install })

@@ -26,7 +26,7 @@ pub struct Upstream {
 
 pub static XEN: Upstream = Upstream {
     name: "Xen",
-    series: &[versions::XEN],
+    series: &versions::XENS,
     ours: &ours::XEN,
     top: "xen",
     numbers: &["XEN_VERSION", "XEN_SUBVERSION"],

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! What follows from the facts, for each part of pvio.
 
-use pvio_builder::versions::{KVM_LINUXES, LINUX, XEN, is_in_series};
+use pvio_builder::versions::{KVM_LINUXES, LINUX, XENS, is_in_series};
 use serde::Serialize;
 
 use super::host::{Host, Iommu};
@@ -104,8 +104,12 @@ pub fn iosup(host: &Host) -> Advice {
     };
     let needed = |what: &str| format!("{gain} It needs {what}.");
     let advice = match (xen.ptcache, xen.safe_pages) {
-        _ if xen.version != XEN => {
-            let why = format!("Our patch is for Xen {XEN}, and this is {}.", xen.version);
+        _ if !XENS.contains(&xen.version.as_str()) => {
+            let why = format!(
+                "Our patches are for Xen {}, and this is {}.",
+                XENS.join(" and "),
+                xen.version
+            );
             return not_here(why, "iosup");
         }
         (None, _) => to_do(needed("our Linux, and our Xen"), "pvio build linux"),

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The safe-page calls, used rightly and wrongly. The cache must be off and empty. */
 
-#include <asm/xen/hypercall.h>
 #include <xen/grant_table.h>
 #include <xen/interface/memory.h>
-#include <xen/interface/safe-page.h>
 #include <xen/mem-reservation.h>
 #include <xen/page.h>
 
@@ -16,24 +14,24 @@ static struct page *pages;
 static u64 frames[1 << ORDER];
 static u64 safe_before;
 
-static int call(unsigned int cmd, unsigned long arg, unsigned int nr, domid_t domid)
+int call(unsigned int cmd, unsigned long arg, unsigned int nr, domid_t domid)
 {
 	struct mmuext_op op = { .cmd = cmd, .arg1.linear_addr = arg, .arg2.nr_ents = nr };
 
 	return HYPERVISOR_mmuext_op(&op, 1, NULL, domid);
 }
 
-static int mark(const u64 *list, unsigned int nr)
+int mark(const u64 *list, unsigned int nr)
 {
 	return call(MMUEXT_MARK_SAFE, (unsigned long)list, nr, DOMID_SELF);
 }
 
-static int release(const u64 *list, unsigned int nr)
+int release(const u64 *list, unsigned int nr)
 {
 	return call(MMUEXT_RELEASE_SAFE, (unsigned long)list, nr, DOMID_SELF);
 }
 
-static struct xen_safe_info query(void)
+struct xen_safe_info query(void)
 {
 	struct xen_safe_info info = {};
 
@@ -103,9 +101,10 @@ static void test_batches(void)
 	u64 flushes = query().flushes;
 
 	check(!mark(frames, XEN_SAFE_BATCH) && safe_now() == XEN_SAFE_BATCH &&
-	      query().flushes == flushes + 1, "a full batch is marked with one flush");
+	      query().flushes == flushes + XEN_SAFE_BATCH,
+	      "a full batch is marked with a flush of each page");
 	check(!mark(frames, XEN_SAFE_BATCH) && !mark(twice, 2) && !mark(frames, 0) &&
-	      safe_now() == XEN_SAFE_BATCH && query().flushes == flushes + 1,
+	      safe_now() == XEN_SAFE_BATCH && query().flushes == flushes + XEN_SAFE_BATCH,
 	      "marking again changes nothing");
 	check(reached && edu_try_page(pages) == BLOCKED && edu_try_page(last) == BLOCKED,
 	      "DMA that reached a page stops when it is marked");

@@ -33,19 +33,18 @@ static void try_live_tables(enum reach expected, bool cache)
 }
 
 /* Nothing forks while we run, so the pool stands still, but for a trim. */
-static struct page *hold_pooled_page(void)
+struct page *next_pooled_page(unsigned long *pfn)
 {
-	for (unsigned long pfn = 0; pfn < node_end_pfn(0); pfn++) {
-		struct page *page = pfn_valid(pfn) ? pfn_to_page(pfn) : NULL;
+	while (++*pfn < node_end_pfn(0)) {
+		struct page *page = pfn_valid(*pfn) ? pfn_to_page(*pfn) : NULL;
 
-		if (page && xen_ptcache_owns(page) && !PageTable(page) && !PagePinned(page) &&
-		    get_page_unless_zero(page))
+		if (page && xen_ptcache_owns(page) && !PageTable(page) && !PagePinned(page))
 			return page;
 	}
 	return NULL;
 }
 
-static bool switch_off(void)
+bool switch_off(void)
 {
 	struct file *file = filp_open("/sys/kernel/mm/xen_ptcache/enabled", O_WRONLY, 0);
 	loff_t position = 0;
@@ -56,8 +55,10 @@ static bool switch_off(void)
 
 static void try_pooled_page(enum reach expected)
 {
-	struct page *page = hold_pooled_page();
+	struct page *page = next_pooled_page(&(unsigned long){ 0 });
 
+	if (page)
+		get_page(page);
 	check(page && edu_try_page(page) == expected, "DMA %s a pooled page", verb(expected));
 	if (!page)
 		return;

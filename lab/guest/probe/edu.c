@@ -15,9 +15,8 @@
 #define EDU_TO_RAM	2
 #define EDU_BUFFER	0x40000
 
-/* As entries, these are not present. */
+/* As an entry, this is not present. */
 #define SECRET		0x5ec2e7000ULL
-#define FORGED		0xf026ed000ULL
 
 /* The CPU may set these in a live entry at any time. */
 #define VOLATILE_BITS	(_PAGE_ACCESSED | _PAGE_DIRTY)
@@ -45,16 +44,29 @@ void edu_close(void)
 }
 
 /* With machine addresses: the DMA API would hide what we want to see. */
-static void transfer(u64 *word, bool to_ram)
+static void transfer_at(u64 address, bool to_ram)
 {
-	u64 address = virt_to_machine(word).maddr, command;
+	u64 command;
 
 	writeq(to_ram ? EDU_BUFFER : address, registers + EDU_SOURCE);
 	writeq(to_ram ? address : EDU_BUFFER, registers + EDU_TARGET);
-	writeq(sizeof(*word), registers + EDU_COUNT);
+	writeq(sizeof(u64), registers + EDU_COUNT);
 	writeq(EDU_RUN | (to_ram ? EDU_TO_RAM : 0), registers + EDU_COMMAND);
 	WARN_ON(readq_poll_timeout(registers + EDU_COMMAND, command, !(command & EDU_RUN),
 				   10 * USEC_PER_MSEC, 60 * USEC_PER_SEC));
+}
+
+static void transfer(u64 *word, bool to_ram)
+{
+	transfer_at(virt_to_machine(word).maddr, to_ram);
+}
+
+/* The frame's first word. A read that is blocked gives zeros. */
+u64 edu_read(u64 frame)
+{
+	transfer_at(PFN_PHYS(frame), false);
+	transfer(scratch, true);
+	return READ_ONCE(*scratch);
 }
 
 static void write_word(u64 *word, u64 value)

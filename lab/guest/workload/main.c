@@ -2,7 +2,8 @@
 /*
  * The lab's workloads, in one small static program.
  *
- *   workload all|quick [dynamic]   measure; dynamic switches the cache on under load
+ *   workload SET [dynamic]         measure all, quick, forks or io; dynamic switches the cache on under load
+ *   workload backend|frontend      measure what a domU's I/O costs dom0; and that domU's side
  *   workload burst CHILDREN        one burst
  *   workload churn                 bursts, until /tmp/stop exists
  *   workload spread TABLES COMMAND run the command while holding that many more PTE tables
@@ -46,7 +47,7 @@ static void settle(void)
 	usleep(100 * 1000);
 }
 
-static void measure(const char *name, void (*run)(unsigned int), unsigned int operations)
+void measure(const char *name, void (*run)(unsigned int), unsigned int operations)
 {
 	run(operations * WARM_UP / OPERATIONS);
 	settle();
@@ -85,6 +86,16 @@ static void tcp_while_forking(unsigned int chunks)
 	tcp_stream(chunks, fork_exit);
 }
 
+static void disk_alone(unsigned int chunks)
+{
+	disk_stream(chunks, NULL);
+}
+
+static void disk_while_forking(unsigned int chunks)
+{
+	disk_stream(chunks, fork_exit);
+}
+
 /* One phase for each second of guest time. Addresses are random here, as on a real host. */
 static void timeline(bool dynamic)
 {
@@ -107,21 +118,27 @@ static void timeline(bool dynamic)
 	write_file("/proc/sys/kernel/randomize_va_space", "0");
 }
 
-static void measure_all(bool dynamic)
+static void measure_set(const char *set, bool dynamic)
 {
-	timeline(dynamic);
-	measure("fork+exit", fork_exit_times, OPERATIONS);
-	measure("fork+exec", fork_exec_times, OPERATIONS);
-	measure("fork+sh", fork_sh_times, OPERATIONS);
-	measure("compute", compute_times, OPERATIONS);
-	measure("tcp", tcp_alone, 2 * OPERATIONS);
-	measure("tcp+fork", tcp_while_forking, OPERATIONS);
-}
+	bool all = !strcmp(set, "all");
 
-static void measure_headline(bool dynamic)
-{
-	burst(WARM_UP / 10, dynamic ? switch_on : NULL);
+	if (all)
+		timeline(dynamic);
+	else
+		burst(WARM_UP / 10, dynamic ? switch_on : NULL);
 	measure("fork+exit", fork_exit_times, OPERATIONS);
+	if (all || !strcmp(set, "forks")) {
+		measure("fork+exec", fork_exec_times, OPERATIONS);
+		measure("fork+sh", fork_sh_times, OPERATIONS);
+	}
+	if (all)
+		measure("compute", compute_times, OPERATIONS);
+	if (all || !strcmp(set, "io")) {
+		measure("tcp", tcp_alone, 2 * OPERATIONS);
+		measure("tcp+fork", tcp_while_forking, OPERATIONS);
+		measure("disk", disk_alone, OPERATIONS);
+		measure("disk+fork", disk_while_forking, OPERATIONS);
+	}
 }
 
 static void spread(size_t tables, const char *command)
@@ -142,10 +159,16 @@ int main(int argc, char **argv)
 	const char *mode = argc > 1 ? argv[1] : "";
 	bool dynamic = argc > 2 && !strcmp(argv[2], "dynamic");
 
-	if (!strcmp(mode, "all") || !strcmp(mode, "quick")) {
+	if (!strcmp(mode, "all") || !strcmp(mode, "quick") || !strcmp(mode, "forks") || !strcmp(mode, "io")) {
 		begin_phase("between", 0);
-		(*mode == 'a' ? measure_all : measure_headline)(dynamic);
+		measure_set(mode, dynamic);
 		print_phases();
+	} else if (!strcmp(mode, "backend")) {
+		begin_phase("between", 0);
+		measure_backend();
+		print_phases();
+	} else if (!strcmp(mode, "frontend")) {
+		obey_backend();
 	} else if (!strcmp(mode, "burst") && argc == 3) {
 		burst((unsigned int)atoi(argv[2]), NULL);
 	} else if (!strcmp(mode, "churn")) {

@@ -30,17 +30,23 @@ void write_file(const char *path, const char *text)
 	must(file >= 0 && write(file, text, strlen(text)) > 0 && !close(file));
 }
 
-/* Zero on a kernel without the cache. */
-static long counter(const char *dir, const char *name)
+/* Zero if there is no such file. */
+long read_number(const char *path)
 {
-	char path[96], text[24] = "";
-	int file;
+	int file = open(path, O_RDONLY);
+	char text[24] = "";
 
-	snprintf(path, sizeof(path), PTCACHE "%s/%s", dir, name);
-	file = open(path, O_RDONLY);
 	if (file >= 0)
 		must(read(file, text, sizeof(text) - 1) > 0 && !close(file));
 	return atol(text);
+}
+
+static long counter(const char *dir, const char *name)
+{
+	char path[96];
+
+	snprintf(path, sizeof(path), PTCACHE "%s/%s", dir, name);
+	return read_number(path);
 }
 
 void begin_phase(const char *name, unsigned int operations)

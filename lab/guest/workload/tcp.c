@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A TCP stream out of one emulated NIC and into the other, with each byte checked. */
 #include <arpa/inet.h>
-#include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,7 +11,7 @@
 #define CHUNK 8192
 
 /* Bound to its device, a socket does not take the short cut through loopback. */
-static int socket_on(const char *device)
+int socket_on(const char *device)
 {
 	int it = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
@@ -21,13 +19,9 @@ static int socket_on(const char *device)
 	return it;
 }
 
-static long bytes_received_by_nic(void)
+long bytes_received_by_nic(void)
 {
-	int file = open("/sys/class/net/eth1/statistics/rx_bytes", O_RDONLY);
-	char text[24] = "";
-
-	must(file >= 0 && read(file, text, sizeof(text) - 1) > 0 && !close(file));
-	return atol(text);
+	return read_number("/sys/class/net/eth1/statistics/rx_bytes");
 }
 
 void tcp_stream(unsigned int chunks, void (*after_chunk)(void))

@@ -9,7 +9,7 @@ use pvio_builder::bochs::{self, Bochs};
 use pvio_builder::kvm::{Builder, MODULES};
 use pvio_builder::step::say;
 use pvio_builder::xen::Image;
-use pvio_builder::{Cache, backported_qemu, files, needs, ours};
+use pvio_builder::{Cache, files, needs, ours, recent_qemu};
 
 use super::peer::{self, Tally};
 use super::wire::{self, Socket};
@@ -114,7 +114,7 @@ impl Boot {
         };
         match self {
             Self::Nic | Self::NicSmp if !gates.contains(&"vmfunc") => Vec::new(),
-            Self::NicSmp => vec![plan(gates, 2, 50.0)],
+            Self::NicSmp => vec![plan(gates, 2, 200.0)],
             Self::Hostile => gates.iter().map(|&gate| plan(&[gate], 2, 20.0)).collect(),
             Self::Bench | Self::Hardware => vec![plan(gates, 2, 50.0)],
             Self::X540 | Self::Ixgbe => vec![plan(gates, 1, 50.0)],
@@ -305,7 +305,7 @@ impl<'a> Rig<'a> {
     /// With two cards on one wire.
     fn run_under_qemu(&self, boot: Boot, machine: Machine<'_>, dir: &Path) -> Result<Console> {
         let card = if boot == Boot::Igb { "igb" } else { "e1000" };
-        let (program, file) = (backported_qemu(self.cache)?, stock::kernel(self.cache)?.image());
+        let (program, file) = (recent_qemu(self.cache)?, stock::kernel(self.cache)?.image());
         let initramfs = dir.with_extension("cpio");
         files::write(&initramfs, &machine.root.archive()?)?;
         // The scenario sends the card astray through /dev/mem.
@@ -313,7 +313,7 @@ impl<'a> Rig<'a> {
         let linux = (&Image { symbols: file.clone(), file }, options);
         let machine =
             qemu::Machine { iommu: Iommu::Intel, cpus: 1, xen: None, linux, initramfs: &initramfs };
-        let mut command = machine.command_of(&program, dir)?;
+        let mut command = machine.command(&program, dir)?;
         command.args(["-m", "512"]);
         // The virtual functions of neighbouring igbs would overlap.
         for slot in [5, 7] {

@@ -76,7 +76,7 @@ pub fn run(cache: &Cache, settings: &Settings) -> Result<Results> {
         ("cpu", settings.host.cpu.clone()),
         ("card", settings.host.card.name().into()),
         ("bochs", rig.bochs.version.clone()),
-        ("qemu", qemu::version()?),
+        ("qemu", qemu::version(qemu::PROGRAM.as_ref())?),
     ];
     let runs: Vec<_> = runs.into_iter().collect::<Result<_>>()?;
     let results = Results::of(runs, versions.into(), size, settings)?;

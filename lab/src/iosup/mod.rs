@@ -2,6 +2,8 @@
 //! IOSUP: the safe flag in Xen and the page-table cache in Linux, measured and tested.
 
 mod costs;
+mod files;
+mod io;
 mod measure;
 mod report;
 mod results;
@@ -16,12 +18,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use pvio_builder::step::spawn;
 use pvio_builder::tree::Variant;
-use pvio_builder::{Cache, Kernel, files, linux, needs, xen};
+use pvio_builder::{Cache, Kernel, linux, needs, recent_qemu, xen};
 
 pub use self::measure::Platform;
-use self::measure::{Group, Rig};
+use self::measure::{Group, Job, Rig};
 pub use self::results::Results;
-use self::results::{Elsewhere, Figures};
+use self::results::{BACKENDS, Elsewhere, FORKS, Figures, Workload};
 pub use self::safety::{Verdict, case_names, safety};
 use crate::qemu::{self, Iommu, Machine};
 use crate::{guest, page};
@@ -33,6 +35,8 @@ const FORMAT: u32 = 1;
 pub struct Settings {
     /// The `pvio` program, for the guest.
     pub pvio: PathBuf,
+    /// The series of Xen.
+    pub xen: String,
     /// The configuration of both kernels.
     pub kernel: Kernel,
     /// Where all five groups run.
@@ -43,44 +47,70 @@ pub struct Settings {
     pub report: Option<PathBuf>,
 }
 
+/// The boots, the longest first, and the other platforms that some are on.
+fn jobs(platform: Platform, quick: bool) -> (Vec<Job>, Vec<Platform>) {
+    let job = |group, workloads| Job { group, platform, cpus: 1, workloads };
+    let mut jobs = Group::ALL.map(|group| job(group, if quick { "quick" } else { "all" })).to_vec();
+    if quick {
+        return (jobs, Vec::new());
+    }
+    for group in [Group::Stock, Group::PreEnabled] {
+        jobs.extend([job(group, "backend"), Job { cpus: 2, ..job(group, "forks") }]);
+    }
+    let iommu = if platform.iommu == Iommu::Intel { Iommu::Amd } else { Iommu::Intel };
+    let others =
+        [Platform { superpages: !platform.superpages, ..platform }, Platform { iommu, ..platform }];
+    for platform in others {
+        // Only VT-d shows misses.
+        let groups = [Group::Stock, Group::Dynamic, Group::Relaxed].into_iter();
+        let groups = groups.take(if platform.iommu == Iommu::Intel { 3 } else { 2 });
+        jobs.extend(groups.map(|group| Job { platform, ..job(group, "io") }));
+    }
+    (jobs, others.into())
+}
+
 /// Runs the paper's groups.
 pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
     needs::check(needs::QEMU_LAB)?;
     settings.report.as_deref().map_or(Ok(()), page::check_writable)?;
-    let (rig, platform) = (Rig::build(cache, &settings.pvio, settings.kernel)?, settings.platform);
-
-    let other_iommu = if platform.iommu == Iommu::Intel { Iommu::Amd } else { Iommu::Intel };
-    let others = [
-        Platform { superpages: !platform.superpages, ..platform },
-        Platform { iommu: other_iommu, superpages: true },
-    ];
-    let others = if settings.quick { &[][..] } else { &others };
-    let mut jobs = Group::ALL.map(|group| (group, platform, settings.quick)).to_vec();
-    for &other in others {
-        jobs.extend([(Group::Dynamic, other, false), (Group::Stock, other, true)]);
-    }
-    let runs =
-        qemu::in_parallel(&jobs, |&(group, platform, quick)| rig.run(group, platform, quick));
+    let (rig, platform) = (Rig::build(cache, settings)?, settings.platform);
+    let control = if settings.quick { Vec::new() } else { rig.control()? };
+    let (jobs, others) = jobs(platform, settings.quick);
+    let runs = qemu::in_parallel(&jobs, |&job| rig.run(job));
     let runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
 
     let groups_on = |platform: Platform| -> Result<BTreeMap<Group, Figures>> {
-        let here = jobs.iter().zip(&runs).filter(|(job, _)| job.1 == platform);
-        here.map(|(job, run)| Ok((job.0, Figures::of(run)?))).collect()
+        let is_wanted =
+            |it: &Job| it.platform == platform && it.cpus == 1 && it.workloads != "backend";
+        let here = jobs.iter().zip(&runs).filter(|(job, _)| is_wanted(job));
+        here.map(|(job, run)| Ok((job.group, Figures::of(run)?))).collect()
+    };
+    let of_set = |set: &str, names: &[&'static str]| {
+        let here = jobs.iter().zip(&runs).filter(|(job, _)| job.workloads == set);
+        here.map(|(job, run)| (job.group, Workload::all(run, names.iter().copied()))).collect()
     };
     let elsewhere =
         others.iter().map(|&platform| Ok(Elsewhere { platform, groups: groups_on(platform)? }));
     let bench = runs.iter().find_map(|run| run.bench.as_deref()).map(serde_json::from_str);
-    let (groups, xen, linux) = (groups_on(platform)?, xen::tree(cache)?, linux::tree(cache)?);
+    let (groups, xen, linux) =
+        (groups_on(platform)?, xen::tree(cache, &settings.xen)?, linux::tree(cache)?);
     let mut results = Results {
         format: FORMAT,
         size: [("xen", xen.size()), ("linux", linux.size())].into(),
-        versions: [("xen", xen.version), ("linux", linux.version), ("qemu", qemu::version()?)]
-            .into(),
+        versions: [
+            ("xen", xen.version),
+            ("linux", linux.version),
+            ("qemu", qemu::version(&rig.qemu)?),
+        ]
+        .into(),
         kernel: settings.kernel,
         platform,
         savings: results::savings(&groups[&Group::Stock], &groups[&Group::PreEnabled]),
         groups,
         elsewhere: elsewhere.collect::<Result<_>>()?,
+        control,
+        two_cpus: of_set("forks", &FORKS),
+        backends: of_set("backend", &BACKENDS),
         ptcache_bench: bench.transpose().context("pvio ptcache bench failed in the guest")?,
         targets: Vec::new(),
         report: settings.report.clone(),
@@ -95,11 +125,11 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
 /// Boots our Xen and Linux with the cache on, and gives this terminal a shell in dom0.
 pub fn shell(cache: &Cache, settings: &Settings) -> Result<()> {
     needs::check(needs::QEMU_LAB)?;
-    let xen = xen::build(cache, Variant::Ours, false)?;
+    let xen = xen::build(cache, &settings.xen, Variant::Ours, false)?;
     let linux = linux::build(cache, Variant::Ours, settings.kernel)?;
     let dir = cache.path("runs/shell");
     let initramfs = dir.with_extension("initramfs");
-    files::write(&initramfs, &guest::base(cache, &settings.pvio)?.archive()?)?;
+    pvio_builder::files::write(&initramfs, &guest::base(cache, &settings.pvio)?.archive()?)?;
     let superpages = settings.platform.superpages;
     let machine = Machine {
         iommu: settings.platform.iommu,
@@ -111,7 +141,9 @@ pub fn shell(cache: &Cache, settings: &Settings) -> Result<()> {
         linux: (&linux, "scenario=shell xen_ptcache=on".into()),
         initramfs: &initramfs,
     };
-    let status = spawn(machine.command(&dir)?.args(["-serial", "mon:stdio"]))?.wait()?;
+    let status =
+        spawn(machine.command(&recent_qemu(cache)?, &dir)?.args(["-serial", "mon:stdio"]))?
+            .wait()?;
     ensure!(status.success(), "QEMU failed ({status})");
     Ok(())
 }

@@ -85,6 +85,8 @@ impl Results {
                 .row { (self.pool_figure(PreEnabled)?) (self.pool_figure(Dynamic)?) }
             }
 
+            @if !self.backends.is_empty() { (self.io_html()?) }
+
             h2 { "Allocating and freeing" }
             p.paper { "The paper's Figure 7: allocating takes 45.1% less time, and freeing 70.9% less." }
             p { "Refills count as allocating. RCU callbacks and the cache's periodic review count as freeing. "

@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::costs::Costs;
 use super::measure::{Group, Phase, Platform, Run};
-use super::trace::Flushes;
+use super::trace::Iotlb;
 use crate::profile::Profile;
 use crate::verdicts::{self, Target};
 
 pub const HEADLINE: &str = "fork+exit";
 /// Each with what one of its operations is.
-pub const WORKLOADS: [(&str, &str); 7] = [
+pub const WORKLOADS: [(&str, &str); 9] = [
     (HEADLINE, "a child that exits"),
     ("fork+exec", "a child that runs a small program"),
     ("fork+sh", "a child that runs it through a shell"),
@@ -25,7 +25,13 @@ pub const WORKLOADS: [(&str, &str); 7] = [
     ("compute", "20,000 dependent loads and multiplications"),
     ("tcp", "8 KiB from one emulated NIC to another"),
     ("tcp+fork", "the same, and one fork+exit"),
+    ("disk", "64 KiB to an emulated NVMe disk and back, with direct I/O"),
+    ("disk+fork", "the same, and one fork+exit"),
 ];
+pub const FORKS: [&str; 3] = [HEADLINE, "fork+exec", "fork+sh"];
+pub const IO: [&str; 4] = ["tcp", "tcp+fork", "disk", "disk+fork"];
+/// An operation of these is one MiB: from a guest, or ballooned out of dom0.
+pub const BACKENDS: [&str; 4] = ["netback", "blkback", "blkback, persistent", "balloon"];
 /// The phases that are one second each.
 const TIMELINE: [&str; 3] = ["warming", "bursty", "idle"];
 
@@ -33,10 +39,44 @@ const TIMELINE: [&str; 3] = ["warming", "bursty", "idle"];
 #[derive(Serialize)]
 pub struct Workload {
     pub operations: u64,
-    pub flushes: Flushes,
+    #[serde(flatten)]
+    pub iotlb: Iotlb,
     pub flushes_per_operation: f64,
     pub instructions_per_operation: f64,
+    /// Those that Xen asks for, on all CPUs together.
+    pub tlb_flushes_per_operation: f64,
+    /// Those of them for which one CPU interrupts another.
+    pub tlb_interrupts_per_operation: f64,
     pub pool_pages_peak: u64,
+}
+
+pub type Workloads = BTreeMap<&'static str, Workload>;
+
+impl Workload {
+    /// Those of that name that the run has.
+    pub fn all(run: &Run, names: impl IntoIterator<Item = &'static str>) -> Workloads {
+        let workload = |name| {
+            let phases = named(run, &[name]);
+            let (profile, operations) = merged(&phases);
+            let iotlb: Iotlb = phases.iter().map(|it| &it.iotlb).sum();
+            let each = |count: u64| count as f64 / operations as f64;
+            let workload = Workload {
+                operations,
+                flushes_per_operation: each(iotlb.flushes.all()),
+                instructions_per_operation: each(profile.total()),
+                tlb_flushes_per_operation: each(profile.of("Xen: flush_area_local").calls),
+                tlb_interrupts_per_operation: each(profile.of("Xen: invalidate_interrupt").calls),
+                pool_pages_peak: phases.iter().map(|it| it.pool_peak()).max()?,
+                iotlb,
+            };
+            Some((name, workload))
+        };
+        names.into_iter().filter_map(workload).collect()
+    }
+
+    pub fn each(&self, count: u64) -> f64 {
+        count as f64 / self.operations as f64
+    }
 }
 
 /// One second of the bursty mix, or of the rest after it.
@@ -55,7 +95,7 @@ pub struct Figures {
     pub clearing_per_fork: f64,
     /// Over the three fork workloads.
     pub pool_pages_peak: u64,
-    pub workloads: BTreeMap<&'static str, Workload>,
+    pub workloads: Workloads,
     pub costs: Costs,
     /// Over the whole timeline: from a cold cache, through its refills, to its release.
     pub costs_from_cold: Option<Costs>,
@@ -65,6 +105,10 @@ pub struct Figures {
     pub cross_check: (u64, u64),
     #[serde(skip)]
     pub profile: Profile,
+}
+
+fn named<'a>(run: &'a Run, names: &[&str]) -> Vec<&'a Phase> {
+    run.phases.iter().filter(|it| names.contains(&it.name.as_str())).collect()
 }
 
 fn merged(phases: &[&Phase]) -> (Profile, u64) {
@@ -77,31 +121,19 @@ fn merged(phases: &[&Phase]) -> (Profile, u64) {
 
 impl Figures {
     pub fn of(run: &Run) -> Result<Self> {
-        let named = |names: &[&str]| -> Vec<&Phase> {
-            run.phases.iter().filter(|it| names.contains(&it.name.as_str())).collect()
-        };
-        let workload = |(name, _)| {
-            let phases = named(&[name]);
-            let (profile, operations) = merged(&phases);
-            let flushes: Flushes = phases.iter().map(|it| it.flushes).sum();
-            let workload = Workload {
-                operations,
-                flushes,
-                flushes_per_operation: flushes.all() as f64 / operations as f64,
-                instructions_per_operation: profile.total() as f64 / operations as f64,
-                pool_pages_peak: phases.iter().map(|it| it.pool_peak()).max()?,
-            };
-            Some((name, workload))
-        };
-        let workloads: BTreeMap<_, _> = WORKLOADS.into_iter().filter_map(workload).collect();
+        let workloads = Workload::all(run, WORKLOADS.map(|(name, _)| name));
         let headline = workloads.get(HEADLINE).context("the guest ran no fork+exit")?;
         let forks = workloads.iter().filter(|it| it.0.starts_with("fork+"));
 
-        let (seconds, (profile, operations)) = (named(&TIMELINE), merged(&named(&[HEADLINE])));
+        let (seconds, (profile, operations)) =
+            (named(run, &TIMELINE), merged(&named(run, &[HEADLINE])));
         let (from_cold, processes) = merged(&seconds);
         let second = |phase: &&Phase| {
             let [pgd, user_pgd, pud, pmd, pte] = phase.pool;
-            Second { flushes: phase.flushes.all(), pool_pages: [pgd + user_pgd, pud, pmd, pte] }
+            Second {
+                flushes: phase.iotlb.flushes.all(),
+                pool_pages: [pgd + user_pgd, pud, pmd, pte],
+            }
         };
         let after_headline = run.phases.iter().skip_while(|it| it.name != HEADLINE);
         let by_xen: Vec<u64> = after_headline.clone().map(|it| it.xen_flushes).collect();
@@ -115,7 +147,7 @@ impl Figures {
             timeline: seconds.iter().map(second).collect(),
             cross_check: (
                 by_xen[by_xen.len() - 1] - by_xen[0],
-                after_headline.skip(1).map(|it| it.flushes.all()).sum(),
+                after_headline.skip(1).map(|it| it.iotlb.flushes.all()).sum(),
             ),
             workloads,
             profile,
@@ -124,7 +156,7 @@ impl Figures {
 
     /// In all workloads, once warm.
     pub fn flushes(&self) -> u64 {
-        self.workloads.values().map(|it| it.flushes.all()).sum()
+        self.workloads.values().map(|it| it.iotlb.flushes.all()).sum()
     }
 }
 
@@ -190,6 +222,11 @@ pub struct Results {
     pub(super) platform: Platform,
     pub(super) groups: BTreeMap<Group, Figures>,
     pub(super) elsewhere: Vec<Elsewhere>,
+    /// A device's misses for 16 pages: at first, again, and once one of them has been flushed.
+    pub(super) control: Vec<u64>,
+    pub(super) two_cpus: BTreeMap<Group, Workloads>,
+    /// A dom0 that serves a guest.
+    pub(super) backends: BTreeMap<Group, Workloads>,
     pub(super) savings: Vec<Saving>,
     pub(super) ptcache_bench: Option<Bench>,
     pub(super) size: BTreeMap<&'static str, Size>,

@@ -8,16 +8,15 @@ use anyhow::Result;
 use pvio_builder::step::{output, say};
 use pvio_builder::tree::Variant::{self, Ours, Stock};
 use pvio_builder::xen::Image;
-use pvio_builder::{Cache, Kernel, files, host, linux, needs, xen};
+use pvio_builder::{Cache, Kernel, files, host, linux, recent_qemu, xen};
 use serde::Serialize;
 
+use super::Settings;
+use super::files::{add_domu, with_probe};
+use crate::guest;
 use crate::qemu::{self, Iommu, Machine};
-use crate::{guest, sources};
 
 const STRICT: &str = "dom0-iommu=strict";
-/// Under QEMU 7.2, programs crash when Xen switches the FPU lazily, on stock builds too. And on a
-/// busy host, credit2 can leave a vCPU that has used up its credit waiting while all CPUs idle.
-const TWO_CPUS: &str = "dom0-iommu=strict spec-ctrl=eager-fpu sched=credit";
 /// The case that boots what `pvio build` makes.
 const BUILT: &str = "built";
 const MEMCG: &str = "memcg";
@@ -29,6 +28,7 @@ struct Case {
     script: &'static str,
     iommu: Iommu,
     cpus: usize,
+    has_domu: bool,
     xen: Option<(Variant, &'static str)>,
     linux: (Variant, &'static str),
 }
@@ -39,6 +39,7 @@ const fn case(name: &'static str, script: &'static str) -> Case {
         script,
         iommu: Iommu::Intel,
         cpus: 1,
+        has_domu: false,
         xen: Some((Ours, STRICT)),
         linux: (Ours, ""),
     }
@@ -47,11 +48,15 @@ const fn case(name: &'static str, script: &'static str) -> Case {
 const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 
 /// The longest first.
-const CASES: [Case; 12] = [
-    Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("domu", "domu") },
-    Case { cpus: 2, xen: Some((Ours, TWO_CPUS)), ..case("stress", "stress") },
+const CASES: [Case; 16] = [
+    Case { cpus: 2, has_domu: true, ..case("domu", "domu") },
+    Case { cpus: 2, has_domu: true, ..case("migration", "migration") },
+    Case { cpus: 2, ..case("stress", "stress") },
+    Case { has_domu: true, ..case("grants-intel", "grants") },
+    Case { has_domu: true, iommu: Iommu::Amd, ..case("grants-amd", "grants") },
     case("controls", "controls"),
     case(MEMCG, MEMCG),
+    Case { linux: (Ours, "init_on_alloc=1"), ..case("reuse", "reuse") },
     case("dma-intel", "dma"),
     Case { iommu: Iommu::Amd, ..case("dma-amd", "dma") },
     Case { xen: Some((Ours, "")), ..case("dma-relaxed", "relaxed") },
@@ -89,10 +94,10 @@ pub struct Verdict {
 }
 
 /// Runs `pvio build`'s steps, and takes the images out of the files that a host would install.
-fn build_as_for_a_host(cache: &Cache) -> Result<(Image, Image)> {
+fn build_as_for_a_host(cache: &Cache, series: &str) -> Result<(Image, Image)> {
     let dir = cache.path("runs/built-files");
     files::fresh_dir(&dir)?;
-    let xen = &host::xen(cache, None, &dir)?.files[0];
+    let xen = &host::xen(cache, Some(series), None, &dir)?.files[0];
     let linux = host::linux(cache, None, &host::Config::Lab, &dir)?;
     // GRUB takes Xen packed, and QEMU does not.
     output(Command::new("gunzip").arg("--keep").arg(xen))?;
@@ -104,47 +109,42 @@ fn build_as_for_a_host(cache: &Cache) -> Result<(Image, Image)> {
 /// Builds what the case boots, and puts its file system in `initramfs`.
 fn prepare(
     cache: &Cache,
-    pvio: &Path,
+    Settings { pvio, xen: series, kernel, .. }: &Settings,
     case: &Case,
-    kernel: Kernel,
     initramfs: &Path,
 ) -> Result<(Option<Image>, Image)> {
     if case.name == BUILT {
-        let (xen, linux) = build_as_for_a_host(cache)?;
+        let (xen, linux) = build_as_for_a_host(cache, series)?;
         files::write(initramfs, &guest::base(cache, pvio)?.archive()?)?;
         return Ok((Some(xen), linux));
     }
     // The stock builds are those that the groups use.
-    let xen =
-        case.xen.map(|(variant, _)| xen::build(cache, variant, variant == Ours)).transpose()?;
+    let xen = case
+        .xen
+        .map(|(variant, _)| xen::build(cache, series, variant, variant == Ours))
+        .transpose()?;
     let kernel = match (case.linux.0, case.name, kernel) {
         (Stock, ..) => Kernel::Small,
         (Ours, MEMCG, Kernel::Small) => Kernel::Full,
-        _ => kernel,
+        _ => *kernel,
     };
     let linux = linux::build(cache, case.linux.0, kernel)?;
-    let mut root = guest::base(cache, pvio)?;
-    root.copy(
-        "probe.ko",
-        &linux::module(cache, "probe", &files::list(&sources::GUEST, "probe"), kernel)?,
-    )?;
-    if case.script == "domu" {
-        root.add("domu/initramfs", root.archive()?);
-        root.copy("domu/vmlinux", &linux.file)?;
-        guest::add_xen_tools(cache, &mut root)?;
+    let mut root = with_probe(cache, pvio, kernel)?;
+    if case.has_domu {
+        add_domu(cache, series, &linux, &mut root)?;
     }
     files::write(initramfs, &root.archive()?)?;
     Ok((xen, linux))
 }
 
-/// Runs the cases named in `only`, or all. `kernel` is for our Linux.
-pub fn safety(cache: &Cache, pvio: &Path, kernel: Kernel, only: &[String]) -> Result<Vec<Verdict>> {
-    needs::check(needs::QEMU_LAB)?;
+/// Runs the cases named in `only`, or all. The settings' kernel is for our Linux.
+pub fn safety(cache: &Cache, settings: &Settings, only: &[String]) -> Result<Vec<Verdict>> {
+    let program = recent_qemu(cache)?;
     let mut jobs = Vec::new();
     for case in CASES.iter().filter(|it| only.is_empty() || only.iter().any(|name| name == it.name))
     {
         let initramfs = cache.path("runs").join(format!("{}.initramfs", case.name));
-        jobs.push((case, prepare(cache, pvio, case, kernel, &initramfs)?, initramfs));
+        jobs.push((case, prepare(cache, settings, case, &initramfs)?, initramfs));
     }
     let verdicts = qemu::in_parallel(&jobs, |(case, (xen, linux), initramfs)| {
         say(format_args!("testing {}", case.name));
@@ -156,7 +156,7 @@ pub fn safety(cache: &Cache, pvio: &Path, kernel: Kernel, only: &[String]) -> Re
             initramfs,
         };
         let dir = cache.path("runs").join(case.name);
-        let console = qemu::run(machine.command(&dir)?, &dir)?;
+        let console = qemu::run(machine.command(&program, &dir)?, &dir)?;
         let (mut passed, mut faults): (Vec<_>, _) =
             (console.reports("ok").map(str::to_owned).collect(), console.faults());
         if passed.is_empty() {

@@ -137,6 +137,7 @@ impl Results {
         let mut tables = vec![self.headline()];
         if !self.groups[&Group::Stock].timeline.is_empty() {
             tables.extend(self.workloads());
+            tables.extend(self.io_tables());
             tables.extend([self.costs(), self.lines()]);
         }
         tables.push(self.verdicts());

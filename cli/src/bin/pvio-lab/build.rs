@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use pvio_builder::host::{self, Built, Config, Project};
+use pvio_builder::versions::XENS;
 use pvio_cli::output::Format;
 
 use crate::workplace::Workplace;
@@ -19,8 +20,14 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Target {
-    /// A Xen 4.17 image with safe pages, to lie beside the stock one
-    Xen(Job),
+    /// An image of Xen 4.17 or 4.20 with safe pages and fewer flushes, to lie beside the stock one
+    Xen {
+        /// Which of the two [default: the one that this host runs, or else its Debian's]
+        #[arg(long, value_name = "VERSION", value_parser = XENS, conflicts_with = "patches")]
+        xen: Option<String>,
+        #[command(flatten)]
+        job: Job,
+    },
     /// Debian packages of Linux 6.12 with the page-table cache
     ///
     /// With Debian's configuration this takes hours on a few cores, and tens of GB.
@@ -63,14 +70,16 @@ fn running_kernels_headers() -> PathBuf {
 
 pub fn run(Args { target, workplace }: Args) -> Result<()> {
     let (project, job) = match &target {
-        Target::Xen(job) => (Project::Xen, job),
+        Target::Xen { job, .. } => (Project::Xen, job),
         Target::Linux { job, .. } => (Project::Linux, job),
         Target::Kvm { job, .. } => (Project::Kvm, job),
     };
     let (source, out) = (job.source.as_deref(), &job.out);
     let built = match &target {
         _ if job.patches => host::series(project, out),
-        Target::Xen(_) => workplace.run(|cache| host::xen(cache, source, out)),
+        Target::Xen { xen, .. } => {
+            workplace.run(|cache| host::xen(cache, xen.as_deref(), source, out))
+        }
         Target::Linux { config, .. } => {
             let config = match config {
                 None => Config::Debian,

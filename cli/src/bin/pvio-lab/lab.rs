@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use pvio_builder::versions::{KVM_LINUXES, LINUX};
+use pvio_builder::versions::{KVM_LINUXES, LINUX, XENS};
 use pvio_builder::{Cache, Kernel};
 use pvio_cli::output::{Format, columns};
 use pvio_cli::programs::beside_this;
@@ -71,9 +71,14 @@ struct IosupArgs {
     /// The IOMMU to emulate
     #[arg(long, default_value = "intel", value_parser = choice(&[("intel", Iommu::Intel), ("amd", Iommu::Amd)]))]
     iommu: Iommu,
-    /// Let Xen use superpages in the IOMMU for all groups, which makes stock slower and less even
-    #[arg(long)]
+    /// Whether Xen uses superpages in the IOMMU, as it does by default
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_value = "on",
+        default_missing_value = "on", hide_possible_values = true, action = clap::ArgAction::Set,
+        value_parser = choice(&[("on", true), ("off", false)]))]
     superpages: bool,
+    /// The Xen to build and boot
+    #[arg(long, value_name = "VERSION", default_value = XENS[1], value_parser = XENS)]
+    xen: String,
     /// The kernel's configuration; full adds page-table isolation, memcg and huge pages [default: small; for --safety, full with lockdep]
     #[arg(long, value_parser = choice(&[("small", Kernel::Small), ("full", Kernel::Full)]))]
     kernel: Option<Kernel>,
@@ -170,6 +175,7 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     let usual = if args.safety.is_some() { Kernel::Debug } else { Kernel::Small };
     let settings = Settings {
         pvio: beside_this("pvio")?,
+        xen: args.xen,
         kernel: args.kernel.unwrap_or(usual),
         platform: Platform { iommu: args.iommu, superpages: args.superpages },
         quick: args.quick,
@@ -178,8 +184,7 @@ fn run_iosup(cache: &Cache, args: IosupArgs) -> Result<()> {
     if args.shell {
         iosup::shell(cache, &settings)
     } else if let Some(only) = args.safety {
-        let safety =
-            Safety { cases: iosup::safety(cache, &settings.pvio, settings.kernel, &only)? };
+        let safety = Safety { cases: iosup::safety(cache, &settings, &only)? };
         args.format.report(&safety, |it| it.cases.iter().map(describe_case).collect())?;
         let failed: Vec<_> =
             safety.cases.iter().filter(|it| !it.faults.is_empty()).map(|it| it.case).collect();

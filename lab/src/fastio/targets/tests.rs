@@ -89,8 +89,8 @@ fn one_missing_figure_fails_its_own_target_and_no_other() {
         ("rings:vhost-net", "vmfunc: a frame a tenth of vhost-net's"),
         ("zero-copy:3:2", "NIC, 2 CPU: no copy on transmit"),
         (
-            "receive:vhost-net:1:1:60:0:1",
-            "NIC, 1 CPU: to receive single frames, no more than vhost-net's cost",
+            "send:vhost-net:1:1:60:0:1",
+            "NIC, 1 CPU: to send single frames, no more than vhost-net's cost",
         ),
         ("stock b", "KVM's selftests that pass on stock pass on ours"),
     ] {

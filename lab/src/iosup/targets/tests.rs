@@ -7,24 +7,34 @@ use pvio_builder::tree::Size;
 use super::*;
 use crate::Iommu;
 use crate::iosup::costs::Costs;
-use crate::iosup::results::{Second, Workload};
-use crate::iosup::trace::Flushes;
+use crate::iosup::results::{BACKENDS, FORKS, Second, Workload, Workloads};
+use crate::iosup::trace::{Flushes, Iotlb};
+
+fn workload(flushes: u64) -> Workload {
+    Workload {
+        operations: 1,
+        iotlb: Iotlb { flushes: Flushes { page: flushes, ranges: 0, wide: 0 }, ..Iotlb::default() },
+        flushes_per_operation: flushes as f64,
+        instructions_per_operation: 100.0,
+        tlb_flushes_per_operation: 5.0,
+        tlb_interrupts_per_operation: 2.0,
+        pool_pages_peak: 40,
+    }
+}
+
+fn stock_and_ours(names: &[&'static str]) -> BTreeMap<Group, Workloads> {
+    let all = |flushes| names.iter().map(|name| (*name, workload(flushes))).collect();
+    [(Stock, all(256)), (PreEnabled, all(16))].into()
+}
 
 fn figures(group: Group) -> Figures {
     let (flushes, instructions) = if group.is_cached() { (0, 95.0) } else { (9, 100.0) };
-    let workload = || Workload {
-        operations: 1,
-        flushes: Flushes { page: flushes, wide: 0 },
-        flushes_per_operation: flushes as f64,
-        instructions_per_operation: 100.0,
-        pool_pages_peak: 40,
-    };
     Figures {
         flushes_per_fork: flushes as f64,
         instructions_per_fork: instructions,
         clearing_per_fork: 1.0,
         pool_pages_peak: 40,
-        workloads: WORKLOADS.map(|(name, _)| (name, workload())).into(),
+        workloads: WORKLOADS.map(|(name, _)| (name, workload(flushes))).into(),
         costs: Costs { allocate: [instructions; 4], free: [instructions; 4] },
         costs_from_cold: None,
         timeline: [30, 5].map(|pages| Second { flushes, pool_pages: [pages; 4] }).into(),
@@ -43,6 +53,9 @@ fn missed(quick: bool, edit: impl FnOnce(&mut Results)) -> Vec<String> {
         platform: Platform { iommu: Iommu::Intel, superpages: false },
         groups: Group::ALL.map(|group| (group, figures(group))).into(),
         elsewhere: Vec::new(),
+        control: vec![17, 0, 1],
+        two_cpus: stock_and_ours(&FORKS),
+        backends: stock_and_ours(&BACKENDS),
         savings: Vec::new(),
         ptcache_bench: serde_json::from_str(bench).unwrap(),
         size: [("xen", Size::default()), ("linux", Size::default())].into(),
@@ -107,4 +120,14 @@ fn a_missing_timeline_or_benchmark_fails_its_target() {
 fn fork_and_exit_alone_pass_only_a_quick_run() {
     assert_eq!(missed(true, keep_only_fork_and_exit), [""; 0]);
     assert_eq!(missed(false, keep_only_fork_and_exit).len(), 6);
+}
+
+#[test]
+fn an_iotlb_that_invents_misses_and_too_small_a_cut_of_flushes_fail() {
+    let invented = missed(false, |results| results.control[2] = 4);
+    assert_eq!(invented, ["a flush of one page evicts only that page ([17, 0, 4] misses)"]);
+    let small = missed(false, |results| {
+        results.backends.get_mut(&PreEnabled).unwrap().insert("netback", workload(32));
+    });
+    assert_eq!(small, ["netback: a tenth of stock's flushes at most (1 in 8.0)"]);
 }

@@ -155,7 +155,7 @@ int ptcache_switch(bool on)
 		if (on && !xen_has_safe_pages())
 			return -EOPNOTSUPP;
 		wanted = on;
-		ptcache_set_mode(on, ptcache_verify);
+		WRITE_ONCE(xen_ptcache_enabled, on);
 	}
 
 	if (on) {
@@ -165,13 +165,6 @@ int ptcache_switch(bool on)
 		ptcache_review_now();
 	}
 	return 0;
-}
-
-void ptcache_switch_verify(bool on)
-{
-	guard(mutex)(&switch_lock);
-	guard(preempt)();
-	ptcache_set_mode(xen_ptcache_enabled, on);
 }
 
 static unsigned long shrinker_count(struct shrinker *shrinker, struct shrink_control *control)
@@ -200,7 +193,7 @@ static unsigned long shrinker_scan(struct shrinker *shrinker, struct shrink_cont
 /* Marks are not saved with a domain.  This runs with all other CPUs stopped. */
 void xen_ptcache_suspend(void)
 {
-	ptcache_set_mode(false, ptcache_verify);
+	WRITE_ONCE(xen_ptcache_enabled, false);
 	ptcache_evict_all();
 	ptcache_mark_all_stale();
 }
@@ -212,7 +205,7 @@ void xen_ptcache_resume(void)
 		return;
 
 	guard(mutex)(&switch_lock);
-	ptcache_set_mode(wanted && xen_has_safe_pages(), ptcache_verify);
+	WRITE_ONCE(xen_ptcache_enabled, wanted && xen_has_safe_pages());
 	ptcache_review_soon();
 }
 

@@ -2,8 +2,10 @@
 /*
  * The pool: a short list for each CPU and level, and a depot behind them.
  *
- * Pages are cleared once, when they enter the cache.  A page table is empty
- * by the time it is freed, so it is not cleared again.
+ * A page table should be empty by the time it is freed.  A bug can leave an
+ * entry in it, or write to it later, so each is checked on its way out.
+ *
+ * The locks are raw, because a suspend takes them with all CPUs stopped.
  */
 
 #include <linux/memcontrol.h>
@@ -25,7 +27,7 @@ struct pages {
  * too, and only try it, so it needs no masking of interrupts.
  */
 struct cpu_pool {
-	spinlock_t lock; /* for ready and hits */
+	raw_spinlock_t lock; /* for ready and hits */
 	enum xen_pt_level level;
 	struct pages ready;
 	unsigned long hits, hits_seen, misses, waiting;
@@ -38,12 +40,10 @@ struct depot_level {
 
 bool xen_ptcache_enabled __read_mostly;
 bool ptcache_verify __read_mostly = IS_ENABLED(CONFIG_DEBUG_VM);
-
-/* A CPU's list takes a page with no other test while it is shorter than this. */
-static unsigned long quick_limit __read_mostly;
+atomic_long_t ptcache_dirty;
 
 static DEFINE_PER_CPU_ALIGNED(struct cpu_pool, cpu_pools[XEN_PT_LEVELS]);
-static DEFINE_SPINLOCK(depot_lock); /* nests inside a CPU's lock */
+static DEFINE_RAW_SPINLOCK(depot_lock); /* nests inside a CPU's lock */
 static struct depot_level depot[XEN_PT_LEVELS];
 
 void __init ptcache_pool_init(void)
@@ -56,19 +56,11 @@ void __init ptcache_pool_init(void)
 		for_each_possible_cpu(cpu) {
 			struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-			spin_lock_init(&pool->lock);
+			raw_spin_lock_init(&pool->lock);
 			pool->level = level;
 			INIT_LIST_HEAD(&pool->ready.list);
 		}
 	}
-}
-
-/* Callers take turns. */
-void ptcache_set_mode(bool enabled, bool verify)
-{
-	WRITE_ONCE(xen_ptcache_enabled, enabled);
-	WRITE_ONCE(ptcache_verify, verify);
-	WRITE_ONCE(quick_limit, enabled && !verify ? CPU_HIGH : 0);
 }
 
 /* Moves up to @nr of the pages that were used longest ago. */
@@ -77,8 +69,11 @@ static unsigned long move(struct pages *from, struct pages *to, unsigned long nr
 	unsigned long i;
 
 	nr = min(nr, from->nr);
-	for (i = 0; i < nr; i++)
-		list_move(from->list.prev, &to->list);
+	if (nr == from->nr)
+		list_splice_init(&from->list, &to->list);
+	else
+		for (i = 0; i < nr; i++)
+			list_move(from->list.prev, &to->list);
 	from->nr -= nr;
 	to->nr += nr;
 	return nr;
@@ -89,10 +84,10 @@ static unsigned long move_from_depot(enum xen_pt_level level, struct pages *to, 
 	struct depot_level *shared = &depot[level];
 	unsigned long flags;
 
-	spin_lock_irqsave(&depot_lock, flags);
+	raw_spin_lock_irqsave(&depot_lock, flags);
 	nr = move(&shared->ready, to, nr);
 	shared->low = min(shared->low, shared->ready.nr);
-	spin_unlock_irqrestore(&depot_lock, flags);
+	raw_spin_unlock_irqrestore(&depot_lock, flags);
 	return nr;
 }
 
@@ -102,7 +97,7 @@ static noinline void move_to_depot(struct pages *from, enum xen_pt_level level, 
 	struct depot_level *shared = &depot[level];
 
 	/* Whoever switches off evicts afterwards, under this lock. */
-	scoped_guard(spinlock_irqsave, &depot_lock) {
+	scoped_guard(raw_spinlock_irqsave, &depot_lock) {
 		reuse = reuse && READ_ONCE(xen_ptcache_enabled);
 		move(from, reuse ? &shared->ready : &shared->leaving, nr);
 	}
@@ -139,29 +134,63 @@ static __always_inline struct page *take(enum xen_pt_level level)
 	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools[level]);
 	struct page *page = NULL;
 
-	spin_lock(&pool->lock);
+	raw_spin_lock(&pool->lock);
 	if (likely(pool->ready.nr) || move_from_depot(level, &pool->ready, PTCACHE_CPU_BATCH)) {
 		page = list_first_entry(&pool->ready.list, struct page, lru);
 		list_del(&page->lru);
 		pool->ready.nr--;
 		pool->hits++;
 	}
-	spin_unlock(&pool->lock);
+	raw_spin_unlock(&pool->lock);
 	return page;
 }
 
+/* Only the lower half of a PGD maps a process. */
+static bool is_empty(struct page *page, enum xen_pt_level level)
+{
+	const unsigned long *entries = page_address(page);
+	int count = level <= XEN_PT_USER_PGD ? PTRS_PER_PGD / 2 : PTRS_PER_PTE;
+
+	for (int i = 0; i < count; i += 128)
+		if (ptcache_any_set(entries + i, 128))
+			return false;
+	return true;
+}
+
+/* Returns whether the page could be cleared. */
+static noinline bool clear_dirty(struct page *page, enum xen_pt_level level)
+{
+	pr_err_once("xen_ptcache: a pooled table of level %d was not empty\n", level);
+	atomic_long_inc(&ptcache_dirty);
+	if (PagePinned(page)) {
+		ptcache_add_leaving(page, level);
+		return false;
+	}
+	clear_page(page_address(page));
+	return true;
+}
+
+/*
+ * The page is all zeros, as __GFP_ZERO and init_on_alloc promise.  Only a pinned
+ * user PGD, which is read-only, keeps its upper half.
+ */
 struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
 {
 	struct page *page;
 
 	might_alloc(gfp);
 
-	while (unlikely(!(page = take(level)))) {
-		if (!READ_ONCE(xen_ptcache_enabled) || !ptcache_refill(level)) {
-			this_cpu_inc(cpu_pools[level].misses);
-			return NULL;
+	do {
+		while (unlikely(!(page = take(level)))) {
+			if (!READ_ONCE(xen_ptcache_enabled) || !ptcache_refill(level)) {
+				this_cpu_inc(cpu_pools[level].misses);
+				return NULL;
+			}
 		}
-	}
+	} while (unlikely(!is_empty(page, level)) && !clear_dirty(page, level));
+
+	if (level <= XEN_PT_USER_PGD && !PagePinned(page))
+		memset64(page_address(page) + PAGE_SIZE / 2, 0, PTRS_PER_PGD / 2);
 
 	if ((gfp & __GFP_ACCOUNT) && unlikely(memcg_kmem_charge_page(page, gfp, 0))) {
 		put_in_depot(page, level, true);
@@ -173,51 +202,26 @@ struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
 	return page;
 }
 
-static bool is_empty(struct page *page, enum xen_pt_level level)
-{
-	/* Xen and Linux write their parts of a PGD's upper half anew for each mm. */
-	size_t size = level <= XEN_PT_USER_PGD ? PAGE_SIZE / 2 : PAGE_SIZE;
-
-	return !WARN_ONCE(memchr_inv(page_address(page), 0, size),
-			  "xen_ptcache: a freed table of level %d is not empty\n", level);
-}
-
-static __always_inline void push(struct page *page, struct pages *ready)
-{
-	list_add(&page->lru, &ready->list);
-	ready->nr++;
-}
-
-static noinline void put_with_care(struct page *page, struct cpu_pool *pool)
-	__releases(&pool->lock)
-{
-	enum xen_pt_level level = pool->level;
-	struct pages *ready = &pool->ready;
-
-	if (!READ_ONCE(xen_ptcache_enabled) || test_bit(PG_xen_stale, &page->flags) ||
-	    (READ_ONCE(ptcache_verify) && !is_empty(page, level))) {
-		ptcache_add_leaving(page, level);
-	} else {
-		if (ready->nr >= CPU_HIGH)
-			move_to_depot(ready, level, PTCACHE_CPU_BATCH, true);
-		push(page, ready);
-	}
-	spin_unlock(&pool->lock);
-}
-
 void __xen_ptcache_free(struct page *page, enum xen_pt_level level)
 {
 	struct cpu_pool *pool = raw_cpu_ptr(&cpu_pools[level]);
 	struct pages *ready = &pool->ready;
 
+	WARN_ONCE(READ_ONCE(ptcache_verify) && !is_empty(page, level),
+		  "xen_ptcache: a freed table of level %d is not empty\n", level);
 	memcg_kmem_uncharge_page(page, 0);
 
-	if (unlikely(!spin_trylock(&pool->lock)))
-		return put_in_depot(page, pool->level, true);
-	if (unlikely(ready->nr >= READ_ONCE(quick_limit) || test_bit(PG_xen_stale, &page->flags)))
-		return put_with_care(page, pool);
-	push(page, ready);
-	spin_unlock(&pool->lock);
+	if (unlikely(!raw_spin_trylock(&pool->lock)))
+		return put_in_depot(page, level, true);
+	if (unlikely(!READ_ONCE(xen_ptcache_enabled) || test_bit(PG_xen_stale, &page->flags))) {
+		ptcache_add_leaving(page, level);
+	} else {
+		if (unlikely(ready->nr >= CPU_HIGH))
+			move_to_depot(ready, level, PTCACHE_CPU_BATCH, true);
+		list_add(&page->lru, &ready->list);
+		ready->nr++;
+	}
+	raw_spin_unlock(&pool->lock);
 }
 
 void __xen_ptcache_defer(enum xen_pt_level level)
@@ -239,17 +243,19 @@ unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr)
 	struct pages out = { LIST_HEAD_INIT(out.list) };
 	int cpu;
 
-	move_from_depot(level, &out, nr);
+	/* In batches, since the lock masks interrupts. */
+	while (move_from_depot(level, &out, min_t(unsigned long, nr - out.nr, XEN_SAFE_BATCH)))
+		;
 
 	for_each_possible_cpu(cpu) {
 		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		spin_lock(&pool->lock);
+		raw_spin_lock(&pool->lock);
 		move(&pool->ready, &out, nr - out.nr);
-		spin_unlock(&pool->lock);
+		raw_spin_unlock(&pool->lock);
 	}
 
-	scoped_guard(spinlock_irqsave, &depot_lock)
+	scoped_guard(raw_spinlock_irqsave, &depot_lock)
 		nr = move(&out, &depot[level].leaving, out.nr);
 	return nr;
 }
@@ -267,7 +273,7 @@ unsigned long ptcache_take_leaving(struct list_head *to, enum xen_pt_level level
 {
 	struct pages out = { LIST_HEAD_INIT(out.list) };
 
-	scoped_guard(spinlock_irqsave, &depot_lock)
+	scoped_guard(raw_spinlock_irqsave, &depot_lock)
 		move(&depot[level].leaving, &out, nr);
 	list_splice(&out.list, to);
 	return out.nr;
@@ -308,16 +314,16 @@ unsigned long ptcache_idle_pages(enum xen_pt_level level, bool *busy)
 	for_each_possible_cpu(cpu) {
 		struct cpu_pool *pool = per_cpu_ptr(&cpu_pools[level], cpu);
 
-		spin_lock(&pool->lock);
+		raw_spin_lock(&pool->lock);
 		if (pool->hits == pool->hits_seen)
 			idle += pool->ready.nr;
 		else
 			*busy = true;
 		pool->hits_seen = pool->hits;
-		spin_unlock(&pool->lock);
+		raw_spin_unlock(&pool->lock);
 	}
 
-	scoped_guard(spinlock_irqsave, &depot_lock) {
+	scoped_guard(raw_spinlock_irqsave, &depot_lock) {
 		idle += depot[level].low;
 		depot[level].low = depot[level].ready.nr;
 	}

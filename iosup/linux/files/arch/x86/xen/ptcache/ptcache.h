@@ -39,10 +39,21 @@ struct ptcache_thresholds {
 	unsigned long total;	/* pool and in use together, in pages */
 };
 
+/* With a constant @count, this takes one instruction for each entry. */
+static __always_inline bool ptcache_any_set(const unsigned long *entries, int count)
+{
+	unsigned long any = 0;
+
+#pragma GCC unroll 128
+	for (int i = 0; i < count; i++)
+		any |= entries[i];
+	return any;
+}
+
 /* pool.c: the lists. */
 extern bool ptcache_verify;
+extern atomic_long_t ptcache_dirty;
 void ptcache_pool_init(void);
-void ptcache_set_mode(bool enabled, bool verify);
 void ptcache_pool_add(struct list_head *pages, unsigned long nr, enum xen_pt_level level);
 unsigned long ptcache_evict(enum xen_pt_level level, unsigned long nr);
 void ptcache_evict_all(void);
@@ -54,7 +65,7 @@ unsigned long ptcache_idle_pages(enum xen_pt_level level, bool *busy);
 
 /* safe.c: Xen's side. */
 extern atomic_long_t ptcache_held[XEN_PT_LEVELS];
-extern atomic_long_t ptcache_held_peak, ptcache_refills;
+extern atomic_long_t ptcache_held_peak, ptcache_refills, ptcache_lost;
 int ptcache_query(struct xen_safe_info *info);
 unsigned long ptcache_refill_size(unsigned long held);
 bool ptcache_refill(enum xen_pt_level level);
@@ -70,7 +81,6 @@ void ptcache_unpin_user_pgd(struct page *page);
 extern struct ptcache_thresholds ptcache_set, ptcache_now;
 extern atomic_long_t ptcache_trimmed, ptcache_shrunk;
 int ptcache_switch(bool on);
-void ptcache_switch_verify(bool on);
 void ptcache_review_soon(void);
 void ptcache_review_now(void);
 

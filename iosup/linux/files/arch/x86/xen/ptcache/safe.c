@@ -20,7 +20,7 @@
 #define REFILL_PAUSE (HZ / 10)
 
 atomic_long_t ptcache_held[XEN_PT_LEVELS];
-atomic_long_t ptcache_held_peak, ptcache_refills;
+atomic_long_t ptcache_held_peak, ptcache_refills, ptcache_lost;
 
 /* The level of each page that the cache holds, by PFN. */
 static DEFINE_XARRAY(levels);
@@ -100,16 +100,22 @@ static struct page *acquire_page(enum xen_pt_level level)
 	return page;
 }
 
-static void give_back(struct list_head *pages)
+/* @err is Xen's last answer for them.  A page that devices may not reach is of no use. */
+static void give_back(struct list_head *pages, int err)
 {
 	struct page *page, *next;
 
+	if (err == -EIO)
+		pr_err_once("xen_ptcache: the IOMMU has failed, so pages are lost\n");
 	list_for_each_entry_safe(page, next, pages, lru) {
 		list_del(&page->lru);
 		atomic_long_dec(&ptcache_held[xa_to_value(xa_erase(&levels, page_to_pfn(page)))]);
 		clear_bit(PG_xen_safe, &page->flags);
 		page_ref_dec(page);
-		__free_page(page);
+		if (err == -EIO)
+			atomic_long_inc(&ptcache_lost);
+		else
+			__free_page(page);
 	}
 }
 
@@ -119,20 +125,22 @@ unsigned long ptcache_refill_size(unsigned long held)
 	return clamp_t(unsigned long, held / 4, PTCACHE_CPU_BATCH, XEN_SAFE_BATCH);
 }
 
-static bool mark_and_pool(struct list_head *pages, unsigned long nr, enum xen_pt_level level)
+static int mark_and_pool(struct list_head *pages, unsigned long nr, enum xen_pt_level level)
 {
 	struct page *page;
+	int err;
 
 	/* A suspend finds these pages either unmarked, or in the pool. */
 	guard(preempt)();
-	if (call_xen_on(MMUEXT_MARK_SAFE, pages))
-		return false;
+	err = call_xen_on(MMUEXT_MARK_SAFE, pages);
+	if (err)
+		return err;
 	list_for_each_entry(page, pages, lru)
 		clear_bit(PG_xen_stale, &page->flags);
 	atomic_long_inc(&ptcache_refills);
 	raise_peak();
 	ptcache_pool_add(pages, nr, level);
-	return true;
+	return 0;
 }
 
 bool ptcache_refill(enum xen_pt_level level)
@@ -140,6 +148,7 @@ bool ptcache_refill(enum xen_pt_level level)
 	unsigned long nr, want = ptcache_refill_size(atomic_long_read(&ptcache_held[level]));
 	struct page *page;
 	LIST_HEAD(pages);
+	int err;
 
 	if (jiffies - READ_ONCE(refill_failed) < REFILL_PAUSE)
 		return false;
@@ -147,11 +156,12 @@ bool ptcache_refill(enum xen_pt_level level)
 	for (nr = 0; nr < want && (page = acquire_page(level)); nr++)
 		list_add(&page->lru, &pages);
 
-	if (nr && mark_and_pool(&pages, nr, level))
+	err = nr ? mark_and_pool(&pages, nr, level) : -ENOMEM;
+	if (!err)
 		return true;
 
 	/* Memory is short, or the toolstack has a page mapped for a migration. */
-	give_back(&pages);
+	give_back(&pages, err);
 	WRITE_ONCE(refill_failed, jiffies);
 	return false;
 }
@@ -167,9 +177,9 @@ static bool release_batch(struct list_head *pages)
 	err = call_xen_on(MMUEXT_RELEASE_SAFE, pages);
 
 	/* After a move to a Xen without safe pages, nothing is marked. */
-	if (err && err != -ENOSYS && err != -EOPNOTSUPP)
+	if (err && err != -ENOSYS && err != -EOPNOTSUPP && err != -EIO)
 		return false;
-	give_back(pages);
+	give_back(pages, err);
 	return true;
 }
 

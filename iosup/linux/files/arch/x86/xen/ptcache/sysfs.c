@@ -95,7 +95,7 @@ static ssize_t verify_store(struct kobject *kobj, struct kobj_attribute *attr, c
 
 	if (on < 0)
 		return on;
-	ptcache_switch_verify(on);
+	WRITE_ONCE(ptcache_verify, on);
 	return size;
 }
 
@@ -175,6 +175,8 @@ static struct attribute *top_attrs[] = {
 	WORD(refills, ptcache_refills.counter),
 	WORD(trimmed, ptcache_trimmed.counter),
 	WORD(shrunk, ptcache_shrunk.counter),
+	WORD(dirty, ptcache_dirty.counter),
+	WORD(lost, ptcache_lost.counter),
 	NULL
 };
 

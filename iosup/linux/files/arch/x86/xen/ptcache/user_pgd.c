@@ -12,10 +12,10 @@
 #include "../xen-ops.h"
 #include "ptcache.h"
 
-/*
- * Adds to the caller's multicall batch.  The entries share one call, because
- * Xen flushes the domain's TLBs after each call that changes a top-level table.
- */
+/* Most runs of this many entries are empty. */
+#define STRIDE 16
+
+/* Adds to the caller's multicall batch.  The entries share one call. */
 static void set_entry(pgd_t *entry, pgdval_t machine_value)
 {
 	struct mmu_update *update;
@@ -32,18 +32,26 @@ static void set_entry(pgd_t *entry, pgdval_t machine_value)
 	update->val = machine_value;
 }
 
+/* For each entry that is set in @from: copies it, or else clears it. */
+static void update(pgd_t *user_pgd, const pgd_t *from, bool copy)
+{
+	for (int first = 0; first < PTRS_PER_PGD / 2; first += STRIDE) {
+		if (!ptcache_any_set(&from[first].pgd, STRIDE))
+			continue;
+		for (int i = first; i < first + STRIDE; i++)
+			if (from[i].pgd)
+				set_entry(&user_pgd[i], copy ? from[i].pgd : 0);
+	}
+}
+
 void __xen_ptcache_fill_user_pgd(pgd_t *user_pgd, const pgd_t *pgd)
 {
-	for (int i = 0; i < PTRS_PER_PGD / 2; i++)
-		if (unlikely(pgd[i].pgd))
-			set_entry(&user_pgd[i], pgd[i].pgd);
+	update(user_pgd, pgd, true);
 }
 
 void __xen_ptcache_empty_user_pgd(pgd_t *user_pgd)
 {
-	for (int i = 0; i < PTRS_PER_PGD / 2; i++)
-		if (unlikely(user_pgd[i].pgd))
-			set_entry(&user_pgd[i], 0);
+	update(user_pgd, user_pgd, false);
 }
 
 /* Xen releases only pages that can be writable. */

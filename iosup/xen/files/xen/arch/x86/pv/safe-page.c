@@ -64,6 +64,22 @@ bool frame_is_safe(unsigned long frame)
     return safe;
 }
 
+/*
+ * Whether the caller's lock and the pin are all the uses of this top-level
+ * table.  No CPU walks it then, nor reaches it through a linear mapping, so
+ * changing it is like changing it while unpinned, which flushes no TLB.
+ */
+bool safe_page_is_idle_root(const struct page_info *page)
+{
+    const unsigned long flags = PGT_safe | PGT_pinned;
+
+    /* Pairs with the cmpxchg() in _get_page_type(), before CR3 is loaded. */
+    smp_mb();
+
+    return (ACCESS_ONCE(page->u.inuse.type_info) & (flags | PGT_count_mask)) ==
+           (flags | 2);
+}
+
 static int batch_add(struct batch *b, struct domain *d, mfn_t mfn, bool safe)
 {
     struct page_info *page = mfn_to_page(mfn);
@@ -99,31 +115,35 @@ static int batch_add(struct batch *b, struct domain *d, mfn_t mfn, bool safe)
     return 0;
 }
 
-/* Map or unmap all, then flush the smallest aligned range that holds them. */
+/* Page by page: a range that covered scattered frames would evict much else. */
+static int set_mapped(struct domain *d, const struct page_info *page, bool map)
+{
+    mfn_t mfn = page_to_mfn(page);
+
+    return map ? iommu_legacy_map(d, _dfn(mfn_x(mfn)), mfn, 1,
+                                  IOMMUF_readable | IOMMUF_writable)
+               : iommu_legacy_unmap(d, _dfn(mfn_x(mfn)), 1);
+}
+
+/* Returns -EAGAIN if a failure has been undone, and -EIO if that failed too. */
 static int batch_set_mapped(const struct batch *b, struct domain *d, bool map)
 {
-    unsigned long first = mfn_x(page_to_mfn(b->page[0])), differ = 0, span;
-    unsigned int i, flush_flags = map ? 0 : IOMMU_FLUSHF_modified;
-    int rc = 0, err;
+    unsigned int i = 0;
+    int rc = -EAGAIN;
 
-    if ( !need_iommu_pt_sync(d) )
-        return 0;
-
-    for ( i = 0; i < b->nr && !rc; i++ )
+    while ( need_iommu_pt_sync(d) && i < b->nr )
     {
-        mfn_t mfn = page_to_mfn(b->page[i]);
-        dfn_t dfn = _dfn(mfn_x(mfn));
+        if ( !set_mapped(d, b->page[i++], map) )
+            continue;
 
-        differ |= mfn_x(mfn) ^ first;
-        rc = map ? iommu_map(d, dfn, mfn, 1, IOMMUF_readable | IOMMUF_writable,
-                             &flush_flags)
-                 : iommu_unmap(d, dfn, 1, 0, &flush_flags);
+        while ( i )
+            if ( set_mapped(d, b->page[--i], !map) )
+                rc = -EIO;
+
+        return rc;
     }
 
-    span = 1UL << flsl(differ);
-    err = iommu_iotlb_flush(d, _dfn(first & ~(span - 1)), span, flush_flags);
-
-    return rc ?: err;
+    return 0;
 }
 
 static void batch_clear_flags(const struct batch *b)
@@ -152,8 +172,8 @@ static int batch_mark(const struct batch *b, struct domain *d)
             rc = -EBUSY;
     }
 
-    if ( !rc && (rc = batch_set_mapped(b, d, false)) != 0 )
-        batch_set_mapped(b, d, true);
+    if ( !rc )
+        rc = batch_set_mapped(b, d, false);
 
     if ( rc )
     {
@@ -172,8 +192,7 @@ static int batch_release(const struct batch *b, struct domain *d)
 {
     int rc = batch_set_mapped(b, d, true);
 
-    /* If undoing fails too, pages may be mapped, and cannot keep the flag. */
-    if ( rc && !batch_set_mapped(b, d, false) )
+    if ( rc == -EAGAIN )
         return rc;
 
     batch_clear_flags(b);
@@ -215,6 +234,13 @@ static int set_safe(struct domain *d, const struct mmuext_op *op, bool safe)
 
     if ( !rc && b.nr )
         rc = safe ? batch_mark(&b, d) : batch_release(&b, d);
+
+    /*
+     * Nobody knows whether devices reach these pages.  With our references they
+     * never become tables, nor leave.  Any other domain has just been crashed.
+     */
+    if ( rc == -EIO && is_hardware_domain(d) )
+        b.nr = 0;
 
     while ( b.nr )
         put_page_and_type(b.page[--b.nr]);

@@ -18,8 +18,9 @@
 
 /*
  * Mark or release the arg2.nr_ents frames whose numbers are in the uint64_t
- * array at arg1.linear_addr, with at most one IOTLB flush.  Frames that are
- * as asked already stay so.  If the call fails, no frame has changed.
+ * array at arg1.linear_addr.  Marking a frame flushes its own IOTLB entry and
+ * no other.  Frames that are as asked already stay so.  If the call fails, no
+ * frame has changed, unless it fails with -EIO.
  *
  * -E2BIG       More than batch_max frames.
  * -EINVAL      A frame is not ordinary RAM of the caller.
@@ -27,6 +28,10 @@
  *              marked and has more than one mapping or grant in use.
  * -EPERM       foreigndom is not DOMID_SELF.
  * -EOPNOTSUPP  XEN_SAFE_available is clear.
+ * -EAGAIN      The IOMMU failed.
+ * -EIO         The IOMMU failed, and failed again while that was undone.  Each
+ *              frame that was to change is lost: it is not marked, devices may
+ *              or may not reach it, and it stays writable for good.
  *
  * A safe page cannot be mapped through a grant.  It loses the mark when it
  * leaves the domain, and marks are not saved with a domain.

@@ -118,16 +118,6 @@ static inline bool xen_ptcache_unpin_user_pgd(pgd_t *user_pgd)
 	return true;
 }
 
-/* If a bug made this mm leak tables, its PGDs may still point to them. */
-static inline void xen_ptcache_check_pgds(struct mm_struct *mm, pgd_t *pgd, pgd_t *user_pgd)
-{
-	if (!IS_ENABLED(CONFIG_XEN_PTCACHE) || likely(!mm_pgtables_bytes(mm)))
-		return;
-	memset(pgd, 0, PAGE_SIZE / 2);
-	if (user_pgd && !xen_ptcache_kept_pinned(user_pgd))
-		memset(user_pgd, 0, PAGE_SIZE / 2);
-}
-
 /*
  * The kernel's own tables come from the cache too, because a burst of forks
  * needs new ones for its stacks.  Only huge mappings, which a PV guest lacks,

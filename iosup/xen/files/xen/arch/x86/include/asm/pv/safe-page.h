@@ -15,7 +15,7 @@ struct page_info;
 #ifdef CONFIG_PV_SAFE_PAGES
 
 struct safe_pages {
-    spinlock_t lock; /* Held for a whole batch, its flush included. */
+    spinlock_t lock; /* Held for a whole batch, its flushes included. */
     unsigned long pages;
     unsigned long marked, released, batches;
 };
@@ -24,6 +24,7 @@ void safe_page_domain_init(struct domain *d);
 void safe_page_dump(const struct domain *d);
 int safe_page_op(struct domain *d, const struct mmuext_op *op);
 void safe_page_forget(struct page_info *page);
+bool safe_page_is_idle_root(const struct page_info *page);
 bool frame_is_safe(unsigned long frame);
 
 #else
@@ -37,6 +38,10 @@ static inline int safe_page_op(struct domain *d, const struct mmuext_op *op)
     return -ENOSYS;
 }
 static inline void safe_page_forget(struct page_info *page) {}
+static inline bool safe_page_is_idle_root(const struct page_info *page)
+{
+    return false;
+}
 static inline bool frame_is_safe(unsigned long frame) { return false; }
 
 #endif /* CONFIG_PV_SAFE_PAGES */
