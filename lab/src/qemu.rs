@@ -83,17 +83,20 @@ impl Machine<'_> {
     }
 }
 
-/// Gives a machine two NICs on one wire, and two disks.
-pub fn add_devices(qemu: &mut Command, dir: &Path) -> Result<()> {
+/// Gives a machine two NICs on one wire.
+pub fn add_nics(qemu: &mut Command) {
     for name in ["a", "b"] {
-        File::create(dir.join(name))?.set_len(DISK_SIZE)?;
         qemu.args(["-netdev", &format!("hubport,id={name},hubid=0")]);
         qemu.args(["-device", &format!("e1000,netdev={name},romfile=")]);
-        qemu.args([
-            "-drive",
-            &format!("file={name},id=disk-{name},format=raw,if=none,cache=unsafe"),
-        ]);
-        qemu.args(["-device", &format!("nvme,drive=disk-{name},serial={name}")]);
+    }
+}
+
+/// Gives it two disks. They answer in real time, so that no two runs are quite alike.
+pub fn add_disks(qemu: &mut Command, dir: &Path) -> Result<()> {
+    for name in ["disk0", "disk1"] {
+        File::create(dir.join(name))?.set_len(DISK_SIZE)?;
+        qemu.args(["-drive", &format!("file={name},id={name},format=raw,if=none,cache=unsafe")]);
+        qemu.args(["-device", &format!("nvme,drive={name},serial={name}")]);
     }
     Ok(())
 }

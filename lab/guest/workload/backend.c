@@ -12,7 +12,7 @@
 #include "workload.h"
 
 #define MIB (1 << 20)
-#define MIBS 8
+#define MIBS 15
 #define MEMORY "/sys/devices/system/xen_memory/xen_memory0/"
 
 /* A disk's number, or SEND; and which MiB, which is also each of its bytes. */
@@ -95,6 +95,9 @@ void measure_backend(void)
 	must(!bind(listener, (void *)&address, sizeof(address)) && !listen(listener, 1));
 	must((other_side = accept(listener, NULL, NULL)) >= 0);
 	measure("netback", netback, MIBS);
+	/* blkback balloons out a page for each grant, until it has enough for the most that it maps at once. */
+	for (int i = 0; i < 3; i++)
+		blkback(MIBS);
 	measure("blkback", blkback, MIBS);
 	measure("blkback, persistent", persistent_blkback, MIBS);
 	measure("balloon", balloon, MIBS);

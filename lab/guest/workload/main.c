@@ -136,6 +136,8 @@ static void measure_set(const char *set, bool dynamic)
 	if (all || !strcmp(set, "io")) {
 		measure("tcp", tcp_alone, 2 * OPERATIONS);
 		measure("tcp+fork", tcp_while_forking, OPERATIONS);
+	}
+	if (!strcmp(set, "io")) {
 		measure("disk", disk_alone, OPERATIONS);
 		measure("disk+fork", disk_while_forking, OPERATIONS);
 	}

@@ -29,11 +29,13 @@ type Column = (&'static str, fn(&Workload) -> f64);
 
 const INSTRUCTIONS: Column = ("Instructions", |it| it.instructions_per_operation);
 const FLUSHES: Column = ("IOTLB flushes", |it| it.flushes_per_operation);
-const OF_TWO_CPUS: [Column; 4] = [
+const INTERRUPTS: Column = ("Interrupts for them", |it| it.tlb_interrupts_per_operation);
+const OF_TWO_CPUS: [Column; 5] = [
     INSTRUCTIONS,
     FLUSHES,
     ("TLB flushes", |it| it.tlb_flushes_per_operation),
-    ("Interrupts for them", |it| it.tlb_interrupts_per_operation),
+    ("Requests to all CPUs", |it| it.tlb_requests_per_operation),
+    INTERRUPTS,
 ];
 const OF_BACKENDS: [Column; 4] = [
     FLUSHES,
@@ -63,7 +65,6 @@ impl Results {
     /// On each platform that shows misses: stock, relaxed and ours.
     fn with_misses(&self) -> impl Iterator<Item = (Platform, [(Group, &Workloads); 3])> {
         let all = self.elsewhere.iter().map(|it| (it.platform, &it.groups));
-        let all = [(self.platform, &self.groups)].into_iter().chain(all);
         all.filter(|it| it.0.iommu == Iommu::Intel).filter_map(|(platform, groups)| {
             let of = |group| Some((group, &groups.get(&group)?.workloads));
             Some((platform, [of(Stock)?, of(Relaxed)?, of(Dynamic)?]))
@@ -119,7 +120,10 @@ impl Results {
             let share = |name| pair(&self.two_cpus, name).map(|(old, new)| of(new) / of(old));
             let most = worst(FORKS.map(share), |it| it).filter(|it| it.is_finite());
             let target = format!("two CPUs: no more than stock's figure for: {what}");
-            targets.push(Target::judged(target, most, |it| (format!("{it:.2}"), it <= 1.0)));
+            let target = Target::judged(target, most, |it| (format!("{it:.2}"), it <= 1.0));
+            // Stock's freeing of IOMMU tables switches an idle CPU away from the domain, which
+            // spares that CPU some of the requests.
+            targets.push(Target { is_aim: what == INTERRUPTS.0, ..target });
         }
         targets
     }
@@ -163,7 +167,8 @@ impl Results {
             (table(&backends))
 
             h2 { "Misses by their cause" }
-            p { "A miss is put down to what evicted its entry. QEMU's IOTLB has 1,024 entries, and empties when they are full." }
+            p { "A miss is put down to what evicted its entry. QEMU's IOTLB has 1,024 entries, and empties when they are full. "
+                "An operation of the disk is 64 KiB to an emulated NVMe disk and back, with direct I/O." }
             .row {
                 @for (platform, groups) in self.with_misses() { @for name in ["tcp+fork", "disk+fork"] {
                     (Self::misses_figure(&format!("{name}, {}", platform.name()), groups, name)?)

@@ -208,7 +208,10 @@ impl Rig {
 
     pub fn run(&self, job: Job) -> Result<Run> {
         let ((mut qemu, dir), system) = (self.prepare(job, "measure")?, self.system(job.group));
-        qemu::add_devices(&mut qemu, &dir)?;
+        qemu::add_nics(&mut qemu);
+        if matches!(job.workloads, "io" | "backend") {
+            qemu::add_disks(&mut qemu, &dir)?;
+        }
         let functions = Functions::of(&system.xen, &system.linux)?;
         let measured = if job.cpus == 1 { costs::functions() } else { Vec::new() };
         functions.attach(&mut qemu, &dir, &self.plugin, &measured)?;

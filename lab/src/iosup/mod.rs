@@ -47,7 +47,7 @@ pub struct Settings {
     pub report: Option<PathBuf>,
 }
 
-/// The boots, the longest first, and the other platforms that some are on.
+/// The boots, the longest first, and the platforms of those that do I/O.
 fn jobs(platform: Platform, quick: bool) -> (Vec<Job>, Vec<Platform>) {
     let job = |group, workloads| Job { group, platform, cpus: 1, workloads };
     let mut jobs = Group::ALL.map(|group| job(group, if quick { "quick" } else { "all" })).to_vec();
@@ -58,8 +58,8 @@ fn jobs(platform: Platform, quick: bool) -> (Vec<Job>, Vec<Platform>) {
         jobs.extend([job(group, "backend"), Job { cpus: 2, ..job(group, "forks") }]);
     }
     let iommu = if platform.iommu == Iommu::Intel { Iommu::Amd } else { Iommu::Intel };
-    let others =
-        [Platform { superpages: !platform.superpages, ..platform }, Platform { iommu, ..platform }];
+    let flipped = Platform { superpages: !platform.superpages, ..platform };
+    let others = [platform, flipped, Platform { iommu, ..platform }];
     for platform in others {
         // Only VT-d shows misses.
         let groups = [Group::Stock, Group::Dynamic, Group::Relaxed].into_iter();
@@ -79,9 +79,8 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
     let runs = qemu::in_parallel(&jobs, |&job| rig.run(job));
     let runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
 
-    let groups_on = |platform: Platform| -> Result<BTreeMap<Group, Figures>> {
-        let is_wanted =
-            |it: &Job| it.platform == platform && it.cpus == 1 && it.workloads != "backend";
+    let groups_on = |platform: Platform, set: &str| -> Result<BTreeMap<Group, Figures>> {
+        let is_wanted = |it: &Job| it.platform == platform && it.workloads == set;
         let here = jobs.iter().zip(&runs).filter(|(job, _)| is_wanted(job));
         here.map(|(job, run)| Ok((job.group, Figures::of(run)?))).collect()
     };
@@ -89,11 +88,15 @@ pub fn measure(cache: &Cache, settings: &Settings) -> Result<Results> {
         let here = jobs.iter().zip(&runs).filter(|(job, _)| job.workloads == set);
         here.map(|(job, run)| (job.group, Workload::all(run, names.iter().copied()))).collect()
     };
-    let elsewhere =
-        others.iter().map(|&platform| Ok(Elsewhere { platform, groups: groups_on(platform)? }));
+    let elsewhere = others
+        .iter()
+        .map(|&platform| Ok(Elsewhere { platform, groups: groups_on(platform, "io")? }));
     let bench = runs.iter().find_map(|run| run.bench.as_deref()).map(serde_json::from_str);
-    let (groups, xen, linux) =
-        (groups_on(platform)?, xen::tree(cache, &settings.xen)?, linux::tree(cache)?);
+    let (groups, xen, linux) = (
+        groups_on(platform, jobs[0].workloads)?,
+        xen::tree(cache, &settings.xen)?,
+        linux::tree(cache)?,
+    );
     let mut results = Results {
         format: FORMAT,
         size: [("xen", xen.size()), ("linux", linux.size())].into(),

@@ -17,7 +17,7 @@ use crate::verdicts::{self, Target};
 
 pub const HEADLINE: &str = "fork+exit";
 /// Each with what one of its operations is.
-pub const WORKLOADS: [(&str, &str); 9] = [
+pub const WORKLOADS: [(&str, &str); 7] = [
     (HEADLINE, "a child that exits"),
     ("fork+exec", "a child that runs a small program"),
     ("fork+sh", "a child that runs it through a shell"),
@@ -25,10 +25,9 @@ pub const WORKLOADS: [(&str, &str); 9] = [
     ("compute", "20,000 dependent loads and multiplications"),
     ("tcp", "8 KiB from one emulated NIC to another"),
     ("tcp+fork", "the same, and one fork+exit"),
-    ("disk", "64 KiB to an emulated NVMe disk and back, with direct I/O"),
-    ("disk+fork", "the same, and one fork+exit"),
 ];
 pub const FORKS: [&str; 3] = [HEADLINE, "fork+exec", "fork+sh"];
+/// An operation of the last two is 64 KiB to an NVMe disk and back, with direct I/O.
 pub const IO: [&str; 4] = ["tcp", "tcp+fork", "disk", "disk+fork"];
 /// An operation of these is one MiB: from a guest, or ballooned out of dom0.
 pub const BACKENDS: [&str; 4] = ["netback", "blkback", "blkback, persistent", "balloon"];
@@ -45,7 +44,9 @@ pub struct Workload {
     pub instructions_per_operation: f64,
     /// Those that Xen asks for, on all CPUs together.
     pub tlb_flushes_per_operation: f64,
-    /// Those of them for which one CPU interrupts another.
+    /// How often Xen asks for one on all CPUs that have run the domain lately.
+    pub tlb_requests_per_operation: f64,
+    /// How often that interrupts another CPU.
     pub tlb_interrupts_per_operation: f64,
     pub pool_pages_peak: u64,
 }
@@ -65,6 +66,7 @@ impl Workload {
                 flushes_per_operation: each(iotlb.flushes.all()),
                 instructions_per_operation: each(profile.total()),
                 tlb_flushes_per_operation: each(profile.of("Xen: flush_area_local").calls),
+                tlb_requests_per_operation: each(profile.of("Xen: flush_area_mask").calls),
                 tlb_interrupts_per_operation: each(profile.of("Xen: invalidate_interrupt").calls),
                 pool_pages_peak: phases.iter().map(|it| it.pool_peak()).max()?,
                 iotlb,
@@ -121,7 +123,7 @@ fn merged(phases: &[&Phase]) -> (Profile, u64) {
 
 impl Figures {
     pub fn of(run: &Run) -> Result<Self> {
-        let workloads = Workload::all(run, WORKLOADS.map(|(name, _)| name));
+        let workloads = Workload::all(run, WORKLOADS.map(|it| it.0).into_iter().chain(IO));
         let headline = workloads.get(HEADLINE).context("the guest ran no fork+exit")?;
         let forks = workloads.iter().filter(|it| it.0.starts_with("fork+"));
 
@@ -160,7 +162,7 @@ impl Figures {
     }
 }
 
-/// Some groups, run again on another platform.
+/// Some groups, run again with disks, on each platform.
 #[derive(Serialize)]
 pub struct Elsewhere {
     #[serde(flatten)]

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::convert::identity;
 
 use super::measure::Group::{self, Disabled, Dynamic, PreEnabled, Relaxed, Stock};
-use super::measure::Platform;
 use super::results::{Bench, Figures, HEADLINE, IO, Results, WORKLOADS};
 use crate::verdicts::{Target, ratio, worst};
 
@@ -26,7 +25,7 @@ fn at_most(target: impl ToString, percent: Option<f64>, limit: f64) -> Target {
     Target::judged(target, percent, |percent| (format!("{percent:+.1}%"), percent <= limit))
 }
 
-fn no_flush(platform: Platform, groups: &Groups, workloads: &[&str]) -> Target {
+fn no_flush(place: String, groups: &Groups, workloads: &[&str]) -> Target {
     let cached = || groups.iter().filter(|(group, _)| group.is_cached()).map(|(_, it)| it);
     let ran_all = cached().all(|it| workloads.iter().all(|name| it.workloads.contains_key(name)));
     let flushes = ran_all.then(|| cached().map(Figures::flushes).sum::<u64>());
@@ -34,7 +33,7 @@ fn no_flush(platform: Platform, groups: &Groups, workloads: &[&str]) -> Target {
     let control = groups[&Stock].flushes();
     // A new peak of processes, or a table that the kernel keeps for itself, still takes a refill.
     let in_headline: u64 = cached().map(|it| it.workloads[HEADLINE].iotlb.flushes.all()).sum();
-    Target::judged(format!("no flush once warm, on {}", platform.name()), flushes, |flushes| {
+    Target::judged(format!("no flush once warm, {place}"), flushes, |flushes| {
         let found = format!("{in_headline}, and {flushes} in all workloads (stock: {control})");
         (found, in_headline == 0 && flushes * 100 < control)
     })
@@ -105,12 +104,15 @@ fn bench_sees_no_flush(bench: Option<&Bench>) -> Target {
 pub fn judge(results: &Results, quick: bool) -> Vec<Target> {
     let groups = &results.groups;
     let workloads = if quick { &[HEADLINE][..] } else { &WORKLOADS.map(|(name, _)| name) };
-    let mut targets = vec![no_flush(results.platform, groups, workloads)];
-    targets.extend(results.elsewhere.iter().map(|it| no_flush(it.platform, &it.groups, &IO)));
+    let mut targets = vec![no_flush(format!("on {}", results.platform.name()), groups, workloads)];
+    targets.extend(
+        results
+            .elsewhere
+            .iter()
+            .map(|it| no_flush(format!("beside I/O on {}", it.platform.name()), &it.groups, &IO)),
+    );
     targets.extend(fork_costs(groups));
-    // A disk's cost follows how its buffer happens to lie in memory.
-    let steady = Vec::from_iter(workloads.iter().copied().filter(|it| !it.starts_with("disk")));
-    targets.push(like_stock("disabled", groups, &[Disabled], &steady));
+    targets.push(like_stock("disabled", groups, &[Disabled], workloads));
     for name in ["compute", "tcp"].into_iter().filter(|name| workloads.contains(name)) {
         targets.push(like_stock(name, groups, &[PreEnabled, Dynamic], &[name]));
     }

@@ -28,13 +28,13 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Experiment {
-    /// Build Xen and Linux with and without IOSUP, and count IOTLB flushes under QEMU
+    /// Build Xen and Linux with and without IOSUP, and count IOTLB flushes and misses under QEMU
     ///
-    /// The first run takes about 14 minutes on two cores, and later runs about 4.
+    /// The first run takes about 11 minutes on two cores, and later runs about 5.
     Iosup(IosupArgs),
     /// Build KVM with the gates, and count exits and try hostile guests under Bochs
     ///
-    /// The first run takes about 21 minutes on two cores, and later runs about 13.
+    /// The first run takes about 25 minutes on two cores, and later runs about 15.
     Fastio(FastioArgs),
     /// Run the hostile guests and the gates' benchmark on this machine's own CPU, and write a report
     ///

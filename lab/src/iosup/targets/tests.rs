@@ -7,6 +7,7 @@ use pvio_builder::tree::Size;
 use super::*;
 use crate::Iommu;
 use crate::iosup::costs::Costs;
+use crate::iosup::measure::Platform;
 use crate::iosup::results::{BACKENDS, FORKS, Second, Workload, Workloads};
 use crate::iosup::trace::{Flushes, Iotlb};
 
@@ -17,6 +18,7 @@ fn workload(flushes: u64) -> Workload {
         flushes_per_operation: flushes as f64,
         instructions_per_operation: 100.0,
         tlb_flushes_per_operation: 5.0,
+        tlb_requests_per_operation: 2.0,
         tlb_interrupts_per_operation: 2.0,
         pool_pages_peak: 40,
     }
