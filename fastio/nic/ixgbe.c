@@ -6,6 +6,7 @@
 #include <linux/iopoll.h>
 #include <linux/mdio.h>
 #include <linux/phy.h>
+#include <linux/sizes.h>
 #include <pvio/ixgbe.h>
 
 #include "module.h"
@@ -107,6 +108,8 @@ static void reset_x540(struct pvio_nic *nic)
 	bool has_phy = take_phy(nic);
 
 	reset_82599(nic);
+	/* Its receive buffer is smaller than the 82599's. */
+	writel(SZ_256K + SZ_128K, nic->registers + IXGBE_RXPBSIZE);
 	if (has_phy)
 		set_phy_owner(nic, false);
 }
@@ -159,7 +162,7 @@ static void prepare_x540(struct pvio_nic *nic)
 	prepare_interrupts(nic);
 }
 
-/* Its own driver has set the link up for the SFP+ module, and has left the laser off. */
+/* Its own driver has left the laser off. The link's mode stays as the card's flash sets it. */
 static void prepare_82599(struct pvio_nic *nic)
 {
 	if (!(readl(nic->registers + IXGBE_LINKS) & IXGBE_LINK)) {

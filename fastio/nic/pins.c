@@ -46,7 +46,7 @@ int pvio_nic_make_rings(struct pvio_nic *nic)
 	if (devm_add_action_or_reset(dev, free_rings, nic) ||
 	    dma_mapping_error(dev, nic->rings_address))
 		return -ENOMEM;
-	return dma_need_sync(dev, nic->rings_address) ? -EOPNOTSUPP : 0;
+	return dma_need_sync(dev, nic->rings_address) ? -ERANGE : 0;
 }
 
 static void release(struct pvio_nic *nic, struct pin *pin)

@@ -42,7 +42,7 @@ pub fn xen(
     let series = match (&given, series) {
         (Some(given), Some(series)) => {
             let found = &given.version;
-            ensure!(is_in_series(found, series), "that tree is Xen {found}; leave out --xen");
+            ensure!(is_in_series(found, series), "--source is Xen {found}; leave out --xen");
             series.to_owned()
         }
         (Some(given), None) => given.version.clone(),

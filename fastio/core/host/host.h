@@ -104,6 +104,7 @@ void fastio_nic_want_interrupt(const struct pvio_view *view, u32 id);
 bool fastio_nic_is_leader_wanted(const struct pvio_view *view, u32 id);
 bool fastio_nic_review(const struct pvio_view *view, u32 id);
 bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot);
+bool fastio_nic_is_missing(const struct pvio_view *view, u32 id, u32 *index);
 const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id);
 void fastio_nic_start(const struct pvio_view *view, u32 id, bool again);
 bool fastio_nic_has_borrowed(const struct pvio_view *view, u32 id, u32 lender);

@@ -96,10 +96,12 @@ bool fastio_nic_is_leader_wanted(const struct pvio_view *view, u32 id)
 bool fastio_nic_review(const struct pvio_view *view, u32 id)
 {
 	const struct driving d = driving_of(view, id);
+	u64 missed = card_take_missed(d.nic->card, d.registers);
 
 	for (u32 i = 0; i < PVIO_PORTS / 64; i++)
 		store_once(&d.nic->barred[i], 0);
-	fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, card_take_missed(d.nic->card, d.registers));
+	fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, missed);
+	d.nic->has_missed = missed > 0;
 	store_once(&d.nic->has_link, card_has_link(d.nic->card, d.registers));
 	return d.nic->has_link;
 }
@@ -111,6 +113,16 @@ bool fastio_nic_is_sending(const struct pvio_view *view, u32 id, u32 *slot)
 
 	*slot = load_once(&queue_of(d.slab)->rx.head);
 	return *slot != load_acquire(&d.nic->tx_slot) && !has_sent(&d, *slot);
+}
+
+/* Returns whether the card missed frames before the last review although it has a buffer, and which. */
+bool fastio_nic_is_missing(const struct pvio_view *view, u32 id, u32 *index)
+{
+	const struct driving d = driving_of(view, id);
+
+	*index = load_acquire(&d.nic->rx_next);
+	return d.nic->has_missed && *index != load_once(&d.nic->rx_told) &&
+	       !(card_received(d.nic->card, &d.rings->rx, *index).status & CARD_RX_DONE);
 }
 
 const u64 *fastio_nic_counters(const struct pvio_view *view, u32 id)
@@ -125,7 +137,10 @@ void fastio_nic_start(const struct pvio_view *view, u32 id, bool again)
 {
 	const struct driving d = driving_of(view, id);
 	u64 wake[PVIO_PORTS / 64];
+	u32 len;
 
+	for (u32 index = d.nic->rx_next, buffers; (buffers = find_frame(&d, index, &len)); index += buffers)
+		fastio_port_unsent(view, id, PVIO_DROP_TX_FULL, 1);
 	take_back_sent(&d, true, __builtin_memset(wake, 0, sizeof(wake)));
 	d.nic->tx_told = group_at(d.nic, d.nic->tx_slot)->index = 0;
 	store_once(&d.nic->interrupt, NIC_INTERRUPT_ASKED);

@@ -174,6 +174,14 @@ impl Nic {
         unsafe { sys::fastio_nic_is_sending(self.view(), self.id(), &mut slot) }.then_some(slot)
     }
 
+    /// Returns the ring index of the card's next buffer, if it missed frames before the last review
+    /// although it has one. An index that stays the same shows that its receiver has hung.
+    pub fn unfilled(&self) -> Option<u32> {
+        let mut index = 0;
+        // SAFETY: see new().
+        unsafe { sys::fastio_nic_is_missing(self.view(), self.id(), &mut index) }.then_some(index)
+    }
+
     /// # Safety
     /// There must be a counter with that index.
     unsafe fn counter(&self, index: usize) -> u64 {

@@ -106,5 +106,8 @@ void test_grants_of(domid_t guest, unsigned int first)
 
 	good = map_all(guest, first);
 	fail_flushes(1);
-	check(good && unmap_all() < 0, "a call whose flush fails says so");
+	good &= !unmap_all();
+	for (int i = 0; i < PAGES; i++)
+		good &= unmaps[i].status == GNTST_general_error;
+	check(good, "each grant whose flush fails says so");
 }

@@ -3,6 +3,7 @@
 
 #include <linux/sched/task_stack.h>
 #include <asm/xen/ptcache.h>
+#include <xen/page.h>
 
 #include "probe.h"
 
@@ -21,6 +22,16 @@ static void leave_table_dirty(void)
 	      "a process is about to free a table that is not empty");
 }
 
+/* It stays pinned, and so cannot be cleared. */
+static void leave_user_pgd_dirty(void)
+{
+	u64 *entry = (u64 *)page_private(virt_to_page(current->mm->pgd)) + 300;
+	struct mmu_update update = { virt_to_machine(entry).maddr, FORGED };
+
+	check(!HYPERVISOR_mmu_update(&update, 1, NULL, DOMID_SELF) && *entry == FORGED,
+	      "and a user PGD with an entry in its upper half");
+}
+
 void plant_entries(void)
 {
 	unsigned long pfn = 0, count = 0;
@@ -30,6 +41,7 @@ void plant_entries(void)
 		((u64 *)page_address(page))[slots[pfn % 2]] = FORGED;
 	check(count > 20, "a stray write has hit each pooled page");
 	leave_table_dirty();
+	leave_user_pgd_dirty();
 }
 
 void look_for_entries(void)

@@ -51,7 +51,7 @@ const ASKS_FOR_CACHE: (Variant, &str) = (Ours, "xen_ptcache=on");
 const CASES: [Case; 16] = [
     Case { cpus: 2, has_domu: true, ..case("domu", "domu") },
     Case { cpus: 2, has_domu: true, ..case("migration", "migration") },
-    Case { cpus: 2, ..case("stress", "stress") },
+    Case { cpus: 2, xen: Some((Ours, "dom0-iommu=strict xpti=true")), ..case("stress", "stress") },
     Case { has_domu: true, ..case("grants-intel", "grants") },
     Case { has_domu: true, iommu: Iommu::Amd, ..case("grants-amd", "grants") },
     case("controls", "controls"),

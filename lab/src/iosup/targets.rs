@@ -50,7 +50,7 @@ fn fork_costs(groups: &Groups) -> [Target; 4] {
     let whole_fork: fn(&Figures) -> f64 = |it| it.instructions_per_fork;
     [
         at_most("fork+exit below relaxed", against(Relaxed, whole_fork), -f64::EPSILON),
-        paper("fork+exit", whole_fork, 11.0),
+        Target { from_paper: false, ..paper("fork+exit", whole_fork, 11.0) },
         paper("allocating tables, once warm,", |it| it.costs.sums()[0], 45.0),
         paper("freeing tables, once warm,", |it| it.costs.sums()[1], 71.0),
     ]

@@ -85,7 +85,7 @@ struct IosupArgs {
     /// Where to write the HTML report [default: iosup.html]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Fail if a target has no figure, or is missed and is not one of the paper's three percentages
+    /// Fail if a target has no figure, or one that pvio reaches is missed
     #[arg(long)]
     strict: bool,
     #[command(flatten)]

@@ -30,7 +30,7 @@ INLINE u32 move_frames(const struct driving *d, u64 *wake)
 	stage_begin(d->view, d->id, PVIO_STAGE_DRIVING);
 	result = describe_frames(d);
 	if (receives)
-		result |= receive(d, wake);
+		result |= take_received(d, wake);
 	return result | stage_commit(d->view, d->id, wake);
 }
 

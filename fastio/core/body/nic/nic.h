@@ -57,7 +57,7 @@ struct nic {
 	APART union nic_lock lock;
 	u32 interrupt; /* anybody may ask, a driver unmasks, and the leader takes it back */
 	/* Written by the daemon. */
-	APART u32 card, has_link, borrows;
+	APART u32 card, has_link, borrows, has_missed;
 	u64 rings; /* the card's address for them */
 	u64 barred[PVIO_PORTS / 64]; /* guests that were cut short lately */
 	/* Written by the driver. */

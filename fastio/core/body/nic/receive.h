@@ -24,23 +24,23 @@ INLINE u32 own_buffer(u32 index)
  */
 INLINE u32 find_frame(const struct driving *d, u32 index, u32 *len)
 {
-	u32 card = d->nic->card, posted = load_once(&d->nic->rx_posted);
+	u32 card = d->nic->card, posted = load_once(&d->nic->rx_posted), n = 0;
+	bool damaged = false;
 
-	for (u32 n = 0; index + n != posted; n++) {
+	for (; index + n != posted; n++) {
 		struct card_received it = card_received(card, &d->rings->rx, index + n);
 
 		if (!(it.status & CARD_RX_DONE))
-			break;
+			return 0;
 		if (likely(it.status & CARD_RX_LAST)) {
-			*len = it.errors || it.len > CARD_BUFFER ? 0 : n * CARD_BUFFER + it.len;
+			*len = damaged || it.errors || it.len > CARD_BUFFER ? 0 : n * CARD_BUFFER + it.len;
 			return n + 1;
 		}
-		if (it.len != CARD_BUFFER || n + 1 >= FRAME_BUFFERS) {
-			*len = 0;
-			return n + 1;
-		}
+		damaged |= it.len != CARD_BUFFER || n + 1 >= FRAME_BUFFERS;
 	}
-	return 0;
+	/* The card needs the buffers of a frame that has no end. */
+	*len = 0;
+	return damaged ? n : 0;
 }
 
 /* For a frame from the wire that no txsync will see. */
@@ -103,7 +103,7 @@ INLINE void take_scattered(const struct driving *d, struct call *call, u32 index
 }
 
 /* Takes the frames that have come. All earlier ones must have gone, for their buffers' sake. */
-OUTLINE u32 receive(const struct driving *d, u64 *wake)
+OUTLINE u32 take_received(const struct driving *d, u64 *wake)
 {
 	struct nic *nic = d->nic;
 	u32 index = nic->rx_next, buffers, len = 0;
@@ -125,18 +125,27 @@ OUTLINE u32 receive(const struct driving *d, u64 *wake)
 	return call.result;
 }
 
-INLINE u32 rx_depth(const struct nic *nic)
+INLINE bool has_frames_to_switch(const struct driving *d)
 {
-	return nic->borrows ? BORROWED_RING : CARD_RING - 1;
+	return load_once(&queue_of(d->slab)->tx.head) != load_once(&d->port->tx.progress.slot);
+}
+
+/* How many buffers the card is to have. */
+INLINE u32 rx_depth(const struct driving *d)
+{
+	/* After a reset it starts anywhere among them, so also where frames still wait. */
+	if (unlikely(load_once(&d->nic->rx_posted) == load_once(&d->nic->rx_next)) && has_frames_to_switch(d))
+		return 0;
+	return d->nic->borrows ? BORROWED_RING : CARD_RING - 1;
 }
 
 /* It may be done twice. */
 INLINE void post_buffers(const struct driving *d)
 {
 	struct nic *nic = d->nic;
-	u32 index = nic->rx_posted;
+	u32 index = nic->rx_posted, depth = rx_depth(d);
 
-	for (u32 i = 0; i < CARD_RING && index - nic->rx_next < rx_depth(nic); i++) {
+	for (u32 i = 0; i < CARD_RING && index - nic->rx_next < depth; i++) {
 		u64 address = 0;
 
 		if (nic->borrows) {
@@ -155,11 +164,6 @@ INLINE void post_buffers(const struct driving *d)
 	}
 }
 
-INLINE bool has_frames_to_switch(const struct driving *d)
-{
-	return load_once(&queue_of(d->slab)->tx.head) != load_once(&d->port->tx.progress.slot);
-}
-
 INLINE bool has_frames_due(const struct driving *d)
 {
 	return has_frames_to_switch(d) && load_once(&d->port->tx.due) <= load_once(&d->view->sw->clock);
@@ -176,7 +180,7 @@ INLINE bool has_receive_work(const struct driving *d)
 {
 	u32 posted = load_once(&d->nic->rx_posted);
 
-	return can_receive(d) || has_frames_due(d) || posted - load_once(&d->nic->rx_next) < rx_depth(d->nic) ||
+	return can_receive(d) || has_frames_due(d) || posted - load_once(&d->nic->rx_next) < rx_depth(d) ||
 	       posted != load_once(&d->nic->rx_told);
 }
 

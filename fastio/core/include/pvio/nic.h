@@ -43,6 +43,7 @@ struct pvio_nic_pin {
  * EINVAL:     the module is of another version.
  * ENODEV:     there is no such device.
  * EOPNOTSUPP: it is of a kind that we do not know.
+ * ERANGE:     it reaches memory only through bounce buffers.
  * EBUSY:      its interface is up, it has virtual functions, or another kind of driver has it.
  * EALREADY:   another file has it.
  * EIO:        it does not answer.

@@ -1463,6 +1463,11 @@ unsafe extern "C" {
         id: u32_,
         slot: *mut u32_,
     ) -> bool;
+    pub fn fastio_nic_is_missing(
+        view: *const pvio_view,
+        id: u32_,
+        index: *mut u32_,
+    ) -> bool;
     pub fn fastio_nic_counters(view: *const pvio_view, id: u32_) -> *const u64_;
     pub fn fastio_nic_start(view: *const pvio_view, id: u32_, again: bool);
     pub fn fastio_nic_has_borrowed(

@@ -21,7 +21,7 @@ pub const CARDS: [u32; 3] = [CARD_E1000, CARD_IGB, CARD_IXGBE];
 /// Where a kind of card has its registers.
 #[derive(Clone, Copy)]
 pub struct Map {
-    receive: usize,
+    pub receive: usize,
     transmit: usize,
     pub link: usize,
     pub missed: usize,

@@ -91,15 +91,16 @@ fn each_card_carries_frames_that_cross_a_page_and_its_nonsense_reaches_no_port()
         let (_switch, mut card, [mut a]) = rig_of(kind, borrows);
         a.send_numbers(FAR, 0..9, 1514);
         assert_eq!(card.send(9), Vec::from_iter((0..9).map(|n| frame(a.mac, FAR, n, 1514))));
-        let nonsense = [(0xffff, 3, 0), (4, 3, 0), (64, 1, 0), (64, 3, 0x01), (64, 3, 0x10)];
-        // The last is a frame with no end.
-        for (len, status, errors) in nonsense.into_iter().chain([(2048, 1, 0); 9]) {
+        let lone = [(0xffff, 3, 0), (4, 3, 0), (64, 3, 0x01), (64, 3, 0x10)];
+        // Two frames whose last buffers look sound: one begins with a short buffer, and one is too long.
+        let chained = [&[(64, 1, 0), (64, 3, 0)][..], &[(2048, 1, 0); 9], &[(64, 3, 0)]].concat();
+        for (len, status, errors) in lone.into_iter().chain(chained) {
             card.write_back(len, status, errors);
         }
         card.receive(&frame(FAR, a.mac, 1, 1514));
         card.drive();
         assert_eq!(a.drain(), [frame(FAR, a.mac, 1, 1514)]);
-        assert_eq!(card.port.dropped(Reason::BadLength), nonsense.len() as u64 + 1);
+        assert_eq!(card.port.dropped(Reason::BadLength), lone.len() as u64 + 2);
     }
 }
 
@@ -315,4 +316,37 @@ fn frames_from_the_wire_wait_for_the_nics_rate_and_no_driver_spins_meanwhile() {
     assert_eq!([receive(0..15), receive(15..18)], [Vec::from_iter(0..10), Vec::new()]);
     switch.0.set_clock(std::time::Duration::from_millis(80));
     assert_eq!(receive(0..0), Vec::from_iter(10..18));
+}
+
+#[test]
+fn a_reset_spares_the_frames_that_wait_for_the_nics_rate_and_counts_those_left_on_the_card() {
+    let (switch, mut card, [mut a]) = rig(false);
+    card.port.mapped.set_rules(&Rules::NONE.rate(100, 0));
+    let tail = card.map.receive + 0x18;
+    (0..18).for_each(|n| card.receive(&frame(FAR, a.mac, n, 60)));
+    card.drive();
+    (0..3).for_each(|n| card.receive(&frame(FAR, a.mac, n, 60)));
+    card.nic.seize(card.nic.lock()).unwrap().start(true);
+    card.drive();
+    assert_eq!((*card.register(tail), card.port.dropped(Reason::TxFull)), (0, 3));
+    switch.0.set_clock(std::time::Duration::from_millis(80));
+    card.drive();
+    assert_eq!(a.drain_numbers(), Vec::from_iter(0..18));
+    assert_eq!(*card.register(tail), 511);
+}
+
+#[test]
+fn a_receiver_counts_as_stalled_only_while_it_misses_frames_and_has_a_buffer() {
+    let (_switch, mut card, [a]) = rig(false);
+    let after_missing = |card: &mut Card, frames| {
+        *card.register(card.map.missed) = frames;
+        card.nic.review();
+        card.nic.unfilled()
+    };
+    assert_eq!(after_missing(&mut card, 0), None);
+    let stalled = after_missing(&mut card, 5).unwrap();
+    card.receive(&frame(FAR, a.mac, 0, 60));
+    assert_eq!(after_missing(&mut card, 5), None);
+    card.drive();
+    assert_eq!(after_missing(&mut card, 5), Some(stalled + 1));
 }

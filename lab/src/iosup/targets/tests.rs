@@ -30,7 +30,7 @@ fn stock_and_ours(names: &[&'static str]) -> BTreeMap<Group, Workloads> {
 }
 
 fn figures(group: Group) -> Figures {
-    let (flushes, instructions) = if group.is_cached() { (0, 95.0) } else { (9, 100.0) };
+    let (flushes, instructions) = if group.is_cached() { (0, 85.0) } else { (9, 100.0) };
     Figures {
         flushes_per_fork: flushes as f64,
         instructions_per_fork: instructions,

@@ -64,8 +64,21 @@ struct NicPort {
     interrupt: Bell,
     card: Option<Arc<Card>>,
     has_link: bool,
-    /// The frame that the card was last seen to have, and since when.
-    unsent: Option<(u32, Instant)>,
+    sending: Stall,
+    receiving: Stall,
+}
+
+/// Where in a ring the card was last seen to have work, and since when.
+#[derive(Default)]
+struct Stall(Option<(u32, Instant)>);
+
+impl Stall {
+    fn has_hung(&mut self, now: Option<u32>) -> bool {
+        if self.0.map(|(index, _)| index) != now {
+            self.0 = now.map(|index| (index, Instant::now()));
+        }
+        self.0.take_if(|(_, since)| since.elapsed() > HANG).is_some()
+    }
 }
 
 fn cannot_take(name: &str, error: io::Error) -> OpenError {
@@ -86,6 +99,9 @@ fn cannot_take(name: &str, error: io::Error) -> OpenError {
         )),
         Errno::EOPNOTSUPP => Impossible(Code::Invalid.because(format!(
             "{name} is no Intel X540 or 82599 (ixgbe), 82576 (igb) or 82540EM (e1000); attach any other NIC by its interface, as xdp:NAME or netdev:NAME"
+        ))),
+        Errno::ERANGE => Impossible(Code::Invalid.because(format!(
+            "{name} reaches memory only through bounce buffers; boot without swiotlb=force, or attach its interface as xdp:NAME or netdev:NAME"
         ))),
         Errno::EBUSY => Busy(Code::Taken.because(format!(
             "{name} is in use; take its interface down and set its sriov_numvfs to 0, or unbind it from a driver such as vfio-pci"
@@ -117,7 +133,8 @@ fn open(opening: Opening<'_>) -> Result<Box<dyn Port>, OpenError> {
             taken => break Arc::new(taken.map_err(|error| cannot_take(name, error))?),
         }
     };
-    Ok(Box::new(NicPort { device, interrupt, card: None, has_link: false, unsent: None }))
+    let (sending, receiving) = Default::default();
+    Ok(Box::new(NicPort { device, interrupt, card: None, has_link: false, sending, receiving }))
 }
 
 fn pin(context: Context<'_>, card: &Card, neighbor: &Attachment) {
@@ -136,19 +153,13 @@ fn wake_after_driving(context: Context<'_>) {
 }
 
 impl NicPort {
-    fn has_hung(&mut self, card: &Card) -> bool {
-        let now = card.nic.unsent();
-        if self.unsent.map(|(frame, _)| frame) != now {
-            self.unsent = now.map(|frame| (frame, Instant::now()));
-        }
-        self.unsent.take_if(|(_, since)| since.elapsed() > HANG).is_some()
-    }
-
     fn review(&mut self, context: Context<'_>, card: &Card) -> Action {
         let mut has_driven = card.unpin_departed();
-        if self.has_hung(card) {
+        let is_mute = self.sending.has_hung(card.nic.unsent());
+        if is_mute || self.receiving.has_hung(card.nic.unfilled()) {
+            let verb = if is_mute { "sending" } else { "receiving" };
             let result = card.reset().map_or("does not answer a reset", |()| "has been reset");
-            warn!("port {}: its NIC has stopped sending, and {result}", context.spec.name);
+            warn!("port {}: its NIC has stopped {verb}, and {result}", context.spec.name);
             has_driven = true;
         }
         if has_driven {

@@ -145,7 +145,7 @@ static __always_inline struct page *take(enum xen_pt_level level)
 	return page;
 }
 
-/* Only the lower half of a PGD maps a process. */
+/* The upper half of a PGD is not the process's, and is cleared unless it is read-only. */
 static bool is_empty(struct page *page, enum xen_pt_level level)
 {
 	const unsigned long *entries = page_address(page);
@@ -154,7 +154,7 @@ static bool is_empty(struct page *page, enum xen_pt_level level)
 	for (int i = 0; i < count; i += 128)
 		if (ptcache_any_set(entries + i, 128))
 			return false;
-	return true;
+	return level != XEN_PT_USER_PGD || !PagePinned(page) || ptcache_has_usual_top(page);
 }
 
 /* Returns whether the page could be cleared. */
@@ -172,7 +172,7 @@ static noinline bool clear_dirty(struct page *page, enum xen_pt_level level)
 
 /*
  * The page is all zeros, as __GFP_ZERO and init_on_alloc promise.  Only a pinned
- * user PGD, which is read-only, keeps its upper half.
+ * user PGD, which is read-only, keeps Xen's entries and the vsyscall page's.
  */
 struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level)
 {

@@ -75,6 +75,7 @@ void ptcache_reset_peak(void);
 enum xen_pt_level ptcache_level_of(const struct page *page);
 
 /* user_pgd.c */
+bool ptcache_has_usual_top(struct page *page);
 void ptcache_unpin_user_pgd(struct page *page);
 
 /* policy.c: when the cache is on, and how much it keeps. */

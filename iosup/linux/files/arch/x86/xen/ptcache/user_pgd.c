@@ -14,6 +14,8 @@
 
 /* Most runs of this many entries are empty. */
 #define STRIDE 16
+/* At the start of the upper half. Only Xen can write them. */
+#define XEN_ENTRIES 16
 
 /* Adds to the caller's multicall batch.  The entries share one call. */
 static void set_entry(pgd_t *entry, pgdval_t machine_value)
@@ -52,6 +54,19 @@ void __xen_ptcache_fill_user_pgd(pgd_t *user_pgd, const pgd_t *pgd)
 void __xen_ptcache_empty_user_pgd(pgd_t *user_pgd)
 {
 	update(user_pgd, user_pgd, false);
+}
+
+/* Whether a pinned one has nothing above Xen's own entries but the vsyscall page's. */
+bool ptcache_has_usual_top(struct page *page)
+{
+	const int first = PTRS_PER_PGD / 2 + XEN_ENTRIES, last = PTRS_PER_PGD - 1;
+	const pgd_t *entries = page_address(page);
+	unsigned long vsyscall = 0;
+
+	if (IS_ENABLED(CONFIG_X86_VSYSCALL_EMULATION))
+		vsyscall = __pa_symbol(level3_user_vsyscall);
+	return !ptcache_any_set(&entries[first].pgd, last - first) &&
+	       (pgd_val(entries[last]) & PTE_PFN_MASK) == vsyscall;
 }
 
 /* Xen releases only pages that can be writable. */

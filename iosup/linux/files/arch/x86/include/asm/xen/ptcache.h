@@ -22,6 +22,7 @@ enum xen_pt_level {
 #define PG_xen_safe PG_private_2
 
 extern bool xen_ptcache_enabled;
+extern pud_t level3_user_vsyscall[];
 
 struct page *__xen_ptcache_alloc(gfp_t gfp, enum xen_pt_level level);
 void __xen_ptcache_free(struct page *page, enum xen_pt_level level);
