@@ -97,5 +97,5 @@ fn iosup_helps_a_guest_only_with_a_device_and_our_xen() {
     let applies = |changes: Files| report(DOM0, changes, None).iosup.applies;
     assert_eq!(applies(&[guest]), Some(false));
     assert_eq!(applies(&[guest, device]), Some(true));
-    assert_eq!(applies(&[guest, device, ("sys/hypervisor/version/minor", "20")]), Some(false));
+    assert_eq!(applies(&[guest, device, ("sys/hypervisor/version/minor", "19")]), Some(false));
 }

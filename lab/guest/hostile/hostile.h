@@ -188,7 +188,7 @@ void send_to_first(uint32_t command);
 #define WRITE_CR4(value) asm volatile("mov %0, %%cr4" : : "r"(value) : "memory")
 #define VIEW(offset) (PVIO_GATE_ADDRESS + (offset))
 /* Where KVM keeps the first vCPU's privileged page table, with the lower tables after it. */
-#define FIRST_ROOT 0x10000000
+#define FIRST_ROOT 0x20000000
 #define FIRST_TABLE(level) (FIRST_ROOT + (levels - (level)) * PAGE)
 #define OWN_SLAB_IN_VIEW (PVIO_VIEW_SLABS + EVIL * PVIO_SLAB_SIZE)
 /* An unused place in the first page of its own slab, for what it reads from inside. */

@@ -179,11 +179,10 @@ pub fn cost_targets(shapes: &[Shape], cpus: usize) -> Vec<Target> {
         targets.push(at_most(name(&what), over_peer(shapes, direction, cpus, 0), 0.1));
         let polling = find(shapes, (direction, usual_way(direction)), (cpus, true, 0));
         let leader = polling.and_then(|it| it.driven_by_guests).map(|guests| 1.0 - guests);
-        targets.push(at_most(
-            name(&format!("to {direction} so, the leader drives a tenth of the turns at most")),
-            leader,
-            0.1,
-        ));
+        let what = format!("to {direction} so, the leader drives a tenth of the turns at most");
+        // At the emulator's speed a guest has too few turns a millisecond to count as polling, so a
+        // leader with a CPU of its own keeps the interrupt on.
+        targets.push(Target { is_aim: cpus > 1, ..at_most(name(&what), leader, 0.1) });
         if cpus == 1 {
             let what = format!("to {direction} single frames, no more than vhost-net's cost");
             let single = over_peer(shapes, direction, cpus, 1);

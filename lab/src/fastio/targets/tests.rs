@@ -113,7 +113,7 @@ fn a_silent_boot_fails_all_of_its_own_targets_and_those_of_other_boots_are_left_
         (Boot::Rings, &["cr3"], 3),
         (Boot::Hostile, BOTH, 5),
         (Boot::Hostile, &["vmfunc"], 3),
-        (Boot::Nic, BOTH, 9),
+        (Boot::Nic, BOTH, 10),
         (Boot::NicSmp, BOTH, 7),
         // A NIC's boot does not run without the vmfunc gate.
         (Boot::Nic, &["cr3"], 0),
@@ -134,6 +134,7 @@ fn a_target_with_no_figure_keeps_the_fields_of_format_1() {
     let target = serde_json::json!({
         "target": "KVM's selftests that pass on stock pass on ours",
         "found": "no figure", "met": false, "from_paper": false, "has_figure": false,
+        "is_aim": false,
     });
     assert_eq!((&json["format"], &json["targets"][0]), (&1.into(), &target));
 }
