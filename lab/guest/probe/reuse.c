@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The bugs that could carry an entry from one process to the next. */
 
+#include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <asm/xen/ptcache.h>
 #include <xen/page.h>
@@ -9,6 +10,12 @@
 
 /* In a PGD, the first maps a process, and the second is the kernel's but is never copied. */
 static const int slots[] = { 100, 272 };
+#define USER_PGD_SLOT 300
+
+static u64 *user_pgd_of(struct mm_struct *mm)
+{
+	return (u64 *)page_private(virt_to_page(mm->pgd));
+}
 
 /* Far from the stack's own entries, where Linux clears nothing. */
 static void leave_table_dirty(void)
@@ -25,7 +32,7 @@ static void leave_table_dirty(void)
 /* It stays pinned, and so cannot be cleared. */
 static void leave_user_pgd_dirty(void)
 {
-	u64 *entry = (u64 *)page_private(virt_to_page(current->mm->pgd)) + 300;
+	u64 *entry = user_pgd_of(current->mm) + USER_PGD_SLOT;
 	struct mmu_update update = { virt_to_machine(entry).maddr, FORGED };
 
 	check(!HYPERVISOR_mmu_update(&update, 1, NULL, DOMID_SELF) && *entry == FORGED,
@@ -44,9 +51,25 @@ void plant_entries(void)
 	leave_user_pgd_dirty();
 }
 
+/* The dirty user PGD stays pinned while it waits to leave the cache, so ask the processes. */
+static unsigned long processes_with_dirty_user_pgd(void)
+{
+	struct task_struct *task;
+	unsigned long found = 0;
+
+	guard(rcu)();
+	for_each_process(task) {
+		task_lock(task);
+		if (task->mm && user_pgd_of(task->mm))
+			found += user_pgd_of(task->mm)[USER_PGD_SLOT] == FORGED;
+		task_unlock(task);
+	}
+	return found;
+}
+
 void look_for_entries(void)
 {
-	unsigned long tables = 0, found = 0;
+	unsigned long tables = 0, found = processes_with_dirty_user_pgd();
 
 	for (unsigned long pfn = 0; pfn < node_end_pfn(0); pfn++) {
 		struct page *page = pfn_valid(pfn) ? pfn_to_page(pfn) : NULL;
@@ -55,7 +78,7 @@ void look_for_entries(void)
 			continue;
 		tables++;
 		for (int i = 0; i < PTRS_PER_PTE; i++)
-			found += ((u64 *)page_address(page))[i] == FORGED;
+			found += i != USER_PGD_SLOT && ((u64 *)page_address(page))[i] == FORGED;
 	}
 	check(tables > 100 && !found, "no process has an entry that was planted");
 }
