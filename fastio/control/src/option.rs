@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::tenant::{ALL_VLANS, ALLOW_MAX};
-use crate::{FileMode, Gate, Mac, OPTIONS, Owner, PortSpec, ZeroCopy};
+use crate::{FileMode, Gate, Mac, OPTIONS, Owner, PortSpec, Prefix, ZeroCopy};
 
 /// Which ports take an option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +61,14 @@ impl PortOption {
 
     /// Parses a value into `spec`. A list grows. Any other option may be given only once.
     pub fn add(&self, spec: &mut PortSpec, value: &str) -> Result<(), String> {
-        let mut items = value.split(|c| self.is_list && matches!(c, '+' | ','));
-        items.try_for_each(|item| (self.insert)(spec, item.trim()))
+        let before = if self.is_list { (self.items)(spec).len() } else { 0 };
+        let items = value.split(|c| self.is_list && matches!(c, '+' | ','));
+        items.zip(before + 1..).try_for_each(|(item, number)| {
+            (self.insert)(spec, item.trim()).map_err(|why| match self.is_list {
+                true => format!("item {number} of {}: {why}", self.name),
+                false => why,
+            })
+        })
     }
 
     /// Takes the option away.
@@ -91,7 +97,7 @@ macro_rules! items_by_display {
     };
 }
 
-items_by_display!(String, u16, u32, u64, Mac, Owner, FileMode, Gate, ZeroCopy);
+items_by_display!(String, u16, u32, u64, Mac, Prefix, Owner, FileMode, Gate, ZeroCopy);
 
 impl Item for bool {
     fn text(&self) -> String {
@@ -156,14 +162,15 @@ impl<T: Item + Ord> Field for BTreeSet<T> {
 }
 
 /// A list of addresses, which keeps its order.
-impl Field for Vec<Mac> {
-    type Item = Mac;
+impl<T: Item + PartialEq> Field for Vec<T> {
+    type Item = T;
 
-    fn insert_item(&mut self, _: &str, mac: Mac) -> Result<(), String> {
-        self.extend((!self.contains(&mac)).then_some(mac));
+    fn insert_item(&mut self, key: &str, address: T) -> Result<(), String> {
+        self.extend((!self.contains(&address)).then_some(address));
         if self.len() > ALLOW_MAX {
+            let instead = if key == "allow" { "max-addresses" } else { "prefixes" };
             return Err(format!(
-                "a port may have {ALLOW_MAX} addresses on its list; for more, use max-addresses"
+                "a port may have {ALLOW_MAX} addresses on its list; for more, use {instead}"
             ));
         }
         Ok(())

@@ -15,12 +15,18 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::option::{Effect, Field, PortOption, Scope, declare_options};
-use crate::{FileMode, Gate, Mac, Owner, ZeroCopy, parse};
+use crate::{FileMode, Gate, Mac, Owner, Prefix, ZeroCopy, parse};
 
 declare_options! {
     port {
         peer: Option<String> { "peer" = "NAME", parse::peer, AllKinds, Live,
             "wire it to that port, with no learning" }
+        description: Option<String> { "description" = "TEXT", parse::description, AllKinds, Live,
+            "a note for people, which the status shows" }
+        mirror: BTreeSet<String> { "mirror" = "PORT+...|all", parse::mirrored, AllKinds, Live,
+            "it gets a copy of the frames from and to these ports, and sends nothing" }
+        mirror_vlan: BTreeSet<(u16, u16)> { "mirror-vlan" = "10+20-29", parse::vlan_range, AllKinds, Live,
+            "it gets a copy of these VLANs' frames; with mirror=, only of those ports'" }
         path: Option<PathBuf> { "path" = "FILE", parse::path, SomeKinds, Live,
             "its socket; D/NAME.sock by default" }
         owner: Option<Owner> { "owner" = "USER[:GROUP]", parse::from_str, SomeKinds, Live,
@@ -59,6 +65,10 @@ declare_options! {
             "it has these VLANs, with their tags; a port with neither vlan nor trunk has none" }
         allow: Vec<Mac> { "allow" = "ADDRESS+...", parse::source_address,
             "it may send only from these addresses, and no other port can take them; the first is its interface's" }
+        allow_ip: Vec<Prefix> { "allow-ip" = "IP[/BITS]+...", parse::from_str,
+            "it may use only these IPv4 and IPv6 addresses, and cannot act as a DHCP server or a router" }
+        isolated: Option<bool> { "isolated" = "on", parse::on_or_off,
+            "it reaches only ports that are not isolated" }
         max_addresses: Option<u64> { "max-addresses" = "N", parse::max_addresses,
             "the switch learns no more addresses than that on it" }
         rate: Option<u64> { "rate" = "PPS", parse::rate,

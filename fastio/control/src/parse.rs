@@ -6,10 +6,12 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::spec::ALL_PORTS;
 use crate::tenant::{ALL_VLANS, VLANS};
 use crate::{Mac, PciAddress, count};
 
 const NAME_MAX: usize = 64;
+const DESCRIPTION_MAX: usize = 256;
 /// The kernel's `IFNAMSIZ`, less the closing zero.
 const INTERFACE_NAME_MAX: usize = 15;
 
@@ -54,6 +56,22 @@ pub fn peer(_: &str, value: &str) -> Result<String, String> {
     match PciAddress::parse(value) {
         Some(address) => Ok(address.to_string()),
         None => check_name(value).map(|()| value.to_owned()),
+    }
+}
+
+/// A port's name, or `all`.
+pub fn mirrored(key: &str, value: &str) -> Result<String, String> {
+    if value.eq_ignore_ascii_case(ALL_PORTS) { Ok(ALL_PORTS.to_owned()) } else { peer(key, value) }
+}
+
+/// One line of text. It is shown on terminals, so it has no control characters.
+pub fn description(key: &str, value: &str) -> Result<String, String> {
+    if value.contains(char::is_control) {
+        Err(format!("the {key} {value:?} has a control character; write one line of plain text"))
+    } else if value.chars().count() > DESCRIPTION_MAX {
+        Err(format!("a {key} may have {DESCRIPTION_MAX} characters; shorten it"))
+    } else {
+        Ok(value.to_owned())
     }
 }
 

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use crate::{Dir, Mac, OPTIONS, Pod, PortOption, PortSpec, Scope};
 
+/// How `mirror=all` is stored.
+pub(crate) const ALL_PORTS: &str = "all";
+
 impl PortSpec {
     /// A port with no options.
     pub fn new(kind: &str, name: &str) -> Self {
@@ -30,6 +33,21 @@ impl PortSpec {
     /// Whether it reaches its namespace through a process. Another process may have that ID later.
     pub fn names_a_process(&self) -> bool {
         self.netns.as_ref().is_some_and(|netns| netns.starts_with("/proc/"))
+    }
+
+    /// Whether it gets copies of other ports' frames, in place of a part in the switch.
+    pub fn is_mirror(&self) -> bool {
+        !self.mirror.is_empty() || !self.mirror_vlan.is_empty()
+    }
+
+    /// The ports that its `mirror=` names, which `all` does not.
+    pub fn mirrored_ports(&self) -> impl Iterator<Item = &str> {
+        self.mirror.iter().map(String::as_str).filter(|&name| name != ALL_PORTS)
+    }
+
+    /// Whether a mirror has no list that narrows its copies to some ports.
+    pub fn mirrors_all_ports(&self) -> bool {
+        self.mirror.is_empty() || self.mirror.contains(ALL_PORTS)
     }
 
     /// The options that it has, each with its value as on the command line.
@@ -88,6 +106,10 @@ impl PortSpec {
             && !(self.tenant.allow.is_empty() || self.tenant.allow.contains(&mac))
         {
             Err(format!("the port could send nothing from its mac; add {mac} to allow"))
+        } else if self.mirrored_ports().any(|name| name == self.name) {
+            Err(format!("port {} cannot be a mirror of itself; name other ports", self.name))
+        } else if self.is_mirror() && self.peer.is_some() {
+            Err("a mirror sends nothing, or its copies could loop; leave out peer".to_owned())
         } else if self.peer.as_ref() == Some(&self.name) {
             Err(format!("port {} cannot be its own peer; name another port", self.name))
         } else {

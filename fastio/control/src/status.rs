@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -87,8 +88,29 @@ pub struct PortStatus {
     /// The VLANs in which it is blocked to break a loop; 0 is for untagged frames.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blocked_vlans: Vec<u16>,
+    /// How often its link has gone up or down.
+    #[serde(default)]
+    pub link_changes: u64,
+    /// For each reason for which it has dropped frames, the last time. The most recent is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_drops: Vec<LastDrop>,
     #[serde(flatten)]
     pub counters: PortCounters,
+}
+
+/// The last frame that a port dropped for one reason. What the switch did not see of it is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastDrop {
+    pub reason: String,
+    pub seconds_ago: u64,
+    pub source: Option<Mac>,
+    pub destination: Option<Mac>,
+    /// That of its tag, or else that of the port which sent it.
+    pub vlan: Option<u16>,
+    /// The address that it came from, or that it claimed in ARP or a neighbour advertisement.
+    pub ip: Option<IpAddr>,
+    /// In bytes.
+    pub length: Option<u32>,
 }
 
 /// A port's status, with its description.

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use crate::Tenant;
 
-/// The most addresses on a port's `allow=` list.
+/// The most addresses on a port's `allow=` list, and on its `allow-ip=` list.
 pub const ALLOW_MAX: usize = 64;
 /// The VLANs that 802.1Q lets a port be in.
 pub(crate) const VLANS: RangeInclusive<u16> = 1..=4094;
@@ -22,7 +22,13 @@ impl Tenant {
     /// Whether the port may send anything: it has no rule, or `trunk=all` alone.
     pub fn is_free(&self) -> bool {
         (self.trunk.is_empty() || self.has_all_vlans())
-            && Self { trunk: BTreeSet::new(), ..self.clone() }.is_empty()
+            && !self.is_isolated()
+            && Self { trunk: BTreeSet::new(), isolated: None, ..self.clone() }.is_empty()
+    }
+
+    /// Whether it has `isolated=on`.
+    pub fn is_isolated(&self) -> bool {
+        self.isolated == Some(true)
     }
 
     /// Whether it has `vlan=` or `trunk=`.
