@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use pvio_control::{Mac, Request, Status};
-use pvio_traffic::Plan;
+use pvio_traffic::{Drops, Plan, Recorder, Traffic};
 use serde::Serialize;
 
 use crate::args::{self, Place, wrong_usage};
@@ -17,11 +17,17 @@ use crate::output::{Format, is_broken_pipe, remark};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  pvio dump | tcpdump -n -r -\n  pvio dump web | wireshark -k -i -\n  pvio dump web -w web.pcap"
+    after_help = "Examples:\n  pvio dump | tcpdump -n -r -\n  pvio dump web | wireshark -k -i -\n  pvio dump web -w web.pcap\n  pvio dump --vlan 10 --filter 'tcp port 80' -w web.pcap\n  pvio dump --drops | wireshark -k -i -"
 )]
 pub struct Args {
     /// Only the frames from and to this port [default: every frame, once]
     port: Option<String>,
+    /// The frames that are dropped, as pcapng with the port, direction and reason on each
+    #[arg(long)]
+    drops: bool,
+    /// Only this VLAN's frames; 0 for those that are in none
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(0..=4094))]
+    vlan: Option<u16>,
     #[command(flatten)]
     place: Place,
     /// Write to this file [default: standard output]
@@ -63,14 +69,24 @@ pub fn run(args: Args) -> Result<()> {
         ..Plan::new(Mac::BROADCAST)
     };
     // First, so that a mistake here leaves an old file as it is.
-    let mut port = args.place.options().monitor(args.port.as_deref())?;
+    let mut port = args.place.options().open_monitor(match args.drops {
+        true => Request::MonitorDrops { watch: args.port },
+        false => Request::Monitor { watch: args.port, vlan: args.vlan },
+    })?;
     let out = match &path {
         Some(path) => File::create(path)
             .map_err(|error| anyhow!("cannot write {path:?}: {error}; choose another file"))?,
         None => io::stdout().as_fd().try_clone_to_owned()?.into(),
     };
     let mut frames = 0;
-    match pvio_traffic::dump(&mut port, &plan, out, &mut frames) {
+    let is_wanted = |_: &[u8]| true;
+    let mut record =
+        |out: &mut dyn Recorder| pvio_traffic::dump(&mut port, &plan, out, &mut frames);
+    let recorded = match args.drops {
+        true => Drops::new(out, &is_wanted, args.vlan).and_then(|mut out| record(&mut out)),
+        false => Traffic::new(out, &is_wanted).and_then(|mut out| record(&mut out)),
+    };
+    match recorded {
         Err(error) if matches!(error.downcast_ref(), Some(pvio::Error::Deleted(_))) => {
             remark("the port has been deleted")
         }

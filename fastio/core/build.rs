@@ -4,8 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const HOST: &[&str] =
-    &["claim", "counters", "device", "loop", "nic", "port", "rate", "reclaim", "rules", "table"];
+const HOST: &[&str] = &[
+    "claim", "counters", "device", "loop", "monitor", "nic", "port", "rate", "reclaim", "rules",
+    "table",
+];
 const LAYOUT_ASSERTIONS: &str = "src/generated/layout.c";
 
 /// Returns the flags of the variable `BODY_<group>` in `flags.mk`.

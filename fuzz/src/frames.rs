@@ -8,7 +8,7 @@ use pvio_core::abi::{
     FRAME_MAX, GSO_MAX, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK, SLOT_GSO_TCP4, SLOT_GSO_TCP6,
     SLOT_GSO_UDP,
 };
-use pvio_reference::TAGS;
+use pvio_reference::{TAGS, any_packet};
 
 use crate::tenant::VLANS;
 use crate::{Frame, Tape, mac};
@@ -30,8 +30,11 @@ fn address(tape: &mut Tape, usual: usize) -> [u8; 6] {
 /// Adds the headers from the Ethernet type on, and returns a slot that describes them.
 fn add_headers(bytes: &mut Vec<u8>, tape: &mut Tape) -> Slot {
     let shape = tape.u8();
-    let [ip, ipv6, udp, segmented, ecn, ..] =
+    let [ip, ipv6, udp, segmented, ecn, judged, ..] =
         std::array::from_fn::<_, 8, _>(|bit| shape & 1 << bit != 0);
+    if judged {
+        return any_packet(bytes, &mut |count| tape.below(count));
+    }
     if !ip {
         bytes.extend([0x88, 0xb5]);
         return Slot::default();

@@ -118,7 +118,7 @@ impl Network {
                 self.view.route(id, Route::Wired(peer));
             }
             if tenant.monitor {
-                self.view.monitor(0, Some(id), None);
+                self.view.monitor(0, Some(&pvio_core::Monitor::of_all(id)));
             }
             self.view.publish(id, 1);
             // SAFETY: they replace the only other pair.

@@ -109,3 +109,47 @@ fn rules_are_refused_with_direct_mode_and_with_zero_copy_receive() {
     let both = "switch --check --port nic:00:1f.7,zero-copy=exposed --port vm:b,rate=5";
     daemon.refuses(both, "the rules of port b cannot hold");
 }
+
+#[test]
+fn real_hosts_work_with_their_listed_addresses_and_cannot_use_a_neighbours() {
+    if !has_root() {
+        return;
+    }
+    let [home, hosts @ ..] = [(); 4].map(|()| Namespace::new().unwrap());
+    let args = words(
+        "--port tap:t0 --port tap:t1,isolated=on,allow-ip=198.18.0.2+2001:db8::2 --port tap:t2,isolated=on",
+    );
+    let daemon = Daemon::start(Path::new(PVIO), &args, Some(&home)).unwrap();
+    for (n, host) in hosts.iter().enumerate() {
+        host.adopt(&home, &format!("t{n}"), &format!("198.18.0.{}/24", n + 1)).unwrap();
+        host.run(&format!("ip address add 2001:db8::{}/64 dev eth0 nodad", n + 1)).unwrap();
+    }
+    let [router, tenant, _] = &hosts;
+    for address in ["198.18.0.1", "2001:db8::1"] {
+        tenant.run(&format!("ping -c 1 -w 20 -s 4000 {address}")).unwrap();
+        let server =
+            Process::start(router.command("iperf3").args(["-s1", "--forceflush"])).unwrap();
+        until("iperf3", || server.output().contains("listening"));
+        tenant.run(&format!("iperf3 -c {address} -n 5M")).unwrap();
+    }
+    assert_eq!(daemon.port("t1").counters.drops["ip_not_allowed"], 0, "{}", daemon.run("status"));
+    assert!(tenant.run("ping -c 1 -W 0.2 198.18.0.3").is_err());
+    for (forged, to) in [("198.18.0.3", "198.18.0.1"), ("2001:db8::3", "2001:db8::1")] {
+        tenant.run(&format!("ip address add {forged} dev eth0 nodad")).unwrap();
+        assert!(tenant.run(&format!("ping -c 1 -W 0.2 -I {forged} {to}")).is_err());
+        let drops = daemon.port("t1").last_drops;
+        assert!(drops.iter().any(|drop| drop.ip == forged.parse().ok()), "{drops:?}");
+    }
+}
+
+#[test]
+fn the_checked_bytes_of_a_guarded_frame_reach_a_guest_whole() {
+    let daemon = switch("--port vhost-user:guest --port app:a,allow-ip=10.0.0.1");
+    let mut guest = FrontEnd::new(connect(&daemon, "guest"), MERGEABLE, 1);
+    guest.make_room(0, 32, 1);
+    let mut a = daemon.open("a", Mode::Served);
+    for len in [16, 60, 64, 65, 80, 1514, 9000] {
+        a.send(&frame("a", Mac::BROADCAST, len)).unwrap();
+        assert_eq!(guest.receive(0), frame("a", Mac::BROADCAST, len));
+    }
+}

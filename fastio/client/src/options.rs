@@ -132,7 +132,12 @@ impl Options {
     /// frames if that is `None`. The copies may have any offload. It needs access to the control
     /// socket.
     pub fn monitor(&self, watch: Option<&str>) -> Result<Port, Error> {
-        let request = Request::Monitor { watch: watch.map(str::to_owned) };
+        self.open_monitor(Request::Monitor { watch: watch.map(str::to_owned), vlan: None })
+    }
+
+    /// For `pvio dump`, which has more to ask of a monitor.
+    #[doc(hidden)]
+    pub fn open_monitor(&self, request: Request) -> Result<Port, Error> {
         self.open_at(vec![Dir::to_use(self.dir.clone()).control()], None, request)
     }
 

@@ -107,7 +107,14 @@ pub enum Request {
     /// Replies with [`Attached`]. The port is the client's until the connection closes.
     Attach(Attach),
     /// As `Attach`, to a new port that gets copies of one port's frames, or of all.
-    Monitor { watch: Option<String> },
+    Monitor {
+        watch: Option<String>,
+        /// Only that VLAN's frames, or with 0 those that are in none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        vlan: Option<u16>,
+    },
+    /// As `Monitor`, for the frames that are dropped. Each comes as a [`pvio_core::DropRecord`].
+    MonitorDrops { watch: Option<String> },
     /// Asks for the memory of other ports, which only a direct client may. Replies with [`Peers`].
     Peers { ids: Vec<u16> },
 }

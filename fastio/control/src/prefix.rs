@@ -30,7 +30,9 @@ impl FromStr for Prefix {
     fn from_str(text: &str) -> Result<Self, String> {
         let (address, length) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
         let address: IpAddr = address.trim().parse().map_err(|_| {
-            format!("{text:?} is no IP address or prefix; write one such as 192.0.2.7 or 2001:db8::/64")
+            format!(
+                "{text:?} is no IP address or prefix; write one such as 192.0.2.7 or 2001:db8::/64"
+            )
         })?;
         let most = IpNet::from(address).max_prefix_len();
         let length = length.map_or(Some(most), |length| length.trim().parse().ok());

@@ -13,7 +13,9 @@
 #include "counters.h"
 
 #define PVIO_PORTS 1024u /* IDs; 0 is the daemon's and never a port's */
-#define PVIO_MONITORS 4u
+#define PVIO_DUMPS 4u
+#define PVIO_MIRRORS 32u
+#define PVIO_MONITORS (PVIO_DUMPS + PVIO_MIRRORS)
 #define PVIO_RING_SLOTS 1024u
 #define PVIO_SWITCH_SIZE (1u << 20)
 #define PVIO_PORT_STATE_SIZE (256u << 10)
@@ -28,6 +30,12 @@
 #define PVIO_APART PVIO_VLANS
 #define PVIO_DOMAINS (2 * PVIO_VLANS)
 #define PVIO_ALLOWED 64u
+/* A port's name, with zeros after it. */
+#define PVIO_NAME_WORDS 8u
+/* How much is kept of the last frame that was dropped for each reason. */
+#define PVIO_OFFENDER_HEAD 128u
+/* The last moves of addresses to a port that are kept for the log. */
+#define PVIO_MOVES 8u
 /* The most probes that a port can hear between two looks of the daemon. */
 #define PVIO_HEARD 1024u
 /* Beside the PVIO_OFFLOAD_ flags: the port leads to Linux, or may, and has its limits in place of ours. */
@@ -56,12 +64,13 @@ struct header {
 
 /*
  * A frame in one buffer, of at least 16 bytes, that needs no offload work. Its header is the copy
- * that was classified.
+ * that was classified. A sender with allow-ip has had more checked: the frame's first 64 bytes.
  */
 struct plain {
 	struct header header;
 	const u8 *at;
 	u32 len;
+	u32 guarded; /* if not 0, the copy of those bytes lies this far after the start of the struct */
 };
 
 /* Any frame, after its slots have been checked. */
@@ -115,6 +124,14 @@ enum pvio_role {
 /* Who runs the syncs of a port with PVIO_FEATURE_CLAIM. */
 enum pvio_claim { PVIO_CLAIM_NONE, PVIO_CLAIM_RUNNING, PVIO_CLAIM_GATED, PVIO_CLAIM_GIVEN_UP };
 
+/* 32 bits of an IP prefix, in the order of a frame's bytes. One store changes it. */
+union pvio_prefix {
+	struct {
+		u32 value, mask;
+	};
+	u64 word;
+};
+
 /* What a tenant's port may do. In each setting, zero means no rule. */
 struct pvio_rules {
 	u64 trunk[PVIO_VLANS / 64]; /* the VLANs that it has with a tag */
@@ -124,6 +141,41 @@ struct pvio_rules {
 	u32 max_addresses;
 	u32 vlan; /* the one that it has with no tag */
 	u32 all_vlans; /* in place of trunk and vlan: it has every VLAN, and frames pass unchanged */
+	u32 isolated;
+	u32 mirror; /* it sends nothing, and gets only finished frames */
+	u32 ipv4_count, ipv6_count; /* with either, it may use only these prefixes */
+	union pvio_prefix ipv4[PVIO_ALLOWED], ipv6[4 * PVIO_ALLOWED];
+	u64 name[PVIO_NAME_WORDS]; /* for the records of its drops */
+};
+
+/* A mirror or a dump. */
+struct pvio_monitor {
+	u32 id; /* the port that gets the copies */
+	u32 has_domains;
+	u64 ports[PVIO_PORTS / 64]; /* it gets the frames from and to these */
+	u64 domains[PVIO_DOMAINS / 64]; /* with has_domains, only those that are in these */
+};
+
+/* The last frame that a port has dropped for some reason. */
+struct pvio_offender {
+	u64 head[PVIO_OFFENDER_HEAD / 8];
+	u32 len; /* 0 if no frame is known */
+	u16 head_len;
+	u16 vlan; /* the one that it is in if it has no tag */
+};
+
+/* What a dump of drops gets in front of each frame. */
+struct pvio_drop_record {
+	u64 port[PVIO_NAME_WORDS]; /* the name of the one that has counted it */
+	u32 len; /* the whole frame's, of which less may follow */
+	u16 reason;
+	u16 vlan; /* the one that it is in if it has no tag */
+} __attribute__((may_alias));
+
+/* An address that has moved to a port. */
+struct pvio_move {
+	u64 entry; /* as it was in the table */
+	u64 domain;
 };
 
 #define PVIO_SYNC_MOVED 0x01u /* the ring's tail moved */

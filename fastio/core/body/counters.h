@@ -19,6 +19,10 @@
 	each(NO_RECEIVER, "it sent while its peer, or every other port of its VLAN, was down") \
 	each(WRONG_VLAN, "it sent in a VLAN that it or its peer does not have, or with a second tag") \
 	each(NOT_ALLOWED, "it sent from an address that is not on its list") \
+	each(IP_NOT_ALLOWED, "it used an IP address that is not on its list, or sent headers that could hide one") \
+	each(SERVER_NOT_ALLOWED, "it acted as a DHCP server or a router, which a port with allow-ip may not") \
+	each(ISOLATED, "it is isolated, and sent to another isolated port") \
+	each(MIRROR, "it is a mirror, so the frames that it sends go nowhere") \
 	each(OVER_RATE, "it sent faster than its rate limit") \
 	each(LINK_LOCAL, "it sent pause, LACP, LLDP or other frames that no bridge forwards") \
 	each(BLOCKED, "it was blocked, to keep frames from circling") \

@@ -52,6 +52,12 @@ INLINE u32 lowest_bit(u64 word)
 	return (u32)__builtin_ctzll(word);
 }
 
+/* 0 if there is none. */
+INLINE u32 highest_bit(u64 word)
+{
+	return 63 - (u32)__builtin_clzll(word | 1);
+}
+
 INLINE u32 bits_in(u64 word)
 {
 	word -= word >> 1 & 0x5555555555555555ull;

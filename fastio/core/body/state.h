@@ -16,7 +16,7 @@
  * protocol or the table's hash change, or if the body enforces a rule that an older one does not.
  * tests/body/revision.rs asks for this decision after each change to the code.
  */
-#define PVIO_REVISION 2u
+#define PVIO_REVISION 3u
 
 #define LINE 64u
 /* Two lines, because CPUs fetch them in pairs. */
@@ -71,14 +71,6 @@ union pvio_route {
 	u32 word;
 };
 
-union pvio_monitor {
-	struct {
-		u16 id; /* the port that gets the copies; 0 if unused */
-		u16 watched; /* 0 for every port */
-	};
-	u32 word;
-};
-
 /* Names one program's or device's time on a port. Each has a new generation. */
 union pvio_attachment {
 	struct {
@@ -95,6 +87,9 @@ enum {
 	RULE_RATE = 16,
 	RULE_ALL_VLANS = 32,
 	RULE_BLOCKED = 64,
+	RULE_ISOLATED = 128,
+	RULE_IP = 256,
+	RULE_MIRROR = 512,
 };
 
 /* Which of its rules a port has. The rest of them are in its state. */
@@ -125,9 +120,9 @@ struct pvio_switch {
 	u64 probe_source; /* the address that the daemon's probes come from */
 	u32 tick;
 	u32 topology; /* changes after any generation does */
-	u32 monitored; /* a bit for each monitor in use */
+	u64 mirrors, drop_dumps; /* a bit for each monitor that gets copies of traffic, or of drops */
 	union pvio_attachment nic; /* stale unless that attachment is published */
-	union pvio_monitor monitors[PVIO_MONITORS];
+	u64 watched[PVIO_PORTS / 64]; /* the ports of all the former */
 	APART u64 flood[PVIO_PORTS / 64];
 	u64 live[PVIO_PORTS / 64]; /* those of them whose link is up */
 	u64 link_down[PVIO_PORTS / 64];
@@ -139,6 +134,7 @@ struct pvio_switch {
 	/* For each hash of an address, the ports that have such an address on their list. */
 	APART u64 listed_by[LISTED_BUCKETS][PVIO_PORTS / 64];
 	APART struct pvio_account account[PVIO_PORTS];
+	APART struct pvio_monitor monitors[PVIO_MONITORS];
 	APART u64 table[TABLE_BUCKETS][TABLE_WAYS];
 };
 
@@ -259,6 +255,8 @@ struct pvio_port_state {
 	APART u32 moves; /* addresses that it has taken from other ports, or has tried to */
 	u32 has_moved_in; /* some bit of moved_in is set */
 	u32 heard_count;
+	u32 moved_count;
+	struct pvio_move moved[PVIO_MOVES];
 	u32 bpdus_in, bpdus_out; /* how many may still cross while it is blocked */
 	u64 moved_in[PVIO_DOMAINS / 64]; /* also where its sources could not be learned */
 	u64 heard[PVIO_HEARD]; /* a probe's destination, and above that the domain that it came in */
@@ -275,6 +273,7 @@ struct pvio_port_state {
 
 	/* Written by senders too. */
 	APART u32 offloads;
+	u32 is_mirror; /* written by the daemon, and read with the other two */
 	u32 bypass; /* it has a sink, and no frame that rxsync has shown still waits */
 	APART u64 bypassed_frames;
 	u64 bypassed_bytes;
@@ -282,10 +281,12 @@ struct pvio_port_state {
 	APART u64 drops[PVIO_DROPS];
 	u64 withheld; /* what its lanes held and it never got: empty loans, and frames behind a block */
 	u64 unsent; /* frames from this port that were dropped before any txsync */
+	u64 dropped_at[PVIO_DROPS]; /* on the clock */
 	APART u32 owner[CHUNKS];
 	APART u16 frames_before[CHUNKS]; /* how many the lane's previous chunk ended with */
 	APART union pvio_place published[PVIO_PORTS];
 	APART struct pvio_lane lane[PVIO_PORTS];
+	APART struct pvio_offender offender[PVIO_DROPS];
 
 	/* Written by the caller of this port's txsync. It is last, since most of it is never touched. */
 	APART struct pvio_checkpoint checkpoint;
@@ -293,7 +294,7 @@ struct pvio_port_state {
 
 PVIO_ASSERT(SLAB_RX_SLOTS + PVIO_RING_SLOTS * 16u <= SLAB_TX_BUFFERS);
 PVIO_ASSERT(SLAB_END <= SLAB_IMAGE);
-PVIO_ASSERT(CHUNKS % 64 == 0);
+PVIO_ASSERT(CHUNKS % 64 == 0 && PVIO_MONITORS <= 64);
 PVIO_ASSERT(sizeof(struct pvio_switch) <= PVIO_SWITCH_SIZE);
 PVIO_ASSERT(sizeof(struct pvio_port_state) <= PVIO_PORT_STATE_SIZE);
 
@@ -359,17 +360,36 @@ INLINE union pvio_attachment nic_attachment(const struct pvio_view *view)
 	return (union pvio_attachment){ { id, nic.generation } };
 }
 
-INLINE void count_drops(struct pvio_port_state *port, enum pvio_drop why, u64 frames)
+INLINE const struct pvio_monitor *monitor_at(const struct pvio_switch *sw, u32 index)
+{
+	return &sw->monitors[at_most(index, PVIO_MONITORS - 1)];
+}
+
+/* Whether a mirror or a dump may want the frames between the two. */
+INLINE bool is_watched(const struct pvio_switch *sw, u32 sender, u32 receiver)
+{
+	return unlikely(load_once(&sw->mirrors)) &&
+	       (has_bit(sw->watched, sender % PVIO_PORTS) || has_bit(sw->watched, receiver % PVIO_PORTS));
+}
+
+INLINE void stamp_drop(const struct pvio_view *view, struct pvio_port_state *port, enum pvio_drop why)
+{
+	store_once(&port->dropped_at[at_most(why, PVIO_DROPS - 1)], load_once(&view->sw->clock) | PVIO_CLOCK_SCALE);
+}
+
+INLINE void count_drops(const struct pvio_view *view, struct pvio_port_state *port, enum pvio_drop why, u64 frames)
 {
 	add_shared(&port->drops[at_most(why, PVIO_DROPS - 1)], frames);
+	if (frames)
+		stamp_drop(view, port, why);
 }
 
 /*
  * Reads a ring's head, which may be anywhere from last to limit. Anything else
  * leaves the ring where it was, and is counted once for as long as it stays.
  */
-INLINE u32 checked_head(struct pvio_port_state *port, const struct pvio_slab_ring *ring, u32 last,
-			u32 limit, u64 *bad)
+INLINE u32 checked_head(const struct pvio_view *view, struct pvio_port_state *port,
+			const struct pvio_slab_ring *ring, u32 last, u32 limit, u64 *bad)
 {
 	/* Pairs with the port's release of head, after it is done with the slots. */
 	u32 head = load_acquire(&ring->head);
@@ -380,7 +400,7 @@ INLINE u32 checked_head(struct pvio_port_state *port, const struct pvio_slab_rin
 		return head;
 	}
 	if (*bad != head + 1ull)
-		count_drops(port, PVIO_DROP_BAD_INDEX, 1);
+		count_drops(view, port, PVIO_DROP_BAD_INDEX, 1);
 	*bad = head + 1ull;
 	return last;
 }

@@ -56,7 +56,7 @@ bool fastio_port_discard(const struct pvio_view *view, u32 id, enum pvio_drop wh
 	store_once(&queue_of(slab_of(view, id))->rx.head, port->rx_tail);
 	if (frames) {
 		add_own(&port->rx_frames, frames);
-		count_drops(port, why % PVIO_DROPS, frames);
+		count_drops(view, port, why % PVIO_DROPS, frames);
 	}
 	fastio_rxsync(view, id);
 	return frames || port->rx_tail != port->rx_head;

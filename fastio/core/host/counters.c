@@ -41,7 +41,7 @@ void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counter
 /* For frames that a leader took for the port and could not pass on. */
 void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames)
 {
-	count_drops(state_of(view, id), why % PVIO_DROPS, frames);
+	count_drops(view, state_of(view, id), why % PVIO_DROPS, frames);
 }
 
 /* For frames from the port that were lost or refused before the body saw them. */

@@ -57,12 +57,20 @@ void fastio_port_resume(const struct pvio_view *view, u32 id);
 void fastio_port_count(const struct pvio_view *view, u32 id, struct pvio_counters *out);
 void fastio_port_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
 void fastio_port_unsent(const struct pvio_view *view, u32 id, enum pvio_drop why, u64 frames);
-void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched);
 void fastio_port_tags(const struct pvio_view *view, u32 id, u64 out[PVIO_VLANS / 64]);
 void fastio_table_tick(const struct pvio_view *view, u32 oldest);
 void fastio_table_flush(const struct pvio_view *view, u32 id, const u64 domains[PVIO_DOMAINS / 64]);
 void fastio_table_reserve(const struct pvio_view *view);
 bool fastio_table_read(const struct pvio_switch *sw, u32 index, struct pvio_address *out);
+
+/* Mirrors, dumps, and what is known of drops. */
+void fastio_monitor_set(struct pvio_switch *sw, u32 index, const struct pvio_monitor *next, bool of_drops);
+bool fastio_port_is_mirror(const struct pvio_view *view, u32 id);
+u64 fastio_port_last_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, struct pvio_offender *out);
+bool fastio_port_drop_frame(const struct pvio_view *view, u32 id, enum pvio_drop why,
+			    const u8 head[PVIO_OFFENDER_HEAD], u32 len);
+void fastio_port_dump_drop(const struct pvio_view *view, u32 id, enum pvio_drop why, const u8 *frame, u32 len,
+			   u64 wake[PVIO_PORTS / 64]);
 
 /* The daemon's part in rate limits: see body/tx/shape.h. */
 bool fastio_port_needs_clock(const struct pvio_view *view, u32 id);
@@ -77,6 +85,7 @@ void fastio_probe_source(struct pvio_switch *sw, u64 mac);
 void fastio_probe_send(const struct pvio_view *view, u32 id, const u8 frame[60]);
 u32 fastio_probes_take(const struct pvio_view *view, u32 id, u64 out[PVIO_HEARD]);
 u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOMAINS / 64]);
+u32 fastio_moved_take(const struct pvio_view *view, u32 id, struct pvio_address out[PVIO_MOVES]);
 bool fastio_port_has_blocks(const struct pvio_view *view, u32 id);
 bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 header[16]);
 void fastio_bpdus_allow(const struct pvio_view *view, u32 id, u32 frames);

@@ -56,6 +56,23 @@ u32 fastio_moves_take(const struct pvio_view *view, u32 id, u64 domains[PVIO_DOM
 	return any ? exchange(&port->moves, 0) : 0;
 }
 
+/* Returns how many addresses have moved to the port since the last call. out has the last few. */
+u32 fastio_moved_take(const struct pvio_view *view, u32 id, struct pvio_address out[PVIO_MOVES])
+{
+	struct pvio_port_state *port = state_of(view, id);
+	u32 count = load_once(&port->moved_count) ? exchange(&port->moved_count, 0) : 0, kept = MIN(count, PVIO_MOVES);
+
+	for (u32 i = 0; i < kept; i++) {
+		struct pvio_move *move = &port->moved[(count - kept + i) % PVIO_MOVES];
+		u64 entry = exchange(&move->entry, 0);
+
+		__builtin_memcpy(out[i].mac, &entry, sizeof(out[i].mac));
+		out[i].domain = load_once(&move->domain) % PVIO_DOMAINS;
+		out[i].port = (u16)entry_port(entry);
+	}
+	return count;
+}
+
 bool fastio_port_has_blocks(const struct pvio_view *view, u32 id)
 {
 	return ruling_of(view->sw, id).has & RULE_BLOCKED;
@@ -74,7 +91,7 @@ bool fastio_port_withhold(const struct pvio_view *view, u32 id, const u8 bytes[1
 	    header_to(header) == MAC_BPDU || is_probe(&as_sender, header_to(header), header_from(header)))
 		return false;
 	add_own(&as_sender.port->withheld, 1);
-	count_drops(as_sender.port, PVIO_DROP_BLOCKED, 1);
+	count_drops(view, as_sender.port, PVIO_DROP_BLOCKED, 1);
 	return true;
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Setting up the switch, and attaching, routing, mirroring and taking over its ports. */
+/* Setting up the switch, and attaching, routing and taking over its ports. */
 #include "../body/takeover.h"
 #include "describe.h"
 #include "host.h"
@@ -105,13 +105,4 @@ void fastio_port_resume(const struct pvio_view *view, u32 id)
 {
 	resume_lanes(state_of(view, id));
 	store_once(&state_of(view, id)->is_leaving, false);
-}
-
-void fastio_monitor_set(struct pvio_switch *sw, u32 index, u32 id, u32 watched)
-{
-	union pvio_monitor monitor = { .id = (u16)id, .watched = (u16)watched };
-	u32 bit = 1u << index % PVIO_MONITORS;
-
-	store_once(&sw->monitors[index % PVIO_MONITORS].word, monitor.word);
-	store_once(&sw->monitored, id ? sw->monitored | bit : sw->monitored & ~bit);
 }

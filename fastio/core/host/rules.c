@@ -29,6 +29,35 @@ static void change_allowed(u64 *now, const u64 *next)
 	}
 }
 
+/* The place of a prefix of that many words in a list, or the list's length. */
+static u32 find_prefix(const union pvio_prefix *list, u32 count, const union pvio_prefix *prefix, u32 words)
+{
+	u32 i = 0;
+
+	while (i < count && __builtin_memcmp(&list[i * words], prefix, words * sizeof(*prefix)))
+		i++;
+	return i;
+}
+
+/* As change_allowed(). The body compares a prefix's last word first, so that one makes it a gap. */
+static void change_prefixes(union pvio_prefix *now, u32 *count, const union pvio_prefix *next, u32 next_count, u32 words)
+{
+	const union pvio_prefix gap = { .value = 1, .mask = 0 };
+
+	for (u32 i = 0; i < *count; i++)
+		if (find_prefix(next, next_count, &now[i * words], words) == next_count)
+			store_once(&now[(i + 1) * words - 1].word, gap.word);
+	for (u32 i = 0, at = 0; i < next_count; i++) {
+		if (find_prefix(now, *count, &next[i * words], words) < *count)
+			continue;
+		while (at < *count && now[(at + 1) * words - 1].word != gap.word)
+			at++;
+		for (u32 word = 0; word < words; word++)
+			store_release(&now[at * words + word].word, next[i * words + word].word);
+		store_release(count, at < *count ? *count : at + 1);
+	}
+}
+
 /* Lets is_reserved() find the port by each address on its list, and by no other. */
 static void index_allowed(struct pvio_switch *sw, u32 id, const u64 *list)
 {
@@ -55,6 +84,11 @@ void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_ru
 	next.has |= rules->all_vlans ? RULE_ALL_VLANS : 0;
 	next.has |= rules->max_addresses ? RULE_ADDRESSES : 0;
 	next.has |= rules->frame_cost || rules->byte_cost ? RULE_RATE : 0;
+	next.has |= (rules->isolated ? RULE_ISOLATED : 0) | (rules->mirror ? RULE_MIRROR : 0);
+	next.has |= rules->ipv4_count || rules->ipv6_count ? RULE_IP : 0;
+	for (u32 i = 0; i < PVIO_NAME_WORDS; i++)
+		store_once(&now->name[i], rules->name[i]);
+	store_once(&state_of(view, id)->is_mirror, rules->mirror);
 	if (!next.word && !ruling->word)
 		return;
 	for (u32 i = 0; i < PVIO_VLANS / 64; i++)
@@ -66,6 +100,10 @@ void fastio_port_rule(const struct pvio_view *view, u32 id, const struct pvio_ru
 	/* A call that is under way may still go by a list that has been lifted. */
 	if (next.has & RULE_ALLOWED)
 		change_allowed(now->allowed, rules->allowed);
+	if (next.has & RULE_IP) {
+		change_prefixes(now->ipv4, &now->ipv4_count, rules->ipv4, rules->ipv4_count, 1);
+		change_prefixes(now->ipv6, &now->ipv6_count, rules->ipv6, rules->ipv6_count, 4);
+	}
 	store_once(&now->frame_cost, rules->frame_cost);
 	store_once(&now->byte_cost, rules->byte_cost);
 	store_once(&now->max_addresses, rules->max_addresses);

@@ -33,6 +33,7 @@ void broken(void);
 #define __builtin_bswap16(value) any_16(value)
 #define __builtin_bswap32(value) any_32(value)
 #define __builtin_ctzll(word) any_bit_up_to_highest(word)
+#define __builtin_clzll(word) any_zeros_above(word)
 #define __builtin_prefetch(p) READ(*(p))
 #define __builtin_ia32_rdtsc() anything
 #define __builtin_memcpy(to, from, len) copy_bytes((void *)(to), from, len)
@@ -56,6 +57,11 @@ static int any_bit_up_to_highest(unsigned long long word)
 	while (word >>= 1)
 		highest++;
 	return BETWEEN(0, highest);
+}
+
+static int any_zeros_above(unsigned long long word)
+{
+	return 63 - any_bit_up_to_highest(word);
 }
 
 static void copy_bytes(unsigned char *to, const unsigned char *from, unsigned long len)

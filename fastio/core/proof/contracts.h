@@ -151,6 +151,7 @@ static enum pvio_drop chain_read(struct chain *chain, struct source source, u32 
 	CHECK(longest <= PVIO_GSO_MAX);
 	source_is(HOLDS, &source);
 	*slots = anything;
+	chain->first.half[0] = anything;
 	if (kind == UNREADABLE)
 		return BETWEEN(0, PVIO_DROP_BAD_OFFLOAD);
 	chain_is(MAKE, chain, JUST_READ);
@@ -166,11 +167,33 @@ static void write_chain(struct writer *w, const struct chain *chain)
 /* That it names no frame beyond the run's. */
 #define WITHIN(which, run) ((which) <= ~0ull >> (RUN_MAX - (run)->frames))
 
-static void write_plain(struct writer *w, const struct run *run, u64 which, bool streaming)
+static enum pvio_drop judge_ip(const struct pvio_port_state *port, const struct packet *packet)
+{
+	enum mode mode = HOLDS;
+
+	STARTS(port, state_memory);
+	READ(packet->head[anything % GUARD_ROOM]);
+	READ(packet->len);
+	READ(packet->offloads.flags | packet->offloads.csum_start | packet->offloads.csum_offset);
+	return BETWEEN(0, NO_DROP);
+}
+
+static void show_drops(struct call *call, u32 id, enum pvio_drop why, const struct run *run, u64 which)
+{
+	CHECK(WITHIN(which, run));
+	if (run->chained && !run->bytes)
+		run_is_unreadable(HOLDS, (struct run *)run);
+	else
+		frames_are(HOLDS, (struct run *)run, RETAGGED);
+	call_passes(call, ANY_LANE);
+}
+
+static u64 write_plain(struct writer *w, const struct run *run, u64 which, bool streaming)
 {
 	CHECK(!run->chained && WITHIN(which, run));
 	frames_are(HOLDS, (struct run *)run, CHECKED);
 	writer_passes(w);
+	return anything >> (RUN_MAX - run->frames);
 }
 
 static bool deliver_as_they_are(struct call *call, u32 receiver, const struct run *run, u64 which)

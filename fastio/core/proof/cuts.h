@@ -56,6 +56,7 @@ CUT(stream_fence)
 struct call;
 struct line;
 struct cursor;
+struct packet;
 struct run;
 struct sender;
 struct source;
@@ -87,8 +88,12 @@ CUT(chain_read)
 static enum pvio_drop chain_read(struct chain *, struct source, u32, u32, u32, u32 *);
 CUT(write_chain)
 static void write_chain(struct writer *, const struct chain *);
+CUT(judge_ip)
+static enum pvio_drop judge_ip(const struct pvio_port_state *, const struct packet *);
+CUT(show_drops)
+static void show_drops(struct call *, u32, enum pvio_drop, const struct run *, u64);
 CUT(write_plain)
-static void write_plain(struct writer *, const struct run *, u64, bool);
+static u64 write_plain(struct writer *, const struct run *, u64, bool);
 CUT(deliver_as_they_are)
 static bool deliver_as_they_are(struct call *, u32, const struct run *, u64);
 CUT(deliver_retagged)

@@ -174,6 +174,8 @@ static void chain_is(enum mode mode, struct chain *chain, enum stage stage)
 /* All that delivery needs of a run. */
 static void frames_are(enum mode mode, struct run *run, enum stage stage)
 {
+	static volatile struct lines { u8 byte[sizeof(run->guarded)]; } any;
+
 	if (mode == MAKE)
 		run->chained = kind != PLAIN;
 	if (run->chained) {
@@ -187,8 +189,12 @@ static void frames_are(enum mode mode, struct run *run, enum stage stage)
 	CHECK(run->frames >= 1 && run->frames <= RUN_MAX);
 	ANY(run->bytes);
 	bounds_are(mode, &run->bounds);
+	/* As with a chain's head, which of these have been written is not followed. */
+	if (mode == MAKE)
+		*(struct lines *)run->guarded = any;
 	//@ loop unroll 64;
 	EACH(i, run->frames) {
+		ANY(run->plain[i].guarded);
 		ANY(run->plain[i].header.low);
 		ANY(run->plain[i].header.high);
 		FRAME(run->plain[i].at);
@@ -198,15 +204,22 @@ static void frames_are(enum mode mode, struct run *run, enum stage stage)
 
 #define LAST_VERDICT VERDICT_DROP(PVIO_DROPS - 1)
 
+/* A frame that could not be read. */
+static void run_is_unreadable(enum mode mode, struct run *run)
+{
+	IS(run->chained, true);
+	IS(run->bytes, 0);
+	IS(run->frames, 1);
+	ANY(run->chain.first.half[0]);
+}
+
 static void run_is(enum mode mode, struct run *run)
 {
 	ANY(run->slots);
 	ANY(run->cost);
 	ANY(run->mixed);
-	if ((mode == MAKE && kind == UNREADABLE) || (mode == HOLDS && run->chained && !run->bytes)) {
-		IS(run->chained, true);
-		IS(run->bytes, 0);
-		IS(run->frames, 1);
+	if (mode == MAKE ? kind == UNREADABLE : run->chained && !run->bytes) {
+		run_is_unreadable(mode, run);
 		IN(run->verdict[0], VERDICT_DROP(0), VERDICT_DROP(PVIO_DROP_BAD_OFFLOAD));
 		return;
 	}

@@ -31,6 +31,13 @@ static void for_sealed(enum kind which, void (*lemma)(void))
 	sealed = 0;
 }
 
+static void for_each_run(void (*lemma)(void))
+{
+	for_each(PLAIN, lemma);
+	for_sealed(CHAINED, lemma);
+	for_sealed(UNREADABLE, lemma);
+}
+
 PVIO_ASSERT(RUN_MAX == 64 && PVIO_CHAIN_MAX == 64);
 
 /* Most lemmas serve both builds, so each also shows that a leader's sink is left alone. */
@@ -184,6 +191,7 @@ void prove_chain_read(void)
 	source_is(MAKE, &source);
 	why = real_chain_read(&chain, source, anything, anything, BETWEEN(0, PVIO_GSO_MAX), &slots);
 	READ(slots);
+	READ(chain.first.half[0]);
 	if (why == NO_DROP)
 		chain_is(HOLDS, &chain, JUST_READ);
 	else
@@ -210,16 +218,46 @@ static void write_plain_case(void)
 {
 	struct writer w;
 	struct run run;
+	u64 dropped;
 
 	writer_is(MAKE, &w, BUSY_LANE);
 	frames_are(MAKE, &run, CHECKED);
-	real_write_plain(&w, &run, some_of(&run), MAYBE);
+	dropped = real_write_plain(&w, &run, some_of(&run), MAYBE);
+	CHECK(WITHIN(dropped, &run));
 	writer_is(HOLDS, &w, BUSY_LANE);
 }
 
 void prove_write_plain(void)
 {
 	for_each(PLAIN, write_plain_case);
+}
+
+void prove_judge_ip(void)
+{
+	static volatile struct room { u8 byte[GUARD_ROOM]; } any;
+	union slot slot = { .half = { anything, anything } };
+	struct room room = any;
+	struct packet packet = { room.byte, anything, slot.is };
+
+	CHECK(real_judge_ip(state_of(&view, anything), &packet) <= NO_DROP);
+}
+
+static void show_drops_case(void)
+{
+	struct run run;
+
+	BEFORE(call);
+	if (kind == UNREADABLE)
+		run_is_unreadable(MAKE, &run);
+	else
+		frames_are(MAKE, &run, RETAGGED);
+	real_show_drops(&call, anything, anything, &run, some_of(&run));
+	AFTER(call);
+}
+
+void prove_show_drops(void)
+{
+	for_each_run(show_drops_case);
 }
 
 static void deliver_as_they_are_case(void)
@@ -283,13 +321,6 @@ static void lend_case(void)
 void prove_lend(void)
 {
 	for_each(PLAIN, lend_case);
-}
-
-static void for_each_run(void (*lemma)(void))
-{
-	for_each(PLAIN, lemma);
-	for_sealed(CHAINED, lemma);
-	for_sealed(UNREADABLE, lemma);
 }
 
 static void unicast_case(void)

@@ -7,6 +7,13 @@ use crate::Counters;
 include!("generated/counters.rs");
 include!("generated/reason.rs");
 
+impl Reason {
+    /// Returns whether it is counted on the port that sent the frame, and not on its receiver.
+    pub fn is_senders(self) -> bool {
+        self as u32 <= Self::TxFull as u32
+    }
+}
+
 impl Counters {
     /// Returns the number of frames that were dropped for that reason.
     pub fn dropped(&self, why: Reason) -> u64 {

@@ -4,7 +4,8 @@
 
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_void;
-use std::ptr::{copy_nonoverlapping, slice_from_raw_parts};
+use std::ptr::{copy_nonoverlapping, slice_from_raw_parts, with_exposed_provenance};
+use std::slice::from_raw_parts;
 use std::time::Duration;
 
 use crate::abi::{self, SLOT_CSUM, SLOT_GSO_ECN, SLOT_GSO_MASK};
@@ -34,8 +35,12 @@ pub trait Packet {
 
 impl Plain {
     /// A frame of no bytes, to fill an array with.
-    pub const NONE: Self =
-        Self { header: sys::header { low: 0, high: 0 }, at: std::ptr::dangling(), len: 0 };
+    pub const NONE: Self = Self {
+        header: sys::header { low: 0, high: 0 },
+        at: std::ptr::dangling(),
+        len: 0,
+        guarded: 0,
+    };
 
     /// Describes a received frame without copying it. Returns `None` if the frame is shorter than
     /// 16 bytes or needs offload work.
@@ -47,13 +52,23 @@ impl Plain {
         let bytes: &[u8; 16] = frame.data.first_chunk().filter(|_| frame.slot.flags == 0)?;
         // SAFETY: a header is 16 bytes, and any bytes make one.
         let header = unsafe { bytes.as_ptr().cast::<sys::header>().read_unaligned() };
-        Some(Self { header, at: frame.data.as_ptr(), len: frame.data.len() as u32 })
+        Some(Self { header, at: frame.data.as_ptr(), len: frame.data.len() as u32, guarded: 0 })
     }
 
+    /// The private copy of the bytes that were checked.
     #[inline(always)]
-    fn header_bytes(&self) -> &[u8; size_of::<sys::header>()] {
-        // SAFETY: the sizes are equal, and a header has no padding.
-        unsafe { &*(&raw const self.header).cast() }
+    fn checked_bytes(&self) -> &[u8] {
+        // SAFETY: a header has no padding. Only the body sets `guarded`, in a run that it lends us
+        // whole, and safe code cannot move a frame out of there.
+        unsafe {
+            match self.guarded as usize {
+                0 => from_raw_parts((&raw const self.header).cast(), size_of::<sys::header>()),
+                distance => {
+                    let copy = with_exposed_provenance((&raw const *self).addr() + distance);
+                    from_raw_parts(copy, self.len.min(64) as usize)
+                }
+            }
+        }
     }
 }
 
@@ -75,17 +90,19 @@ impl Packet for Plain {
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise; each copy stays within the `len` bytes.
         unsafe {
-            if at == 0 && (48..=80).contains(&len) {
+            if at == 0 && (48..=80).contains(&len) && self.guarded == 0 {
                 // Copies of fixed sizes need no call.
-                copy_nonoverlapping(self.header_bytes().as_ptr(), to, 16);
+                copy_nonoverlapping(self.checked_bytes().as_ptr(), to, 16);
                 copy_nonoverlapping(self.at.add(16), to.add(16), 32);
                 copy_nonoverlapping(self.at.add(len - 32), to.add(len - 32), 32);
                 return;
             }
             copy_nonoverlapping(self.at.add(at), to, len);
-            // Deliver the header that was classified: the sender may have changed its buffer since.
-            match self.header_bytes().get(at..) {
-                Some(all) if at == 0 && len >= 16 => copy_nonoverlapping(all.as_ptr(), to, 16),
+            // Deliver the bytes that were checked: the sender may have changed its buffer since.
+            match self.checked_bytes().get(at..) {
+                Some(all) if all.len() == 16 && len >= 16 => {
+                    copy_nonoverlapping(all.as_ptr(), to, 16)
+                }
                 Some(rest) => copy_nonoverlapping(rest.as_ptr(), to, rest.len().min(len)),
                 None => {}
             }
@@ -93,7 +110,7 @@ impl Packet for Plain {
     }
 
     fn span(&self, at: usize) -> *const [u8] {
-        match self.header_bytes().get(at..) {
+        match self.checked_bytes().get(at..) {
             Some(header @ [_, ..]) => header,
             _ => slice_from_raw_parts(self.at.wrapping_add(at), self.len as usize - at),
         }
@@ -130,18 +147,19 @@ impl Frame<'_> {
     }
 }
 
-impl Packet for Vec<u8> {
+/// Bytes that need no offload work.
+impl<T: AsRef<[u8]> + ?Sized> Packet for T {
     fn slot(&self) -> Slot {
-        Slot { len: self.len() as u32, ..Slot::default() }
+        Slot { len: self.as_ref().len() as u32, ..Slot::default() }
     }
 
     unsafe fn copy_to(&self, to: *mut u8, at: usize, len: usize) {
         // SAFETY: the caller's promise.
-        unsafe { copy_nonoverlapping(self[at..].as_ptr(), to, len) }
+        unsafe { copy_nonoverlapping(self.as_ref()[at..][..len].as_ptr(), to, len) }
     }
 
     fn span(&self, at: usize) -> *const [u8] {
-        &self[at..]
+        &self.as_ref()[at..]
     }
 }
 
@@ -207,8 +225,7 @@ unsafe extern "C" fn take(
     let Some(receiver) = PortId::new(receiver as usize) else { return which };
     if chain.is_null() {
         // SAFETY: the body has filled in each frame up to the last that it names.
-        let frames =
-            unsafe { std::slice::from_raw_parts(plain, 64 - which.leading_zeros() as usize) };
+        let frames = unsafe { from_raw_parts(plain, 64 - which.leading_zeros() as usize) };
         return sink.take_plain(receiver, frames, which);
     }
     let mut slot = Slot::default();

@@ -239,7 +239,8 @@ impl MappedPort {
         counters
     }
 
-    /// Counts as dropped frames that reached the port's slab but could not be passed to its device.
+    /// Counts as dropped frames that the port's device has taken and lost. For a frame that is still
+    /// at hand, use [`drop_frame`](Self::drop_frame).
     pub fn count_drops(&self, why: Reason, frames: u32) {
         // SAFETY: see init().
         unsafe { sys::fastio_port_drop(&self.view.raw, self.id.raw(), why as u32, frames.into()) }

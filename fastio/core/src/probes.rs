@@ -4,9 +4,9 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::abi::{ALERT_NOTICED, ALERT_QUIET, ALERT_RAISED, DOMAINS, HEARD};
+use crate::abi::{ALERT_NOTICED, ALERT_QUIET, ALERT_RAISED, DOMAINS, HEARD, MOVES};
 use crate::domain::set_bits;
-use crate::{Domain, MappedPort, View, sys};
+use crate::{Address, Domain, MappedPort, View, sys};
 
 impl View {
     fn alert(&self) -> &AtomicU32 {
@@ -74,6 +74,15 @@ impl MappedPort {
         let moves =
             unsafe { sys::fastio_moves_take(&self.view.raw, self.id().raw(), &mut domains) };
         (moves, set_bits(domains).map(Domain))
+    }
+
+    /// Returns how many addresses have moved to the port since the last call, and the last few of
+    /// them, each with the port that it came from.
+    pub fn take_moved(&self) -> (u32, impl Iterator<Item = Address> + use<>) {
+        let mut moved = [sys::pvio_address::default(); MOVES];
+        // SAFETY: see send_probe().
+        let count = unsafe { sys::fastio_moved_take(&self.view.raw, self.id().raw(), &mut moved) };
+        (count, moved.into_iter().filter(|it| it.port != 0).map(Address::of))
     }
 
     /// Returns whether the port is blocked in any domain.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A port's VLANs, allowed addresses and limits, in the form that the body reads.
 
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -26,6 +27,13 @@ impl Rules {
         max_addresses: 0,
         vlan: 0,
         all_vlans: 0,
+        isolated: 0,
+        mirror: 0,
+        ipv4_count: 0,
+        ipv6_count: 0,
+        ipv4: [sys::pvio_prefix { word: 0 }; _],
+        ipv6: [sys::pvio_prefix { word: 0 }; _],
+        name: [0; _],
     };
 
     /// Sets the port's untagged VLAN, with 0 for none, and adds its tagged ones. It panics on a
@@ -52,6 +60,44 @@ impl Rules {
     pub fn allow(mut self, addresses: impl IntoIterator<Item = [u8; 6]>) -> Self {
         for (i, [a, b, c, d, e, f]) in addresses.into_iter().enumerate() {
             self.allowed[i] = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]);
+        }
+        self
+    }
+
+    /// Sets the only IP addresses that the port may use, as prefixes with their lengths. An empty
+    /// list allows all. It panics on more than [`ALLOWED`] of one family.
+    pub fn allow_ip(mut self, prefixes: impl IntoIterator<Item = (IpAddr, u8)>) -> Self {
+        for (address, length) in prefixes {
+            let (bits, words, list, count) = match address {
+                IpAddr::V4(it) => {
+                    (u128::from(it.to_bits()) << 96, 1, &mut self.ipv4[..], &mut self.ipv4_count)
+                }
+                IpAddr::V6(it) => (it.to_bits(), 4, &mut self.ipv6[..], &mut self.ipv6_count),
+            };
+            let mask = !u128::MAX.checked_shr(length.into()).unwrap_or(0);
+            for i in 0..words {
+                let part = |all: u128| u64::from(((all >> (96 - 32 * i)) as u32).swap_bytes());
+                list[*count as usize * words + i].word = part(bits & mask) | part(mask) << 32;
+            }
+            *count += 1;
+        }
+        self
+    }
+
+    /// Sets whether the port reaches only ports that are not isolated.
+    pub fn isolated(self, is_isolated: bool) -> Self {
+        Self { isolated: is_isolated.into(), ..self }
+    }
+
+    /// Sets whether the port is a mirror, which sends nothing and gets only finished frames.
+    pub fn mirror(self, is_mirror: bool) -> Self {
+        Self { mirror: is_mirror.into(), ..self }
+    }
+
+    /// Sets the name in the records of the port's drops. Only 64 bytes of it are kept.
+    pub fn named(mut self, name: &str) -> Self {
+        for (word, bytes) in self.name.iter_mut().zip(name.as_bytes().chunks(8)) {
+            *word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
         }
         self
     }

@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use crate::abi::{self, PORT_STATE_SIZE, PORTS, SLAB_SIZE, SWITCH_SIZE};
 use crate::domain::Domain;
+use crate::evidence::DumpLanes;
 use crate::memory::{Mapping, sealed_file};
 use crate::sys;
 
@@ -100,6 +101,12 @@ pub struct Address {
     pub age: u16,
 }
 
+impl Address {
+    pub(crate) fn of(sys::pvio_address { mac, domain, port, age }: sys::pvio_address) -> Self {
+        Self { mac, domain: Domain(domain), port, age }
+    }
+}
+
 /// One process's mapping of a switch: its shared state, and address space for every port's slab and
 /// state. The body delivers only to the ports that are [mapped](crate::MappedPort) here.
 ///
@@ -111,6 +118,7 @@ pub struct View {
     pub(crate) mapped: Box<[AtomicU32]>,
     pub(crate) txsync: TxSync,
     pub(crate) avx2: bool,
+    pub(crate) dump_lanes: DumpLanes,
     topology: *const AtomicU32,
 }
 
@@ -151,6 +159,7 @@ impl View {
             mapped,
             txsync: build.txsync(),
             avx2: build.has_avx2(),
+            dump_lanes: DumpLanes::default(),
             topology,
         }))
     }
@@ -195,14 +204,6 @@ impl View {
         unsafe { sys::fastio_port_recover(&self.raw, sender.raw()) }
     }
 
-    /// Mirrors to `monitor` the frames from and to `watched`, or all frames if that is `None`.
-    /// `index` picks one of the [`abi::MONITORS`] sessions, and a `monitor` of `None` ends it.
-    pub fn monitor(&self, index: usize, monitor: Option<PortId>, watched: Option<PortId>) {
-        let [monitor, watched] = [monitor, watched].map(|id| id.map_or(0, PortId::raw));
-        // SAFETY: see create().
-        unsafe { sys::fastio_monitor_set(self.raw.sw, index as u32, monitor, watched) }
-    }
-
     /// Ages the address table by one tick, and removes the entries that are then more than `oldest`
     /// ticks old. It panics unless `oldest + 1` is below [`abi::TICKS`].
     pub fn tick(&self, oldest: u32) {
@@ -243,8 +244,7 @@ impl View {
             let mut entry = sys::pvio_address::default();
             // SAFETY: see create().
             let is_used = unsafe { sys::fastio_table_read(self.raw.sw, index, &mut entry) };
-            let sys::pvio_address { mac, domain, port, age } = entry;
-            is_used.then_some(Address { mac, domain: Domain(domain), port, age })
+            is_used.then(|| Address::of(entry))
         })
     }
 }

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::libc::{self, MAP_ANONYMOUS, MAP_FIXED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 use pvio_core::abi::*;
 use pvio_core::sys::*;
-use pvio_core::{GATE_CODE, Mapping, Rules};
+use pvio_core::{GATE_CODE, Mapping, Monitor, Rules};
 
 use card::{Card, FAR};
 use rig::*;
@@ -83,7 +83,19 @@ const SEGMENTS: Traffic = |port, to, pointer| {
     push_segments(port, to[1], SLOT_VLAN, pointer);
 };
 
-const CASES: [(Traffic, Bad, Setting); 15] = [
+/// IPv6 from no address: a solicitation behind an extension header, and a packet that is refused.
+const GUARDED: Traffic = |port, to, pointer| {
+    push_plain(port, &to[..1], 1, 60, pointer);
+    for next in [60, 17] {
+        let mut bytes = pointers(port.mac, to[0], 100, pointer);
+        bytes[12..21].copy_from_slice(&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 46, next]);
+        bytes[22..38].fill(0);
+        (bytes[54], bytes[55], bytes[62]) = (58, 0, 135);
+        port.push(&bytes);
+    }
+};
+
+const CASES: [(Traffic, Bad, Setting); 16] = [
     (NOTHING, Bad::Offset, Setting::Plain),
     (NOTHING, Bad::Length, Setting::Plain),
     (SHORT, Bad::Offset, Setting::Plain),
@@ -97,6 +109,7 @@ const CASES: [(Traffic, Bad, Setting); 15] = [
     (SEGMENTS, Bad::Offset, Setting::Plain),
     (MIXED, Bad::Offset, Setting::Vlans),
     (SEGMENTS, Bad::Length, Setting::Vlans),
+    (GUARDED, Bad::Offset, Setting::Watched),
     (MIXED, Bad::Offset, Setting::Nic),
     (FLOOD, Bad::Length, Setting::Nic),
 ];
@@ -113,6 +126,8 @@ enum Bad {
 enum Setting {
     Plain,
     Vlans,
+    /// The sender has `allow-ip`, and the last port is a mirror and a dump of drops.
+    Watched,
     Nic,
 }
 
@@ -155,6 +170,12 @@ fn view_with(traffic: Traffic, bad: Bad, setting: Setting) -> Mapping {
     // The sender has frames to receive as well.
     push_segments(&mut ports[2], mac(SENDER), 0, pointer);
     ports[2].txsync();
+    if setting == Setting::Watched {
+        ports[0].mapped.set_rules(&Rules::NONE.allow_ip(pvio_reference::PREFIXES));
+        for (index, of_drops) in [false, true].into_iter().enumerate() {
+            switch.0.monitor(index, Some(&Monitor { of_drops, ..Monitor::of_all(ports[2].id()) }));
+        }
+    }
     let sender = &mut ports[0];
     traffic(sender, to, pointer);
     // It has the first frame's header, so that only its bad field can end a streak.

@@ -7,9 +7,13 @@
 #![forbid(unsafe_code)]
 
 mod frame;
+mod ip;
+mod packets;
 mod switch;
 mod tenant;
 
 pub use frame::{Frame, SLOT_FLAGS, TAGS, longest};
+pub use ip::link_local_of;
+pub use packets::{PREFIXES, any_packet};
 pub use switch::{Entry, Expected, Reference};
 pub use tenant::Tenant;

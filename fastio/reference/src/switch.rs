@@ -7,7 +7,7 @@ use pvio_core::abi::{APART, DROPS, FRAME_MAX, GSO_MAX};
 use pvio_core::{Domain, Reason};
 
 use crate::frame::{CTAG, TAGS};
-use crate::{Frame, Tenant};
+use crate::{Frame, Tenant, ip};
 
 /// Bytes for one input of a fuzzer: enough to fill a receiver's slab, and to use up a call's budget.
 const WORK_MAX: usize = 6 << 20;
@@ -121,15 +121,20 @@ impl Reference {
                 let known = self.table.get(&(domain, to)).map(|entry| entry.port);
                 let known = known.filter(|&port| port == from || self.ports[port].forwards(domain));
                 let owner = if to == source { Some(from) } else { known };
-                if owner.is_none() && frame.is_too_costly_to_flood() && sender.rate == (0, 0) {
-                    return Err(Reason::BadOffload);
-                }
                 // A rate limit has frames classified twice, so any port of the VLAN may get them.
                 owner.filter(|_| sender.rate == (0, 0))
             }
         };
+        if owner == Some(from) {
+            return Err(Reason::SamePort);
+        } else if owner.is_some_and(|owner| sender.isolated && self.ports[owner].tenant.isolated) {
+            return Err(Reason::Isolated);
+        }
+        ip::judge(frame, &sender.allowed_ip)?;
         match owner {
-            Some(owner) if owner == from => Err(Reason::SamePort),
+            None if frame.is_too_costly_to_flood() && sender.rate == (0, 0) => {
+                Err(Reason::BadOffload)
+            }
             Some(owner) => {
                 self.deliver(from, owner, frame, domain).then_some(()).ok_or(Reason::WrongVlan)
             }
@@ -170,7 +175,7 @@ impl Reference {
         }
     }
 
-    /// Returns whether the receiver has the VLAN, and is not blocked in the domain.
+    /// Returns whether the receiver has the VLAN, and is neither blocked nor isolated from the sender.
     fn deliver(&mut self, from: usize, to: usize, frame: &Frame, domain: Domain) -> bool {
         let vlan = domain.vlan();
         let (sender, receiver) = (&self.ports[from].tenant, &self.ports[to].tenant);
@@ -178,6 +183,7 @@ impl Reference {
             && sender.peer.or(receiver.peer).is_none()
             && !receiver.monitor;
         if !receiver.has(vlan)
+            || sender.isolated && receiver.isolated
             || receiver.blocked.contains(&domain)
             || is_apart && (vlan != 0 || TAGS[1..].contains(&frame.get(12)))
         {

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MIT
 //! A port's settings.
 
+use std::net::IpAddr;
+
 use pvio_core::{Domain, Rules};
+
+use crate::{Frame, ip};
 
 /// A port's settings. In each, zero or an empty list means no rule.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +22,10 @@ pub struct Tenant {
     pub trunk: Vec<u16>,
     /// Its source addresses.
     pub allowed: Vec<[u8; 6]>,
+    /// Its IP prefixes, each with its length.
+    pub allowed_ip: Vec<(IpAddr, u8)>,
+    /// It reaches only ports that are not.
+    pub isolated: bool,
     /// The most that it may teach.
     pub max_addresses: u32,
     /// Frames and bits in a second.
@@ -36,6 +44,8 @@ impl Tenant {
         if self.all_vlans { Rules::NONE.all_vlans() } else { Rules::NONE }
             .vlans(self.vlan, self.trunk.iter().copied())
             .allow(self.allowed.iter().copied())
+            .allow_ip(self.allowed_ip.iter().copied())
+            .isolated(self.isolated)
             .max_addresses(self.max_addresses)
             .rate(self.rate.0, self.rate.1)
             .block(self.blocked.iter().copied())
@@ -60,6 +70,11 @@ impl Tenant {
             true => !domain.is_apart() && self.has(domain.vlan()),
             false => domain.is_apart() || domain.vlan() == 0,
         }
+    }
+
+    /// Whether its IP prefixes let it send that frame.
+    pub fn allows_packet(&self, frame: &Frame) -> bool {
+        ip::judge(frame, &self.allowed_ip).is_ok()
     }
 
     /// Whether it may send from that address.

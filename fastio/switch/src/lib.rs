@@ -26,6 +26,7 @@ mod rules;
 
 mod leader;
 
+mod event_log;
 mod fabric;
 
 mod tap_device;

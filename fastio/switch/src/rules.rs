@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use nix::time::ClockId;
-use pvio_control::{ALLOW_MAX, Tenant};
+use pvio_control::{ALLOW_MAX, PortSpec};
 use pvio_core::{Domain, MappedPort, Rules};
 
 /// Delayed frames wait at least this long, so that a high limit costs a wake-up for many of them.
@@ -34,22 +34,28 @@ pub fn time_until(due: Duration) -> Duration {
 
 /// Gives the body a port's rules, and the domains in which it is blocked for a loop. It is safe
 /// under traffic.
-pub fn enforce(port: &MappedPort, tenant: &Tenant, blocked: impl IntoIterator<Item = Domain>) {
+pub fn enforce(port: &MappedPort, spec: &PortSpec, blocked: impl IntoIterator<Item = Domain>) {
+    let tenant = &spec.tenant;
     let vlans = match tenant.has_all_vlans() {
         true => Rules::NONE.all_vlans(),
         false => Rules::NONE.vlans(tenant.vlan.unwrap_or(0), tenant.tagged_vlans()),
     };
     let rules = vlans
         .allow(tenant.allow.iter().map(|mac| mac.0))
+        .allow_ip(tenant.allow_ip.iter().map(|prefix| prefix.parts()))
+        .isolated(tenant.is_isolated())
+        .mirror(spec.is_mirror())
+        .named(&spec.name)
         .max_addresses(tenant.max_addresses.unwrap_or(0) as u32)
         .rate(tenant.rate.unwrap_or(0), tenant.bitrate.unwrap_or(0));
     port.set_rules(&rules.block(blocked));
 }
 
-/// Whether a port with those rules sends and receives in that domain.
-pub fn has_domain(tenant: &Tenant, domain: Domain) -> bool {
+/// Whether that port sends and receives in that domain. A mirror needs no setting to have them all.
+pub fn has_domain(spec: &PortSpec, domain: Domain) -> bool {
+    let tenant = &spec.tenant;
     match tenant.has_vlan_setting() {
         true => !domain.is_apart() && tenant.has_vlan(domain.vlan()),
-        false => domain.is_apart() || domain.vlan() == 0,
+        false => spec.is_mirror() || domain.is_apart() || domain.vlan() == 0,
     }
 }

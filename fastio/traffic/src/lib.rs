@@ -16,7 +16,7 @@ mod sizes;
 
 pub use capture::Capture;
 pub use check::{Checker, Tally};
-pub use dump::dump;
+pub use dump::{Drops, Recorder, Traffic, dump};
 pub use frame::{SIZE_MIN, Source, announce};
 pub use generator::Generator;
 pub use mix::{ADDRESSES_MAX, Mix, nth_address};

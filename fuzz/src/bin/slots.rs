@@ -195,7 +195,9 @@ impl Program<'_> {
                 let is_apart = sender.has_vlan_setting() != receiver.has_vlan_setting();
                 let kept = sender.has(vlan)
                     && receiver.has(vlan)
-                    && (vlan == 0 || !is_apart || sender.peer.is_some());
+                    && (vlan == 0 || !is_apart || sender.peer.is_some())
+                    && !(sender.isolated && receiver.isolated)
+                    && sender.allows_packet(frame);
                 assert!(kept && sender.allows(&frame.bytes[6..12]), "port {port} got {frame:?}");
             }
         }

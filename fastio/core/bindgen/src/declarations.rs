@@ -62,12 +62,15 @@ pub fn generate() -> Result<Vec<Item>> {
     let mut items = crate::translate(|builder| {
         builder
             .allowlist_function("fastio_.*")
-            .allowlist_type("pvio_(gate_(cpu|port)|host_.*|image|nic_.*|ring|slab_header)")
+            .allowlist_type(
+                "pvio_(drop_record|gate_(cpu|port)|host_.*|image|nic_.*|ring|slab_header)",
+            )
             // Rust only passes pointers to these, and sys.rs declares them as opaque.
             .blocklist_type("chain|pvio_switch")
             .no_copy(SHARED)
-            .no_copy("pvio_rules")
-            .no_default("plain|pvio_(builder|piece|ring|rules|sink|view)")
+            // A plain frame finds its guarded bytes from its own address.
+            .no_copy("plain|pvio_rules")
+            .no_default("plain|pvio_(builder|monitor|piece|ring|rules|sink|view)")
             .no_default(SHARED)
             .derive_default(true)
             .array_pointers_in_arguments(true)

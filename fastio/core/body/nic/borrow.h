@@ -84,7 +84,7 @@ OUTLINE bool deliver_borrowed(const struct driving *d, struct call *call, struct
 	struct run run;
 
 	lender->receiver = verdict;
-	if (verdict == VERDICT_FLOOD || load_once(&d->view->sw->monitored) ||
+	if (verdict == VERDICT_FLOOD || is_watched(d->view->sw, d->id, verdict) ||
 	    queue_of(d->slab)->tx.head != d->port->tx.progress.slot)
 		return false;
 	add_own(&d->port->tx_frames, 1);
@@ -100,7 +100,7 @@ OUTLINE bool deliver_borrowed(const struct driving *d, struct call *call, struct
 	run.cost = 0;
 	run.mixed = run.chained = false;
 	run.verdict[0] = (u16)verdict;
-	run.plain[0] = (struct plain){ header, at, len };
+	run.plain[0] = (struct plain){ header, at, len, 0 };
 	unicast(call, &run);
 	add_own(&d->nic->count.receive_copies, 1);
 	return true;

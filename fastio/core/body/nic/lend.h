@@ -74,6 +74,7 @@ OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 {
 	struct pvio_port_state *port = call->from.port;
 	u32 first = port->tx.progress.slot - run->frames;
+	u64 dropped = 0;
 
 	if (!deliver_begin(call, call->nic.id, 0))
 		return false;
@@ -91,10 +92,12 @@ OUTLINE bool lend(struct call *call, const struct run *run, u64 which)
 
 		if (likely(find_pieces(port, (u32)(run->plain[i].at - call->slab), run->plain[i].len,
 				       &pieces)))
-			write_loan(call, &pieces, first + i + 1);
+			dropped |= write_loan(call, &pieces, first + i + 1) ? 0 : BIT(i);
 		else
-			write_plain(&call->writer, run, BIT(i), false);
+			dropped |= write_plain(&call->writer, run, BIT(i), false);
 	}
+	if (unlikely(dropped))
+		show_drops(call, call->nic.id, PVIO_DROP_RX_FULL, run, dropped & all_of(run));
 	return true;
 }
 

@@ -47,7 +47,7 @@ INLINE u32 find_frame(const struct driving *d, u32 index, u32 *len)
 INLINE void drop_received(const struct driving *d, enum pvio_drop why)
 {
 	add_own(&d->port->tx_frames, 1);
-	count_drops(d->port, why, 1);
+	count_drops(d->view, d->port, why, 1);
 }
 
 /* Where that descriptor's bytes are, or null if the port that lent its buffer has left. */

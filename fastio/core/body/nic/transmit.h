@@ -67,7 +67,7 @@ OUTLINE u32 take_back_sent(const struct driving *d, bool all, u64 *wake)
 		if (!has_sent(d, head)) {
 			if (!all)
 				break;
-			count_drops(d->port, PVIO_DROP_REFUSED, group->frames);
+			count_drops(d->view, d->port, PVIO_DROP_REFUSED, group->frames);
 		}
 		if (group->has_loans)
 			return_loans(d, head, group->end, lenders);
@@ -131,11 +131,11 @@ OUTLINE void describe_group(const struct driving *d)
 		if (unlikely(!len)) {
 			add_own(&d->port->withheld, 1);
 		} else if (unlikely(len > NIC_FRAME_MAX) && !(slot.flags & PVIO_SLOT_GSO_MASK)) {
-			count_drops(d->port, PVIO_DROP_TOO_LONG, 1);
+			count_drops(d->view, d->port, PVIO_DROP_TOO_LONG, 1);
 		} else if (unlikely(!card_can_send(card, len))) {
-			count_drops(d->port, PVIO_DROP_REFUSED, 1);
+			count_drops(d->view, d->port, PVIO_DROP_REFUSED, 1);
 		} else if (unlikely(!has_link)) {
-			count_drops(d->port, PVIO_DROP_LINK_DOWN, 1);
+			count_drops(d->view, d->port, PVIO_DROP_LINK_DOWN, 1);
 		} else {
 			bits = card_begin_frame(card, ring, &index, &slot, len);
 			if (loan)

@@ -209,7 +209,7 @@ u32 fastio_rxsync(const struct pvio_view *view, u32 id)
 	struct pvio_port_state *port = state_of(view, id);
 	struct reader r = { .port = port, .slab = slab_of(view, id), .tail = port->rx_tail };
 	struct pvio_slab_ring *ring = &queue_of(r.slab)->rx;
-	u32 head = checked_head(port, ring, port->rx_head, r.tail, &port->rx_bad_head);
+	u32 head = checked_head(view, port, ring, port->rx_head, r.tail, &port->rx_bad_head);
 	u32 result;
 
 	if (head != port->rx_head) {

@@ -76,13 +76,17 @@ COLD void learn_anew(const struct sender *sender, u64 mac, u32 domain)
 	/* A sender with a list has been checked against it. */
 	if (!(sender->ruling.has & RULE_ALLOWED) && is_reserved(sender->view, mac, domain)) {
 		add_shared(&sender->port->address_conflicts, 1);
+		if (!ours && is_retired_router(old, tick))
+			record_move(sender, old, domain);
 		report_move(sender, domain);
 		if (ours || is_retired_router(old, tick))
 			table_replace(sw, &bucket[way % TABLE_WAYS], old, 0);
 		return;
 	}
-	if (old && !ours)
+	if (old && !ours) {
+		record_move(sender, old, domain);
 		report_move(sender, domain);
+	}
 	if (!ours && is_at_cap(sender)) {
 		/* It has left the port that has the entry. */
 		if (old)

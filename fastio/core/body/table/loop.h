@@ -37,6 +37,15 @@ INLINE void report_move(const struct sender *sender, u32 domain)
 	report_domain(sender, domain);
 }
 
+/* For the log. It is followed by report_move(), which alerts the daemon. */
+INLINE void record_move(const struct sender *sender, u64 entry, u32 domain)
+{
+	struct pvio_move *move = &sender->port->moved[next_shared(&sender->port->moved_count) % PVIO_MOVES];
+
+	store_once(&move->domain, domain);
+	store_release(&move->entry, entry);
+}
+
 INLINE bool is_probe(const struct sender *sender, u64 to, u64 from)
 {
 	return unlikely(from == load_once(&sender->sw->probe_source) ||

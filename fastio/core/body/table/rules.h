@@ -137,6 +137,11 @@ INLINE bool is_allowed(const struct pvio_port_state *port, u64 mac)
 	return false;
 }
 
+INLINE bool is_isolated_from(const struct sender *sender, u32 receiver)
+{
+	return unlikely(sender->ruling.has & RULE_ISOLATED) && (ruling_of(sender->sw, receiver).has & RULE_ISOLATED);
+}
+
 /* How a frame reaches a receiver. The forms after FORM_SAME have its tags rewritten. */
 enum form { FORM_NONE, FORM_SAME, FORM_UNTAGGED, FORM_TAGGED, FORM_PRIORITY };
 
@@ -149,6 +154,8 @@ INLINE enum form form_for(const struct sender *sender, struct header header, u32
 {
 	u32 vlan = frame_vlan(sender, header), type = header_type(header);
 
+	if (sender->ruling.has & to.ruling.has & RULE_ISOLATED)
+		return FORM_NONE;
 	if (has_vlan_setting(sender->ruling) != has_vlan_setting(to.ruling) && !is_wired(sender) &&
 	    load_once(&sender->sw->route[id % PVIO_PORTS].role) != PVIO_ROLE_WIRED) {
 		if (vlan || (to.ruling.has & RULE_VLAN) || is_service_tag(type))
@@ -170,7 +177,8 @@ INLINE bool is_filtered(const struct sender *sender, u32 receiver)
 {
 	u32 from = sender->ruling.has, to = ruling_of(sender->sw, receiver).has;
 
-	return unlikely(((from | to) & (RULE_VLAN | RULE_BLOCKED)) | ((from ^ to) & RULE_ALL_VLANS));
+	return unlikely(((from | to) & (RULE_VLAN | RULE_BLOCKED)) | ((from ^ to) & RULE_ALL_VLANS) |
+			(from & to & RULE_ISOLATED));
 }
 
 #endif

@@ -171,6 +171,20 @@ INLINE u64 select_verdict(const struct run *run, u32 verdict)
 	return which & all_of(run);
 }
 
+INLINE bool batch_is_allowed(const struct sender *sender, const struct run *run)
+{
+	u64 last = ~0ull;
+
+	for (u32 i = 0; i < run->frames; i++) {
+		u64 from = header_from(run->plain[masked(i, RUN_MAX - 1)].header);
+
+		if (from != last && !is_allowed(sender->port, from))
+			return false;
+		last = from;
+	}
+	return true;
+}
+
 /* Gives verdicts to the run's first frames, and returns how many. */
 OUTLINE u32 batch_classify(const struct sender *sender, struct run *run)
 {
@@ -179,8 +193,10 @@ OUTLINE u32 batch_classify(const struct sender *sender, struct run *run)
 	struct batch batch;
 
 	if (run->frames < BATCH_MIN || is_group(run->plain[0].header.low) || is_wired(sender) ||
-	    (sender->ruling.has & (RULE_ALLOWED | RULE_BLOCKED)) || breaks_vlan_rule(sender, untagged) ||
+	    (sender->ruling.has & (RULE_BLOCKED | RULE_MIRROR)) || breaks_vlan_rule(sender, untagged) ||
 	    table_find(sender->sw, load_once(&sender->sw->probe_source), domain))
+		return 0;
+	if (unlikely(sender->ruling.has & RULE_ALLOWED) && !batch_is_allowed(sender, run))
 		return 0;
 	for (u32 i = run->frames; i < frames; i++)
 		run->plain[masked(i, RUN_MAX - 1)].header = untagged;
@@ -191,7 +207,7 @@ OUTLINE u32 batch_classify(const struct sender *sender, struct run *run)
 	for (u64 left = all_of(run); left;) {
 		u32 owner = run->verdict[lowest_bit(left)];
 
-		if (owner == sender->id || is_stale(sender, owner, domain))
+		if (owner == sender->id || is_stale(sender, owner, domain) || is_isolated_from(sender, owner))
 			return lowest_bit(left);
 		left &= ~select_verdict(run, owner);
 	}

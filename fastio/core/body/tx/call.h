@@ -13,6 +13,12 @@
 
 #define RUN_MAX 64u
 #define RUN_BYTES (128u << 10)
+/* The most frames in a run of a sender with allow-ip. Guests have little stack. */
+#ifdef __AVX2__
+#define GUARDED_MAX RUN_MAX
+#else
+#define GUARDED_MAX 8u
+#endif
 
 /*
  * Consecutive frames, checked and classified, of which all are flooded or none:
@@ -32,6 +38,7 @@ struct run {
 		};
 		struct chain chain;
 	};
+	u64 guarded[GUARDED_MAX][LINE / sizeof(u64)];
 };
 
 PVIO_ASSERT(__builtin_offsetof(struct run, bounds) == __builtin_offsetof(struct run, chain.bounds));
@@ -39,6 +46,16 @@ PVIO_ASSERT(__builtin_offsetof(struct run, bounds) == __builtin_offsetof(struct 
 INLINE u64 all_of(const struct run *run)
 {
 	return ~0ull >> (RUN_MAX - run->frames);
+}
+
+/* A plain frame's first line, with the private copy of all that was checked. */
+INLINE struct line first_line(const struct run *run, u32 i)
+{
+	const struct plain *frame = &run->plain[i];
+
+	if (unlikely(frame->guarded))
+		return line_load((const u8 *)run->guarded[masked(i, GUARDED_MAX - 1)]);
+	return line_with_header(line_load(confined(run->bounds, frame->at)), &frame->header);
 }
 
 /* A call stops after about 1 MiB of copying. It can overshoot by a streak and a run. */
@@ -81,16 +98,42 @@ INLINE void call_begin(struct call *call, const struct pvio_view *view, u32 id, 
 	writer_init(&call->writer, slab_of(view, id), lane);
 }
 
+INLINE void deliver_end(struct call *call)
+{
+	struct writer *w = &call->writer;
+
+	if (w->port && writer_close(w, call->view)) {
+		call->wake[w->receiver / 64] |= BIT(w->receiver);
+		call->result |= PVIO_SYNC_WAKE;
+	}
+}
+
+/*
+ * Gets the writer ready for about that many lines of plain frames, unless the
+ * receiver is down. Its lane stays busy until another is needed.
+ */
+INLINE bool deliver_begin(struct call *call, u32 receiver, u32 lines)
+{
+	struct writer *w = &call->writer;
+
+	if (w->port && w->receiver == receiver)
+		return true;
+	if (!is_reachable(call->view, receiver))
+		return false;
+	deliver_end(call);
+	writer_open(w, call->view, receiver, lines);
+	return true;
+}
+
 INLINE struct pvio_bookmark *bookmark_of(const struct call *call, struct source source)
 {
 	return source.pieces ? source.bookmark : &call->from.port->tx;
 }
 
-/* A paused flood, a rate limit and a dump each need what only send_run() does. */
+/* A paused flood and a rate limit each need what only send_run() does. */
 INLINE bool may_take_short_cut(const struct call *call, const union pvio_progress *at)
 {
-	return !at->flood_slots && !(call->from.ruling.has & RULE_RATE) &&
-	       !load_once(&call->from.sw->monitored);
+	return !at->flood_slots && !(call->from.ruling.has & RULE_RATE);
 }
 
 /* Lines do not show what a sink's system calls, page faults or cold memory cost. Time does. */

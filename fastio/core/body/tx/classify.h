@@ -42,6 +42,11 @@ INLINE u32 classify_group(const struct sender *sender, u64 to, u64 from, u32 dom
 	return VERDICT_FLOOD;
 }
 
+INLINE u32 unless_isolated(const struct sender *sender, u32 receiver)
+{
+	return is_isolated_from(sender, receiver) ? VERDICT_DROP(PVIO_DROP_ISOLATED) : receiver;
+}
+
 INLINE u32 classify_in(const struct sender *sender, struct header header, u32 domain)
 {
 	u64 to = header_to(header), from = header_from(header);
@@ -49,6 +54,8 @@ INLINE u32 classify_in(const struct sender *sender, struct header header, u32 do
 	u32 owner;
 
 	if (unlikely(sender->ruling.has)) {
+		if (sender->ruling.has & RULE_MIRROR)
+			return VERDICT_DROP(PVIO_DROP_MIRROR);
 		if (breaks_vlan_rule(sender, header))
 			return VERDICT_DROP(PVIO_DROP_WRONG_VLAN);
 		/* The frames that circle in a loop may be from an address that the port allows. */
@@ -56,7 +63,7 @@ INLINE u32 classify_in(const struct sender *sender, struct header header, u32 do
 			return VERDICT_DROP(PVIO_DROP_NOT_ALLOWED);
 	}
 	if (is_wired(sender))
-		return sender->route.peer % PVIO_PORTS;
+		return unless_isolated(sender, sender->route.peer % PVIO_PORTS);
 	if (unlikely(is_group(from) || !from))
 		return VERDICT_DROP(PVIO_DROP_BAD_SOURCE);
 	if (unlikely(probe)) {
@@ -73,7 +80,7 @@ INLINE u32 classify_in(const struct sender *sender, struct header header, u32 do
 	/* Another switch takes a frame to its own source, if that comes back, for a sign of a loop. */
 	if (owner == sender->id || to == from)
 		return VERDICT_DROP(PVIO_DROP_SAME_PORT);
-	return is_stale(sender, owner, domain) ? VERDICT_FLOOD : owner;
+	return is_stale(sender, owner, domain) ? VERDICT_FLOOD : unless_isolated(sender, owner);
 }
 
 /* Learns the source, and gives the verdict for the destination. */

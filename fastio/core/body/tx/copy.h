@@ -30,6 +30,14 @@ INLINE struct line line_load(const u8 *from)
 	return line;
 }
 
+/* To private memory. */
+INLINE void line_copy(u8 *to, struct line line)
+{
+	UNROLLED
+	for (u32 i = 0; i < BLOCKS; i++)
+		((loose_block *)to)[i] = line.part[i];
+}
+
 /* Ones in the bytes of its last line that a frame of that length fills. */
 INLINE struct line line_mask(u64 len)
 {

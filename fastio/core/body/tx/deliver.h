@@ -14,7 +14,7 @@ INLINE u64 deliver(struct call *call, u32 receiver, const struct run *run, u64 w
 	} else if (is_reachable(call->view, receiver)) {
 		return deliver_by_vlan(call, receiver, run, which);
 	}
-	count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+	drop_sent(call, PVIO_DROP_NO_RECEIVER, run, which);
 	return 0;
 }
 

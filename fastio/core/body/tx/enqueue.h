@@ -3,67 +3,46 @@
 #ifndef PVIO_ENQUEUE_H
 #define PVIO_ENQUEUE_H
 
-#include "call.h"
+#include "evidence.h"
 
-/* The frames whose bits are set in which. */
-INLINE void write_plain(struct writer *w, const struct run *run, u64 which, bool streaming)
+/* The frames whose bits are set in which. Returns those that found no room. */
+INLINE u64 write_plain(struct writer *w, const struct run *run, u64 which, bool streaming)
 {
+	u64 dropped = 0;
+
 	while (which) {
 		struct cursor cursor;
 
 		if (!writer_make_room(w, lines_for(run->plain[lowest_bit(which)].len))) {
 			w->dropped++;
+			dropped |= which & -which;
 			which &= which - 1;
 			continue;
 		}
 		for (cursor = cursor_take(w); which; which &= which - 1) {
 			const struct plain *frame = &run->plain[lowest_bit(which)];
-			const u8 *from = confined(run->bounds, frame->at);
 
 			if (unlikely(!cursor_fits(&cursor, frame->len)))
 				break;
-			cursor_write(&cursor, line_with_header(line_load(from), &frame->header), from,
-				  frame->len, streaming);
+			cursor_write(&cursor, first_line(run, lowest_bit(which)), confined(run->bounds, frame->at),
+				     frame->len, streaming);
 		}
 		cursor_return(w, cursor);
 	}
-}
-
-INLINE void deliver_end(struct call *call)
-{
-	struct writer *w = &call->writer;
-
-	if (w->port && writer_close(w, call->view)) {
-		call->wake[w->receiver / 64] |= BIT(w->receiver);
-		call->result |= PVIO_SYNC_WAKE;
-	}
+	return dropped;
 }
 
 /*
- * Gets the writer ready for about that many lines of plain frames, unless the
- * receiver is down. Its lane stays busy until another is needed.
+ * Whether a frame may go straight to the receiver's sink without overtaking an earlier one. A mirror's
+ * wait in its slab, so that its device takes no time from their sender's turn.
  */
-INLINE bool deliver_begin(struct call *call, u32 receiver, u32 lines)
-{
-	struct writer *w = &call->writer;
-
-	if (w->port && w->receiver == receiver)
-		return true;
-	if (!is_reachable(call->view, receiver))
-		return false;
-	deliver_end(call);
-	writer_open(w, call->view, receiver, lines);
-	return true;
-}
-
-/* Whether a frame may go straight to the receiver's sink without overtaking an earlier one. */
 INLINE bool may_bypass(const struct call *call, u32 receiver)
 {
 	struct pvio_port_state *port = state_of(call->view, receiver);
 	union pvio_place sent, taken;
 
 	if (!PVIO_LEADER || !is_reachable(call->view, receiver) || !load_once(&port->bypass) ||
-	    call->writer.port == port)
+	    load_once(&port->is_mirror) || call->writer.port == port)
 		return false;
 	sent = lane_published(port, call->writer.sender);
 	/* Pairs with fastio_port_bypass(): if rxsync has taken our frames, bypass was off before. */
@@ -114,20 +93,20 @@ INLINE bool is_selfish(const struct call *call, u32 receiver)
 OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
 	struct writer *w = &call->writer;
-	u32 lines;
+	u32 lines, dropped;
 
+	which &= all_of(run);
 	if (is_selfish(call, receiver)) {
 		/* The visit saves the count, for a staged call that must be undone. */
 		(void)deliver_begin(call, receiver, 0);
-		count_drops(state_of(call->view, receiver), PVIO_DROP_SELFISH, bits_in(which));
+		drop_frames(call, receiver, PVIO_DROP_SELFISH, run, which);
 		return true;
 	}
 	if (run->chained && unlikely(run->chain.len > PVIO_FRAME_MAX) && is_reachable(call->view, receiver) &&
 	    longest_segment(&run->chain) > longest_frame(state_of(call->view, receiver))) {
-		count_drops(call->from.port, PVIO_DROP_BAD_LENGTH, 1);
+		drop_sent(call, PVIO_DROP_BAD_LENGTH, run, 1);
 		return true;
 	}
-	which &= all_of(run);
 	if (may_bypass(call, receiver))
 		which = bypass(call, receiver, run, which);
 	if (!which)
@@ -135,12 +114,13 @@ OUTLINE bool deliver_as_they_are(struct call *call, u32 receiver, const struct r
 	lines = run->chained ? 0 : bits_in(which) * lines_for(run->plain[lowest_bit(which)].len);
 	if (!deliver_begin(call, receiver, lines))
 		return false;
+	dropped = w->dropped;
 	if (run->chained)
 		write_chain(w, &run->chain);
-	else if (w->streaming)
-		write_plain(w, run, which, true);
 	else
-		write_plain(w, run, which, false);
+		which = w->streaming ? write_plain(w, run, which, true) : write_plain(w, run, which, false);
+	if (unlikely(w->dropped != dropped))
+		show_drops(call, receiver, PVIO_DROP_RX_FULL, run, which);
 	return true;
 }
 

@@ -303,7 +303,7 @@ INLINE void card_headers(const struct chain *chain, u8 *out)
 /* Whether the port can take the frame unfinished, as it is. */
 INLINE bool takes_whole(const struct pvio_port_state *port, const struct chain *chain)
 {
-	u32 offloads = load_once(&port->offloads);
+	u32 offloads = load_once(&port->is_mirror) ? 0 : load_once(&port->offloads);
 
 	return !(offloads_needed(chain->first.is.flags) & ~offloads) &&
 	       (chain->len <= PVIO_FRAME_MAX || !(chain->first.is.flags & PVIO_SLOT_GSO_MASK)) &&

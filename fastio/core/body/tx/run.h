@@ -4,29 +4,52 @@
 #define PVIO_RUN_H
 
 #include "../nic/lend.h"
-#include "batch.h"
+#include "guard.h"
+#include "mirror.h"
 #include "rate.h"
-#include "deliver.h"
 
 /* What visiting a receiver costs, besides the copying. */
 #define VISIT_LINES 16u
 /* For each receiver of one flooded frame. Linux's smallest segments cost two thirds of this. */
 #define FLOOD_LINES_MAX 65536u
 
+/* A sender with allow-ip, and GUARD_ROOM bytes in which to judge its frames. */
+struct guard {
+	const struct pvio_port_state *port;
+	struct line *head;
+};
+
+/* Keeps a copy of the frame's first line, unless that fails to show that the frame is allowed. */
+INLINE bool guard_plain(const struct guard *guard, u64 *copy, struct line line, u32 len)
+{
+	const struct packet packet = { .head = (const u8 *)guard->head, .len = MIN(len, LINE) };
+
+	guard->head[0] = line;
+	/* From here on the compiler must use the copy, and cannot read the slab again. */
+	in_order();
+	if (unlikely(judge_ip(guard->port, &packet) != NO_DROP))
+		return false;
+	line_copy((u8 *)copy, guard->head[0]);
+	return true;
+}
+
 /*
  * Reads slots and headers, up to the first slot that is not a valid plain frame. It also stops
- * where unicast and multicast meet.
+ * where unicast and multicast meet, and at a frame that the guard, if there is one, leaves to be
+ * judged as a chain.
  */
-INLINE void read_plain(struct source source, struct run *run, u32 index, u32 ready)
+INLINE void read_plain(struct source source, struct run *run, u32 index, u32 ready, const struct guard *guard)
 {
 	const struct bounds bounds = source_bounds(source);
 	struct header first = { 0, 0 };
 	u32 bytes = 0, n = 0;
 	u64 differences = 0;
 
-	ready = MIN(ready, RUN_MAX);
+	ready = MIN(ready, guard ? GUARDED_MAX : RUN_MAX);
 	//@ dynamic_split n;
 	for (; n < ready && bytes < RUN_BYTES; n++) {
+		struct plain *frame = &run->plain[masked(n, RUN_MAX - 1)];
+		u64 *copy = guard ? run->guarded[masked(n, GUARDED_MAX - 1)] : 0;
 		struct header header;
 		union slot slot;
 		const u8 *at;
@@ -38,13 +61,23 @@ INLINE void read_plain(struct source source, struct run *run, u32 index, u32 rea
 			first = header;
 		if (unlikely(is_group(header.low ^ first.low)))
 			break;
+		if (guard && !guard_plain(guard, copy, line_with_header(line_load(confined(bounds, at)), &header), slot.is.len))
+			break;
 		differences |= (header.low ^ first.low) | (header.high ^ first.high);
-		run->plain[masked(n, RUN_MAX - 1)] = (struct plain){ header, at, slot.is.len };
+		*frame = (struct plain){ header, at, slot.is.len, guard ? (u32)((u8 *)copy - (u8 *)frame) : 0 };
 		bytes += slot.is.len;
 	}
 	run->frames = n;
 	run->bytes = bytes;
 	run->mixed = differences;
+}
+
+OUTLINE void read_guarded(const struct sender *sender, struct source source, struct run *run, u32 index, u32 ready)
+{
+	struct line head[GUARD_ROOM / LINE] = {};
+	const struct guard guard = { sender->port, head };
+
+	read_plain(source, run, index, ready, &guard);
 }
 
 /* Keeps only the first n frames. */
@@ -55,6 +88,15 @@ INLINE void cut_run(struct call *call, struct run *run, u32 n)
 	run->bytes = 0;
 	for (u32 i = 0; i < n; i++)
 		run->bytes += run->plain[i].len;
+}
+
+INLINE u32 guard_chain(const struct sender *sender, const struct chain *chain, u32 verdict)
+{
+	struct packet packet = { chain->head, chain->head_len, chain->first.is };
+	enum pvio_drop why = verdict > VERDICT_FLOOD ? NO_DROP : judge_ip(sender->port, &packet);
+
+	PVIO_ASSERT(sizeof(chain->head) >= GUARD_ROOM);
+	return why == NO_DROP ? verdict : VERDICT_DROP(why);
 }
 
 /* Gives each frame its verdict, and ends the run where a flood and other frames meet. */
@@ -90,8 +132,10 @@ INLINE void gather_plain(struct call *call, struct source source, struct run *ru
 			 u32 ready, bool resumed)
 {
 	run->bounds = source_bounds(source);
-	if (!batch_read(source, run, index, ready))
-		read_plain(source, run, index, ready);
+	if (unlikely(call->from.ruling.has & RULE_IP))
+		read_guarded(&call->from, source, run, index, ready);
+	else if (!batch_read(source, run, index, ready))
+		read_plain(source, run, index, ready, 0);
 	if (!run->frames)
 		return;
 	classify_plain(call, run, resumed);
@@ -120,6 +164,8 @@ OUTLINE void gather_chain(struct call *call, struct source source, struct run *r
 	}
 	__builtin_memcpy(&header, chain->head, sizeof(header));
 	run->verdict[0] = (u16)classify(&call->from, header);
+	if (unlikely(call->from.ruling.has & RULE_IP))
+		run->verdict[0] = (u16)guard_chain(&call->from, chain, run->verdict[0]);
 	run->bytes = chain->len;
 	run->cost = chain->len / LINE + chain->segments * ((CHAIN_HEAD + chain->payload_at) / LINE);
 }
@@ -138,56 +184,18 @@ INLINE void gather(struct call *call, struct source source, struct run *run, u32
 		charge_run(call, bookmark_of(call, source), run, resumed);
 }
 
-/* The frames of a flood that a port gets. */
-INLINE u64 select_flooded(const struct call *call, const struct run *run, u32 id)
-{
-	struct receiver to = receiver_of(call->view, id);
-	u64 which = all_of(run);
-
-	if (!has_bit(call->from.sw->flood, id) || !is_reachable(call->view, id))
-		return 0;
-	for (u32 i = 0; i < run->frames; i++) {
-		struct header header = header_of(run, i);
-
-		if (form_for(&call->from, header, id, to) == FORM_NONE ||
-		    is_blocked(to.ruling, to.port, frame_domain(&call->from, header)))
-			which &= ~BIT(i);
-	}
-	return which;
-}
-
-OUTLINE void mirror(struct call *call, const struct run *run)
-{
-	struct pvio_switch *sw = call->from.sw;
-
-	/* A frame that could not be read has no bytes to show. */
-	for (u32 i = 0; run->bytes && i < PVIO_MONITORS; i++) {
-		union pvio_monitor monitor = { .word = load_once(&sw->monitors[i].word) };
-		u32 watched = monitor.watched % PVIO_PORTS;
-		u64 which = all_of(run);
-
-		if (watched && watched != call->from.id)
-			which = run->verdict[0] == VERDICT_FLOOD ? select_flooded(call, run, watched) :
-								   select_verdict(run, watched);
-		if (which && monitor.id != call->from.id && is_reachable(call->view, monitor.id)) {
-			deliver(call, monitor.id % PVIO_PORTS, run, which);
-			call->spent += run->cost;
-		}
-	}
-}
-
 /* Sends those of a run's frames that have that verdict, which is not a flood. */
 INLINE void send_selected(struct call *call, const struct run *run, u32 verdict, u64 which)
 {
 	u64 foreign;
 
 	if (verdict > VERDICT_FLOOD) {
-		count_drops(call->from.port, verdict - VERDICT_DROP(0), bits_in(which));
+		drop_sent(call, verdict - VERDICT_DROP(0), run, which);
 	} else if (will_lend(call, verdict) && !run->chained) {
 		if (!lend(call, run, which))
-			count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(which));
+			drop_sent(call, PVIO_DROP_NO_RECEIVER, run, which);
 	} else if (unlikely(foreign = deliver(call, verdict, run, which))) {
-		count_drops(call->from.port, PVIO_DROP_WRONG_VLAN, bits_in(foreign));
+		drop_sent(call, PVIO_DROP_WRONG_VLAN, run, foreign & all_of(run));
 	}
 }
 

@@ -30,7 +30,7 @@ INLINE bool flood(struct call *call, struct pvio_bookmark *bookmark, const struc
 		unheard &= foreign;
 	}
 	if (unheard) {
-		count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(unheard));
+		drop_sent(call, PVIO_DROP_NO_RECEIVER, run, unheard & all_of(run));
 		call->spent += run->cost;
 	}
 	return true;
@@ -61,7 +61,7 @@ INLINE void send_gathered(struct call *call, struct source source, union pvio_pr
 	if (!resumed) {
 		count_sent(source, &port->tx_frames, run->frames);
 		count_sent(source, &port->tx_bytes, run->bytes);
-		if (unlikely(load_once(&call->from.sw->monitored)))
+		if (unlikely(load_once(&call->from.sw->mirrors)))
 			mirror(call, run);
 		if (run->verdict[0] == VERDICT_FLOOD)
 			count_sent(source, &port->tx_flooded, run->frames);

@@ -107,9 +107,11 @@ INLINE bool streak_keeps_rules(const struct call *call, struct header header, u3
 {
 	const struct sender *from = &call->from;
 
+	if (is_watched(from->sw, from->id, receiver))
+		return false;
 	if (likely(!(from->ruling.has & ~RULE_ALL_VLANS)) && !is_filtered(from, receiver))
 		return true;
-	return !is_wired(from) && is_reachable(call->view, receiver) &&
+	return !is_wired(from) && !(from->ruling.has & RULE_IP) && is_reachable(call->view, receiver) &&
 	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
 }
 

@@ -84,6 +84,8 @@ OUTLINE bool send_train(struct call *call, union pvio_progress *at, u32 ready)
 	store_once(&port->tx.progress.word, at->word);
 	add_own(&port->tx_frames, train.frames);
 	add_own(&port->tx_bytes, train.bytes);
+	for (u32 i = 0; unlikely(load_once(&call->from.sw->mirrors)) && i < train.runs; i++)
+		mirror(call, train_run(&train, i));
 	for (u32 i = 0; i < train.runs; i++)
 		while (train.left[i])
 			train_visit(call, &train, i, train.run[i].verdict[lowest_bit(train.left[i])]);

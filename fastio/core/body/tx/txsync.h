@@ -65,7 +65,7 @@ INLINE u32 txsync(const struct pvio_view *view, u32 id, u64 *wake, const struct 
 	struct pvio_port_state *port = state_of(view, id);
 	struct pvio_slab_ring *ring = &queue_of(slab_of(view, id))->tx;
 	union pvio_progress at = { .word = load_once(&port->tx.progress.word) };
-	u32 head = checked_head(port, ring, at.slot, at.slot + PVIO_RING_SLOTS, &port->tx_bad_head);
+	u32 head = checked_head(view, port, ring, at.slot, at.slot + PVIO_RING_SLOTS, &port->tx_bad_head);
 	bool unsettled = has_loans_to_settle(port);
 	struct call call;
 

@@ -8,8 +8,6 @@
 #define PRIORITY_MASK 0xf000u
 /* In place of a VLAN: a tag with a priority alone. */
 #define PRIORITY_TAG PVIO_VLANS
-/* Enough of a plain frame for the type that follows a tag. */
-#define PLAIN_HEAD 24u
 
 INLINE struct header header_of(const struct run *run, u32 i)
 {
@@ -34,19 +32,16 @@ INLINE void chain_like(struct chain *out, const struct chain *chain)
 	out->ipv6 = chain->ipv6;
 }
 
-/* out has its bounds already. Its head goes to the place given. */
-INLINE void chain_of_plain(struct chain *out, const struct plain *frame, u64 head[PLAIN_HEAD / 8])
+/* All but the bounds and the head, which is to be the frame's first line. */
+INLINE void chain_of_plain(struct chain *out, const struct plain *frame)
 {
 	out->first = (union slot){ .half = { 0, 0 } };
 	out->len = frame->len;
-	out->head_len = MIN(frame->len, PLAIN_HEAD);
+	out->head_len = MIN(frame->len, LINE);
 	out->tag_len = out->payload_at = out->ip_at = 0;
 	out->parts = out->segments = 1;
 	out->part[0] = (struct part){ frame->at, frame->len };
 	out->ipv6 = false;
-	head[0] = frame->header.low;
-	head[1] = frame->header.high;
-	head[2] = load_hostile(confined(out->bounds, frame->at) + sizeof(struct header));
 }
 
 /* Gives the chain that head, with a tag for that VLAN in place of any that it has; 0 is for none. */
@@ -79,23 +74,25 @@ INLINE enum pvio_drop chain_retag(struct chain *chain, const u8 *head, u32 vlan)
 
 OUTLINE void deliver_retagged(struct call *call, u32 receiver, const struct run *run, u32 i, u32 vlan)
 {
-	u64 head[PLAIN_HEAD / 8];
+	struct line line;
 	enum pvio_drop why;
 	struct run one;
 
 	one.bounds = run->bounds;
-	if (run->chained)
+	if (run->chained) {
 		chain_like(&one.chain, &run->chain);
-	else
-		chain_of_plain(&one.chain, &run->plain[i], head);
-	why = chain_retag(&one.chain, run->chained ? run->chain.head : (const u8 *)head, vlan);
+	} else {
+		chain_of_plain(&one.chain, &run->plain[i]);
+		line = first_line(run, i);
+	}
+	why = chain_retag(&one.chain, run->chained ? run->chain.head : (const u8 *)&line, vlan);
 	one.frames = 1;
 	one.bytes = one.chain.len;
 	one.chained = true;
 	if (why == NO_DROP && !deliver_as_they_are(call, receiver, &one, 1))
 		why = PVIO_DROP_NO_RECEIVER;
 	if (why != NO_DROP)
-		count_drops(call->from.port, why, 1);
+		drop_sent(call, why, run, BIT(i));
 	call->spent += CHAIN_HEAD / LINE;
 }
 
@@ -119,7 +116,7 @@ OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *r
 		/* Those before a frame that changes go first, to keep the order. */
 		if (same && (form > FORM_SAME || !which)) {
 			if (!deliver_as_they_are(call, receiver, run, same))
-				count_drops(call->from.port, PVIO_DROP_NO_RECEIVER, bits_in(same));
+				drop_sent(call, PVIO_DROP_NO_RECEIVER, run, same & all_of(run));
 			same = 0;
 		}
 		if (form > FORM_SAME)

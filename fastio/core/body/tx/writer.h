@@ -244,8 +244,10 @@ INLINE bool writer_close(struct writer *w, const struct pvio_view *view)
 	bool sleeps = false;
 
 	writer_publish(w);
-	if (unlikely(w->dropped))
+	if (unlikely(w->dropped)) {
 		add_own(&lane->dropped, w->dropped);
+		stamp_drop(view, port, PVIO_DROP_RX_FULL);
+	}
 	if (PVIO_STAGES) {
 		struct pvio_visit *visit = visit_to(view, w->sender, w->receiver);
 

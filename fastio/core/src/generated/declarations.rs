@@ -570,11 +570,11 @@ pub struct Counters {
     /// Syncs that the port's guest has run behind a gate.
     pub calls: u64_,
     /// Dropped frames, by reason.
-    pub(crate) drops: [u64_; 22usize],
+    pub(crate) drops: [u64_; 26usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Counters"][::std::mem::size_of::<Counters>() - 272usize];
+    ["Size of Counters"][::std::mem::size_of::<Counters>() - 304usize];
     ["Alignment of Counters"][::std::mem::align_of::<Counters>() - 8usize];
     [
         "Offset of field: Counters::tx_frames",
@@ -657,13 +657,15 @@ const _: () = {
     ["Offset of field: header::high"][::std::mem::offset_of!(header, high) - 8usize];
 };
 /** A frame in one buffer, of at least 16 bytes, that needs no offload work. Its header is the copy
- that was classified.*/
+ that was classified. A sender with allow-ip has had more checked: the frame's first 64 bytes.*/
 #[repr(C)]
-#[derive(Debug, Copy, Clone)]
+#[derive(Debug)]
 pub struct Plain {
     pub(crate) header: header,
     pub(crate) at: *const u8_,
     pub(crate) len: u32_,
+    /// if not 0, the copy of those bytes lies this far after the start of the struct
+    pub(crate) guarded: u32_,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
@@ -672,6 +674,9 @@ const _: () = {
     ["Offset of field: Plain::header"][::std::mem::offset_of!(Plain, header) - 0usize];
     ["Offset of field: Plain::at"][::std::mem::offset_of!(Plain, at) - 16usize];
     ["Offset of field: Plain::len"][::std::mem::offset_of!(Plain, len) - 24usize];
+    [
+        "Offset of field: Plain::guarded",
+    ][::std::mem::offset_of!(Plain, guarded) - 28usize];
 };
 /// One buffer of a frame that lies outside any slab. It takes the place of a transmit slot.
 #[repr(C)]
@@ -826,9 +831,53 @@ impl Default for pvio_bookmark {
 pub type pvio_role = ::std::os::raw::c_uint;
 /// Who runs the syncs of a port with PVIO_FEATURE_CLAIM.
 pub type pvio_claim = ::std::os::raw::c_uint;
+/// 32 bits of an IP prefix, in the order of a frame's bytes. One store changes it.
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union pvio_prefix {
+    pub __bindgen_anon_1: pvio_prefix__bindgen_ty_1,
+    pub word: u64_,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_prefix__bindgen_ty_1 {
+    pub value: u32_,
+    pub mask: u32_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of pvio_prefix__bindgen_ty_1",
+    ][::std::mem::size_of::<pvio_prefix__bindgen_ty_1>() - 8usize];
+    [
+        "Alignment of pvio_prefix__bindgen_ty_1",
+    ][::std::mem::align_of::<pvio_prefix__bindgen_ty_1>() - 4usize];
+    [
+        "Offset of field: pvio_prefix__bindgen_ty_1::value",
+    ][::std::mem::offset_of!(pvio_prefix__bindgen_ty_1, value) - 0usize];
+    [
+        "Offset of field: pvio_prefix__bindgen_ty_1::mask",
+    ][::std::mem::offset_of!(pvio_prefix__bindgen_ty_1, mask) - 4usize];
+};
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_prefix"][::std::mem::size_of::<pvio_prefix>() - 8usize];
+    ["Alignment of pvio_prefix"][::std::mem::align_of::<pvio_prefix>() - 8usize];
+    [
+        "Offset of field: pvio_prefix::word",
+    ][::std::mem::offset_of!(pvio_prefix, word) - 0usize];
+};
+impl Default for pvio_prefix {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 /// What a tenant's port may do. In each setting, zero means no rule.
 #[repr(C)]
-#[derive(Debug)]
 pub struct Rules {
     /// the VLANs that it has with a tag
     pub(crate) trunk: [u64_; 64usize],
@@ -845,10 +894,21 @@ pub struct Rules {
     pub(crate) vlan: u32_,
     /// in place of trunk and vlan: it has every VLAN, and frames pass unchanged
     pub(crate) all_vlans: u32_,
+    pub(crate) isolated: u32_,
+    /// it sends nothing, and gets only finished frames
+    pub(crate) mirror: u32_,
+    /// with either, it may use only these prefixes
+    pub(crate) ipv4_count: u32_,
+    /// with either, it may use only these prefixes
+    pub(crate) ipv6_count: u32_,
+    pub(crate) ipv4: [pvio_prefix; 64usize],
+    pub(crate) ipv6: [pvio_prefix; 256usize],
+    /// for the records of its drops
+    pub(crate) name: [u64_; 8usize],
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
-    ["Size of Rules"][::std::mem::size_of::<Rules>() - 2080usize];
+    ["Size of Rules"][::std::mem::size_of::<Rules>() - 4720usize];
     ["Alignment of Rules"][::std::mem::align_of::<Rules>() - 8usize];
     ["Offset of field: Rules::trunk"][::std::mem::offset_of!(Rules, trunk) - 0usize];
     [
@@ -870,6 +930,109 @@ const _: () = {
     [
         "Offset of field: Rules::all_vlans",
     ][::std::mem::offset_of!(Rules, all_vlans) - 2072usize];
+    [
+        "Offset of field: Rules::isolated",
+    ][::std::mem::offset_of!(Rules, isolated) - 2076usize];
+    [
+        "Offset of field: Rules::mirror",
+    ][::std::mem::offset_of!(Rules, mirror) - 2080usize];
+    [
+        "Offset of field: Rules::ipv4_count",
+    ][::std::mem::offset_of!(Rules, ipv4_count) - 2084usize];
+    [
+        "Offset of field: Rules::ipv6_count",
+    ][::std::mem::offset_of!(Rules, ipv6_count) - 2088usize];
+    ["Offset of field: Rules::ipv4"][::std::mem::offset_of!(Rules, ipv4) - 2096usize];
+    ["Offset of field: Rules::ipv6"][::std::mem::offset_of!(Rules, ipv6) - 2608usize];
+    ["Offset of field: Rules::name"][::std::mem::offset_of!(Rules, name) - 4656usize];
+};
+/// A mirror or a dump.
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct pvio_monitor {
+    /// the port that gets the copies
+    pub id: u32_,
+    pub has_domains: u32_,
+    /// it gets the frames from and to these
+    pub ports: [u64_; 16usize],
+    /// with has_domains, only those that are in these
+    pub domains: [u64_; 128usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_monitor"][::std::mem::size_of::<pvio_monitor>() - 1160usize];
+    ["Alignment of pvio_monitor"][::std::mem::align_of::<pvio_monitor>() - 8usize];
+    [
+        "Offset of field: pvio_monitor::id",
+    ][::std::mem::offset_of!(pvio_monitor, id) - 0usize];
+    [
+        "Offset of field: pvio_monitor::has_domains",
+    ][::std::mem::offset_of!(pvio_monitor, has_domains) - 4usize];
+    [
+        "Offset of field: pvio_monitor::ports",
+    ][::std::mem::offset_of!(pvio_monitor, ports) - 8usize];
+    [
+        "Offset of field: pvio_monitor::domains",
+    ][::std::mem::offset_of!(pvio_monitor, domains) - 136usize];
+};
+/// The last frame that a port has dropped for some reason.
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_offender {
+    pub head: [u64_; 16usize],
+    /// 0 if no frame is known
+    pub len: u32_,
+    pub head_len: u16_,
+    /// the one that it is in if it has no tag
+    pub vlan: u16_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_offender"][::std::mem::size_of::<pvio_offender>() - 136usize];
+    ["Alignment of pvio_offender"][::std::mem::align_of::<pvio_offender>() - 8usize];
+    [
+        "Offset of field: pvio_offender::head",
+    ][::std::mem::offset_of!(pvio_offender, head) - 0usize];
+    [
+        "Offset of field: pvio_offender::len",
+    ][::std::mem::offset_of!(pvio_offender, len) - 128usize];
+    [
+        "Offset of field: pvio_offender::head_len",
+    ][::std::mem::offset_of!(pvio_offender, head_len) - 132usize];
+    [
+        "Offset of field: pvio_offender::vlan",
+    ][::std::mem::offset_of!(pvio_offender, vlan) - 134usize];
+};
+/// What a dump of drops gets in front of each frame.
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct pvio_drop_record {
+    /// the name of the one that has counted it
+    pub port: [u64_; 8usize],
+    /// the whole frame's, of which less may follow
+    pub len: u32_,
+    pub reason: u16_,
+    /// the one that it is in if it has no tag
+    pub vlan: u16_,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of pvio_drop_record"][::std::mem::size_of::<pvio_drop_record>() - 72usize];
+    [
+        "Alignment of pvio_drop_record",
+    ][::std::mem::align_of::<pvio_drop_record>() - 8usize];
+    [
+        "Offset of field: pvio_drop_record::port",
+    ][::std::mem::offset_of!(pvio_drop_record, port) - 0usize];
+    [
+        "Offset of field: pvio_drop_record::len",
+    ][::std::mem::offset_of!(pvio_drop_record, len) - 64usize];
+    [
+        "Offset of field: pvio_drop_record::reason",
+    ][::std::mem::offset_of!(pvio_drop_record, reason) - 68usize];
+    [
+        "Offset of field: pvio_drop_record::vlan",
+    ][::std::mem::offset_of!(pvio_drop_record, vlan) - 70usize];
 };
 /// Frames of one length and header, which a direct program builds in their receiver's slab.
 #[repr(C)]
@@ -965,52 +1128,6 @@ const _: () = {
     ][::std::mem::offset_of!(pvio_route, word) - 0usize];
 };
 impl Default for pvio_route {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub union pvio_monitor {
-    pub __bindgen_anon_1: pvio_monitor__bindgen_ty_1,
-    pub word: u32_,
-}
-#[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct pvio_monitor__bindgen_ty_1 {
-    /// the port that gets the copies; 0 if unused
-    pub id: u16_,
-    /// 0 for every port
-    pub watched: u16_,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    [
-        "Size of pvio_monitor__bindgen_ty_1",
-    ][::std::mem::size_of::<pvio_monitor__bindgen_ty_1>() - 4usize];
-    [
-        "Alignment of pvio_monitor__bindgen_ty_1",
-    ][::std::mem::align_of::<pvio_monitor__bindgen_ty_1>() - 2usize];
-    [
-        "Offset of field: pvio_monitor__bindgen_ty_1::id",
-    ][::std::mem::offset_of!(pvio_monitor__bindgen_ty_1, id) - 0usize];
-    [
-        "Offset of field: pvio_monitor__bindgen_ty_1::watched",
-    ][::std::mem::offset_of!(pvio_monitor__bindgen_ty_1, watched) - 2usize];
-};
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of pvio_monitor"][::std::mem::size_of::<pvio_monitor>() - 4usize];
-    ["Alignment of pvio_monitor"][::std::mem::align_of::<pvio_monitor>() - 4usize];
-    [
-        "Offset of field: pvio_monitor::word",
-    ][::std::mem::offset_of!(pvio_monitor, word) - 0usize];
-};
-impl Default for pvio_monitor {
     fn default() -> Self {
         let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -1376,12 +1493,6 @@ unsafe extern "C" {
         why: pvio_drop,
         frames: u64_,
     );
-    pub fn fastio_monitor_set(
-        sw: *mut pvio_switch,
-        index: u32_,
-        id: u32_,
-        watched: u32_,
-    );
     pub fn fastio_port_tags(view: *const pvio_view, id: u32_, out: *mut [u64_; 64usize]);
     pub fn fastio_table_tick(view: *const pvio_view, oldest: u32_);
     pub fn fastio_table_flush(
@@ -1395,6 +1506,35 @@ unsafe extern "C" {
         index: u32_,
         out: *mut pvio_address,
     ) -> bool;
+    /// Mirrors, dumps, and what is known of drops.
+    pub fn fastio_monitor_set(
+        sw: *mut pvio_switch,
+        index: u32_,
+        next: *const pvio_monitor,
+        of_drops: bool,
+    );
+    pub fn fastio_port_is_mirror(view: *const pvio_view, id: u32_) -> bool;
+    pub fn fastio_port_last_drop(
+        view: *const pvio_view,
+        id: u32_,
+        why: pvio_drop,
+        out: *mut pvio_offender,
+    ) -> u64_;
+    pub fn fastio_port_drop_frame(
+        view: *const pvio_view,
+        id: u32_,
+        why: pvio_drop,
+        head: *const [u8_; 128usize],
+        len: u32_,
+    ) -> bool;
+    pub fn fastio_port_dump_drop(
+        view: *const pvio_view,
+        id: u32_,
+        why: pvio_drop,
+        frame: *const u8_,
+        len: u32_,
+        wake: *mut [u64_; 16usize],
+    );
     /// The daemon's part in rate limits: see body/tx/shape.h.
     pub fn fastio_port_needs_clock(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_due(view: *const pvio_view, id: u32_) -> u64_;
@@ -1418,6 +1558,11 @@ unsafe extern "C" {
         view: *const pvio_view,
         id: u32_,
         domains: *mut [u64_; 128usize],
+    ) -> u32_;
+    pub fn fastio_moved_take(
+        view: *const pvio_view,
+        id: u32_,
+        out: *mut [pvio_address; 8usize],
     ) -> u32_;
     pub fn fastio_port_has_blocks(view: *const pvio_view, id: u32_) -> bool;
     pub fn fastio_port_withhold(

@@ -26,6 +26,14 @@ pub enum Reason {
     WrongVlan = crate::abi::DROP_WRONG_VLAN,
     ///it sent from an address that is not on its list
     NotAllowed = crate::abi::DROP_NOT_ALLOWED,
+    ///it used an IP address that is not on its list, or sent headers that could hide one
+    IpNotAllowed = crate::abi::DROP_IP_NOT_ALLOWED,
+    ///it acted as a DHCP server or a router, which a port with allow-ip may not
+    ServerNotAllowed = crate::abi::DROP_SERVER_NOT_ALLOWED,
+    ///it is isolated, and sent to another isolated port
+    Isolated = crate::abi::DROP_ISOLATED,
+    ///it is a mirror, so the frames that it sends go nowhere
+    Mirror = crate::abi::DROP_MIRROR,
     ///it sent faster than its rate limit
     OverRate = crate::abi::DROP_OVER_RATE,
     ///it sent pause, LACP, LLDP or other frames that no bridge forwards
@@ -63,6 +71,10 @@ impl Reason {
         Self::NoReceiver,
         Self::WrongVlan,
         Self::NotAllowed,
+        Self::IpNotAllowed,
+        Self::ServerNotAllowed,
+        Self::Isolated,
+        Self::Mirror,
         Self::OverRate,
         Self::LinkLocal,
         Self::Blocked,
@@ -89,6 +101,10 @@ impl Reason {
             Self::NoReceiver => "no_receiver",
             Self::WrongVlan => "wrong_vlan",
             Self::NotAllowed => "not_allowed",
+            Self::IpNotAllowed => "ip_not_allowed",
+            Self::ServerNotAllowed => "server_not_allowed",
+            Self::Isolated => "isolated",
+            Self::Mirror => "mirror",
             Self::OverRate => "over_rate",
             Self::LinkLocal => "link_local",
             Self::Blocked => "blocked",
@@ -122,6 +138,14 @@ impl Reason {
                 "it sent in a VLAN that it or its peer does not have, or with a second tag"
             }
             Self::NotAllowed => "it sent from an address that is not on its list",
+            Self::IpNotAllowed => {
+                "it used an IP address that is not on its list, or sent headers that could hide one"
+            }
+            Self::ServerNotAllowed => {
+                "it acted as a DHCP server or a router, which a port with allow-ip may not"
+            }
+            Self::Isolated => "it is isolated, and sent to another isolated port",
+            Self::Mirror => "it is a mirror, so the frames that it sends go nowhere",
             Self::OverRate => "it sent faster than its rate limit",
             Self::LinkLocal => {
                 "it sent pause, LACP, LLDP or other frames that no bridge forwards"

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use proptest::prelude::*;
 use pvio_core::abi::APART;
 use pvio_core::{Domain, Reason, Route, Slot};
-use pvio_reference::{Entry, Frame, Reference, Tenant};
+use pvio_reference::{Entry, Frame, PREFIXES, Reference, Tenant};
 
 use crate::rig::*;
 use crate::seed::seeded;
@@ -48,14 +48,19 @@ fn settings() -> impl Strategy<Value = Tenant> {
     let allow = weighted(0.3, prop::sample::subsequence(Vec::from_iter((1..7).map(mac)), 1..4));
     let blocked = weighted(0.2, prop::sample::select(vec![0, 1, APART + 1]));
     let cap = weighted(0.2, 1..3u32);
-    (vlans, allow, cap, blocked).prop_map(|((all_vlans, vlan), allow, cap, blocked)| Tenant {
-        all_vlans,
-        vlan,
-        allowed: allow.unwrap_or_default(),
-        max_addresses: cap.unwrap_or(0),
-        blocked: Vec::from_iter(blocked.map(Domain)),
-        ..Tenant::default()
-    })
+    let inside = (prop::bool::weighted(0.3), prop::bool::weighted(0.3));
+    (vlans, allow, cap, blocked, inside).prop_map(
+        |((all_vlans, vlan), allow, cap, blocked, (isolated, ip))| Tenant {
+            isolated,
+            allowed_ip: Vec::from_iter(PREFIXES.into_iter().filter(|_| ip)),
+            all_vlans,
+            vlan,
+            allowed: allow.unwrap_or_default(),
+            max_addresses: cap.unwrap_or(0),
+            blocked: Vec::from_iter(blocked.map(Domain)),
+            ..Tenant::default()
+        },
+    )
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {

@@ -220,7 +220,7 @@ fn the_header_that_arrives_is_the_one_that_was_classified() {
     {
         let switch = Switch::of(build);
         let [mut a, mut b, mut c] = switch.known_ports();
-        switch.0.monitor(0, monitor, None);
+        switch.0.monitor(0, monitor.map(pvio_core::Monitor::of_all).as_ref());
         let firsts = [b.mac, c.mac]
             .map(|to| u64::from_le_bytes(frame(a.mac, to, 0, 60)[..8].try_into().unwrap()));
         let (start, area) = a.tx.buffers();

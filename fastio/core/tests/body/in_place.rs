@@ -48,9 +48,9 @@ fn what_needs_more_than_one_unchanged_copy_is_left_to_txsync() {
     a.mapped.set_rules(&Rules::NONE.rate(10, 0));
     assert_eq!(send_like(&mut a, &usual, 10), 0);
     a.mapped.set_rules(&Rules::NONE);
-    switch.0.monitor(0, Some(c.id()), None);
+    switch.0.monitor(0, Some(&pvio_core::Monitor::of_all(c.id())));
     assert_eq!(send_like(&mut a, &usual, 10), 0);
-    switch.0.monitor(0, None, None);
+    switch.0.monitor(0, None);
     a.push(&usual);
     a.tx.ring_mut().publish_head();
     assert_eq!(send_like(&mut a, &usual, 10), 0);

@@ -12,6 +12,7 @@ mod loops;
 mod nic;
 mod object;
 mod offloads;
+mod protection;
 mod rates;
 mod reclaim;
 mod revision;

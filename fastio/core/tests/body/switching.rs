@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use pvio_core::abi::SLOT_VLAN;
-use pvio_core::{Reason, Route, Slot};
+use pvio_core::{Monitor, Reason, Route, Slot};
 
 use crate::rig::*;
 
@@ -164,7 +164,8 @@ fn a_monitor_sees_what_one_port_sends_and_gets() {
     let [mut of_b, mut of_all] = [20, 22].map(|id| switch.port_with(id, 0));
     for (index, monitor, watched) in [(0, of_b.id(), Some(b.id())), (3, of_all.id(), None)] {
         switch.0.route(monitor, Route::Wired(None));
-        switch.0.monitor(index, Some(monitor), watched);
+        let watched = watched.map(|id| vec![id]);
+        switch.0.monitor(index, Some(&Monitor { watched, ..Monitor::of_all(monitor) }));
     }
     for (number, to) in [b.mac, c.mac, BROADCAST].into_iter().enumerate() {
         a.push(&frame(a.mac, to, number as u32, 60));

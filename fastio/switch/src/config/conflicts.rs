@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvio_control::{Code, Dir, PortSpec, Refusal, ZeroCopy};
+use pvio_core::abi::MIRRORS;
 
 use crate::ports::{Kind, Resource};
 
@@ -19,6 +20,9 @@ pub struct Conflicts<'a> {
     names: BTreeSet<&'a str>,
     holders: BTreeMap<Resource, &'a str>,
     wires: BTreeMap<&'a str, &'a str>,
+    mirrors: BTreeSet<&'a str>,
+    /// The ports that a mirror names, each with such a mirror.
+    mirrored: BTreeMap<&'a str, &'a str>,
     /// The first port that has rules, and the first that lets ports see each other's frames.
     with_rules: Option<&'a str>,
     exposing: Option<&'a str>,
@@ -27,8 +31,43 @@ pub struct Conflicts<'a> {
 impl<'a> Conflicts<'a> {
     /// For a switch in that directory, with room for that many ports.
     pub fn new(dir: &'a Dir, limit: usize) -> Self {
-        let (names, holders, wires) = Default::default();
-        Self { dir, limit, names, holders, wires, with_rules: None, exposing: None }
+        let (names, holders, wires, mirrors, mirrored) = Default::default();
+        Self {
+            dir,
+            limit,
+            names,
+            holders,
+            wires,
+            mirrors,
+            mirrored,
+            with_rules: None,
+            exposing: None,
+        }
+    }
+
+    /// A mirror's copies must not come back into the switch.
+    fn check_mirrors(&self, spec: &PortSpec) -> Result<(), Refusal> {
+        let own = Some(&spec.name[..]).filter(|_| spec.is_mirror());
+        let of_mirror = spec.mirrored_ports().find(|other| self.mirrors.contains(other));
+        let of_mirror = own.zip(of_mirror).or_else(|| Some((*self.mirrored.get(own?)?, own?)));
+        let peer = spec.peer.as_deref().filter(|peer| self.mirrors.contains(peer));
+        let wired = peer.map(|peer| (&spec.name[..], peer));
+        let wired = wired.or_else(|| Some((*self.wires.get(own?)?, own?)));
+        if let Some((first, second)) = of_mirror {
+            Err(Code::Invalid.because(format!(
+                "port {first} cannot mirror port {second}, since a mirror of a mirror could loop; name the ports that {second} mirrors"
+            )))
+        } else if let Some((port, mirror)) = wired {
+            Err(Code::Invalid.because(format!(
+                "port {port} cannot be wired to the mirror {mirror}, or the copies could loop; leave out peer"
+            )))
+        } else if own.is_some() && self.mirrors.len() >= MIRRORS {
+            Err(Code::Limit.because(format!(
+                "this switch has {MIRRORS} mirrors, which is the limit; give one of them a longer list"
+            )))
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes one more port if it fits those before it. A port that is refused leaves no trace.
@@ -57,6 +96,7 @@ impl<'a> Conflicts<'a> {
                 ));
             }
         }
+        self.check_mirrors(spec)?;
         let with_rules = self.with_rules.or((!spec.tenant.is_free()).then_some(name));
         let exposing =
             self.exposing.or((spec.zero_copy == Some(ZeroCopy::Exposed)).then_some(name));
@@ -70,6 +110,8 @@ impl<'a> Conflicts<'a> {
         self.names.insert(name);
         self.holders.extend(resources.into_iter().map(|resource| (resource, name)));
         self.wires.extend(ends());
+        self.mirrors.extend(spec.is_mirror().then_some(name));
+        self.mirrored.extend(spec.mirrored_ports().map(|other| (other, name)));
         Ok(())
     }
 }

@@ -104,7 +104,12 @@ impl<'a> Requests<'a> {
     ) -> Result<(), Refusal> {
         match request {
             Request::Attach(attach) => self.registry.lock().attach_program(&attach, client),
-            Request::Monitor { watch } => self.registry.lock().attach_monitor(watch, client),
+            Request::Monitor { watch, vlan } => {
+                self.registry.lock().attach_monitor((watch, vlan, false), client)
+            }
+            Request::MonitorDrops { watch } => {
+                self.registry.lock().attach_monitor((watch, None, true), client)
+            }
             Request::Add { port } => self.submit(client, |it| it.add(*port)),
             Request::Del { name } => self.submit(client, move |it| it.delete(&name)),
             Request::Set { name, options } => {

@@ -114,8 +114,13 @@ impl Held {
     }
 
     fn drop_oldest(&mut self) {
-        self.release(self.oldest_len());
-        self.port.count_unsent(Reason::OverRate, 1);
+        let copies = self.copies.iter().take(self.oldest_len());
+        let parts = Vec::from_iter(copies.map(|(copy, _)| &copy[..copy.len() - PADDING]));
+        match parts[..] {
+            [whole] => self.port.drop_frame(Reason::OverRate, whole),
+            _ => self.port.drop_frame(Reason::OverRate, &parts.concat()),
+        }
+        self.release(parts.len());
     }
 
     /// Drops the frames that a rate limit has delayed for too long, but for the newest.

@@ -24,6 +24,8 @@ use crate::sys::poller::Bell;
 /// How often a leader looks for ports that have woken up, while it has work and while it has none.
 const LOOK_WHEN_BUSY: Nanos = 25_000;
 const LOOK_WHEN_IDLE: Nanos = 2_000;
+/// How exactly the time of a drop is known.
+const CLOCK_STEP: Nanos = 10_000_000;
 
 /// A port that this leader may send to, and so may have to wake.
 struct Known {
@@ -52,6 +54,7 @@ pub struct Leader {
     now: Nanos,
     last_work: Nanos,
     last_look: Nanos,
+    next_clock_step: Nanos,
     last_served: usize,
     /// The turns in a row that found no work, since a port last woke up.
     empty_turns: usize,
@@ -86,6 +89,7 @@ impl Leader {
             now: 0,
             last_work: 0,
             last_look: 0,
+            next_clock_step: 0,
             last_served: 0,
             empty_turns: 0,
             is_in_gap: false,
@@ -185,11 +189,25 @@ impl Leader {
                 && !self.should_sleep())
     }
 
-    /// The body makes no system call, so we wake the control thread when addresses have moved.
-    fn pass_on_alert(&self) {
-        let any = self.shares[self.last_served].as_ref();
-        if any.is_some_and(|share| share.port.view().notice_alert()) {
+    /// The body makes no system call, so we wake the control thread when addresses have moved, and
+    /// the dumps of the frames that devices have dropped.
+    fn pass_on_alerts(&mut self) {
+        let Some(view) = self.shares[self.last_served].as_ref().map(|it| it.port.view()) else {
+            return;
+        };
+        if view.notice_alert() {
             self.alert.ring();
+        }
+        view.dumps_to_wake().into_iter().flatten().for_each(|id| self.wake(id));
+    }
+
+    /// The body stamps drops with the switch's clock.
+    fn advance_clock(&mut self) {
+        if self.now >= self.next_clock_step
+            && let Some(known) = self.ports.iter().flatten().next()
+        {
+            known.port.view().set_clock(crate::rules::now());
+            self.next_clock_step = self.now + CLOCK_STEP;
         }
     }
 
@@ -354,7 +372,7 @@ impl Leader {
         let mut events = [EpollEvent::empty(); 64];
         loop {
             while self.give_turn() && !self.is_time_to_look() {}
-            self.pass_on_alert();
+            self.pass_on_alerts();
             self.balance();
             // The program that we wait for may be waiting for this CPU.
             let is_waiting = self.is_idle() && self.now - self.last_work >= LOOK_WHEN_IDLE;
@@ -366,6 +384,7 @@ impl Leader {
             }
             self.now = self.team.now();
             self.last_look = self.now;
+            self.advance_clock();
         }
     }
 }

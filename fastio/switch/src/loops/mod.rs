@@ -12,14 +12,14 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use pvio_control::Tenant;
+use pvio_control::{Mac, PortSpec};
 use pvio_core::abi::HEARD;
 use pvio_core::{Domain, PortId, View};
-use tracing::{info, warn};
 
 use self::paths::Paths;
 use self::suspects::Suspects;
 use self::tree::{Endpoint, break_loops};
+use crate::event_log::{EventLog, Topic};
 use crate::fabric::Attachment;
 use crate::ports::Side;
 use crate::rules;
@@ -39,8 +39,7 @@ const FLUSH_ROUNDS: u64 = 2;
 /// What loop detection needs to know about an attached port.
 pub struct LoopPort<'a> {
     pub attachment: &'a Attachment,
-    pub name: &'a str,
-    pub tenant: &'a Tenant,
+    pub spec: &'a PortSpec,
     pub side: Side,
     /// When the port came up in the learning switch, or `None` if it is not up there. Only such a
     /// port can be in a loop, so a service chain's wired ports are never probed.
@@ -93,9 +92,9 @@ impl Loops {
 
 /// Returns a port's sort key: of the ports in a loop, the one that sorts last is blocked. A tenant
 /// that bridges its port to an uplink thus loses its own port, and among equals the link that came
-/// up last is blocked.
+/// up last is blocked. A mirror is blocked before any of them.
 fn precedence(port: &LoopPort) -> impl Ord + use<> {
-    (port.side, port.tenant.trunk.is_empty(), port.bridged_since)
+    (port.spec.is_mirror(), port.side, port.spec.tenant.trunk.is_empty(), port.bridged_since)
 }
 
 fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Vec<Domain>> {
@@ -120,7 +119,7 @@ impl Loops {
             storms.extend(targets.storms);
         }
         let exists = |(id, domain): Endpoint| {
-            bridged.contains(&id) && rules::has_domain(ports[&id].tenant, domain)
+            bridged.contains(&id) && rules::has_domain(ports[&id].spec, domain)
         };
         suspects.retain(|id| bridged.contains(&id));
         paths.retain(*round, exists);
@@ -131,6 +130,10 @@ impl Loops {
         for (id, domains) in by_port(exits.into_iter().map(|(exit, _)| exit)) {
             due.extend(domains.into_iter().take(DOMAINS_PER_ROUND).map(|domain| (id, domain)));
         }
+        // A mirror's copies that come back move each address only once, and then circle for ever.
+        for &id in bridged.iter().filter(|id| ports[id].spec.is_mirror()) {
+            due.extend(suspects.new_domains(*round).take(DOMAINS_PER_ROUND).map(|it| (id, it)));
+        }
         due.retain(|&endpoint| exists(endpoint));
         let stormy = bridged.iter().flat_map(|&id| storms.iter().map(move |&domain| (id, domain)));
         due.extend(stormy.filter(|&endpoint| exists(endpoint)));
@@ -139,8 +142,8 @@ impl Loops {
 
     fn send_probes(&mut self, due: BTreeSet<Endpoint>, ports: &Ports) {
         for (id, domains) in by_port(due) {
-            let LoopPort { attachment, tenant, .. } = ports[&id];
-            let untagged = Domain(tenant.vlan.unwrap_or(0));
+            let LoopPort { attachment, spec, .. } = ports[&id];
+            let untagged = Domain(spec.tenant.vlan.unwrap_or(0));
             for domain in domains {
                 let frames = self.paths.probe((id, domain), domain != untagged, self.round);
                 frames.iter().for_each(|frame| attachment.port.send_probe(frame));
@@ -149,7 +152,7 @@ impl Loops {
         }
     }
 
-    fn block_loops(&mut self, view: &View, ports: &Ports) {
+    fn block_loops(&mut self, view: &View, ports: &Ports, log: &mut EventLog) {
         let blocked = break_loops(self.paths.all(), |id| precedence(&ports[&id]));
         let before = std::mem::replace(&mut self.blocked, blocked);
         let [old, new] =
@@ -159,14 +162,16 @@ impl Loops {
             let Some(port) = ports.get(&id) else { continue };
             rules::enforce(
                 &port.attachment.port,
-                port.tenant,
+                port.spec,
                 self.blocked(id).map(|(domain, _)| domain),
             );
-            let note = self.note(id, |id| Some(ports.get(&id)?.name));
-            match note.filter(|_| domains.iter().any(|&domain| new.contains(&(id, domain)))) {
-                Some(note) => warn!("port {}: {note}", port.name),
-                None => info!("port {} forwards {} again", port.name, describe(&domains)),
-            }
+            let note = self.note(id, |id| Some(&ports.get(&id)?.spec.name[..]));
+            let name = &port.spec.name;
+            let line = match note.filter(|_| domains.iter().any(|&it| new.contains(&(id, it)))) {
+                Some(note) => format!("port {name}: {note}"),
+                None => format!("port {name} forwards {} again", describe(&domains)),
+            };
+            log.write(name, Topic::Loop, line);
         }
         // Flush every port of the loop: the loop taught wrong addresses on all of them, and hosts
         // are reached through other ports once a block is lifted.
@@ -189,10 +194,11 @@ impl Loops {
     }
 
     /// Runs one round, and returns whether another is needed.
-    fn run_round(&mut self, view: &View, ports: &Ports) -> bool {
+    fn run_round(&mut self, view: &View, ports: &Ports, log: &mut EventLog) -> bool {
         self.round += 1;
+        log_moves(ports, log);
         let due = self.gather_reports(ports);
-        self.block_loops(view, ports);
+        self.block_loops(view, ports, log);
         self.send_probes(due, ports);
         !(self.suspects.is_empty() && self.blocked.is_empty() && self.flush_until.is_empty())
     }
@@ -208,13 +214,13 @@ impl Loops {
     }
 
     /// Runs a round, which may block or unblock ports, and schedules the next if one is needed.
-    pub fn run(&mut self, now: Instant, view: &View, ports: &Ports) {
-        let mut is_busy = self.run_round(view, ports);
+    pub fn run(&mut self, now: Instant, view: &View, ports: &Ports, log: &mut EventLog) {
+        let mut is_busy = self.run_round(view, ports, log);
         if !is_busy {
             // Address moves raise no new alert until this one is cleared, so run another round for
             // those that came in between.
             view.clear_alert();
-            is_busy = self.run_round(view, ports);
+            is_busy = self.run_round(view, ports, log);
         }
         if !is_busy {
             self.paths.retain(self.round, |_| false);
@@ -252,6 +258,25 @@ impl Loops {
             None => cause,
         };
         Some(format!("it is blocked for {what}, because {cause}; it forwards again once that ends"))
+    }
+}
+
+/// A move is news to the operator whether or not there is a loop: it may be a failover.
+fn log_moves(ports: &Ports, log: &mut EventLog) {
+    for LoopPort { attachment, spec: PortSpec { name, .. }, .. } in ports.values() {
+        let (mut untold, moves) = attachment.port.take_moved();
+        for moved in moves {
+            let from = PortId::new(moved.port.into()).and_then(|id| ports.get(&id));
+            let from = from.map_or(String::new(), |from| format!(" from port {}", from.spec.name));
+            let place =
+                if moved.domain.0 == 0 { String::new() } else { format!(" in {}", moved.domain) };
+            let line = format!("address {}{place} has moved{from} to port {name}", Mac(moved.mac));
+            log.write(name, Topic::Move, line);
+            untold = untold.saturating_sub(1);
+        }
+        if untold > 0 {
+            log.count(name, Topic::Move, untold.into());
+        }
     }
 }
 

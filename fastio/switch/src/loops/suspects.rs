@@ -2,12 +2,14 @@
 //! Where to look for a loop. Every loop makes addresses move between ports, but so do a migration
 //! and a failover. Moves therefore only decide where probes are sent, and never what is blocked.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use pvio_core::{Domain, MappedPort, PortId};
 
 /// For how many rounds an address move is remembered.
 const MOVE_LIFETIME: u64 = 50;
+/// For how many rounds after a move the mirrors are probed, in case a probe is lost.
+const RECENT_ROUNDS: u64 = 3;
 /// A port is probed once this many addresses have moved to it (MAC flapping).
 const FLAPPING_MOVES: u32 = 6;
 /// The number of flooded frames in one round that counts as a storm, on a port that has had an
@@ -85,6 +87,13 @@ impl Suspects {
             self.0.remove(&id);
         }
         ProbeTargets { own, storms }
+    }
+
+    /// The domains in which an address has moved in this round, or in the last few.
+    pub fn new_domains(&self, round: u64) -> impl Iterator<Item = Domain> {
+        let moves = self.0.values().flat_map(|suspect| &suspect.domains);
+        let recent = moves.filter(|&(_, last)| round - last < RECENT_ROUNDS).map(|(&it, _)| it);
+        BTreeSet::from_iter(recent).into_iter()
     }
 
     pub fn retain(&mut self, exists: impl Fn(PortId) -> bool) {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use pvio_core::{MappedPort, Reason};
+use pvio_core::{MappedPort, Packet, Reason};
 
 /// How long a full receive queue may hold up the frames for the port's other queues. After that,
 /// its own frames are dropped until it has room again.
@@ -29,10 +29,14 @@ impl Batch {
 
     /// Counts the frames that were dropped, and returns those that must wait for room.
     #[inline]
-    pub fn count_drops(self, port: &MappedPort) -> u64 {
+    pub fn count_drops<'a, P: Packet + ?Sized + 'a>(
+        self,
+        port: &MappedPort,
+        frame: impl Fn(usize) -> &'a P,
+    ) -> u64 {
         if self.unfit | self.stalled != 0 {
-            port.count_drops(Reason::TooLong, self.unfit.count_ones());
-            port.count_drops(Reason::Refused, self.stalled.count_ones());
+            port.drop_frames(Reason::TooLong, &frame, self.unfit);
+            port.drop_frames(Reason::Refused, &frame, self.stalled);
         }
         self.left
     }

@@ -26,9 +26,6 @@ pub struct Kind {
     pub(crate) capabilities: CapabilitySet,
     /// Whether a new daemon carries on with its attachment.
     pub(crate) resume: Resume,
-    /// Whether the log has a line each time that its link goes up or down. It should not if a
-    /// tenant can do that at will.
-    pub(crate) logs_link_changes: bool,
     /// Whether it gets [`Event::NeighborAttached`](super::Event) and its opposite.
     pub(crate) hears_neighbors: bool,
     /// Checks the port's name, and whatever else is particular to the kind, without asking the host.

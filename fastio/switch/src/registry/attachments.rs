@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use pvio_control::PortSpec;
-use pvio_core::PortId;
+use pvio_core::{PortId, Reason};
 use tracing::info;
 
 use super::Registry;
@@ -41,7 +41,7 @@ impl Registry {
     pub(super) fn enforce_rules(&self, id: PortId) {
         if let Some((entry, attachment)) = self.table.by_id(id).zip(self.fabric.attachment(id)) {
             let blocked = self.loops.blocked(id).map(|(domain, _)| domain);
-            rules::enforce(&attachment.port, &entry.wanted.spec.tenant, blocked);
+            rules::enforce(&attachment.port, &entry.wanted.spec, blocked);
         }
     }
 
@@ -124,7 +124,12 @@ impl Registry {
         self.update_link(id);
         self.loops.remove_port(id);
         if let Some(entry) = self.table.by_id_mut(id) {
-            entry.totals.add_ended(&attachment.port.counters());
+            let counters = attachment.port.counters();
+            entry.totals.add_ended(&counters);
+            entry.last_drops.add(&attachment.port);
+            if counters.rx_queued > 0 {
+                entry.last_drops.stamp(Reason::Unread);
+            }
         }
         Some(attachment)
     }

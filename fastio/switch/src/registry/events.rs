@@ -98,17 +98,18 @@ impl Registry {
             let entry = self.table.by_id(attachment.port.id())?;
             let open = entry.open.as_ref()?;
             let is_switched = entry.monitor.is_none() && self.table.peer_of(entry.name()).is_none();
-            let (name, tenant) = (entry.name(), &entry.wanted.spec.tenant);
-            let bridged_since = open.up_since.filter(|_| is_switched);
-            Some((open.id, LoopPort { attachment, name, tenant, side: open.side, bridged_since }))
+            let (spec, bridged_since) = (&entry.wanted.spec, open.up_since.filter(|_| is_switched));
+            Some((open.id, LoopPort { attachment, spec, side: open.side, bridged_since }))
         });
-        self.loops.run(now, &self.fabric.view, &ports.collect());
+        self.loops.run(now, &self.fabric.view, &ports.collect(), &mut self.log);
         self.table.ids().into_iter().for_each(|id| self.dispatch(id, Event::AddressesMoved));
     }
 
     /// Does what is due. The control thread calls it before each wait, and waits until the time that
     /// it returns at the latest.
     pub fn run_timers(&mut self, now: Instant) -> Instant {
+        // Direct and gated ports stamp their drops with this clock while the leaders sleep.
+        self.fabric.view.set_clock(crate::rules::now());
         while let Some(&(at, id)) = self.reviews.first().filter(|(at, _)| *at <= now) {
             self.reviews.remove(&(at, id));
             self.table.open_mut(id).and_then(|open| open.review_at.take());
@@ -127,7 +128,8 @@ impl Registry {
         let is_unseen = self.fabric.attachments().any(|attachment| attachment.runs_the_body());
         let next_loop_check =
             self.loops.next_round().or(is_unseen.then(|| now + UNPROMPTED_LOOP_CHECK));
-        let times = [self.reviews.first().map(|&(at, _)| at), next_loop_check, next_confirmation];
+        let next_review = self.reviews.first().map(|&(at, _)| at);
+        let times = [next_review, next_loop_check, next_confirmation, self.log.end_periods(now)];
         times.into_iter().flatten().fold(self.next_ageing, Instant::min)
     }
 }

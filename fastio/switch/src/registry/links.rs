@@ -3,15 +3,15 @@
 
 use std::time::Instant;
 
-use pvio_core::abi::MONITORS;
 use pvio_core::{PortId, Route};
-use tracing::info;
 
 use super::Registry;
 use super::table::{Entry, Key, Table};
+use crate::event_log::Topic;
 
 fn route_of(entry: &Entry, table: &Table) -> Route {
-    if entry.is_deleted || entry.monitor.is_some() || entry.wanted.is_disabled {
+    let gets_copies = entry.monitor.is_some() || entry.wanted.spec.is_mirror();
+    if entry.is_deleted || gets_copies || entry.wanted.is_disabled {
         return Route::Wired(None);
     }
     table.peer_of(entry.name()).map_or(Route::Switched, |peer| {
@@ -42,23 +42,7 @@ impl Registry {
         }
     }
 
-    fn update_monitors(&self) {
-        let mut monitors = [(None, None); MONITORS];
-        for (entry, monitor) in
-            self.table.named().flat_map(|(_, it)| Some((it, it.monitor.as_ref()?)))
-        {
-            // To the body, no watched port means every port. So a dump rests while its port is closed.
-            monitors[monitor.index % MONITORS] = match monitor.watch.as_deref() {
-                None => (entry.id(), None),
-                Some(name) => entry.id().zip(self.table.by_name(name).and_then(Entry::id)).unzip(),
-            };
-        }
-        for (index, (monitor, watched)) in monitors.into_iter().enumerate() {
-            self.fabric.view.monitor(index, monitor, watched);
-        }
-    }
-
-    /// For an entry that has got or lost its ID: updates its own route, its peer's, and the dumps.
+    /// For an entry that has got or lost its ID: updates its own route, its peer's, and the monitors.
     pub(super) fn update_routes_around(&mut self, key: Key) {
         let Some(entry) = self.table.get(key) else { return };
         let peer = self.table.peer_of(entry.name()).and_then(|peer| self.table.by_name(peer));
@@ -89,7 +73,8 @@ impl Registry {
             return false;
         };
         let is_attached = self.fabric.attachment(id).is_some();
-        let Some(Entry { wanted, is_deleted, open: Some(open), .. }) = self.table.by_id_mut(id)
+        let Some(Entry { wanted, is_deleted, link_changes, open: Some(open), .. }) =
+            self.table.by_id_mut(id)
         else {
             return false;
         };
@@ -99,8 +84,16 @@ impl Registry {
             return is_up;
         }
         open.up_since = is_up.then(Instant::now);
-        if wanted.kind.logs_link_changes {
-            info!("port {} is {}", wanted.name(), if is_up { "up" } else { "down" });
+        *link_changes += 1;
+        // A temporary port's link lasts as long as the port, whose coming and going is logged.
+        if !wanted.is_temporary() {
+            let name = wanted.name();
+            let line = match link.down {
+                _ if is_up => format!("port {name} is up"),
+                Some(why) => format!("port {name} is down: {why}"),
+                None => format!("port {name} is down"),
+            };
+            self.log.write(name, Topic::Link, line);
         }
         self.fabric.view.set_link(id, is_up);
         self.carriers_are_stale = true;

@@ -8,8 +8,10 @@
 mod added;
 mod attachments;
 mod commands;
+mod drops;
 mod events;
 mod links;
+mod monitors;
 mod plan;
 mod pods;
 mod programs;
@@ -25,14 +27,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pvio_control::Refusal;
-use pvio_core::PortId;
-use pvio_core::abi::{SLAB_DELETED, SLAB_STOPPED};
+use pvio_core::abi::{MONITORS, SLAB_DELETED, SLAB_STOPPED};
+use pvio_core::{Monitor, PortId};
 
 use self::attachments::Unconfirmed;
 pub use self::reconciler::Reconciler;
 use self::table::{Entry, Key, Retry, Table, Waiting};
 pub use self::worker::ReconcilerThread;
 use crate::config::at_port_limit;
+use crate::event_log::EventLog;
 use crate::fabric::Fabric;
 use crate::handover::Store;
 use crate::loops::Loops;
@@ -49,9 +52,11 @@ pub struct Registry {
     pub store: Store,
     table: Table,
     loops: Loops,
+    log: EventLog,
+    /// What the body was last told, or `None` if that was by an earlier daemon.
+    monitors: Option<[Option<Monitor>; MONITORS]>,
     ageing: Duration,
     next_ageing: Instant,
-    /// While some port has a rate limit.
     /// The ports' timers.
     reviews: BTreeSet<(Instant, PortId)>,
     unconfirmed: Vec<Unconfirmed>,
@@ -101,6 +106,8 @@ impl Registry {
             fabric,
             store,
             table: Table::default(),
+            log: EventLog::default(),
+            monitors: None,
             ageing,
             next_ageing: Instant::now() + ageing / events::AGEING_TICKS,
             reviews: BTreeSet::new(),

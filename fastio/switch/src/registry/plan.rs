@@ -252,7 +252,7 @@ impl Registry {
     fn update(&mut self, key: Key, wanted: Wanted) {
         let Some(entry) = self.table.get_mut(key) else { return };
         if entry.wanted.kind != wanted.kind {
-            entry.totals = Default::default();
+            (entry.totals, entry.last_drops) = Default::default();
         }
         entry.monitor.take_if(|_| !wanted.is_temporary());
         let old = std::mem::replace(&mut entry.wanted, wanted);

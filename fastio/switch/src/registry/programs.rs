@@ -3,7 +3,7 @@
 
 use pvio_control::{Attach, Code, Dir, PortSpec, Refusal};
 use pvio_core::PortId;
-use pvio_core::abi::{MONITORS, OFFLOAD_ALL};
+use pvio_core::abi::{DUMPS, OFFLOAD_ALL, VLANS};
 use tracing::info;
 
 use super::Registry;
@@ -83,21 +83,24 @@ impl Registry {
     /// As `attach_program`, to a new port that gets copies of one port's frames, or of all.
     pub fn attach_monitor(
         &mut self,
-        watch: Option<String>,
+        (watch, vlan, drops): (Option<String>, Option<u16>, bool),
         client: &mut Option<Connection>,
     ) -> Result<(), Refusal> {
+        if vlan.is_some_and(|vlan| usize::from(vlan) >= VLANS) {
+            return Err(Code::Invalid.because("a VLAN's number is at most 4095"));
+        }
         let watched = watch.map(|name| self.table.find(&name)).transpose()?;
         let watch = watched.and_then(|key| Some(self.table.get(key)?.name().to_owned()));
         let used = self.table.named().filter_map(|(_, entry)| Some(entry.monitor.as_ref()?.index));
         let used: Vec<_> = used.collect();
-        let Some(index) = (0..MONITORS).find(|index| !used.contains(index)) else {
+        let Some(index) = (0..DUMPS).find(|index| !used.contains(index)) else {
             return Err(Code::Limit.because(format!(
-                "{MONITORS} dumps are running, which is the limit; stop one first"
+                "{DUMPS} dumps are running, which is the limit; stop one first"
             )));
         };
         let mut names = (index..).map(|number| format!("dump.{number}"));
         let name = names.find(|name| self.table.find(name).is_err()).unwrap_or_default();
-        self.add_temporary(&name, Some(Monitor { index, watch }))?;
+        self.add_temporary(&name, Some(Monitor { index, watch, vlan, drops }))?;
         self.admit(&name, &Attach { offloads: OFFLOAD_ALL, ..Attach::default() }, client)
     }
 }

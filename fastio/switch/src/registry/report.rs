@@ -47,9 +47,10 @@ impl Registry {
     pub(super) fn collect_kernel_drops(&mut self, id: PortId) {
         let drops = self.with_port(id, |port, context| port.take_kernel_drops(context));
         for (why, frames) in drops.into_iter().flatten().filter(|&(_, frames)| frames > 0) {
-            if let Some(Entry { totals, .. }) = self.table.by_id_mut(id) {
+            if let Some(Entry { totals, last_drops, .. }) = self.table.by_id_mut(id) {
                 totals.tx_frames += frames;
                 totals.add_drops(why, frames);
+                last_drops.stamp(why);
             }
             self.table.key_of(id).map(|key| self.save(key));
         }
@@ -89,6 +90,8 @@ impl Registry {
         let attachment = id.and_then(|id| self.fabric.attachment(id));
         let mut counters = entry.totals.clone();
         counters.add(&attachment.map(|it| it.port.counters()).unwrap_or_default());
+        let mut last_drops = entry.last_drops.clone();
+        attachment.inspect(|attachment| last_drops.add(&attachment.port));
         let LinkReport { down, advice, .. } = self.link(entry);
         let blocked = id.into_iter().flat_map(|id| self.loops.blocked(id));
         let listener = self.port_of(entry).and_then(|(port, _)| port.listener());
@@ -111,6 +114,8 @@ impl Registry {
             rules: spec.rules_text(),
             note: down.or_else(|| attachment?.record.fallback.clone()),
             blocked_vlans: blocked.map(|(domain, _)| domain.vlan()).collect(),
+            link_changes: entry.link_changes,
+            last_drops: last_drops.describe(),
             counters,
             ..PortStatus::default()
         };
@@ -120,6 +125,7 @@ impl Registry {
             listener.and_then(|listener| listener.problem()),
             status.note.take(),
             advice,
+            super::monitors::waiting_note(entry, &self.table),
             entry.held_back.clone(),
             (entry.wanted.is_disabled && id.is_none()).then(|| why_closed(entry).to_owned()),
             attachment.and_then(|attachment| stray_tag_note(entry, attachment, &self.table)),
@@ -199,6 +205,7 @@ impl Registry {
         let wanted = self.table.named().map(|(_, entry)| &entry.wanted);
         let (inside, outside): (Vec<_>, Vec<_>) = wanted
             .filter(|port| !port.is_temporary() && self.table.peer_of(port.name()).is_none())
+            .filter(|port| !port.spec.is_mirror())
             .partition(|port| port.spec.tenant.has_vlan_setting());
         if !inside.is_empty() && !outside.is_empty() {
             let names: Vec<_> = outside.into_iter().map(|port| port.name()).collect();

@@ -8,6 +8,7 @@ use pvio_control::{PciAddress, PortCounters, Refusal};
 use pvio_core::{PortId, Route};
 use serde::{Deserialize, Serialize};
 
+use super::drops::LastDrops;
 use super::wanted::{Wanted, no_such_port, wires};
 use crate::handover::SWITCH_KEY;
 use crate::ports::{Port, Side};
@@ -22,6 +23,11 @@ pub struct Monitor {
     pub index: usize,
     /// A port's name, or `None` for all ports.
     pub watch: Option<String>,
+    #[serde(default)]
+    pub vlan: Option<u16>,
+    /// It gets the frames that are dropped.
+    #[serde(default)]
+    pub drops: bool,
 }
 
 /// A port that has what it needs from the host, and what the registry last did about it.
@@ -61,6 +67,8 @@ pub struct Entry {
     pub wanted: Wanted,
     /// Of the attachments that have ended, and of the kernel's drops.
     pub totals: PortCounters,
+    pub last_drops: LastDrops,
+    pub link_changes: u64,
     pub monitor: Option<Monitor>,
     /// It has no name any more. It only keeps its ID, until its direct program has left the body.
     pub is_deleted: bool,
@@ -76,6 +84,8 @@ impl Entry {
         Self {
             wanted,
             totals,
+            last_drops: LastDrops::default(),
+            link_changes: 0,
             monitor: None,
             is_deleted: false,
             open: None,

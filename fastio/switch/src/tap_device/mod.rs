@@ -97,8 +97,9 @@ impl Tap {
 
     fn write(&self, port: &MappedPort, frame: &(impl Packet + ?Sized)) {
         match self.mtu.load(Relaxed) {
-            0 => port.count_drops(Reason::LinkDown, 1),
-            mtu if !mtu::fits(frame, mtu) => port.count_drops(Reason::TooLong, 1),
+            0 => port.drop_frame(Reason::LinkDown, frame),
+            mtu if !mtu::fits(frame, mtu) => port.drop_frame(Reason::TooLong, frame),
+            _ if port.is_mirror() => self.writer.write(port, frame, 0),
             _ => self.writer.write(port, frame, self.offloads() & !self.never_joined),
         }
     }

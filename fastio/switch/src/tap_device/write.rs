@@ -49,7 +49,7 @@ impl Writer {
         let len = frame.slot().len as usize;
         if len > SMALL {
             self.flush(port);
-            return self.count(port, self.gather(frame));
+            return self.count(port, frame, self.gather(frame));
         }
         let mut copy = MaybeUninit::<[u8; HEADER + SMALL]>::uninit();
         // SAFETY: the header and the frame fit, and the slice has only the bytes that they fill.
@@ -102,7 +102,7 @@ impl Writer {
     }
 
     fn write_packet(&self, port: &MappedPort, packet: &[u8]) {
-        self.count(port, nix::unistd::write(&self.tun.0, packet).map(drop));
+        self.count(port, &packet[HEADER..], nix::unistd::write(&self.tun.0, packet).map(drop));
     }
 
     fn gather(&self, frame: &(impl Packet + ?Sized)) -> nix::Result<()> {
@@ -122,18 +122,18 @@ impl Writer {
     }
 
     /// Counts a frame as dropped if its write has failed.
-    fn count(&self, port: &MappedPort, written: nix::Result<()>) {
+    fn count(&self, port: &MappedPort, frame: &(impl Packet + ?Sized), written: nix::Result<()>) {
         match written {
             Ok(()) => {}
             Err(Errno::EIO | Errno::EBADFD) => {
-                port.count_drops(Reason::LinkDown, 1);
+                port.drop_frame(Reason::LinkDown, frame);
                 // Have the link checked. Without CAP_NET_BROADCAST, we get no netlink event when an
                 // interface goes down in a container's namespace.
                 if port.is_link_up() {
                     self.notifier.notify();
                 }
             }
-            Err(_) => port.count_drops(Reason::Refused, 1),
+            Err(_) => port.drop_frame(Reason::Refused, frame),
         }
     }
 }

@@ -33,7 +33,6 @@ pub static KIND: Kind = Kind {
     options: &["path", "owner", "mode", "direct"],
     capabilities: SOCKET_CAPABILITIES,
     resume: Resume::OnSameState,
-    logs_link_changes: false,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name),
     resources: Listener::resources,

@@ -95,16 +95,21 @@ impl Memif {
         which: u64,
     ) -> u64 {
         let (rings, mut batch) = (&self.connection.outbound, Batch::of(which));
-        self.check(lock(&rings[queue]).receive(frame, &mut batch, rings.len() == 1));
-        batch.count_drops(port)
+        self.check(lock(&rings[queue]).receive(&frame, &mut batch, rings.len() == 1));
+        batch.count_drops(port, frame)
     }
 
-    /// The rings on which the peer receives. If there is none, it counts that many frames as dropped.
+    /// The rings on which the peer receives. If there is none, it drops the frames in `which`.
     #[inline]
-    fn receivers(&self, port: &MappedPort, frames: u32) -> Option<u64> {
+    fn receivers<'a, P: Packet + ?Sized + 'a>(
+        &self,
+        port: &MappedPort,
+        frame: impl Fn(usize) -> &'a P,
+        which: u64,
+    ) -> Option<u64> {
         let queues = first(self.connection.outbound.len());
         if queues == 0 || self.fault.is_raised() {
-            port.count_drops(Reason::LinkDown, frames);
+            port.drop_frames(Reason::LinkDown, frame, which);
             return None;
         }
         Some(queues)
@@ -122,13 +127,13 @@ impl Device for Memif {
     }
 
     fn receive_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {
-        self.receivers(port, which.count_ones()).map_or(0, |queues| {
+        self.receivers(port, |i| &frames[i], which).map_or(0, |queues| {
             spread(frames, which, queues, |queue, own| self.offer(port, queue, |i| &frames[i], own))
         })
     }
 
     fn receive_one(&self, port: &MappedPort, frame: &dyn Packet) -> bool {
-        self.receivers(port, 1)
+        self.receivers(port, |_| frame, 1)
             .is_none_or(|queues| self.offer(port, queue_for(frame, queues), |_| frame, 1) == 0)
     }
 

@@ -52,7 +52,6 @@ pub static KIND: Kind = Kind {
     // The connection is kept, but gets a new slab. A daemon that was killed while it delivered from
     // the old one would have the next deliver those frames again.
     resume: Resume::Never,
-    logs_link_changes: true,
     hears_neighbors: false,
     check,
     resources,

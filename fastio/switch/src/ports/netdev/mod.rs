@@ -29,7 +29,6 @@ pub static KIND: Kind = Kind {
     options: &["ifname", "queues"],
     capabilities: CapabilitySet::NET_ADMIN.union(CapabilitySet::NET_RAW),
     resume: Resume::OnSameState,
-    logs_link_changes: false,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(spec.interface())),
     resources: |spec, _| vec![Resource::interface(spec.interface(), None)],

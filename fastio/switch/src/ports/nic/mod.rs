@@ -40,7 +40,6 @@ pub static KIND: Kind = Kind {
     options: &["zero-copy"],
     capabilities: CapabilitySet::SYS_RAWIO.union(CapabilitySet::IPC_LOCK),
     resume: Resume::Never,
-    logs_link_changes: true,
     hears_neighbors: true,
     check: |spec| PciAddress::check_name(&spec.name),
     resources: |_, _| {

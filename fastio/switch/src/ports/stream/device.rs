@@ -62,14 +62,16 @@ impl Stream {
         mut left: u64,
     ) -> u64 {
         let _writing = lock(&self.writing);
-        match self.end().map_or_else(|| write(&self.socket, frame, &mut left), |_| Err(End::Closed))
+        match self
+            .end()
+            .map_or_else(|| write(&self.socket, &frame, &mut left), |_| Err(End::Closed))
         {
             Ok(()) => return left,
             // The frames that it sent before it closed are still to be read.
             Err(End::Closed) => {}
             Err(fault) => self.finish(fault),
         }
-        port.count_drops(Reason::LinkDown, left.count_ones());
+        port.drop_frames(Reason::LinkDown, frame, left);
         0
     }
 }

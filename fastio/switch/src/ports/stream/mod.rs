@@ -42,7 +42,6 @@ pub static KIND: Kind = Kind {
     capabilities: SOCKET_CAPABILITIES,
     // The connection is kept, and gets a new attachment.
     resume: Resume::Never,
-    logs_link_changes: false,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name),
     resources: Listener::resources,

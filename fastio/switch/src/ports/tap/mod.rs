@@ -39,7 +39,6 @@ pub static KIND: Kind = Kind {
     options: &["netns", "ifname", "mtu", "mac", "offload", "queues"],
     capabilities: CapabilitySet::NET_ADMIN,
     resume: Resume::OnSameState,
-    logs_link_changes: false,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name).and_then(|()| check_interface_name(spec.interface())),
     resources: |spec, _| match spec.pod {

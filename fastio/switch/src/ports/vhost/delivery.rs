@@ -35,12 +35,12 @@ impl Outcome {
     }
 
     /// Counts the frame if it was dropped. Returns false if it must wait for room.
-    fn count_if_dropped(self, port: &MappedPort) -> bool {
+    fn count_if_dropped(self, port: &MappedPort, frame: &dyn Packet) -> bool {
         match self {
             Self::Delivered => {}
             Self::NoRoom => return false,
-            Self::Unfit => port.count_drops(Reason::TooLong, 1),
-            Self::Dropped(why) => port.count_drops(why, 1),
+            Self::Unfit => port.drop_frame(Reason::TooLong, frame),
+            Self::Dropped(why) => port.drop_frame(why, frame),
         }
         true
     }
@@ -69,11 +69,11 @@ impl Vhost {
     pub(super) fn deliver_plain(&self, port: &MappedPort, frames: &[Plain], which: u64) -> u64 {
         let pairs = self.pairs(RX);
         if pairs == 0 {
-            port.count_drops(Reason::LinkDown, which.count_ones());
+            port.drop_frames(Reason::LinkDown, |i| &frames[i], which);
             return 0;
         }
         spread(frames, which, pairs, |pair, for_pair| {
-            self.offer((pair, pairs), |i| &frames[i], for_pair).count_drops(port)
+            self.offer((pair, pairs), |i| &frames[i], for_pair).count_drops(port, |i| &frames[i])
         })
     }
 
@@ -124,7 +124,7 @@ impl Vhost {
             // The frame needs its offloads done in software. Its segments may not all find room at
             // once, and a frame can wait only in the slab.
             Outcome::Unfit if frame.slot().flags != 0 => false,
-            outcome => outcome.count_if_dropped(port),
+            outcome => outcome.count_if_dropped(port, frame),
         }
     }
 
@@ -136,7 +136,7 @@ impl Vhost {
             Outcome::Unfit if frame.slot.flags != 0 => self.offer_segments(frame),
             outcome => outcome,
         };
-        let done = outcome.count_if_dropped(port);
+        let done = outcome.count_if_dropped(port, &frame);
         if done {
             self.segments_delivered.store(0, Relaxed);
         }

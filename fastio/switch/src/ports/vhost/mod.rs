@@ -44,7 +44,6 @@ pub static KIND: Kind = Kind {
     options: &["path", "owner", "mode", "listen", "offload"],
     capabilities: SOCKET_CAPABILITIES,
     resume: Resume::Never,
-    logs_link_changes: true,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name),
     resources: Listener::resources,

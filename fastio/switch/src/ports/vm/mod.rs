@@ -38,7 +38,6 @@ pub static KIND: Kind = Kind {
     options: &["path", "owner", "mode", "mac", "offload", "gate"],
     capabilities: SOCKET_CAPABILITIES,
     resume: Resume::Always,
-    logs_link_changes: true,
     hears_neighbors: false,
     check: |spec| check_name(&spec.name),
     resources: Listener::resources,

@@ -177,13 +177,13 @@ impl Xdp {
         mut left: u64,
     ) -> u64 {
         if !self.up.load(Relaxed) {
-            port.count_drops(Reason::LinkDown, left.count_ones());
+            port.drop_frames(Reason::LinkDown, frame, left);
             return 0;
         }
         let (mut outgoing, longest) = (lock(&self.outgoing[queue]), self.longest.load(Relaxed));
         for i in bits(left) {
             if frame(i).slot().len as usize > longest {
-                port.count_drops(Reason::TooLong, 1);
+                port.drop_frame(Reason::TooLong, frame(i));
             } else if !outgoing.push(frame(i)) {
                 break;
             }

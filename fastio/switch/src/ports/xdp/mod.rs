@@ -42,7 +42,6 @@ pub static KIND: Kind = Kind {
         .union(CapabilitySet::BPF)
         .union(CapabilitySet::IPC_LOCK),
     resume: Resume::Never,
-    logs_link_changes: true,
     hears_neighbors: false,
     check: |spec| check_interface_name(&spec.name),
     resources: |spec, _| vec![Resource::interface(&spec.name, None)],
