@@ -7,6 +7,7 @@ mod bitrate;
 mod containers;
 mod flood;
 mod gates;
+mod guarded;
 mod idle;
 mod kinds;
 mod latency;

@@ -9,12 +9,11 @@ use pvio_control::Mac;
 use pvio_core::{Build, MappedPort, PortId, PortMemory, RxRing, TxRing, View, Wakes};
 use pvio_traffic::{Checker, Source};
 
-use crate::load::{Load, SERVED_BATCH, ensure_sound};
-use crate::ours::Ours;
+use crate::load::{SERVED_BATCH, ensure_sound};
 use crate::rounds::Bench;
 use crate::spread::at_least;
 use crate::threads::on_first_cpu;
-use crate::who::{DIRECT, SERVED};
+use crate::who::DIRECT;
 
 /// A port whose body this thread calls.
 struct End {
@@ -94,26 +93,7 @@ fn off(bench: &mut Bench<'_>) -> Result<()> {
     Ok(())
 }
 
-fn on(bench: &mut Bench<'_>) -> Result<()> {
-    let settings = bench.settings;
-    let allowed = |name| format!("vlan=5,max-addresses=8,allow={}", Mac::of_name(name));
-    let cases = [
-        ("no rules", [String::new(), String::new()]),
-        ("a VLAN, a list and a cap", ["a", "b"].map(allowed)),
-        ("those and a rate", ["a", "b"].map(|name| allowed(name) + ",rate=200M")),
-    ];
-    let start = |(_, [a, b]): &(_, [String; 2])| {
-        Ours::start(settings, &[format!("--port=app:a,{a}"), format!("--port=app:b,{b}")])
-    };
-    let mut switches = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let found = bench.race(&mut switches, |ours| ours.one_core(&Load::served(60)))?;
-    for ((what, _), spread) in cases.iter().zip(&found) {
-        bench.figure(&format!("{what}, 60 B"), SERVED, "Mpps", spread, "ends on one core");
-    }
-    Ok(())
-}
-
 pub fn rules(bench: &mut Bench<'_>) -> Result<()> {
     off(bench)?;
-    on(bench)
+    super::guarded::guarded(bench)
 }
