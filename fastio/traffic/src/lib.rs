@@ -4,6 +4,7 @@
 mod capture;
 mod check;
 mod dump;
+mod filter;
 mod frame;
 mod generator;
 mod mix;
@@ -17,6 +18,7 @@ mod sizes;
 pub use capture::Capture;
 pub use check::{Checker, Tally};
 pub use dump::dump;
+pub use filter::Filter;
 pub use frame::{SIZE_MIN, Source, announce};
 pub use generator::Generator;
 pub use mix::{ADDRESSES_MAX, Mix, nth_address};
