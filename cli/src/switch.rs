@@ -17,7 +17,7 @@ use pvio_switch::{
 use serde_json::json;
 
 use crate::args::{Cpus, Place, seconds_or_zero};
-use crate::output::Format;
+use crate::output::{Format, remark};
 
 #[derive(clap::Parser)]
 #[command(args_override_self = true)]
@@ -127,6 +127,7 @@ fn start(mut args: Args, dir: &mut Dir) -> Result<()> {
     }
     *dir = Dir::to_serve(args.place.dir);
     let trust = args.trust.load(|key, error| settings::blame(&file, key, error))?;
+    let references = std::mem::take(&mut file.references);
     let config = pvio_switch::Config {
         dir: dir.clone(),
         ports: all_ports(&args.ports, file.clone()),
@@ -148,9 +149,11 @@ fn start(mut args: Args, dir: &mut Dir) -> Result<()> {
     };
     if args.check {
         config.check()?;
+        let warnings = config.warnings(&references);
+        warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
         let ports: Vec<_> = config.ports.iter().map(|it| &it.spec).collect();
         let text = format!("The configuration is sound. Ports: {}.", ports.len());
-        return args.format.report(&json!({ "ports": ports }), |_| text);
+        return args.format.report(&json!({ "ports": ports, "warnings": warnings }), |_| text);
     }
     tracing_subscriber::fmt().with_writer(|| LogWriter).with_target(false).init();
     pvio_switch::run(config)

@@ -3,6 +3,7 @@
 
 mod access;
 mod capture;
+mod check;
 mod cni;
 mod config;
 mod differential;

@@ -53,8 +53,8 @@ mod daemon;
 pub mod fuzzing;
 
 pub use config::{
-    Config, ConfigFile, ConfiguredPort, Reader, Reading, Setting, check_port, find_option,
-    parse_port, port_help,
+    Config, ConfigFile, ConfiguredPort, Reader, Reading, Reference, Setting, check_port,
+    find_option, parse_port, port_help,
 };
 pub use control::metrics;
 pub use daemon::run;

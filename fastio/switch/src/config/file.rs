@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::comments::Stripped;
 use super::port::{check_port, find_option, new_port};
+use super::{Reference, unquoted};
 use crate::ports::kind_named;
 
 const FORMAT: &str = "1";
@@ -44,6 +45,8 @@ pub struct ConfigFile {
     pub settings: Vec<Setting>,
     /// Each with its file and line.
     pub ports: Vec<(String, PortSpec)>,
+    /// The names in the ports' options, each with its own line.
+    pub references: Vec<Reference>,
     /// It has no key at all, as when it is being written, its disk was full, or it is a pipe that
     /// has been read. Such a file does not say that there are to be no ports.
     pub is_blank: bool,
@@ -104,7 +107,12 @@ impl Reader<'_> {
         Ok(Setting { key, values, place: self.place(value.span().start) })
     }
 
-    fn port(&self, port: &Spanned<DeValue<'_>>) -> Result<(String, PortSpec), String> {
+    /// Also adds the port's references to the list.
+    fn port(
+        &self,
+        port: &Spanned<DeValue<'_>>,
+        references: &mut Vec<Reference>,
+    ) -> Result<(String, PortSpec), String> {
         let at = port.span().start;
         let DeValue::Table(table) = port.get_ref() else {
             return Err(self.mistake(at, "a port is a table; start it with [[port]]"));
@@ -127,7 +135,11 @@ impl Reader<'_> {
             let at = value.span().start;
             let option = find_option(kind, &key).map_err(|why| self.mistake(at, why))?;
             for (item, at) in self.items(&key, value)? {
-                option.add(&mut spec, &item).map_err(|why| self.mistake(at, why))?;
+                let mut alone = PortSpec::new(kind.name, &spec.name);
+                for spec in [&mut spec, &mut alone] {
+                    option.add(spec, &item).map_err(|why| self.mistake(at, why))?;
+                }
+                references.extend(Reference::all_in(&alone, || self.place(at)));
             }
             if spec.names_a_process() {
                 let why = "a file is read at each start, when a process ID may be another's; give netns a name from `ip netns`";
@@ -161,8 +173,10 @@ impl ConfigFile {
         let stripped = Stripped::new(&encoding_rs::UTF_8.decode(bytes).0);
         let (reader, mut keys) = (Reader { path, file: &stripped }, BTreeSet::new());
         let table = DeTable::parse(&stripped.text).map_err(|error| {
-            let why = format!("this is not TOML: {}", error.message());
-            reader.mistake(error.span().map_or(0, |span| span.start), why)
+            let at = error.span().map_or(0, |span| span.start);
+            let (at, why) = unquoted::find(&stripped.text, at)
+                .unwrap_or_else(|| (at, format!("this is not TOML: {}", error.message())));
+            reader.mistake(at, why)
         })?;
         let (mut file, mut entries) = (Self::default(), Vec::from_iter(table.get_ref()));
         file.is_blank = entries.is_empty();
@@ -172,7 +186,7 @@ impl ConfigFile {
             match (key.as_str(), value.get_ref()) {
                 ("port" | "ports", DeValue::Array(ports)) => {
                     for port in ports.iter() {
-                        file.ports.push(reader.port(port)?);
+                        file.ports.push(reader.port(port, &mut file.references)?);
                     }
                 }
                 ("port" | "ports", _) => {

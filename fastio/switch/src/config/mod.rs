@@ -5,6 +5,8 @@ mod comments;
 mod conflicts;
 mod file;
 mod port;
+mod references;
+mod unquoted;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -16,6 +18,7 @@ use pvio_control::{Code, Dir, FileMode, Owner, PortSpec, Refusal};
 pub use self::conflicts::{Conflicts, at_port_limit};
 pub use self::file::{ConfigFile, Setting};
 pub use self::port::{check_port, find_option, parse_port, port_help};
+pub use self::references::Reference;
 use crate::fabric::Settings;
 use crate::leader::port_limit;
 use crate::ports::Kind;
