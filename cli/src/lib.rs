@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod dump;
 mod generate;
+mod macs;
 pub mod output;
 mod ports;
 pub mod programs;
@@ -43,8 +44,8 @@ enum Command {
     Metrics(args::Place),
     /// Have a running switch read its configuration file again
     Reload(ports::Reload),
-    /// Show which port owns which address
-    Macs(ports::Query),
+    /// Show which port owns which address, or flush the addresses
+    Macs(macs::Args),
     /// Add, change, show or delete the ports of a running switch
     #[command(subcommand)]
     Port(ports::Change),
@@ -101,7 +102,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Metrics(place) => status::metrics(place),
         Command::Reload(args) => ports::reload(args),
-        Command::Macs(args) => ports::macs(args),
+        Command::Macs(args) => macs::run(args),
         Command::Port(change) => ports::change(change),
         Command::Gen(args) => generate::run(args),
         Command::Dump(args) => dump::run(args),

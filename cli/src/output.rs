@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 /// How a command reports.
 #[derive(clap::Args, Clone, Copy)]
@@ -53,13 +54,14 @@ pub fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [Stri
     columns(&[titles.map(str::to_owned)].into_iter().chain(rows).map(Vec::from).collect::<Vec<_>>())
 }
 
-/// Columns as wide as their widest cells.
+/// Columns as wide as their widest cells are on a terminal.
 pub fn columns(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells: String =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let padded =
+            |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width + 2 - cell.width());
+        let cells: String = row.iter().zip(widths.iter().copied()).map(padded).collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-//! `pvio port`, `pvio reload` and `pvio macs`.
+//! `pvio port` and `pvio reload`.
 
 mod changes;
 
@@ -8,13 +8,13 @@ use std::fmt::Write as _;
 
 use anyhow::{Result, anyhow};
 use pvio_control::{
-    Macs, PortDetails, PortOption, PortSpec, PortStatus, Request, Status, plain_key,
+    PortDetails, PortOption, PortSpec, PortStatus, Request, Status, plain_key, split_options,
 };
 use pvio_switch::{Instructions, kind_named, parse_port, port_help};
 use serde::Serialize;
 
 use crate::args::{Place, wrong_usage};
-use crate::output::{Format, table};
+use crate::output::{Format, columns};
 
 #[derive(clap::Args)]
 pub struct Query {
@@ -105,7 +105,7 @@ impl Described {
     }
 
     fn in_full(&self) -> String {
-        let mut text = crate::status::ports_text(std::slice::from_ref(&self.status), None);
+        let mut text = crate::status::ports_text(std::slice::from_ref(&self.status));
         let PortStatus { origin, options, pod, .. } = &self.status;
         let options = if options.is_empty() { "none".to_owned() } else { printable(options) };
         let origin = pod.as_ref().map_or(origin.clone(), |pod| format!("{origin} {pod}"));
@@ -126,12 +126,11 @@ fn printable(text: &str) -> String {
 /// Reads `KEY=VALUE` arguments, which may be joined by commas as in `port add`. Each value is put in
 /// its plain form here, where relative paths, user names and `/proc/self` mean what the caller meant.
 fn parse_options(arguments: &[String]) -> Result<BTreeMap<String, String>, String> {
-    let mut pairs: Vec<(&str, String)> = Vec::new();
+    let mut pairs: Vec<(String, String)> = Vec::new();
     for argument in arguments {
-        for (index, part) in argument.split(',').filter(|part| !part.trim().is_empty()).enumerate()
-        {
+        for (index, part) in split_options(argument)?.iter().enumerate() {
             match (part.split_once('='), pairs.last_mut()) {
-                (Some((key, value)), _) => pairs.push((key, value.trim().to_owned())),
+                (Some((key, value)), _) => pairs.push((key.to_owned(), value.trim().to_owned())),
                 (None, Some((_, value))) if index > 0 => *value += &format!(",{part}"),
                 _ => {
                     return Err(format!(
@@ -144,12 +143,12 @@ fn parse_options(arguments: &[String]) -> Result<BTreeMap<String, String>, Strin
     let mut options = BTreeMap::new();
     for (key, mut value) in pairs {
         // The daemon refuses an unknown key, and names those that the port's kind takes.
-        if let Some(option) = PortOption::named(key).filter(|_| !value.is_empty()) {
+        if let Some(option) = PortOption::named(&key).filter(|_| !value.is_empty()) {
             let mut spec = PortSpec::default();
             option.add(&mut spec, &value)?;
             value = option.text(&spec).unwrap_or_default();
         }
-        if options.insert(plain_key(key), value).is_some() {
+        if options.insert(plain_key(&key), value).is_some() {
             return Err(format!("{} is given twice; keep one", key.trim().escape_debug()));
         }
     }
@@ -161,11 +160,17 @@ fn parse_options(arguments: &[String]) -> Result<BTreeMap<String, String>, Strin
 }
 
 fn list(ports: &[PortStatus]) -> String {
+    let is_described = ports.iter().any(|port| port.description.is_some());
+    let mut titles = ["PORT", "KIND", "LINK", "FROM", "OPTIONS"].map(str::to_owned).to_vec();
+    titles.extend(is_described.then(|| "DESCRIPTION".to_owned()));
     let rows = ports.iter().map(|port| {
         let link = if port.disabled { "disabled".to_owned() } else { port.link.to_string() };
-        [port.name.clone(), port.kind.clone(), link, port.origin.clone(), printable(&port.options)]
+        let mut row = vec![port.name.clone(), port.kind.clone(), link, port.origin.clone()];
+        row.push(printable(&port.options_without_description()));
+        row.extend(is_described.then(|| port.description.clone().unwrap_or_default()));
+        row
     });
-    table(["PORT", "KIND", "LINK", "FROM", "OPTIONS"], rows)
+    columns(&Vec::from_iter([titles].into_iter().chain(rows)))
 }
 
 pub fn reload(Reload { dry_run, query }: Reload) -> Result<()> {
@@ -177,20 +182,6 @@ pub fn reload(Reload { dry_run, query }: Reload) -> Result<()> {
     query
         .format
         .report(&changes, |changes| changes::with_notes(format!("{title}: {changes}."), changes))
-}
-
-pub fn macs(query: Query) -> Result<()> {
-    query.format.report(&query.place.call(&Request::Macs)?, |Macs { macs }| {
-        let rows = macs.iter().map(|entry| {
-            [
-                entry.mac.to_string(),
-                if entry.apart { format!("({})", entry.vlan) } else { entry.vlan.to_string() },
-                entry.port.clone(),
-                format!("{} s", entry.age_seconds),
-            ]
-        });
-        table(["ADDRESS", "VLAN", "PORT", "AGE"], rows)
-    })
 }
 
 /// For a request that is answered with the port's status.

@@ -1,151 +1,126 @@
 // SPDX-License-Identifier: MIT
 //! `pvio status` and `pvio metrics`.
 
-use std::collections::BTreeMap;
-use std::fmt::Write as _;
+mod notes;
+mod rates;
+mod screen;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use pvio_control::{PortStatus, Request, Status};
-use pvio_core::Reason;
+use anyhow::{Result, bail};
+use pvio_control::{PciAddress, PortStatus, Request, Status};
 
+use self::rates::Rates;
+use self::screen::Screen;
 use crate::args::{self, Place};
-use crate::output::{Format, columns, remark};
+use crate::output::{Format, remark};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+const NO_PORTS: &str = "The switch has no ports. Add one with `pvio port add app:NAME`.";
+/// So many names of the greatest length fit in one request.
+const NAMES_PER_REQUEST: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Report again and again, with rates
-    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1", value_parser = args::seconds)]
-    watch: Option<Duration>,
+    /// Show only these ports [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Report again and again, with rates. If the ports do not fit the screen, show the busiest
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1")]
+    watch: Option<String>,
     #[command(flatten)]
     place: Place,
     #[command(flatten)]
     format: Format,
 }
 
-/// Frames sent, received and dropped.
-fn counts(port: &PortStatus) -> [u64; 3] {
-    [port.counters.tx_frames, port.counters.rx_frames, port.counters.drops.values().sum()]
-}
-
-/// The same for one second, by the port's name.
-type Rates<'a> = BTreeMap<&'a str, [f64; 3]>;
-
-fn rates<'a>(before: &Status, now: &'a Status, time: Duration) -> Rates<'a> {
-    let before: BTreeMap<_, _> = before.ports.iter().map(|it| (&it.name, counts(it))).collect();
-    let of_port = |port: &'a PortStatus| {
-        let (old, new) = (before.get(&port.name)?, counts(port));
-        let rate = |i: usize| new[i].saturating_sub(old[i]) as f64 / time.as_secs_f64();
-        Some((port.name.as_str(), [0, 1, 2].map(rate)))
-    };
-    now.ports.iter().filter_map(of_port).collect()
-}
-
-fn table(ports: &[PortStatus], rates: Option<&Rates<'_>>) -> String {
-    let has_rules = ports.iter().any(|port| !port.rules.is_empty());
-    let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-    let mut titles =
-        vec!["PORT", "KIND", "LINK", "MODE", "PEER", "SENT", "RECEIVED", "QUEUED", "DROPS"];
-    titles.extend(rates.iter().flat_map(|_| ["SENT/S", "RECEIVED/S", "DROPS/S"]));
-    titles.extend(has_rules.then_some("RULES"));
-    let mut rows = vec![titles.into_iter().map(str::to_owned).collect()];
-    for port in ports {
-        let [sent, received, drops] = counts(port);
-        let mut row = vec![port.name.clone(), port.kind.clone(), port.link.to_string()];
-        row.extend([port.mode.map(|mode| mode.to_string()), port.peer.clone()].map(or_dash));
-        row.extend([sent, received, port.counters.rx_queued, drops].map(|it| it.to_string()));
-        if let Some(rates) = rates.map(|all| all.get(port.name.as_str())) {
-            row.extend((0..3).map(|i| or_dash(rates.map(|it| format!("{:.0}", it[i])))));
-        }
-        row.extend(has_rules.then(|| port.rules.clone()));
-        rows.push(row);
-    }
-    columns(&rows)
-}
-
 /// A table, and under it a line for each thing that explains missing frames.
-pub fn ports_text(ports: &[PortStatus], rates: Option<&Rates<'_>>) -> String {
+pub fn ports_text(ports: &[PortStatus]) -> String {
     if ports.is_empty() {
-        return "The switch has no ports. Add one with `pvio port add app:NAME`.".to_owned();
+        return NO_PORTS.to_owned();
     }
-    let mut text = table(ports, rates);
-    for PortStatus { name, note, counters, .. } in ports {
-        if let Some(note) = note {
-            let _ = write!(text, "\n{name}: {note}");
-        }
-        for (reason, frames) in counters.drops.iter().filter(|(_, frames)| **frames > 0) {
-            let known = Reason::ALL.into_iter().find(|known| known.name() == reason);
-            let meaning = known.map_or("dropped", Reason::meaning);
-            let _ = write!(text, "\n{name}: {frames} {reason}: {meaning}");
-        }
-        if counters.address_conflicts > 0 {
-            let _ = write!(
-                text,
-                "\n{name}: it has sent from addresses that another port's allow= reserves, and was not given them"
-            );
-        }
-        if counters.not_learned > 0 {
-            let _ = write!(
-                text,
-                "\n{name}: its cap or the address table had no room for some of its sources, so frames to them are flooded"
-            );
-        }
-    }
-    text
+    let ports = Vec::from_iter(ports);
+    let lines = notes::of_ports(&ports).into_iter().chain(notes::of_drops(&ports));
+    table::text(&ports, None, None) + &String::from_iter(lines.map(|line| format!("\n{line}")))
 }
 
-fn text(status: &Status, rates: Option<&Rates<'_>>) -> String {
-    let mut text = ports_text(&status.ports, rates);
-    if let Some(error) = &status.keeper_error {
-        let _ =
-            write!(text, "\nThere is no keeper, so the ports would not outlive a crash: {error}");
-    }
-    if status.keepers_lost > 0 {
-        let _ = write!(text, "\nKeepers that died or stopped answering: {}", status.keepers_lost);
-    }
-    if status.log_lines_lost > 0 {
-        let _ = write!(
-            text,
-            "\nLines of the log that were lost, because nobody read it: {}",
-            status.log_lines_lost
-        );
-    }
-    text
+fn text(status: &Status) -> String {
+    let lines = notes::of_switch(status).into_iter().map(|line| format!("\n{line}"));
+    ports_text(&status.ports) + &String::from_iter(lines)
 }
 
-/// It waits through a restart of the switch.
+/// The status of the named ports that exist, or of all if none is named.
+fn fetch(place: &Place, names: &[String]) -> Result<Status> {
+    let mut client = place.connect()?;
+    let mut requests =
+        names.chunks(NAMES_PER_REQUEST).map(|names| Request::StatusOf { names: names.to_vec() });
+    let mut status: Status = client.call(&requests.next().unwrap_or(Request::Status))?;
+    for request in requests {
+        status.ports.extend(client.call::<Status>(&request)?.ports);
+    }
+    Ok(status)
+}
+
+/// Says which of the names no port has, if any.
+fn missing(names: &[String], status: &Status) -> Option<String> {
+    let found = BTreeSet::from_iter(status.ports.iter().map(|port| &port.name));
+    let name = names.iter().find(|name| !found.contains(name))?;
+    Some(format!("there is no port {name:?}; `pvio status` lists the ports"))
+}
+
+/// It waits through a restart of the switch, and for a named port that has gone to come back.
 fn watch(args: &Args, every: Duration, mut last: (Instant, Status)) -> Result<()> {
     let show = |status: &Status, rates: &Rates<'_>| {
-        if !args.format.json {
-            write!(
-                io::stdout(),
-                "{}",
-                if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" }
-            )?;
+        let missing = missing(&args.names, status);
+        if args.format.json {
+            missing.inspect(|why| remark(why));
+            return args.format.report(status, |_| String::new());
         }
-        args.format.report(status, |it| text(it, Some(rates)))
+        let start = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" };
+        let page = Screen::of_output().page(status, rates, missing);
+        Ok(io::stdout().write_all(format!("{start}{page}\n").as_bytes())?)
     };
     show(&last.1, &Rates::new())?;
     loop {
         std::thread::sleep(every);
-        match args.place.call(&Request::Status) {
+        match fetch(&args.place, &args.names) {
             Ok(status) => {
                 let (then, before) = std::mem::replace(&mut last, (Instant::now(), status));
-                show(&last.1, &rates(&before, &last.1, last.0 - then))?;
+                show(&last.1, &rates::between(&before, &last.1, last.0 - then))?;
             }
             Err(error) => remark(error),
         }
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let status = args.place.call(&Request::Status)?;
-    match args.watch {
+/// How often to report. In `--watch web`, the word that stands where the time may is a port's name.
+fn interval(args: &mut Args) -> Option<Duration> {
+    let word = args.watch.take()?;
+    if word.starts_with(char::is_alphabetic) || PciAddress::parse(&word).is_some() {
+        args.names.insert(0, word);
+        return Some(Duration::from_secs(1));
+    }
+    let refuse = |why| args::wrong_usage(format_args!("invalid value {word:?} for --watch: {why}"));
+    Some(args::seconds(&word).unwrap_or_else(refuse))
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let every = interval(&mut args);
+    let mut seen = BTreeSet::new();
+    let names = args.names.iter().map(|name| PciAddress::as_name(name));
+    args.names = names.filter(|name| seen.insert(name.clone())).collect();
+    let status = fetch(&args.place, &args.names)?;
+    if let Some(why) = missing(&args.names, &status) {
+        bail!(why);
+    }
+    match every {
         Some(every) => watch(&args, every, (Instant::now(), status)),
-        None => args.format.report(&status, |it| text(it, None)),
+        None => args.format.report(&status, text),
     }
 }
 

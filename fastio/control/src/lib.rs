@@ -13,6 +13,7 @@ mod counters;
 mod mac;
 mod message;
 mod option;
+mod option_list;
 mod options;
 mod parse;
 mod paths;
@@ -33,11 +34,15 @@ pub use counters::{Counter, PortCounters};
 pub use mac::Mac;
 pub use message::*;
 pub use option::{Effect, PortOption, Scope, plain_key};
+pub use option_list::split_options;
 pub use options::{OPTIONS, PortSpec, Tenant};
 pub use parse::{check_interface_name, check_name, on_or_off};
 pub use paths::{Dir, SOCKET_PATH_MAX, with_short_path};
 pub use pci::PciAddress;
 pub use pod::{NamespaceMount, Pod, PodFiles, check_pod_id};
 pub use prefix::Prefix;
-pub use status::{GateStatus, LastDrop, Link, MacEntry, Macs, PortDetails, PortStatus, Status};
+pub use status::{
+    Flushed, GateStatus, LastDrop, LeaderStatus, Link, MacEntry, Macs, PortDetails, PortStatus,
+    Status,
+};
 pub use tenant::ALLOW_MAX;

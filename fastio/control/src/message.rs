@@ -78,8 +78,13 @@ pub enum Request {
     Ping,
     /// Replies with [`Status`](crate::Status).
     Status,
+    /// As `Status`, with only those ports, in that order. A name that no port has is left out.
+    StatusOf { names: Vec<String> },
     /// Replies with [`Macs`](crate::Macs).
     Macs,
+    /// Removes the addresses that were learned on one port, or on all. Replies with
+    /// [`Flushed`](crate::Flushed).
+    FlushMacs { name: Option<String> },
     /// Replies with the new port's [`PortStatus`](crate::PortStatus).
     Add { port: Box<PortSpec> },
     /// Replies with the port's last [`PortStatus`](crate::PortStatus).

@@ -64,9 +64,11 @@ pub fn mirrored(key: &str, value: &str) -> Result<String, String> {
     if value.eq_ignore_ascii_case(ALL_PORTS) { Ok(ALL_PORTS.to_owned()) } else { peer(key, value) }
 }
 
-/// One line of text. It is shown on terminals, so it has no control characters.
+/// One line of text. It is shown on terminals, so it has no control characters. Nor has it those of
+/// Unicode that end a line, or that reverse the text after them.
 pub fn description(key: &str, value: &str) -> Result<String, String> {
-    if value.contains(char::is_control) {
+    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if value.contains(char::is_control) || value.contains(is_layout) {
         Err(format!("the {key} {value:?} has a control character; write one line of plain text"))
     } else if value.chars().count() > DESCRIPTION_MAX {
         Err(format!("a {key} may have {DESCRIPTION_MAX} characters; shorten it"))

@@ -3,6 +3,7 @@
 
 use std::path::PathBuf;
 
+use crate::option_list::{DESCRIPTION, quoted};
 use crate::{Dir, Mac, OPTIONS, Pod, PortOption, PortSpec, Scope};
 
 /// How `mirror=all` is stored.
@@ -62,7 +63,11 @@ impl PortSpec {
 
     fn text_of(&self, is_wanted: fn(&PortOption) -> bool) -> String {
         let wanted = self.options().filter(|(option, _)| is_wanted(option));
-        Vec::from_iter(wanted.map(|(option, value)| format!("{}={value}", option.name))).join(",")
+        let written = wanted.map(|(option, value)| match option.name {
+            DESCRIPTION => format!("{DESCRIPTION}={}", quoted(&value)),
+            key => format!("{key}={value}"),
+        });
+        Vec::from_iter(written).join(",")
     }
 
     /// All its options, as on the command line.

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::option_list::{DESCRIPTION, quoted};
 use crate::{Mac, Mode, Pod, PortCounters, PortSpec};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -29,7 +30,21 @@ pub struct Status {
     /// The most ports that it can have.
     #[serde(default)]
     pub port_limit: usize,
+    /// The entries in the address table, and the most that it can have.
+    #[serde(default)]
+    pub addresses: usize,
+    #[serde(default)]
+    pub address_limit: usize,
+    /// In their CPUs' order.
+    #[serde(default)]
+    pub leaders: Vec<LeaderStatus>,
     pub ports: Vec<PortStatus>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct LeaderStatus {
+    /// The time that it has spent moving frames. Polling for them does not count.
+    pub busy_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +67,8 @@ pub struct PortStatus {
     /// The ID is 0 while the port cannot be opened yet, as when its interface is missing.
     pub id: u16,
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     pub link: Link,
     pub mode: Option<Mode>,
     pub peer: Option<String>,
@@ -98,6 +115,18 @@ pub struct PortStatus {
     pub counters: PortCounters,
 }
 
+impl PortStatus {
+    /// Its `options`, for a report that shows the description apart.
+    pub fn options_without_description(&self) -> String {
+        let text = quoted(self.description.as_deref().unwrap_or_default());
+        match self.options.split_once(&format!("{DESCRIPTION}={text}")) {
+            Some((before, "")) => before.trim_end_matches(',').to_owned(),
+            Some((before, after)) if after.starts_with(',') => format!("{before}{}", &after[1..]),
+            _ => self.options.clone(),
+        }
+    }
+}
+
 /// The last frame that a port dropped for one reason. What the switch did not see of it is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LastDrop {
@@ -132,6 +161,12 @@ pub struct GateStatus {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Macs {
     pub macs: Vec<MacEntry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Flushed {
+    /// How many addresses were removed.
+    pub flushed: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

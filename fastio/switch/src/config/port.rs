@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! A port's description, `KIND:NAME[,key=value]...`: reading it, checking it, and its help.
 
-use pvio_control::{OPTIONS, PciAddress, PortOption, PortSpec, Scope};
+use pvio_control::{OPTIONS, PciAddress, PortOption, PortSpec, Scope, split_options};
 
 use crate::ports::{KINDS, Kind, kind_named};
 
@@ -39,13 +39,14 @@ pub fn check_port(spec: &PortSpec) -> Result<&'static Kind, String> {
 
 /// Reads and checks a description as it is written on the command line.
 pub fn parse_port(text: &str) -> Result<PortSpec, String> {
-    let mut parts = text.split(',').map(str::trim);
-    let first = parts.next().unwrap_or_default();
-    let (kind, name) =
-        first.split_once(':').ok_or("a port is written KIND:NAME, such as app:web or tap:tap0")?;
+    let (first, options) = text.split_once(',').unwrap_or((text, ""));
+    let (kind, name) = first
+        .trim()
+        .split_once(':')
+        .ok_or("a port is written KIND:NAME, such as app:web or tap:tap0")?;
     let kind = kind_named(kind)?;
     let (mut spec, mut list) = (new_port(kind, name), None);
-    for part in parts.filter(|part| !part.is_empty()) {
+    for part in split_options(options)?.iter().map(|part| part.trim()) {
         let (option, value) = match (part.split_once('='), list) {
             (Some((key, value)), _) => (find_option(kind, key)?, value),
             // A list may go on after a comma.

@@ -125,7 +125,13 @@ impl<'a> Requests<'a> {
             None => {}
             Some(Request::Ping) => client.reply(Ok(()), &[])?,
             Some(Request::Status) => client.reply(Ok(registry.lock().status()), &[])?,
+            Some(Request::StatusOf { names }) => {
+                client.reply(Ok(registry.lock().status_of(&names)), &[])?
+            }
             Some(Request::Macs) => client.reply(Ok(registry.lock().macs()), &[])?,
+            Some(Request::FlushMacs { name }) => {
+                client.reply(registry.lock().flush_macs(name.as_deref()), &[])?
+            }
             Some(Request::Namespace) => match File::open("/proc/thread-self/ns/net") {
                 Ok(namespace) => client.reply(Ok(()), &[namespace.as_fd()])?,
                 Err(error) => client.refuse(OpenError::from(error).refusal())?,

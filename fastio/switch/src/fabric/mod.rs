@@ -93,6 +93,11 @@ impl Fabric {
         self.leaders.count()
     }
 
+    /// The time that each leader has spent moving frames.
+    pub fn leaders_busy_times(&self) -> impl Iterator<Item = Duration> {
+        self.leaders.busy_times()
+    }
+
     pub fn attachment(&self, id: PortId) -> Option<&Attachment> {
         self.attachments.get(&id)
     }

@@ -16,14 +16,26 @@ const WORTHWHILE: u64 = 10;
 /// How long a port that has moved stays with its new leader.
 pub const SETTLING: Nanos = 1_000_000_000;
 
-/// A leader's load, for the others to read.
+/// A leader's load, for other threads to read. The leader writes it often, so it has cache lines of
+/// its own.
 #[derive(Default)]
+#[repr(align(128))]
 pub struct Load {
     percent: AtomicU64,
     measured_at: AtomicU64,
+    busy_time: AtomicU64,
 }
 
 impl Load {
+    /// All the time that has gone on turns with work.
+    pub fn busy_time(&self) -> Nanos {
+        self.busy_time.load(Relaxed)
+    }
+
+    pub fn set_busy_time(&self, time: Nanos) {
+        self.busy_time.store(time, Relaxed);
+    }
+
     /// A leader that has not measured lately is asleep.
     fn get(&self, now: Nanos) -> u64 {
         let is_fresh = now < self.measured_at.load(Relaxed) + 2 * PERIOD;

@@ -131,6 +131,11 @@ impl Leaders {
         self.team.members.len()
     }
 
+    /// The time that each has spent on turns with work.
+    pub fn busy_times(&self) -> impl Iterator<Item = Duration> {
+        self.team.loads.iter().map(|load| Duration::from_nanos(load.busy_time()))
+    }
+
     /// Ports have the IDs from 1 to this. The rest are the leaders' own.
     pub fn port_limit(&self) -> usize {
         ids_for_ports(self.team.members.len())

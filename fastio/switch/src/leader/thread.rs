@@ -52,6 +52,8 @@ pub struct Leader {
     now: Nanos,
     last_work: Nanos,
     last_look: Nanos,
+    /// All the time that has gone on turns with work.
+    busy_time: Nanos,
     last_served: usize,
     /// The turns in a row that found no work, since a port last woke up.
     empty_turns: usize,
@@ -86,6 +88,7 @@ impl Leader {
             now: 0,
             last_work: 0,
             last_look: 0,
+            busy_time: 0,
             last_served: 0,
             empty_turns: 0,
             is_in_gap: false,
@@ -162,6 +165,7 @@ impl Leader {
                 self.polling.record(start - self.last_work);
             }
             share.busy += self.now - start;
+            self.busy_time += self.now - start;
             (share.last_work, self.last_work) = (self.now, self.now);
             self.has_filled |= turn.filled;
         }
@@ -240,6 +244,8 @@ impl Leader {
     }
 
     fn balance(&mut self) {
+        // At each look, and so before each sleep, since a period may not end for a long time.
+        self.team.loads[self.number].set_busy_time(self.busy_time);
         if self.team.members.len() == 1 || !self.balancer.is_due(self.now) {
             return;
         }

@@ -2,13 +2,15 @@
 //! What the registry tells the operator: the status, the address table, and notes about ports.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use pvio_control::{
-    InterfaceChange, Link, Mac, MacEntry, Macs, PortDetails, PortNote, PortStatus, Refusal, Status,
-    Tenant,
+    Flushed, InterfaceChange, LeaderStatus, Link, Mac, MacEntry, Macs, PortDetails, PortNote,
+    PortStatus, Refusal, Status, Tenant,
 };
 use pvio_core::PortId;
-use tracing::warn;
+use pvio_core::abi::TABLE_ENTRIES;
+use tracing::{info, warn};
 
 use super::Registry;
 use super::events::AGEING_TICKS;
@@ -96,6 +98,7 @@ impl Registry {
             name: spec.name.clone(),
             id: id.map_or(0, |id| id.index() as u16),
             kind: if entry.monitor.is_some() { "dump".to_owned() } else { spec.kind.clone() },
+            description: spec.description.clone().filter(|text| !text.is_empty()),
             link: if down.is_some() { Link::Down } else { Link::Up },
             mode: attachment.map(|attachment| attachment.record.mode),
             peer: self.table.peer_of(&spec.name).map(str::to_owned),
@@ -137,7 +140,19 @@ impl Registry {
 
     pub fn status(&mut self) -> Status {
         self.table.ids().into_iter().for_each(|id| self.collect_kernel_drops(id));
+        self.status_with(self.table.named().map(|(_, entry)| self.describe(entry)).collect())
+    }
+
+    /// The status with only those of the named ports that exist.
+    pub fn status_of(&mut self, names: &[String]) -> Status {
+        let ports = names.iter().filter_map(|name| Some(self.port_details(name).ok()?.status));
+        let ports = ports.collect();
+        self.status_with(ports)
+    }
+
+    fn status_with(&self, ports: Vec<PortStatus>) -> Status {
         let keeper = self.store.health();
+        let leader = |busy: Duration| LeaderStatus { busy_seconds: busy.as_secs_f64() };
         Status {
             release: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
@@ -147,7 +162,10 @@ impl Registry {
             log_lines_lost: crate::log::lines_lost(),
             allow_direct: self.fabric.allow_direct,
             port_limit: self.fabric.port_limit(),
-            ports: self.table.named().map(|(_, entry)| self.describe(entry)).collect(),
+            addresses: self.fabric.view.addresses().count(),
+            address_limit: TABLE_ENTRIES as usize,
+            leaders: self.fabric.leaders_busy_times().map(leader).collect(),
+            ports,
         }
     }
 
@@ -161,6 +179,26 @@ impl Registry {
         let mut macs: Vec<MacEntry> = entries.collect();
         macs.sort_by(|a, b| (&a.port, a.vlan, a.mac).cmp(&(&b.port, b.vlan, b.mac)));
         Macs { macs }
+    }
+
+    /// Removes the addresses that were learned on one port, or on all.
+    pub fn flush_macs(&self, name: Option<&str>) -> Result<Flushed, Refusal> {
+        let view = &self.fabric.view;
+        let Some(name) = name else {
+            let flushed = view.addresses().count();
+            // After a tick every entry is older than 0, so this takes one sweep, not one for each port.
+            view.tick(0);
+            info!("all addresses are flushed by request");
+            return Ok(Flushed { flushed });
+        };
+        let Some(id) = self.table.get(self.table.find(name)?).and_then(Entry::id) else {
+            return Ok(Flushed { flushed: 0 });
+        };
+        let flushed =
+            view.addresses().filter(|entry| usize::from(entry.port) == id.index()).count();
+        view.flush_addresses(id);
+        info!("the addresses of port {name} are flushed by request");
+        Ok(Flushed { flushed })
     }
 
     /// What must still be done to a port's interface from inside its namespace, with that namespace.
