@@ -148,6 +148,7 @@ install:
 	install -d "$(DESTDIR)$(PREFIX)/lib/cni"
 	ln -sf ../../bin/pvio "$(DESTDIR)$(PREFIX)/lib/cni/pvio"
 	$(RELEASE)/pvio manual "$(DESTDIR)$(PREFIX)/share"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/pvio/monitoring" packaging/monitoring/alerts.yml packaging/monitoring/dashboard.json
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" fastio/client/include/pvio.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/pvio" fastio/core/include/pvio/*.h
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/$(LIB)" $(RELEASE)/libpvio.a

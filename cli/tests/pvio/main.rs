@@ -31,6 +31,7 @@ mod memif;
 mod memif_hostile;
 mod memif_peer;
 mod memory;
+mod monitoring;
 mod netdev;
 mod netmap;
 mod netmap_programs;
