@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use pvio_control::{Mac, Request, Status};
-use pvio_traffic::{Drops, Plan, Recorder, Traffic};
+use pvio_traffic::{Drops, Filter, Plan, Recorder, Traffic};
 use serde::Serialize;
 
 use crate::args::{self, Place, wrong_usage};
@@ -28,6 +28,9 @@ pub struct Args {
     /// Only this VLAN's frames; 0 for those that are in none
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(0..=4094))]
     vlan: Option<u16>,
+    /// Only the frames that match this pcap filter, such as 'tcp port 80'
+    #[arg(long, short, value_name = "EXPRESSION")]
+    filter: Option<String>,
     #[command(flatten)]
     place: Place,
     /// Write to this file [default: standard output]
@@ -62,6 +65,8 @@ pub fn run(args: Args) -> Result<()> {
             "the capture needs a place: pipe it into `tcpdump -n -r -`, or give -w FILE (as --json needs)",
         );
     }
+    let compile = |text: &str| Filter::compile(text).unwrap_or_else(|error| wrong_usage(error));
+    let filter = args.filter.as_deref().map(compile);
     let plan = Plan {
         count: args.count,
         time: args.seconds,
@@ -79,7 +84,7 @@ pub fn run(args: Args) -> Result<()> {
         None => io::stdout().as_fd().try_clone_to_owned()?.into(),
     };
     let mut frames = 0;
-    let is_wanted = |_: &[u8]| true;
+    let is_wanted = |frame: &[u8]| filter.as_ref().is_none_or(|filter| filter.matches(frame));
     let mut record =
         |out: &mut dyn Recorder| pvio_traffic::dump(&mut port, &plan, out, &mut frames);
     let recorded = match args.drops {

@@ -22,6 +22,21 @@ fn the_readmes_example_moves_frames_and_stops_its_switch() {
     assert!(!said.contains("received 0 frames"), "{said}");
 }
 
+#[test]
+fn the_tenants_example_keeps_vlans_apart_and_explains_a_drop() {
+    let said = follow("docs/tenants.md", "Keep two tenants apart");
+    assert_says(&said, "received 100 frames");
+    assert_says(&said, "alice: 8 not_allowed");
+    assert_says(&said, &Mac::of_name("alice").to_string());
+}
+
+#[test]
+fn the_mirrors_example_shows_tagged_frames() {
+    if has_root() {
+        assert_says(&follow_apart("docs/mirrors.md", "Watch a tenant", ""), "vlan 10");
+    }
+}
+
 /// These take minutes each, and `.ci/run` runs most of them.
 #[test]
 fn the_readmes_other_commands_exist_with_their_options() {
