@@ -48,7 +48,7 @@ groups:
           summary: "Port {{ $labels.port }} loses frames as {{ $labels.reason }}. See `pvio status {{ $labels.port }}`."
 
       - alert: PvioPortBreakingRules
-        expr: rate(pvio_port_drops_total{reason=~".*not_allowed|wrong_vlan"}[5m]) > 1
+        expr: rate(pvio_port_drops_total{reason=~"not_allowed|ip_not_allowed|server_not_allowed|wrong_vlan"}[5m]) > 1
         for: 10m
         labels: {severity: info}
         annotations:

@@ -52,19 +52,20 @@ fn a_mirror_gets_each_frame_of_its_ports_or_vlans_once_and_sends_nothing() {
 }
 
 #[test]
-fn a_guest_can_be_a_mirror_and_stays_one_through_a_restart() {
-    let args = "--port vhost-user:ids,mirror=a --port app:a";
+fn a_guest_can_be_a_mirror_and_an_added_mirror_outlasts_a_restart() {
+    let args = "--port vhost-user:guest,mirror=a --port app:a";
     let mut daemon = switch(args);
-    let (mut ids, mut a) =
-        (FrontEnd::new(connect(&daemon, "ids"), MERGEABLE, 1), daemon.open("a", Mode::Served));
-    ids.make_room(0, 8, 1);
-    for len in [60, 1514] {
-        until("the guest's link", || daemon.port("ids").link == Link::Up);
-        a.send(&frame("a", Mac::of_name("a"), len)).unwrap();
-        assert_eq!(ids.receive(0), frame("a", Mac::of_name("a"), len));
-        daemon.process.signal(Signal::SIGUSR2).unwrap();
-        daemon.process.wait().unwrap();
-        daemon.start_again(&words(args), None).unwrap();
+    daemon.run("port add app:ids,mirror=a");
+    daemon.process.signal(Signal::SIGUSR2).unwrap();
+    daemon.process.wait().unwrap();
+    daemon.start_again(&words(args), None).unwrap();
+    let mut guest = FrontEnd::new(connect(&daemon, "guest"), MERGEABLE, 1);
+    guest.make_room(0, 8, 1);
+    let [mut a, mut ids] = ["a", "ids"].map(|name| daemon.open(name, Mode::Served));
+    until("the guest's link", || daemon.port("guest").link == Link::Up);
+    for sent in [60, 1514].map(|len| frame("a", Mac::of_name("a"), len)) {
+        a.send(&sent).unwrap();
+        assert_eq!([guest.receive(0), next_frame(&mut ids)], [&sent[..]; 2]);
     }
 }
 
@@ -125,8 +126,8 @@ fn reassemble(capture: &[u8], port: u16) -> Vec<u8> {
     let (mut reader, mut parts, mut first) =
         (PcapReader::new(capture).unwrap(), BTreeMap::new(), 0);
     while let Some(Ok(packet)) = reader.next_packet() {
-        assert!(packet.data.len() <= 1514, "a frame of {} bytes", packet.data.len());
-        let sliced = SlicedPacket::from_ethernet(&packet.data).unwrap();
+        assert!(packet.data().len() <= 1514, "a frame of {} bytes", packet.data().len());
+        let sliced = SlicedPacket::from_ethernet(packet.data()).unwrap();
         let (Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Tcp(tcp))) =
             (sliced.net, sliced.transport)
         else {
