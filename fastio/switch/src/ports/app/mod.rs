@@ -14,7 +14,6 @@ use pvio_control::{
 };
 use pvio_core::PortId;
 use pvio_core::abi::LAYOUT;
-use tracing::info;
 
 use super::clients::{Acceptor, Client};
 use super::slab_client::{Alarm, Signals, SlabDatapath};
@@ -213,7 +212,6 @@ impl AppPort {
     fn reply(&mut self, context: Context<'_>, attachment: &Attachment) -> Result<(), Closed> {
         let AttachmentRecord { generation, mode, fallback, .. } = attachment.record.clone();
         let (name, id) = (context.spec.name.clone(), context.id.index() as u16);
-        info!("port {name} is up, {mode}");
         let alarm = self.unsent_alarm.take();
         let fds = match self.signals.as_ref().zip(alarm.as_ref()) {
             Some((signals, alarm)) => {
@@ -287,10 +285,7 @@ impl Port for AppPort {
         })
     }
 
-    fn stop(&mut self, context: Context<'_>) {
-        if self.client.connection.is_some() && !self.awaits_reply {
-            info!("port {} is down", context.spec.name);
-        }
+    fn stop(&mut self, _: Context<'_>) {
         self.client.disconnect(self.acceptor.as_mut());
         (self.signals, self.unsent_alarm, self.awaits_reply) = (None, None, false);
     }
