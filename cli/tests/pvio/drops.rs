@@ -162,3 +162,17 @@ fn a_failover_and_a_link_change_are_logged_and_flapping_fills_no_log() {
     until("the link to be logged", || daemon.process.errors().contains("port r1 is down: "));
     assert_eq!(daemon.port("r1").link_changes, 2);
 }
+
+#[test]
+fn a_virtual_router_that_turns_up_after_its_last_port_went_down_is_logged() {
+    let daemon = switch("--port app:r1 --port app:r2");
+    let advert = crate::hosts::frame_from(Mac([0, 0, 0x5e, 0, 1, 7]), ALL);
+    for name in ["r1", "r2"] {
+        let mut router = daemon.open(name, Mode::Served);
+        router.send(&advert).unwrap();
+        let line = format!("address 00:00:5e:00:01:07 has appeared on port {name}");
+        until("the router to be logged", || daemon.process.errors().contains(&line));
+        drop(router);
+        until("its link to go down", || daemon.port(name).link == Link::Down);
+    }
+}

@@ -16,10 +16,10 @@ const ALL: Mac = Mac::BROADCAST;
 fn a_mirror_gets_each_frame_of_its_ports_or_vlans_once_and_sends_nothing() {
     let daemon = switch(
         "--port app:a,vlan=10 --port app:b,vlan=10 --port app:c,vlan=10 --port app:d,vlan=20 --port app:loose \
-         --port app:of_ab,mirror=a+b --port app:of_10,mirror-vlan=10,vlan=10 --port app:of_all,mirror=all",
+         --port app:of_ab,mirror=a+b --port app:of_10,mirror-vlan=10 --port app:in_10,mirror=all,vlan=10 --port app:of_all,mirror=all",
     );
-    let [mut a, mut b, mut c, mut d, mut loose, mut of_ab, mut of_10, mut of_all] =
-        ["a", "b", "c", "d", "loose", "of_ab", "of_10", "of_all"]
+    let [mut a, mut b, mut c, mut d, mut loose, mut of_ab, mut of_10, mut in_10, mut of_all] =
+        ["a", "b", "c", "d", "loose", "of_ab", "of_10", "in_10", "of_all"]
             .map(|it| daemon.open(it, Mode::Served));
     let send = |port: &mut Port, frame: Vec<u8>| {
         let before = daemon.port(port.name()).counters.tx_frames;
@@ -34,15 +34,15 @@ fn a_mirror_gets_each_frame_of_its_ports_or_vlans_once_and_sends_nothing() {
     send(&mut d, tagged(&frame("d", ALL, 250), 10));
     send(&mut loose, tagged(&frame("loose", ALL, 260), 10));
     send(&mut of_ab, frame("of_ab", ALL, 270));
-    let mut got = [&mut of_ab, &mut of_10, &mut of_all].map(|mirror| {
+    let mut got = [&mut of_ab, &mut of_10, &mut of_all, &mut in_10].map(|mirror| {
         let name = mirror.name().to_owned();
         let count = |it: PortStatus| it.counters.rx_queued + it.counters.rx_frames;
         Vec::from_iter((0..count(daemon.port(&name))).map(|_| next_frame(mirror).len()))
     });
     got.iter_mut().for_each(|lengths| lengths.sort());
     assert_eq!(got[0], [204, 214, 224]);
-    assert_eq!(got[1], [200, 210, 220, 230]);
-    assert_eq!(got[2], [204, 214, 224, 234, 244, 254, 264]);
+    assert_eq!([&got[1], &got[3]], [&[204, 214, 224, 234], &[200, 210, 220, 230]]);
+    assert_eq!(got[2], [204, 214, 224, 234, 244, 264]);
     assert_eq!(daemon.port("of_ab").counters.drops["mirror"], 1);
 
     daemon.run("port set of_ab mirror=d");
@@ -106,19 +106,25 @@ fn mirrors_that_could_loop_are_refused_and_one_of_a_missing_port_waits() {
 
 #[test]
 fn a_mirror_whose_copies_come_back_into_the_switch_is_blocked_until_that_ends() {
-    let daemon = switch("--port app:ids,mirror=b");
-    let [mut a, mut b, mut back, mut ids] =
-        ["a", "b", "back", "ids"].map(|it| daemon.open(it, Mode::Served));
-    b.send(&frame("b", Mac::of_name("b"), 60)).unwrap();
-    next_frame(&mut ids);
-    a.send(&frame("a", Mac::of_name("b"), 60)).unwrap();
-    until("the mirror to be blocked", || {
-        ids.recv().unwrap().map(|it| it.data.to_vec()).inspect(|it| back.send(it).unwrap());
-        !daemon.port("ids").blocked_vlans.is_empty()
-    });
-    assert_says(&daemon.port("ids").note.unwrap(), "makes a loop with port back");
-    assert!(daemon.port("back").blocked_vlans.is_empty());
-    until("the mirror to work again", || daemon.port("ids").blocked_vlans.is_empty());
+    // In the last two, no address moves.
+    for (ours, theirs) in [("", ""), (",vlan=10", ",trunk=10"), (",vlan=10", ""), ("", ",vlan=20")]
+    {
+        let daemon = switch(&format!(
+            "--port app:ids,mirror=all --port app:a{ours} --port app:back{theirs}"
+        ));
+        let [mut a, mut back, mut ids] =
+            ["a", "back", "ids"].map(|it| daemon.open(it, Mode::Served));
+        (0..100).for_each(|_| a.send(&frame("a", Mac::of_name("b"), 60)).unwrap());
+        until("the mirror to be blocked", || {
+            for _ in 0..2000 {
+                ids.recv().unwrap().map(|it| it.data.to_vec()).inspect(|it| _ = back.send(it));
+            }
+            !daemon.port("ids").blocked_vlans.is_empty()
+        });
+        assert_says(&daemon.port("ids").note.unwrap(), "makes a loop with port back");
+        assert!(daemon.port("back").blocked_vlans.is_empty());
+        until("the mirror to work again", || daemon.port("ids").blocked_vlans.is_empty());
+    }
 }
 
 /// The bytes that were sent to that TCP port, from frames that must all be fit for a wire.

@@ -79,7 +79,9 @@ pub fn template(config: &Config) -> Result<(&'static Kind, PortSpec)> {
     for (key, value) in &config.keys {
         let is = |name: &str| is_same_key(key, name);
         // A template's unset value must not put the pod among strangers either.
-        if value.is_null() && !["vlan", "trunk", "allow"].into_iter().any(is) {
+        if value.is_null()
+            && !["vlan", "trunk", "allow", "allow-ip", "isolated"].into_iter().any(is)
+        {
             continue;
         }
         let mistake = |code: Code, why: &str| code.because(format!("{key:?}: {value}: {why}"));

@@ -113,6 +113,9 @@ impl PortSpec {
             Err(format!("the port could send nothing from its mac; add {mac} to allow"))
         } else if self.mirrored_ports().any(|name| name == self.name) {
             Err(format!("port {} cannot be a mirror of itself; name other ports", self.name))
+        } else if self.is_mirror() && self.tenant.is_isolated() {
+            Err("a mirror sends nothing, and would miss isolated ports' frames; leave out isolated"
+                .to_owned())
         } else if self.is_mirror() && self.peer.is_some() {
             Err("a mirror sends nothing, or its copies could loop; leave out peer".to_owned())
         } else if self.peer.as_ref() == Some(&self.name) {

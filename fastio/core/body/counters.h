@@ -16,7 +16,7 @@
 	each(BAD_OFFLOAD, "it sent offload fields that do not fit the frame") \
 	each(BAD_SOURCE, "it sent from a multicast or all-zero address") \
 	each(SAME_PORT, "it sent to an address that was learned on this same port") \
-	each(NO_RECEIVER, "it sent while its peer, or every other port of its VLAN, was down") \
+	each(NO_RECEIVER, "it sent while its peer, or every other port of its VLAN, was down or isolated from it") \
 	each(WRONG_VLAN, "it sent in a VLAN that it or its peer does not have, or with a second tag") \
 	each(NOT_ALLOWED, "it sent from an address that is not on its list") \
 	each(IP_NOT_ALLOWED, "it used an IP address that is not on its list, or sent headers that could hide one") \

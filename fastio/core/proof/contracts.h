@@ -173,7 +173,7 @@ static enum pvio_drop judge_ip(const struct pvio_port_state *port, const struct 
 
 	STARTS(port, state_memory);
 	READ(packet->head[anything % GUARD_ROOM]);
-	READ(packet->len);
+	READ(packet->len + packet->lists_macs);
 	READ(packet->offloads.flags | packet->offloads.csum_start | packet->offloads.csum_offset);
 	return BETWEEN(0, NO_DROP);
 }

@@ -237,7 +237,7 @@ void prove_judge_ip(void)
 	static volatile struct room { u8 byte[GUARD_ROOM]; } any;
 	union slot slot = { .half = { anything, anything } };
 	struct room room = any;
-	struct packet packet = { room.byte, anything, slot.is };
+	struct packet packet = { room.byte, anything, slot.is, MAYBE };
 
 	CHECK(real_judge_ip(state_of(&view, anything), &packet) <= NO_DROP);
 }

@@ -77,12 +77,12 @@ impl MappedPort {
     }
 
     /// Returns how many addresses have moved to the port since the last call, and the last few of
-    /// them, each with the port that it came from.
+    /// them, each with the port that it came from. That is 0 for a new VRRP address.
     pub fn take_moved(&self) -> (u32, impl Iterator<Item = Address> + use<>) {
         let mut moved = [sys::pvio_address::default(); MOVES];
         // SAFETY: see send_probe().
         let count = unsafe { sys::fastio_moved_take(&self.view.raw, self.id().raw(), &mut moved) };
-        (count, moved.into_iter().filter(|it| it.port != 0).map(Address::of))
+        (count, moved.into_iter().filter(|it| it.mac != [0; 6]).map(Address::of))
     }
 
     /// Returns whether the port is blocked in any domain.

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use pvio_core::abi::SLOT_CSUM;
 use pvio_core::{Reason, Slot};
 
-use crate::{Frame, TAGS};
+use crate::{Frame, TAGS, Tenant};
 
 /// The switch looks no further into a frame.
 const HEAD: usize = 256;
@@ -17,7 +17,8 @@ pub(crate) const EXTENSIONS: [u8; 10] = [0, 43, 44, 51, 60, 135, 139, 140, 253, 
 enum Message {
     Data,
     DhcpRequest,
-    RouterSolicitationOrReport,
+    MulticastReport,
+    RouterSolicitation,
     NeighbourSolicitation,
     NeighbourAdvertisement,
 }
@@ -32,7 +33,7 @@ enum Part {
 struct Judge<'a> {
     head: &'a [u8],
     slot: Slot,
-    prefixes: &'a [(IpAddr, u8)],
+    tenant: &'a Tenant,
 }
 
 fn require(condition: bool) -> Result<(), Reason> {
@@ -59,7 +60,8 @@ impl Judge<'_> {
             IpAddr::V6(it) => format!("6{:0128b}", it.to_bits()),
         };
         let wanted = bits(address.into());
-        self.prefixes
+        self.tenant
+            .allowed_ip
             .iter()
             .any(|&(first, length)| wanted.starts_with(&bits(first)[..=length.into()]))
     }
@@ -93,10 +95,11 @@ impl Judge<'_> {
         require(self.is_finished_but_for(at + 2))?;
         match (ipv6, kind) {
             (false, 5 | 9) | (true, 134 | 137) => Err(Reason::ServerNotAllowed),
-            (true, 135 | 136) if part != Part::Whole || self.head.len() < at + 24 => Err(UNCLEAR),
+            (true, 133 | 135 | 136) if part != Part::Whole => Err(UNCLEAR),
             (true, 135) => Ok(Message::NeighbourSolicitation),
             (true, 136) => Ok(Message::NeighbourAdvertisement),
-            (true, 131..=133 | 143) => Ok(Message::RouterSolicitationOrReport),
+            (true, 133) => Ok(Message::RouterSolicitation),
+            (true, 131 | 132 | 143) => Ok(Message::MulticastReport),
             _ => Ok(Message::Data),
         }
     }
@@ -134,6 +137,21 @@ impl Judge<'_> {
         require(self.lists(source) || source.is_unspecified() && message == Message::DhcpRequest)
     }
 
+    /// Checks the options of neighbour discovery. Returns whether any gives a MAC address.
+    fn options(&self, start: usize, end: usize) -> Result<bool, Reason> {
+        let (mut rest, mut gives_mac) = (self.head.get(start..end).ok_or(UNCLEAR)?, false);
+        while !rest.is_empty() {
+            let length = rest.get(1).filter(|&&length| length > 0).ok_or(UNCLEAR)?;
+            let option;
+            (option, rest) = rest.split_at_checked(8 * usize::from(*length)).ok_or(UNCLEAR)?;
+            if matches!(option[0], 1 | 2) {
+                require(self.tenant.allows(&option[2..8]))?;
+                gives_mac = true;
+            }
+        }
+        Ok(gives_mac)
+    }
+
     fn ipv6(&self, start: usize) -> Result<(), Reason> {
         let header: [u8; 40] = self.bytes(start)?;
         require(header[0] >> 4 == 6)?;
@@ -158,25 +176,39 @@ impl Judge<'_> {
         let address = |at| self.bytes::<16>(at).map(Ipv6Addr::from);
         let (source, own) = (address(start + 8)?, link_local_of(self.bytes(6)?));
         let owns = |address| address == own || self.lists(address);
-        let is_link_local = source.is_unicast_link_local();
+        let is_link_local = |address: Ipv6Addr| {
+            let [bytes, own] = [address, own].map(|it| it.octets());
+            address.is_unicast_link_local()
+                && (bytes[11..13] != [0xff, 0xfe] || bytes[8..] == own[8..])
+        };
+        let is_usable = |address| self.lists(address) || is_link_local(address);
         require(match message {
             Message::Data => self.lists(source),
-            Message::DhcpRequest => self.lists(source) || is_link_local,
-            Message::RouterSolicitationOrReport => {
-                self.lists(source) || is_link_local || source.is_unspecified()
+            Message::DhcpRequest => is_usable(source),
+            Message::MulticastReport => is_usable(source) || source.is_unspecified(),
+            Message::RouterSolicitation => {
+                self.options(at + 8, end)?;
+                is_usable(source) || source.is_unspecified()
             }
-            Message::NeighbourSolicitation => {
-                owns(source) || source.is_unspecified() || is_link_local && end <= at + 24
+            Message::NeighbourSolicitation => match self.options(at + 24, end)? {
+                _ if source.is_unspecified() => is_usable(address(at + 8)?),
+                true => owns(source),
+                false => is_usable(source),
+            },
+            Message::NeighbourAdvertisement => {
+                self.options(at + 24, end)?;
+                owns(source) && owns(address(at + 8)?)
             }
-            Message::NeighbourAdvertisement => owns(source) && owns(address(at + 8)?),
         })
     }
 
     fn arp(&self, at: usize) -> Result<(), Reason> {
         let arp: [u8; 28] = self.bytes(at)?;
-        let sender = Ipv4Addr::from(self.bytes::<4>(at + 14)?);
-        require(self.slot.flags == 0 && arp[2..6] == [8, 0, 6, 4])?;
-        require(self.lists(sender) || sender.is_unspecified() && arp[6..8] == [0, 1])
+        require(
+            self.slot.flags == 0 && arp[2..6] == [8, 0, 6, 4] && self.tenant.allows(&arp[8..14]),
+        )?;
+        let is_probe = arp[6..8] == [0, 1] && arp[14..18] == [0; 4];
+        require(self.lists(self.bytes::<4>(at + if is_probe { 24 } else { 14 })?))
     }
 
     fn frame(&self) -> Result<(), Reason> {
@@ -197,8 +229,12 @@ impl Judge<'_> {
     }
 }
 
-/// Returns why a port with those prefixes may not send the frame, if it may not.
-pub(crate) fn judge(frame: &Frame, prefixes: &[(IpAddr, u8)]) -> Result<(), Reason> {
+/// Returns why a port with those settings may not send the frame, if its prefixes forbid it.
+pub(crate) fn judge(frame: &Frame, tenant: &Tenant) -> Result<(), Reason> {
     let head = &frame.bytes[..frame.bytes.len().min(HEAD)];
-    if prefixes.is_empty() { Ok(()) } else { Judge { head, slot: frame.slot, prefixes }.frame() }
+    if tenant.allowed_ip.is_empty() {
+        Ok(())
+    } else {
+        Judge { head, slot: frame.slot, tenant }.frame()
+    }
 }

@@ -43,9 +43,21 @@ impl Maker<'_> {
     fn ipv6_address(&mut self) {
         let global = |net, host| Ipv6Addr::new(0x2001, 0xdb8, net, 0, 0, 0, 0, host);
         let own = link_local_of(self.bytes[6..12].try_into().expect("an address"));
-        let others = [link_local_of([2; 6]), Ipv6Addr::UNSPECIFIED, global(0, 2), global(4, 1)];
+        let others = [
+            link_local_of([2; 6]),
+            Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1),
+            Ipv6Addr::UNSPECIFIED,
+            global(0, 2),
+            global(4, 1),
+        ];
         let address = self.pick(&[&[global(0, 1), global(3, 7), own][..], &others].concat());
         self.bytes.extend(address.octets());
+    }
+
+    fn mac_address(&mut self) {
+        let own: [u8; 6] = self.bytes[6..12].try_into().expect("an address");
+        let mac = self.pick(&[own, own, [2; 6]]);
+        self.bytes.extend(mac);
     }
 
     /// Returns where the checksum is, from the header's start.
@@ -59,7 +71,13 @@ impl Maker<'_> {
         }
         let kind = self.pick(&[128, 135, 136, 135, 136, 133, 134, 137, 131, 143, 130, 5, 9]);
         self.bytes.extend([kind, 0, 0, 0, 0, 0, 0, 0]);
-        self.ipv6_address();
+        if kind != 133 {
+            self.ipv6_address();
+        }
+        for _ in 0..self.pick(&[0, 1, 1, 2]) {
+            self.word(&[0x101, 0x201, 0xe01, 0x101, 0x100, 0x102]);
+            self.mac_address();
+        }
         if protocol == 6 { 16 } else { 2 }
     }
 
@@ -79,7 +97,7 @@ impl Maker<'_> {
         let choices = [&EXTENSIONS[..], &[44; 3]].concat();
         let kinds = Vec::from_iter((0..count).map(|_| self.pick(&choices)).chain([protocol]));
         self.bytes.extend([0x86, 0xdd, 0x60, 0, 0, 0]);
-        self.word(&[200, 200, 24, 32, 15, 16]);
+        self.word(&[200, 0, 24, 32, 15, 16]);
         self.bytes.extend([kinds[0], 255]);
         (0..2).for_each(|_| self.ipv6_address());
         for pair in kinds.windows(2) {
@@ -92,15 +110,18 @@ impl Maker<'_> {
 
     fn packet(&mut self) -> Slot {
         let protocol = self.pick(&[17, 17, 58, 58, 1, 6]);
-        match (self.choose)(8) {
+        let (ip, shape) = (self.bytes.len() + 2, (self.choose)(8));
+        match shape {
             0..3 => self.ipv6(protocol),
             3..6 => self.ipv4(protocol),
             6 => {
                 self.bytes.extend([8, 6, 0, 1, 8, 0]);
                 self.word(&[0x604, 0x604, 0x604, 0x804]);
                 self.word(&[1, 2]);
-                self.bytes.extend([2; 6]);
-                self.ipv4_address();
+                for _ in 0..2 {
+                    self.mac_address();
+                    self.ipv4_address();
+                }
             }
             _ => {
                 self.word(&[0x88b5, 100, 0x8870, 0x8847, 0x9200]);
@@ -109,6 +130,10 @@ impl Maker<'_> {
         }
         let start = self.bytes.len() as u16;
         let csum_offset = self.transport(protocol);
+        if shape < 2 {
+            let payload = (self.bytes.len() - ip - 40) as u16;
+            self.bytes[ip + 4..ip + 6].copy_from_slice(&payload.to_be_bytes());
+        }
         let flags = self.pick(&[
             0,
             0,

@@ -130,7 +130,7 @@ impl Reference {
         } else if owner.is_some_and(|owner| sender.isolated && self.ports[owner].tenant.isolated) {
             return Err(Reason::Isolated);
         }
-        ip::judge(frame, &sender.allowed_ip)?;
+        ip::judge(frame, &sender)?;
         match owner {
             None if frame.is_too_costly_to_flood() && sender.rate == (0, 0) => {
                 Err(Reason::BadOffload)

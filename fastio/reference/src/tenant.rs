@@ -74,7 +74,7 @@ impl Tenant {
 
     /// Whether its IP prefixes let it send that frame.
     pub fn allows_packet(&self, frame: &Frame) -> bool {
-        ip::judge(frame, &self.allowed_ip).is_ok()
+        ip::judge(frame, self).is_ok()
     }
 
     /// Whether it may send from that address.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 use pvio_control::{ALLOW_MAX, PortSpec};
+use pvio_core::abi::DOMAINS;
 use pvio_core::{Domain, MappedPort, Rules};
 
 /// Delayed frames wait at least this long, so that a high limit costs a wake-up for many of them.
@@ -32,8 +33,8 @@ pub fn time_until(due: Duration) -> Duration {
     due.saturating_sub(now()).clamp(SHORTEST_DELAY, LONGEST_DELAY)
 }
 
-/// Gives the body a port's rules, and the domains in which it is blocked for a loop. It is safe
-/// under traffic.
+/// Gives the body a port's rules, and the domains in which it is blocked for a loop. A mirror is
+/// blocked in all or none. It is safe under traffic.
 pub fn enforce(port: &MappedPort, spec: &PortSpec, blocked: impl IntoIterator<Item = Domain>) {
     let tenant = &spec.tenant;
     let vlans = match tenant.has_all_vlans() {
@@ -48,7 +49,11 @@ pub fn enforce(port: &MappedPort, spec: &PortSpec, blocked: impl IntoIterator<It
         .named(&spec.name)
         .max_addresses(tenant.max_addresses.unwrap_or(0) as u32)
         .rate(tenant.rate.unwrap_or(0), tenant.bitrate.unwrap_or(0));
-    port.set_rules(&rules.block(blocked));
+    let mut blocked = blocked.into_iter().peekable();
+    port.set_rules(&match spec.is_mirror() && blocked.peek().is_some() {
+        true => rules.block((0..DOMAINS as u16).map(Domain)),
+        false => rules.block(blocked),
+    });
 }
 
 /// Whether that port sends and receives in that domain. A mirror needs no setting to have them all.

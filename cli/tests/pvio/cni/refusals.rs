@@ -18,6 +18,8 @@ fn a_mistake_in_the_configuration_is_named_changes_nothing_and_can_be_followed_b
             (json!({"vlan": [1, 2]}), 7, "given twice"),
             (json!({"vlan": {"id": 1}}), 7, "write a word"),
             (json!({"vlan": null}), 7, "write a word"),
+            (json!({"allow-ip": null}), 7, "write a word"),
+            (json!({"isolated": null}), 7, "write a word"),
             (json!({"allow": []}), 7, "fill it"),
             (json!({"dir": "pvio"}), 7, "absolute"),
             (json!({"ipam": {"type": "absent"}}), 7, "is not in CNI_PATH"),

@@ -31,15 +31,21 @@ OUTLINE bool is_reserved(const struct pvio_view *view, u64 mac, u32 domain)
 	return false;
 }
 
+/* 00:00:5e:00:01:xx or 02:xx (RFC 5798, 7.3). */
+INLINE bool is_virtual_router(u64 mac)
+{
+	u64 prefix = mac & MAC_MASK >> 8;
+
+	return prefix == 0x01005e0000ull || prefix == 0x02005e0000ull;
+}
+
 /*
- * A VRRP master (RFC 5798, 7.3) sends from 00:00:5e:00:01:xx or 02:xx every second. One that has
- * stopped has handed over, perhaps to a router behind an uplink, which cannot list the address.
+ * A VRRP master sends every second. One that has stopped has handed over, perhaps to a router
+ * behind an uplink, which cannot list the address.
  */
 INLINE bool is_retired_router(u64 entry, u32 tick)
 {
-	u64 prefix = entry & MAC_MASK >> 8;
-
-	return (prefix == 0x01005e0000ull || prefix == 0x02005e0000ull) && entry_age(entry, tick) > 1;
+	return is_virtual_router(entry) && entry_age(entry, tick) > 1;
 }
 
 /* The way that has the address, with its entry in *entry; or TABLE_WAYS. */
@@ -96,6 +102,11 @@ COLD void learn_anew(const struct sender *sender, u64 mac, u32 domain)
 		way = table_make_room(sw, bucket, sender->id, &old);
 	}
 	if (way < TABLE_WAYS) {
+		/* If the last master's link has gone down, its entry went too, and no move shows the failover. */
+		if ((old & MAC_MASK) != mac && is_virtual_router(mac)) {
+			record_move(sender, mac, domain);
+			alert_daemon(sw);
+		}
 		table_replace(sw, &bucket[way], old, entry_make(mac, sender->id, tick));
 	} else {
 		add_shared(&sender->port->not_learned, 1);

@@ -37,7 +37,7 @@ INLINE void report_move(const struct sender *sender, u32 domain)
 	report_domain(sender, domain);
 }
 
-/* For the log. It is followed by report_move(), which alerts the daemon. */
+/* For the log. The caller then alerts the daemon. */
 INLINE void record_move(const struct sender *sender, u64 entry, u32 domain)
 {
 	struct pvio_move *move = &sender->port->moved[next_shared(&sender->port->moved_count) % PVIO_MOVES];

@@ -21,7 +21,8 @@ enum { ARP_LEN = 28, ARP_REQUEST = 1 };
 enum { PROTO_ICMP = 1, PROTO_FRAGMENT = 44, PROTO_AH = 51, PROTO_ICMPV6 = 58 };
 enum { ICMP_REDIRECT = 5, ICMP_ROUTER = 9 };
 enum { MLD_REPORT = 131, MLD_DONE = 132, MLD2_REPORT = 143 };
-enum { ND_ROUTER_SOLICIT = 133, ND_ROUTER_ADVERT, ND_SOLICIT, ND_ADVERT, ND_REDIRECT, ND_LEN = 24 };
+enum { ND_ROUTER_SOLICIT = 133, ND_ROUTER_ADVERT, ND_SOLICIT, ND_ADVERT, ND_REDIRECT };
+enum { ND_ROUTER_SOLICIT_LEN = 8, ND_LEN = 24, ND_SOURCE_MAC = 1, ND_TARGET_MAC = 2 };
 enum { DHCP_SERVER = 67, DHCP_CLIENT = 68, DHCP_REQUEST = 1 };
 enum { DHCP6_CLIENT = 546, DHCP6_SERVER = 547, DHCP6_RELAY_FORWARD = 12, DHCP6_RELAY_REPLY = 13 };
 
@@ -29,17 +30,20 @@ struct packet {
 	const u8 *head; /* GUARD_ROOM bytes */
 	u32 len; /* how many of those are the frame's */
 	struct pvio_slot offloads;
+	bool lists_macs; /* its sender has RULE_ALLOWED */
 };
 
 /* What an IP packet is for, which decides the sources that it may have. */
 enum purpose {
 	FOR_DATA,
 	FOR_DHCP, /* a client's message */
-	FOR_JOINING, /* a router solicitation or a multicast report */
-	FOR_SOLICITING,
-	FOR_ADVERTISING,
+	FOR_REPORTING, /* its multicast groups */
 	FOR_SERVING,
 	FOR_UNKNOWN, /* it cannot be told */
+	/* Neighbour discovery. */
+	FOR_FINDING_ROUTERS,
+	FOR_SOLICITING,
+	FOR_ADVERTISING,
 };
 
 INLINE const u8 *packet_at(const struct packet *packet, u32 at)
@@ -74,17 +78,39 @@ INLINE bool lists_ipv6(const struct pvio_rules *rules, const u8 *address)
 	return false;
 }
 
+#define LINK_LOCAL 0x80feull
+
+/* The second half of an IPv6 address that is made from the frame's MAC (RFC 4291, appendix A). */
+INLINE u64 own_identifier(const struct packet *packet)
+{
+	u64 mac = *(const loose_u64 *)(packet->head + 6) & MAC_MASK;
+
+	return ((mac & 0xffffff) ^ 2) | 0xfeffull << 24 | mac >> 24 << 40;
+}
+
+/* Any link-local address but one that is made from another MAC. */
+INLINE bool may_be_own_link_local(const struct packet *packet, const u8 *address)
+{
+	const loose_u64 *half = (const loose_u64 *)address;
+
+	return (half[0] & 0xc0ff) == LINK_LOCAL && ((u16)(half[1] >> 24) != 0xfeff || half[1] == own_identifier(packet));
+}
+
 /*
  * Neighbour discovery tells others where an address is, so any link-local one would let a port
- * take its router's. It has those on its list, and the one of its MAC (RFC 4291, appendix A).
+ * take its router's. It has those on its list, and the one of its MAC.
  */
 OUTLINE bool may_announce(const struct pvio_rules *rules, const struct packet *packet, const u8 *address)
 {
 	const loose_u64 *half = (const loose_u64 *)address;
-	u64 mac = *(const loose_u64 *)(packet->head + 6) & MAC_MASK;
 
-	return (half[0] == 0x80fe && half[1] == (((mac & 0xffffff) ^ 2) | 0xfeffull << 24 | mac >> 24 << 40)) ||
-	       lists_ipv6(rules, address);
+	return (half[0] == LINK_LOCAL && half[1] == own_identifier(packet)) || lists_ipv6(rules, address);
+}
+
+/* Otherwise a port could have the answers to its own requests sent to a neighbour. */
+INLINE bool may_name_mac(const struct pvio_port_state *port, const struct packet *packet, const u8 *mac)
+{
+	return !packet->lists_macs || is_allowed(port, *(const loose_u64 *)mac & MAC_MASK);
 }
 
 /* Whether the only offload is a checksum at that place. */
@@ -128,11 +154,12 @@ INLINE enum purpose icmp_purpose(const struct packet *packet, u32 at, bool ipv6,
 	if (type == ND_ROUTER_ADVERT || type == ND_REDIRECT)
 		return FOR_SERVING;
 	/* RFC 6980. */
-	if (type == ND_SOLICIT || type == ND_ADVERT)
-		return is_fragment || packet->len < at + ND_LEN ? FOR_UNKNOWN :
-		       type == ND_SOLICIT			? FOR_SOLICITING : FOR_ADVERTISING;
-	if (type == ND_ROUTER_SOLICIT || type == MLD_REPORT || type == MLD_DONE || type == MLD2_REPORT)
-		return FOR_JOINING;
+	if (type == ND_ROUTER_SOLICIT || type == ND_SOLICIT || type == ND_ADVERT)
+		return is_fragment	  ? FOR_UNKNOWN :
+		       type == ND_SOLICIT ? FOR_SOLICITING :
+		       type == ND_ADVERT  ? FOR_ADVERTISING : FOR_FINDING_ROUTERS;
+	if (type == MLD_REPORT || type == MLD_DONE || type == MLD2_REPORT)
+		return FOR_REPORTING;
 	return FOR_DATA;
 }
 
@@ -207,37 +234,68 @@ OUTLINE bool skip_extensions(const struct packet *packet, struct transport *next
 	return true;
 }
 
-INLINE enum pvio_drop judge_ipv6(const struct pvio_rules *rules, const struct packet *packet, u32 at)
+INLINE bool is_unspecified(const u8 *address)
+{
+	return !(((const loose_u64 *)address)[0] | ((const loose_u64 *)address)[1]);
+}
+
+/*
+ * For a message of neighbour discovery from at to end. It must lie whole in the copy, since its
+ * options give MAC addresses. A length of 0 is refused too: Linux then takes the rest of the frame.
+ */
+OUTLINE bool may_discover(const struct pvio_port_state *port, const struct packet *packet, const u8 *source,
+			  enum purpose purpose, u32 at, u32 end)
+{
+	const struct pvio_rules *rules = &port->rules;
+	const u8 *target = packet_at(packet, at) + 8;
+	bool gives_mac = false;
+
+	at += purpose == FOR_FINDING_ROUTERS ? ND_ROUTER_SOLICIT_LEN : ND_LEN;
+	while (at < end && at < CHAIN_HEAD) {
+		const u8 *option = packet_at(packet, at);
+		bool is_mac = option[0] == ND_SOURCE_MAC || option[0] == ND_TARGET_MAC;
+
+		if (!option[1] || (is_mac && !may_name_mac(port, packet, option + 2)))
+			return false;
+		gives_mac |= is_mac;
+		at += option[1] * 8u;
+	}
+	if (at != end || end > packet->len)
+		return false;
+	if (purpose == FOR_ADVERTISING)
+		return may_announce(rules, packet, source) && may_announce(rules, packet, target);
+	/* Duplicate detection for a neighbour's new address would make it give that up. */
+	if (is_unspecified(source))
+		return purpose == FOR_FINDING_ROUTERS || may_be_own_link_local(packet, target) || lists_ipv6(rules, target);
+	return may_announce(rules, packet, source) ||
+	       ((purpose == FOR_FINDING_ROUTERS || !gives_mac) && may_be_own_link_local(packet, source));
+}
+
+INLINE enum pvio_drop judge_ipv6(const struct pvio_port_state *port, const struct packet *packet, u32 at)
 {
 	const u8 *ip = packet_at(packet, at), *source = ip + 8;
-	const loose_u64 *half = (const loose_u64 *)source;
 	struct transport next = { ip[6], at + IPV6_LEN, at + IPV6_LEN + get_16(ip + 4), false, true };
-	bool link_local = (half[0] & 0xc0ff) == 0x80fe, unspecified = !(half[0] | half[1]);
 	enum purpose purpose;
 
 	if (packet->len < at + IPV6_LEN || ip[0] >> 4 != 6 ||
 	    (unlikely(is_extension(next.protocol)) && !skip_extensions(packet, &next)))
 		return PVIO_DROP_IP_NOT_ALLOWED;
 	purpose = purpose_of(packet, next, true);
-	/* A solicitation with no option does not say where its source is. */
-	if (unlikely(purpose == FOR_SOLICITING))
-		return judgement(purpose, unspecified || (link_local && next.end <= next.at + ND_LEN) ||
-						  may_announce(rules, packet, source));
-	if (unlikely(purpose == FOR_ADVERTISING))
-		return judgement(purpose, may_announce(rules, packet, source) &&
-						  may_announce(rules, packet, packet_at(packet, next.at) + 8));
-	return judgement(purpose, lists_ipv6(rules, source) || (purpose == FOR_DHCP && link_local) ||
-					  (purpose == FOR_JOINING && (link_local || unspecified)));
+	if (unlikely(purpose >= FOR_FINDING_ROUTERS))
+		return judgement(purpose, may_discover(port, packet, source, purpose, next.at, next.end));
+	return judgement(purpose, lists_ipv6(&port->rules, source) ||
+					  (purpose != FOR_DATA && may_be_own_link_local(packet, source)) ||
+					  (purpose == FOR_REPORTING && is_unspecified(source)));
 }
 
-/* A request from 0.0.0.0 asks whether an address is free (RFC 5227). */
-INLINE bool may_send_arp(const struct pvio_rules *rules, const struct packet *packet, u32 at)
+/* A request from 0.0.0.0 asks whether its target is free, and so lays claim to that (RFC 5227). */
+INLINE bool may_send_arp(const struct pvio_port_state *port, const struct packet *packet, u32 at)
 {
 	const u8 *arp = packet_at(packet, at);
+	bool asks_if_free = get_16(arp + 6) == ARP_REQUEST && !*(const loose_u32 *)(arp + 14);
 
-	return packet->len >= at + ARP_LEN && !packet->offloads.flags && get_16(arp + 2) == ETH_IPV4 &&
-	       arp[4] == 6 && arp[5] == 4 &&
-	       (lists_ipv4(rules, arp + 14) || (get_16(arp + 6) == ARP_REQUEST && !*(const loose_u32 *)(arp + 14)));
+	return packet->len >= at + ARP_LEN && !packet->offloads.flags && get_16(arp + 2) == ETH_IPV4 && arp[4] == 6 &&
+	       arp[5] == 4 && may_name_mac(port, packet, arp + 8) && lists_ipv4(&port->rules, arp + (asks_if_free ? 24 : 14));
 }
 
 /* Other protocols pass, unless some hosts would find IP or ARP in them. */
@@ -264,8 +322,8 @@ OUTLINE enum pvio_drop judge_ip(const struct pvio_port_state *port, const struct
 	if (type == ETH_IPV4)
 		return judge_ipv4(&port->rules, packet, at);
 	if (type == ETH_IPV6)
-		return judge_ipv6(&port->rules, packet, at);
-	return judgement(FOR_DATA, type == ETH_ARP ? may_send_arp(&port->rules, packet, at) : !may_hide_ip(packet, type, at));
+		return judge_ipv6(port, packet, at);
+	return judgement(FOR_DATA, type == ETH_ARP ? may_send_arp(port, packet, at) : !may_hide_ip(packet, type, at));
 }
 
 #endif

@@ -73,6 +73,9 @@ OUTLINE void mirror(struct call *call, const struct run *run)
 		which = select_by_port(call, run, monitor->ports);
 		if (which && load_once(&monitor->has_domains))
 			which &= select_by_domain(call, run, monitor->domains);
+		/* A mirror would show such a frame in a VLAN that its sender does not have. */
+		if (ruling_of(call->from.sw, id).has & RULE_MIRROR)
+			which &= ~select_verdict(run, VERDICT_DROP(PVIO_DROP_WRONG_VLAN));
 		if (which) {
 			deliver(call, id, run, which & all_of(run));
 			call->spent += run->cost;

@@ -15,19 +15,21 @@
 
 /* A sender with allow-ip, and GUARD_ROOM bytes in which to judge its frames. */
 struct guard {
-	const struct pvio_port_state *port;
+	const struct sender *sender;
 	struct line *head;
 };
 
 /* Keeps a copy of the frame's first line, unless that fails to show that the frame is allowed. */
 INLINE bool guard_plain(const struct guard *guard, u64 *copy, struct line line, u32 len)
 {
-	const struct packet packet = { .head = (const u8 *)guard->head, .len = MIN(len, LINE) };
+	const struct packet packet = {
+		.head = (const u8 *)guard->head, .len = MIN(len, LINE), .lists_macs = guard->sender->ruling.has & RULE_ALLOWED
+	};
 
 	guard->head[0] = line;
 	/* From here on the compiler must use the copy, and cannot read the slab again. */
 	in_order();
-	if (unlikely(judge_ip(guard->port, &packet) != NO_DROP))
+	if (unlikely(judge_ip(guard->sender->port, &packet) != NO_DROP))
 		return false;
 	line_copy((u8 *)copy, guard->head[0]);
 	return true;
@@ -75,7 +77,7 @@ INLINE void read_plain(struct source source, struct run *run, u32 index, u32 rea
 OUTLINE void read_guarded(const struct sender *sender, struct source source, struct run *run, u32 index, u32 ready)
 {
 	struct line head[GUARD_ROOM / LINE] = {};
-	const struct guard guard = { sender->port, head };
+	const struct guard guard = { sender, head };
 
 	read_plain(source, run, index, ready, &guard);
 }
@@ -92,7 +94,7 @@ INLINE void cut_run(struct call *call, struct run *run, u32 n)
 
 INLINE u32 guard_chain(const struct sender *sender, const struct chain *chain, u32 verdict)
 {
-	struct packet packet = { chain->head, chain->head_len, chain->first.is };
+	struct packet packet = { chain->head, chain->head_len, chain->first.is, sender->ruling.has & RULE_ALLOWED };
 	enum pvio_drop why = verdict > VERDICT_FLOOD ? NO_DROP : judge_ip(sender->port, &packet);
 
 	PVIO_ASSERT(sizeof(chain->head) >= GUARD_ROOM);

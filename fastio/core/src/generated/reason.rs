@@ -20,7 +20,7 @@ pub enum Reason {
     BadSource = crate::abi::DROP_BAD_SOURCE,
     ///it sent to an address that was learned on this same port
     SamePort = crate::abi::DROP_SAME_PORT,
-    ///it sent while its peer, or every other port of its VLAN, was down
+    ///it sent while its peer, or every other port of its VLAN, was down or isolated from it
     NoReceiver = crate::abi::DROP_NO_RECEIVER,
     ///it sent in a VLAN that it or its peer does not have, or with a second tag
     WrongVlan = crate::abi::DROP_WRONG_VLAN,
@@ -132,7 +132,7 @@ impl Reason {
             Self::BadSource => "it sent from a multicast or all-zero address",
             Self::SamePort => "it sent to an address that was learned on this same port",
             Self::NoReceiver => {
-                "it sent while its peer, or every other port of its VLAN, was down"
+                "it sent while its peer, or every other port of its VLAN, was down or isolated from it"
             }
             Self::WrongVlan => {
                 "it sent in a VLAN that it or its peer does not have, or with a second tag"

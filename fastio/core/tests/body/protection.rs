@@ -41,13 +41,15 @@ fn udp6(from: [u8; 16], ports: (u16, u16), payload: &[u8]) -> Vec<u8> {
 fn icmp6(from: [u8; 16], type_u8: u8, target: [u8; 16]) -> Vec<u8> {
     let (mut out, ethernet) = (Vec::new(), PacketBuilder::ethernet2(mac(2), mac(4)));
     let kind = Icmpv6Type::Unknown { type_u8, code_u8: 0, bytes5to8: [0; 4] };
-    let payload = [&target[..], &[1, 1], &mac(2)].concat();
+    let target = if type_u8 == 133 { &[][..] } else { &target };
+    let payload = [target, &[1, 1], &mac(2)].concat();
     ethernet.ipv6(from, v6("ff02::1"), 255).icmpv6(kind).write(&mut out, &payload).unwrap();
     out
 }
 
+/// Its target is the port's own address.
 fn arp(operation: u8, sender: [u8; 4]) -> Vec<u8> {
-    [&mac(4)[..], &mac(2), &[8, 6, 0, 1, 8, 0, 6, 4, 0, operation], &mac(2), &sender, &[0; 10]]
+    [&mac(4)[..], &mac(2), &[8, 6, 0, 1, 8, 0, 6, 4, 0, operation], &mac(2), &sender, &[0; 6], &OWN]
         .concat()
 }
 
@@ -102,6 +104,8 @@ fn a_port_may_join_a_network_with_its_own_addresses_and_no_others_whatever_its_t
         ("ARP for its address", arp(2, OWN), Ok(())),
         ("ARP for a neighbour's", arp(2, NEIGHBOUR), FORGED),
         ("an ARP probe", arp(1, [0; 4]), Ok(())),
+        ("one for a neighbour's address", edited(arp(1, [0; 4]), 38, &NEIGHBOUR), FORGED),
+        ("ARP with a neighbour's MAC", edited(arp(2, OWN), 22, &mac(9)), FORGED),
         ("ARP inside SNAP", snap, FORGED),
         ("no IP at all", frame(mac(2), mac(4), 0, 60), Ok(())),
         ("its IPv6 address", udp6(own, (9, 9), b""), Ok(())),
@@ -111,6 +115,22 @@ fn a_port_may_join_a_network_with_its_own_addresses_and_no_others_whatever_its_t
         ("a DHCPv6 reply", udp6(link_local, (547, 546), &[7]), SERVING),
         ("a router solicitation", icmp6(v6("fe80::abc"), 133, none), Ok(())),
         ("duplicate detection", icmp6(none, 135, own), Ok(())),
+        ("the same for a neighbour's address", icmp6(none, 135, neighbour), FORGED),
+        (
+            "a router solicitation as a neighbour",
+            icmp6(link_local_of(mac(9)).octets(), 133, none),
+            FORGED,
+        ),
+        (
+            "a solicitation with a neighbour's MAC",
+            edited(icmp6(own, 135, router), 80, &mac(9)),
+            FORGED,
+        ),
+        (
+            "one as the router, of no length",
+            edited(extended(&icmp6(router, 135, own), 0, &options), 18, &[0, 0]),
+            FORGED,
+        ),
         ("a multicast report", extended(&icmp6(none, 143, none), 0, &options), Ok(())),
         ("a solicitation", icmp6(link_local, 135, router), Ok(())),
         ("one as the router", icmp6(router, 135, neighbour), FORGED),
@@ -135,7 +155,7 @@ fn a_port_may_join_a_network_with_its_own_addresses_and_no_others_whatever_its_t
     for build in BUILDS {
         let switch = Switch::of(build);
         let [mut sender, mut receiver] = switch.known_ports();
-        sender.mapped.set_rules(&guarded());
+        sender.mapped.set_rules(&guarded().allow([mac(2)]));
         for (name, frame, expected) in &cases {
             for frame in [frame.clone(), tagged(frame, 0), tagged(&tagged(frame, 5), 6)] {
                 let got = outcome(&mut sender, &mut receiver, &frame, Slot::default());
@@ -155,10 +175,10 @@ fn a_port_may_join_a_network_with_its_own_addresses_and_no_others_whatever_its_t
 #[test]
 fn the_body_judges_packets_as_the_reference_does() {
     let mut random = fastrand::Rng::with_seed(18);
-    for build in BUILDS {
+    for (build, allowed) in BUILDS.into_iter().flat_map(|it| [(it, vec![]), (it, vec![mac(2)])]) {
         let switch = Switch::of(build);
         let [mut sender, mut receiver] = switch.ports();
-        let tenant = Tenant { allowed_ip: PREFIXES.to_vec(), ..Tenant::default() };
+        let tenant = Tenant { allowed, allowed_ip: PREFIXES.to_vec(), ..Tenant::default() };
         sender.mapped.set_rules(&tenant.rules());
         let mut reference = Reference::new(vec![tenant, Tenant::default()]);
         for _ in 0..3000 {

@@ -5,6 +5,7 @@
 //! [`suspects`] says which ports to probe, [`paths`] keeps what the probes show, and [`tree`]
 //! chooses what to block. Probing goes on while anything is blocked, so the end of a loop is seen.
 
+mod mirrors;
 mod paths;
 mod suspects;
 mod tree;
@@ -16,6 +17,7 @@ use pvio_control::{Mac, PortSpec};
 use pvio_core::abi::HEARD;
 use pvio_core::{Domain, PortId, View};
 
+use self::mirrors::BusyMirrors;
 use self::paths::Paths;
 use self::suspects::Suspects;
 use self::tree::{Endpoint, break_loops};
@@ -51,6 +53,7 @@ type Ports<'a> = BTreeMap<PortId, LoopPort<'a>>;
 /// The state of loop detection for the whole switch.
 pub struct Loops {
     suspects: Suspects,
+    pub mirrors: BusyMirrors,
     paths: Paths,
     /// The blocked endpoints, each with a port that it is connected to outside the switch.
     blocked: BTreeMap<Endpoint, PortId>,
@@ -64,9 +67,9 @@ pub struct Loops {
 impl Loops {
     /// Starts with nothing blocked, and tells the body the source address of our probes.
     pub fn new(view: &View) -> Self {
-        let (paths, (suspects, blocked, flush_until)) = (Paths::new(), Default::default());
+        let (paths, (suspects, mirrors, blocked, flush_until)) = (Paths::new(), Default::default());
         view.set_probe_source(paths.source);
-        Self { suspects, paths, blocked, flush_until, round: 0, next_round: None }
+        Self { suspects, mirrors, paths, blocked, flush_until, round: 0, next_round: None }
     }
 
     /// Returns the domains in which a port is blocked, each with another port of that loop, or with
@@ -92,9 +95,9 @@ impl Loops {
 
 /// Returns a port's sort key: of the ports in a loop, the one that sorts last is blocked. A tenant
 /// that bridges its port to an uplink thus loses its own port, and among equals the link that came
-/// up last is blocked. A mirror is blocked before any of them.
+/// up last is blocked.
 fn precedence(port: &LoopPort) -> impl Ord + use<> {
-    (port.spec.is_mirror(), port.side, port.spec.tenant.trunk.is_empty(), port.bridged_since)
+    (port.side, port.spec.tenant.trunk.is_empty(), port.bridged_since)
 }
 
 fn by_port(endpoints: impl IntoIterator<Item = Endpoint>) -> BTreeMap<PortId, Vec<Domain>> {
@@ -109,7 +112,7 @@ impl Loops {
     fn gather_reports(&mut self, ports: &Ports) -> BTreeSet<Endpoint> {
         let bridged = ports.iter().filter(|(_, port)| port.bridged_since.is_some());
         let bridged = BTreeSet::from_iter(bridged.map(|(&id, _)| id));
-        let Loops { suspects, paths, round, .. } = self;
+        let Loops { suspects, mirrors, paths, round, .. } = self;
         let (mut due, mut storms) = (BTreeSet::new(), BTreeSet::new());
         for port in bridged.iter().map(|id| &ports[id].attachment.port) {
             port.take_probes()
@@ -134,6 +137,13 @@ impl Loops {
         for &id in bridged.iter().filter(|id| ports[id].spec.is_mirror()) {
             due.extend(suspects.new_domains(*round).take(DOMAINS_PER_ROUND).map(|it| (id, it)));
         }
+        for (id, port) in
+            mirrors.begin_round().into_iter().flat_map(|id| Some((id, ports.get(&id)?)))
+        {
+            let tenant = &port.spec.tenant;
+            let tagged = tenant.tagged_vlans().next().filter(|_| !tenant.has_all_vlans());
+            due.insert((id, Domain(tenant.vlan.or(tagged).unwrap_or(0))));
+        }
         due.retain(|&endpoint| exists(endpoint));
         let stormy = bridged.iter().flat_map(|&id| storms.iter().map(move |&domain| (id, domain)));
         due.extend(stormy.filter(|&endpoint| exists(endpoint)));
@@ -153,7 +163,11 @@ impl Loops {
     }
 
     fn block_loops(&mut self, view: &View, ports: &Ports, log: &mut EventLog) {
-        let blocked = break_loops(self.paths.all(), |id| precedence(&ports[&id]));
+        // A mirror joins all the domains that it copies, so any way back from it is a loop.
+        let (from_mirrors, others): (Vec<_>, Vec<_>) =
+            self.paths.all().partition(|((out, _), _)| ports[out].spec.is_mirror());
+        let mut blocked = break_loops(others, |id| precedence(&ports[&id]));
+        blocked.extend(from_mirrors.into_iter().map(|(out, (back, _))| (out, back)));
         let before = std::mem::replace(&mut self.blocked, blocked);
         let [old, new] =
             [&before, &self.blocked].map(|blocks| BTreeSet::from_iter(blocks.keys().copied()));
@@ -165,10 +179,11 @@ impl Loops {
                 port.spec,
                 self.blocked(id).map(|(domain, _)| domain),
             );
-            let note = self.note(id, |id| Some(&ports.get(&id)?.spec.name[..]));
+            let note = self.note((id, port.spec), |id| Some(&ports.get(&id)?.spec.name[..]));
             let name = &port.spec.name;
             let line = match note.filter(|_| domains.iter().any(|&it| new.contains(&(id, it)))) {
                 Some(note) => format!("port {name}: {note}"),
+                None if port.spec.is_mirror() => format!("port {name} gets its copies again"),
                 None => format!("port {name} forwards {} again", describe(&domains)),
             };
             log.write(name, Topic::Loop, line);
@@ -188,7 +203,7 @@ impl Loops {
         }
         flush_until.retain(|_, last| *last > *round);
         self.flush_until = flush_until;
-        for id in by_port(new).into_keys() {
+        for id in by_port(new).into_keys().filter(|id| !ports[id].spec.is_mirror()) {
             ports[&id].attachment.port.allow_bpdus(BPDUS_PER_ROUND);
         }
     }
@@ -201,6 +216,7 @@ impl Loops {
         self.block_loops(view, ports, log);
         self.send_probes(due, ports);
         !(self.suspects.is_empty() && self.blocked.is_empty() && self.flush_until.is_empty())
+            || self.mirrors.needs_rounds()
     }
 
     /// Returns when the next round is due, or `None` while loop detection is idle.
@@ -210,7 +226,8 @@ impl Loops {
 
     /// Whether [`Loops::run`] should be called now.
     pub fn is_due(&self, now: Instant, view: &View) -> bool {
-        self.next_round.map_or_else(|| view.is_alerted(), |next| next <= now)
+        self.next_round
+            .map_or_else(|| view.is_alerted() || self.mirrors.needs_rounds(), |next| next <= now)
     }
 
     /// Runs a round, which may block or unblock ports, and schedules the next if one is needed.
@@ -242,7 +259,7 @@ impl Loops {
     /// Explains why a port is blocked, for the status and the log. Returns `None` if it is not.
     pub fn note<'a>(
         &self,
-        id: PortId,
+        (id, spec): (PortId, &PortSpec),
         name_of: impl Fn(PortId) -> Option<&'a str>,
     ) -> Option<String> {
         let (domains, others): (Vec<_>, Vec<_>) = self.blocked(id).unzip();
@@ -250,6 +267,11 @@ impl Loops {
             Some(other) => format!("it makes a loop with port {other}"),
             None => "its far side sends frames back in a loop".to_owned(),
         };
+        if spec.is_mirror() {
+            return Some(format!(
+                "it gets no copies, because {cause}; it gets them again once that ends"
+            ));
+        }
         let what = describe(&domains);
         let cause = match self.other_bridge(id, domains[0]).and_then(name_of) {
             Some(other) => {
@@ -267,10 +289,11 @@ fn log_moves(ports: &Ports, log: &mut EventLog) {
         let (mut untold, moves) = attachment.port.take_moved();
         for moved in moves {
             let from = PortId::new(moved.port.into()).and_then(|id| ports.get(&id));
-            let from = from.map_or(String::new(), |from| format!(" from port {}", from.spec.name));
+            let verb = from
+                .map_or("appeared on".into(), |it| format!("moved from port {} to", it.spec.name));
             let place =
                 if moved.domain.0 == 0 { String::new() } else { format!(" in {}", moved.domain) };
-            let line = format!("address {}{place} has moved{from} to port {name}", Mac(moved.mac));
+            let line = format!("address {}{place} has {verb} port {name}", Mac(moved.mac));
             log.write(name, Topic::Move, line);
             untold = untold.saturating_sub(1);
         }

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use pvio_core::PortId;
+use pvio_core::abi::DUMPS;
 
 use super::Registry;
 use super::table::{Retry, Waiting};
@@ -115,6 +116,9 @@ impl Registry {
             self.table.open_mut(id).and_then(|open| open.review_at.take());
             self.dispatch(id, Event::Review);
         }
+        let mirrors = self.monitors.iter().flat_map(|all| &all[DUMPS..]).flatten();
+        let mirrors = mirrors.filter_map(|it| Some(&*self.fabric.attachment(it.port)?.port));
+        let next_mirror_look = self.loops.mirrors.look(now, mirrors);
         if self.loops.is_due(now, &self.fabric.view) {
             self.look_for_loops(now);
         }
@@ -129,7 +133,13 @@ impl Registry {
         let next_loop_check =
             self.loops.next_round().or(is_unseen.then(|| now + UNPROMPTED_LOOP_CHECK));
         let next_review = self.reviews.first().map(|&(at, _)| at);
-        let times = [next_review, next_loop_check, next_confirmation, self.log.end_periods(now)];
+        let times = [
+            next_review,
+            next_loop_check,
+            next_mirror_look,
+            next_confirmation,
+            self.log.end_periods(now),
+        ];
         times.into_iter().flatten().fold(self.next_ageing, Instant::min)
     }
 }

@@ -24,10 +24,14 @@ fn mirror_of(entry: &Entry, table: &Table) -> Option<Monitor> {
     let spec = Some(&entry.wanted.spec).filter(|it| it.is_mirror() && !entry.wanted.is_disabled)?;
     let watched = spec.mirrored_ports().filter_map(|name| table.by_name(name)?.id());
     let vlans = spec.mirror_vlan.iter().flat_map(|&(first, last)| first..=last);
+    let tenant = &spec.tenant;
+    // Otherwise a port with no VLAN setting could pass for one of the mirror's own VLANs.
+    let own = (1..APART).filter(|&vlan| tenant.has_vlan(vlan)).map(Domain);
+    let own = (tenant.has_vlan_setting() && !tenant.has_all_vlans()).then(|| own.collect());
     Some(Monitor {
         port: entry.id()?,
         watched: (!spec.mirrors_all_ports()).then(|| watched.collect()),
-        domains: (!spec.mirror_vlan.is_empty()).then(|| vlans.map(Domain).collect()),
+        domains: (!spec.mirror_vlan.is_empty()).then(|| vlans.map(Domain).collect()).or(own),
         of_drops: false,
     })
 }

@@ -124,7 +124,7 @@ impl Registry {
         };
         self.port_of(entry).inspect(|(port, context)| port.describe(*context, &mut status));
         let notes = [
-            id.and_then(|id| self.loops.note(id, |id| Some(self.table.by_id(id)?.name()))),
+            id.and_then(|id| self.loops.note((id, spec), |id| Some(self.table.by_id(id)?.name()))),
             listener.and_then(|listener| listener.problem()),
             status.note.take(),
             advice,
