@@ -22,6 +22,9 @@ const MSS: (usize, usize) = (88, 32767);
 /// In one UDP send. Before Linux 6.9 it was 64.
 const UDP_SEGMENTS_MAX: usize = 128;
 const EXTENSION_MAX: usize = 2040;
+const TCP_HEADER_MAX: usize = 60;
+/// What Linux always leaves free of 64 KiB, beside TCP's header, when it sizes a burst.
+const ROOM_FOR_EXTENSIONS: usize = 128;
 
 /// SplitMix64.
 struct Random(u64);
@@ -113,6 +116,10 @@ impl Flow {
                 (Some(segment), (random.size(1, most) * segment - short).min(largest))
             }
         };
+        // With long extension headers, a full burst of TCP overflows IPv6's length. Linux 6.18 then
+        // adds a jumbo option and leaves it in each segment, so the sender's own frames are damaged.
+        let may_overflow = tcp && options + hop_by_hop > ROOM_FOR_EXTENSIONS;
+        let len = if may_overflow { len.min(65535 - headers - TCP_HEADER_MAX) } else { len };
         let to = (destination(layer, ipv6, path), 0).into();
         Self { seed, layer, to, tcp, options, hop_by_hop, segment, len }
     }
