@@ -2,7 +2,7 @@
 //! `pvio macs`.
 
 use anyhow::Result;
-use pvio_control::{Flushed, Macs, PortDetails, Request};
+use pvio_control::{Flushed, Macs, Request};
 
 use crate::args::{Place, wrong_usage};
 use crate::output::{Format, table};
@@ -56,17 +56,9 @@ fn text(Macs { macs }: &Macs) -> String {
     table(["ADDRESS", "VLAN", "PORT", "AGE"], rows)
 }
 
-fn show(port: Option<String>, vlan: Option<u16>, place: &Place) -> Result<Macs> {
-    let mut client = place.connect()?;
-    // An unknown name must be refused, and not look like a port that has sent nothing.
-    let port: Option<PortDetails> =
-        port.map(|name| client.call(&Request::Show { name })).transpose()?;
-    let Macs { mut macs } = client.call(&Request::Macs)?;
-    macs.retain(|entry| {
-        port.as_ref().is_none_or(|port| port.status.name == entry.port)
-            && vlan.is_none_or(|vlan| vlan == entry.vlan)
-    });
-    Ok(Macs { macs })
+fn show(name: Option<String>, vlan: Option<u16>, place: &Place) -> Result<Macs> {
+    let all = name.is_none() && vlan.is_none();
+    place.call(&if all { Request::Macs } else { Request::MacsOf { name, vlan } })
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -93,6 +93,7 @@ fn a_ports_own_socket_gives_one_slab_even_to_the_switchs_owner() {
     for op in [
         r#""status""#,
         r#""macs""#,
+        r#""macs-of","name":"b""#,
         r#""del","name":"b""#,
         r#""monitor""#,
         r#""peers","ids":[2]"#,

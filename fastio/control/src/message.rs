@@ -82,6 +82,8 @@ pub enum Request {
     StatusOf { names: Vec<String> },
     /// Replies with [`Macs`](crate::Macs).
     Macs,
+    /// As `Macs`, with only the addresses of that port and in that VLAN.
+    MacsOf { name: Option<String>, vlan: Option<u16> },
     /// Removes the addresses that were learned on one port, or on all. Replies with
     /// [`Flushed`](crate::Flushed).
     FlushMacs { name: Option<String> },

@@ -1,40 +1,66 @@
 // SPDX-License-Identifier: MIT
 //! A switch's status in Prometheus's text format.
 
-use prometheus::{
-    CounterVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
-};
-use pvio_control::{Counter, Link, PortCounters, Status};
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Result, TextEncoder};
+use pvio_control::{Counter, Link, PortCounters, PortStatus, Status};
 
-/// The text that a scrape gets.
-pub fn metrics(status: &Status) -> Result<String> {
-    let registry = Registry::new_custom(Some("pvio".into()), None)?;
-    let gauge = |name: &str, help: &str, labels: &[&str]| {
-        let gauge = IntGaugeVec::new(Opts::new(name, help), labels)?;
-        registry.register(Box::new(gauge.clone())).map(|()| gauge)
+/// The labels of a series, in the order of their names, and its value.
+type Sample<'a, const N: usize> = ([(&'a str, &'a str); N], f64);
+
+/// The families go straight to the encoder: a registry would hash, copy and sort every series.
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// By Prometheus's convention, a name that ends in `_total` is a counter's.
+    fn add<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = Sample<'a, N>>,
+    ) -> Result<()> {
+        let is_counter = name.ends_with("_total");
+        let mut family = MetricFamily::default();
+        family.set_name(format!("pvio_{name}"));
+        family.set_help(help.to_owned());
+        family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+        family.set_metric(samples.into_iter().map(series).collect());
+        if family.get_metric().is_empty() {
+            return Ok(());
+        }
+        TextEncoder::new().encode_utf8(&[family], &mut self.0)
+    }
+}
+
+/// The encoder reads the counter or the gauge, as the family's type says.
+fn series<const N: usize>((labels, value): Sample<'_, N>) -> Metric {
+    let label = |(name, value): (&str, &str)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value.to_owned());
+        pair
     };
-    let counter = |name: &str, help: &str, labels: &[&str]| {
-        let counter = IntCounterVec::new(Opts::new(format!("port_{name}_total"), help), labels)?;
-        registry.register(Box::new(counter.clone())).map(|()| counter)
-    };
-    gauge("info", "The running release", &["release"])?
-        .with_label_values(&[&status.release])
-        .set(1);
+    let (mut counter, mut gauge) = (proto::Counter::default(), proto::Gauge::default());
+    counter.set_value(value);
+    gauge.set_value(value);
+    let mut metric = Metric::from_label(labels.map(label).into());
+    metric.set_counter(counter);
+    metric.set_gauge(gauge);
+    metric
+}
+
+fn of_switch(page: &mut Page, status: &Status) -> Result<()> {
+    page.add("info", "The running release", [([("release", &*status.release)], 1.0)])?;
     for (name, help, value) in [
-        ("ports", "How many ports there are", status.ports.len()),
+        ("ports", "How many ports there are", status.ports.len() as u64),
         ("keeper_up", "Whether a keeper holds the ports", status.keeper_pid.is_some().into()),
-        ("addresses", "Entries in the address table", status.addresses),
-        ("address_limit", "The most entries that the address table can have", status.address_limit),
-    ] {
-        gauge(name, help, &[])?.with_label_values::<&str>(&[]).set(value as i64);
-    }
-    let busy = Opts::new("leader_busy_seconds_total", "Time that the leader spent moving frames");
-    let busy = CounterVec::new(busy, &["leader"])?;
-    registry.register(Box::new(busy.clone()))?;
-    for (number, leader) in status.leaders.iter().enumerate() {
-        busy.with_label_values(&[number.to_string()]).inc_by(leader.busy_seconds);
-    }
-    for (name, help, count) in [
+        ("addresses", "Entries in the address table", status.addresses as u64),
+        (
+            "address_limit",
+            "The most entries that the address table can have",
+            status.address_limit as u64,
+        ),
         ("keepers_lost_total", "Keepers that died or stopped answering", status.keepers_lost),
         (
             "log_lines_lost_total",
@@ -42,43 +68,52 @@ pub fn metrics(status: &Status) -> Result<String> {
             status.log_lines_lost,
         ),
     ] {
-        let counter = IntCounter::new(name, help)?;
-        counter.inc_by(count);
-        registry.register(Box::new(counter))?;
+        page.add(name, help, [([], value as f64)])?;
     }
-    // The one that can fall is a gauge, below.
+    let numbers = Vec::from_iter((0..status.leaders.len()).map(|number| number.to_string()));
+    let busy = numbers.iter().zip(&status.leaders);
+    let busy = busy.map(|(number, leader)| ([("leader", &**number)], leader.busy_seconds));
+    page.add("leader_busy_seconds_total", "Time that the leader spent moving frames", busy)
+}
+
+fn of_ports(page: &mut Page, ports: &[PortStatus]) -> Result<()> {
+    let mut each = |name: &str, help: &str, get: &dyn Fn(&PortStatus) -> u64| {
+        let samples = ports.iter().map(|port| ([("port", &*port.name)], get(port) as f64));
+        page.add(&format!("port_{name}"), help, samples)
+    };
+    each("up", "Whether its link is up", &|port| (port.link == Link::Up).into())?;
+    each("link_changes_total", "Times that its link went up or down", &|port| port.link_changes)?;
+    each("blocked_vlans", "VLANs in which it is blocked", &|port| port.blocked_vlans.len() as u64)?;
+    // This is the one of a port's counters that can fall.
+    each("rx_queued", "Frames that wait in its slab", &|port| port.counters.rx_queued)?;
     for Counter { name, help, get } in PortCounters::ALL.iter().filter(|it| it.name != "rx_queued")
     {
-        let counter = counter(name, help, &["port"])?;
-        for port in &status.ports {
-            counter.with_label_values(&[&port.name]).inc_by(get(&port.counters));
-        }
+        each(&format!("{name}_total"), help, &|port| get(&port.counters))?;
     }
-    let info = gauge("port_info", "What the port is", &["port", "kind", "mode", "description"])?;
-    let link_changes = counter("link_changes", "Times that its link went up or down", &["port"])?;
-    let up = gauge("port_up", "Whether its link is up", &["port"])?;
-    let blocked = gauge("port_blocked_vlans", "VLANs in which it is blocked", &["port"])?;
-    let queued = gauge("port_rx_queued", "Frames that wait in its slab", &["port"])?;
-    let drops = counter("drops", "Frames dropped, by reason", &["port", "reason"])?;
-    for port in &status.ports {
-        let (name, mode) = (&port.name, port.mode.map(|it| it.to_string()).unwrap_or_default());
-        let description = port.description.clone().unwrap_or_default();
-        info.with_label_values(&[name, &port.kind, &mode, &description]).set(1);
-        link_changes.with_label_values(&[name]).inc_by(port.link_changes);
-        up.with_label_values(&[name]).set((port.link == Link::Up).into());
-        blocked.with_label_values(&[name]).set(port.blocked_vlans.len() as i64);
-        queued.with_label_values(&[name]).set(port.counters.rx_queued as i64);
-        for (reason, &frames) in &port.counters.drops {
-            drops.with_label_values(&[name, reason]).inc_by(frames);
-        }
-    }
-    TextEncoder::new().encode_to_string(&registry.gather())
+    let drops = ports.iter().flat_map(|port| {
+        let reasons = port.counters.drops.iter();
+        reasons.map(|(why, &frames)| ([("port", &*port.name), ("reason", &**why)], frames as f64))
+    });
+    page.add("port_drops_total", "Frames dropped, by reason", drops)?;
+    let modes = ports.iter().map(|port| port.mode.map(|it| it.to_string()).unwrap_or_default());
+    let modes = Vec::from_iter(modes);
+    let info = ports.iter().zip(&modes).map(|(port, mode)| {
+        let description = ("description", port.description.as_deref().unwrap_or_default());
+        ([description, ("kind", &*port.kind), ("mode", &**mode), ("port", &*port.name)], 1.0)
+    });
+    page.add("port_info", "What the port is", info)
+}
+
+/// The text that a scrape gets.
+pub fn metrics(status: &Status) -> Result<String> {
+    let mut page = Page::default();
+    of_switch(&mut page, status)?;
+    of_ports(&mut page, &status.ports)?;
+    Ok(page.0)
 }
 
 #[cfg(test)]
 mod tests {
-    use pvio_control::PortStatus;
-
     use super::*;
 
     #[test]

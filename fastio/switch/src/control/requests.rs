@@ -133,7 +133,10 @@ impl<'a> Requests<'a> {
             Some(Request::StatusOf { names }) => {
                 client.reply(Ok(registry.lock().status_of(&names)), &[])?
             }
-            Some(Request::Macs) => client.reply(Ok(registry.lock().macs()), &[])?,
+            Some(Request::Macs) => client.reply(registry.lock().macs(None, None), &[])?,
+            Some(Request::MacsOf { name, vlan }) => {
+                client.reply(registry.lock().macs(name.as_deref(), vlan), &[])?
+            }
             Some(Request::FlushMacs { name }) => {
                 client.reply(registry.lock().flush_macs(name.as_deref()), &[])?
             }

@@ -175,8 +175,14 @@ impl Registry {
         }
     }
 
-    pub fn macs(&self) -> Macs {
-        let entries = self.fabric.view.addresses().filter_map(|address| {
+    pub fn macs(&self, name: Option<&str>, vlan: Option<u16>) -> Result<Macs, Refusal> {
+        let key = name.map(|name| self.table.find(name)).transpose()?;
+        let only = key.map(|key| self.table.get(key).and_then(Entry::id));
+        let wanted = self.fabric.view.addresses().filter(|address| {
+            only.is_none_or(|id| id == PortId::new(address.port.into()))
+                && vlan.is_none_or(|vlan| vlan == address.domain.vlan())
+        });
+        let entries = wanted.filter_map(|address| {
             let port = self.table.by_id(PortId::new(address.port.into())?)?.name().to_owned();
             let age_seconds = (self.ageing / AGEING_TICKS * address.age.into()).as_secs();
             let (vlan, apart) = (address.domain.vlan(), address.domain.is_apart());
@@ -184,7 +190,7 @@ impl Registry {
         });
         let mut macs: Vec<MacEntry> = entries.collect();
         macs.sort_by(|a, b| (&a.port, a.vlan, a.mac).cmp(&(&b.port, b.vlan, b.mac)));
-        Macs { macs }
+        Ok(Macs { macs })
     }
 
     /// Removes the addresses that were learned on one port, or on all.
