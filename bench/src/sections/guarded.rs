@@ -50,6 +50,10 @@ fn exchange(mut ports: [Port; 2], frames: &[Vec<Vec<u8>>; 2], time: Duration) ->
     while start.elapsed() < time {
         for (end, port) in ports.iter_mut().enumerate() {
             while let Some(frame) = port.rx().pop() {
+                // The other's announcement is a broadcast, and may arrive at any time.
+                if frame.data.starts_with(&[0xff; 6]) {
+                    continue;
+                }
                 let expected = &frames[1 - end][checked[1 - end] % FLOWS];
                 ensure!(frame.data == expected, "a frame was lost or changed");
                 checked[1 - end] += 1;
@@ -76,11 +80,7 @@ pub fn guarded(bench: &mut Bench<'_>) -> Result<()> {
     for (ipv6, size) in [(false, 60), (true, 78), (false, 1500)] {
         let frames = [datagrams(0, ipv6, size)?, datagrams(1, ipv6, size)?];
         let found = bench.race(&mut switches, |ours| {
-            let mut ports = ours.open_pair()?;
-            // Each may have got the other's announcement.
-            for port in &mut ports {
-                while port.recv()?.is_some() {}
-            }
+            let ports = ours.open_pair()?;
             on_first_cpu(settings, || exchange(ports, &frames, settings.time))
         })?;
         let work = format!("all rules, IPv{}, {size} B", if ipv6 { 6 } else { 4 });
