@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use etherparse::PacketBuilder;
 use pvio::Port;
+use pvio_control::Mac;
 
 use crate::load::{SERVED_BATCH, address};
 use crate::ours::Ours;
@@ -16,22 +17,33 @@ use crate::threads::on_first_cpu;
 use crate::who::SERVED;
 
 const FLOWS: usize = 16;
+/// The MAC addresses that each port may use.
+const ADDRESSES: usize = 4;
 /// The frames that may be under way in each direction.
 const WINDOW: usize = 512;
 
+fn nth_address(end: usize, number: usize) -> Mac {
+    let mut mac = address(end);
+    mac.0[5] ^= number as u8;
+    mac
+}
+
 fn all_rules(end: usize) -> String {
+    let macs = Vec::from_iter((0..ADDRESSES).map(|number| nth_address(end, number).to_string()));
     format!(
         "vlan=5,max-addresses=8,allow={},allow-ip=192.0.2.{end}+2001:db8::{end},rate=200M,bitrate=400G,isolated={}",
-        address(end),
+        macs.join("+"),
         end == 0
     )
 }
 
-fn datagrams(end: usize, ipv6: bool, size: usize) -> Result<Vec<Vec<u8>>> {
+fn datagrams(end: usize, ipv6: bool, size: usize, addresses: usize) -> Result<Vec<Vec<u8>>> {
     let v6 = |end| std::net::Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, end as u16).octets();
     let v4 = |end| [192, 0, 2, end as u8];
     let of_flow = |flow| {
-        let ethernet = PacketBuilder::ethernet2(address(end).0, address(1 - end).0);
+        let from = nth_address(end, flow % addresses);
+        let to = nth_address(1 - end, flow / addresses % addresses);
+        let ethernet = PacketBuilder::ethernet2(from.0, to.0);
         let ip = match ipv6 {
             true => ethernet.ipv6(v6(end), v6(1 - end), 64),
             false => ethernet.ipv4(v4(end), v4(1 - end), 64),
@@ -77,13 +89,16 @@ pub fn guarded(bench: &mut Bench<'_>) -> Result<()> {
         Ours::start(settings, &[format!("--port=app:a,{a}"), format!("--port=app:b,{b}")])
     };
     let mut switches = [start([0, 1].map(all_rules))?, start(Default::default())?];
-    for (ipv6, size) in [(false, 60), (true, 78), (false, 1500)] {
-        let frames = [datagrams(0, ipv6, size)?, datagrams(1, ipv6, size)?];
+    for (ipv6, size, addresses) in
+        [(false, 60, 1), (false, 60, ADDRESSES), (true, 78, 1), (false, 1500, 1)]
+    {
+        let frames = [datagrams(0, ipv6, size, addresses)?, datagrams(1, ipv6, size, addresses)?];
         let found = bench.race(&mut switches, |ours| {
             let ports = ours.open_pair()?;
             on_first_cpu(settings, || exchange(ports, &frames, settings.time))
         })?;
-        let work = format!("all rules, IPv{}, {size} B", if ipv6 { 6 } else { 4 });
+        let macs = if addresses > 1 { ", mixed MACs" } else { "" };
+        let work = format!("all rules, IPv{}, {size} B{macs}", if ipv6 { 6 } else { 4 });
         let without = SERVED.called("no rules");
         bench.figure(&work, SERVED, "Mpps", &found[0], "ends on one core");
         bench.figure(&work, without, "Mpps", &found[1], "");

@@ -326,4 +326,33 @@ OUTLINE enum pvio_drop judge_ip(const struct pvio_port_state *port, const struct
 	return judgement(FOR_DATA, type == ETH_ARP ? may_send_arp(port, packet, at) : !may_hide_ip(packet, type, at));
 }
 
+/* A sender with allow-ip, and GUARD_ROOM bytes in which to judge its plain frames. */
+struct guard {
+	const struct sender *sender;
+	struct line *head;
+};
+
+/* Whether a frame's first line shows that it is allowed. The copy that was judged stays in the guard's head. */
+INLINE bool guard_passes(const struct guard *guard, struct line line, u32 len)
+{
+	const struct pvio_port_state *port = guard->sender->port;
+
+	guard->head[0] = line;
+	/* From here on the compiler must use the copy, and cannot read the slab again. */
+	in_order();
+
+	const struct packet packet = {
+		.head = (const u8 *)guard->head, .len = MIN(len, LINE), .lists_macs = guard->sender->ruling.has & RULE_ALLOWED
+	};
+
+#ifdef __AVX2__
+	/* What judge_ip() does for untagged IP, with no call and with each place known. */
+	if (get_16(packet.head + VLAN_AT) == ETH_IPV4)
+		return judge_ipv4(&port->rules, &packet, PVIO_FRAME_MIN) == NO_DROP;
+	if (get_16(packet.head + VLAN_AT) == ETH_IPV6)
+		return judge_ipv6(port, &packet, PVIO_FRAME_MIN) == NO_DROP;
+#endif
+	return judge_ip(port, &packet) == NO_DROP;
+}
+
 #endif

@@ -57,6 +57,34 @@ INLINE struct pvio_price price_of(const struct sender *sender, u64 frames, u64 l
 					    ((byte_cost >> 10) * headers >> (PVIO_BYTE_COST_SHIFT - 10)) };
 }
 
+/* Whether that many plain frames fit in the burst, even if each is as long as one can be. */
+INLINE bool surely_fit(const struct sender *sender, struct pvio_price owed, u32 frames)
+{
+	return price_time(price_add(owed, price_of(sender, frames, 0, (u64)frames * PVIO_FRAME_MAX))) <= BURST;
+}
+
+/* How many of the ready slots a streak may send unshaped, and pay for afterwards: all, a run's worth or none. */
+OUTLINE u32 slots_surely_due(const struct call *call, u32 ready)
+{
+	const struct sender *sender = &call->from;
+	struct pvio_price owed = debt_of(sender, load_once(&sender->sw->clock));
+
+	if ((call->result & CALL_SHEDS) || load_once(&sender->port->tx.due))
+		return 0;
+	if (surely_fit(sender, owed, ready))
+		return ready;
+	return surely_fit(sender, owed, RUN_MAX) ? MIN(ready, RUN_MAX) : 0;
+}
+
+OUTLINE void charge_streak(const struct sender *sender, u32 frames, u64 bytes)
+{
+	struct pvio_account *account = &sender->sw->account[sender->id];
+	struct pvio_price price = price_of(sender, frames, bytes, 0);
+
+	add_shared(&account->frames_paid, price.frames);
+	add_shared(&account->bytes_paid, price.bytes);
+}
+
 /* Adds to the account what the price has beyond *paid. */
 INLINE void pay(u64 *account, u64 *paid, u64 price, bool resumed)
 {
@@ -77,12 +105,16 @@ OUTLINE void charge_run(const struct call *call, struct pvio_bookmark *bookmark,
 	const struct sender *sender = &call->from;
 	struct pvio_account *account = &sender->sw->account[sender->id];
 	struct pvio_price owed = debt_of(sender, load_once(&sender->sw->clock)), price = { 0, 0 };
-	u32 n, bytes = 0;
+	u32 n = 0, bytes = 0;
 
 	/* A frame that could not be read is dropped already. */
 	if (!run->bytes)
 		return;
-	for (n = 0; n < run->frames && !(call->result & CALL_SHEDS); n++) {
+	if (!run->chained && !(call->result & CALL_SHEDS) && surely_fit(sender, owed, run->frames)) {
+		n = run->frames;
+		price = price_of(sender, n, run->bytes, 0);
+	}
+	for (; n < run->frames && !(call->result & CALL_SHEDS); n++) {
 		u32 len = run->chained ? run->chain.len : run->plain[n].len;
 		u64 more = run->chained ? run->chain.segments - 1 : 0;
 		u64 headers = run->chained ? more * run->chain.payload_at : 0;

@@ -13,28 +13,6 @@
 /* For each receiver of one flooded frame. Linux's smallest segments cost two thirds of this. */
 #define FLOOD_LINES_MAX 65536u
 
-/* A sender with allow-ip, and GUARD_ROOM bytes in which to judge its frames. */
-struct guard {
-	const struct sender *sender;
-	struct line *head;
-};
-
-/* Keeps a copy of the frame's first line, unless that fails to show that the frame is allowed. */
-INLINE bool guard_plain(const struct guard *guard, u64 *copy, struct line line, u32 len)
-{
-	const struct packet packet = {
-		.head = (const u8 *)guard->head, .len = MIN(len, LINE), .lists_macs = guard->sender->ruling.has & RULE_ALLOWED
-	};
-
-	guard->head[0] = line;
-	/* From here on the compiler must use the copy, and cannot read the slab again. */
-	in_order();
-	if (unlikely(judge_ip(guard->sender->port, &packet) != NO_DROP))
-		return false;
-	line_copy((u8 *)copy, guard->head[0]);
-	return true;
-}
-
 /*
  * Reads slots and headers, up to the first slot that is not a valid plain frame. It also stops
  * where unicast and multicast meet, and at a frame that the guard, if there is one, leaves to be
@@ -63,8 +41,11 @@ INLINE void read_plain(struct source source, struct run *run, u32 index, u32 rea
 			first = header;
 		if (unlikely(is_group(header.low ^ first.low)))
 			break;
-		if (guard && !guard_plain(guard, copy, line_with_header(line_load(confined(bounds, at)), &header), slot.is.len))
-			break;
+		if (guard) {
+			if (!guard_passes(guard, line_with_header(line_load(confined(bounds, at)), &header), slot.is.len))
+				break;
+			line_copy((u8 *)copy, guard->head[0]);
+		}
 		differences |= (header.low ^ first.low) | (header.high ^ first.high);
 		*frame = (struct plain){ header, at, slot.is.len, guard ? (u32)((u8 *)copy - (u8 *)frame) : 0 };
 		bytes += slot.is.len;

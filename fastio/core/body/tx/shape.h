@@ -43,6 +43,12 @@ OUTLINE u32 slots_due(const struct sender *sender, struct source source, u32 ind
 	union slot first = { .half = { 0, 0 } };
 	u32 slots = 0;
 
+	if (!*due && surely_fit(sender, owed, RUN_MAX)) {
+		while (slots < MIN(ready, RUN_MAX) && !source_peek(source, index + slots).is.flags)
+			slots++;
+		if (slots)
+			return slots;
+	}
 	for (u32 i = 0; i < ready && slots < RUN_MAX; i++) {
 		union slot slot = source_peek(source, index + i);
 		struct pvio_price price;

@@ -7,6 +7,8 @@
 #define PVIO_STREAK_H
 
 #include "../nic/lend.h"
+#include "guard.h"
+#include "rate.h"
 
 /* After a shorter streak, runs are likely to be the faster way. */
 #define STREAK_MIN 16u
@@ -16,11 +18,17 @@ struct streak {
 	struct line checked; /* a mask: the header, or nothing for a wired port */
 	const u8 *slab;
 	const u8 *slot, *end;
+	const struct guard *guard; /* if the sender has allow-ip */
 };
 
-INLINE bool streak_takes(const struct streak *s, struct line line)
+/* With a guard, the line becomes the copy that was judged. */
+INLINE bool streak_takes(const struct streak *s, struct line *line, u32 len)
 {
-	return same_header(line, s->model, s->checked);
+	if (!same_header(*line, s->model, s->checked) || (s->guard && !guard_passes(s->guard, *line, len)))
+		return false;
+	if (s->guard)
+		*line = s->guard->head[0];
+	return true;
 }
 
 /* Frames of one line that are as long as the first: all but the copy is done once for them. */
@@ -41,7 +49,7 @@ INLINE void write_equal_frames(struct streak *s, struct cursor *cursor, u32 len,
 		    unlikely(!in_bounds(slot.is.offset, LINE)))
 			break;
 		line = line_load_hostile(frame_at(s->slab, slot.is.offset));
-		if (unlikely(!streak_takes(s, line)))
+		if (unlikely(!streak_takes(s, &line, len)))
 			break;
 		line_store(to + n * LINE, line_and(line, mask), streaming);
 		cursor->note[n] = note;
@@ -74,7 +82,7 @@ INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool 
 			break;
 		from = frame_at(s.slab, slot.is.offset);
 		line = line_load_hostile(from);
-		unbroken = streak_takes(&s, line);
+		unbroken = streak_takes(&s, &line, slot.is.len);
 		if (unlikely(!unbroken))
 			break;
 		cursor_write(&cursor, line, from, slot.is.len, streaming);
@@ -83,8 +91,8 @@ INLINE bool write_streak(struct writer *w, struct streak s, u32 first_len, bool 
 	return unbroken;
 }
 
-OUTLINE bool start_streak(struct call *call, const struct header *header, u32 first_len, u32 index,
-			  u32 ready)
+INLINE struct streak streak_at(struct call *call, const struct header *header, u32 first_len, u32 index,
+			       u32 ready)
 {
 	static const struct header none = { 0, 0 }, all = { ~0ull, ~0ull };
 	struct writer *w = &call->writer;
@@ -98,8 +106,28 @@ OUTLINE bool start_streak(struct call *call, const struct header *header, u32 fi
 	ready = MIN(ready, PVIO_RING_SLOTS - index % PVIO_RING_SLOTS);
 	s.end = s.slot + ready * sizeof(union slot);
 	writer_prefetch_notes(w, MIN(ready, (w->end - w->line) / lines_for(first_len)));
+	return s;
+}
+
+OUTLINE bool start_streak(struct call *call, const struct header *header, u32 first_len, u32 index,
+			  u32 ready)
+{
+	struct streak s = streak_at(call, header, first_len, index, ready);
+	struct writer *w = &call->writer;
+
 	return w->streaming ? write_streak(w, s, first_len, true) :
 			      write_streak(w, s, first_len, false);
+}
+
+OUTLINE bool start_guarded_streak(struct call *call, const struct header *header, u32 first_len, u32 index,
+				  u32 ready)
+{
+	struct streak s = streak_at(call, header, first_len, index, ready);
+	struct line head[GUARD_ROOM / LINE] = {};
+	const struct guard guard = { &call->from, head };
+
+	s.guard = &guard;
+	return write_streak(&call->writer, s, first_len, call->writer.streaming);
 }
 
 /* Whether the first frame's header speaks for all, and they may go as they are. */
@@ -111,7 +139,7 @@ INLINE bool streak_keeps_rules(const struct call *call, struct header header, u3
 		return false;
 	if (likely(!(from->ruling.has & ~RULE_ALL_VLANS)) && !is_filtered(from, receiver))
 		return true;
-	return !is_wired(from) && !(from->ruling.has & RULE_IP) && is_reachable(call->view, receiver) &&
+	return !is_wired(from) && is_reachable(call->view, receiver) &&
 	       form_for(from, header, receiver, receiver_of(call->view, receiver)) == FORM_SAME;
 }
 
@@ -138,7 +166,9 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	bool unbroken;
 	u64 bytes;
 
-	if (!may_take_short_cut(call, at) || !is_plain(slot))
+	if (unlikely(call->from.ruling.has & RULE_RATE))
+		ready = slots_surely_due(call, ready);
+	if (at->flood_slots || !ready || !is_plain(slot))
 		return false;
 	header = header_read(frame_at(call->slab, slot.is.offset));
 	if (is_group(header.low) && !is_wired(&call->from))
@@ -152,8 +182,13 @@ INLINE bool send_streak(struct call *call, union pvio_progress *at, u32 ready)
 	    !deliver_begin(call, verdict, ready * lines) || !writer_make_room(w, lines))
 		return false;
 	sent = w->frames, bytes = w->bytes;
-	unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);
+	if (unlikely(call->from.ruling.has & RULE_IP))
+		unbroken = start_guarded_streak(call, &header, slot.is.len, at->slot, ready);
+	else
+		unbroken = start_streak(call, &header, slot.is.len, at->slot, ready);
 	sent = w->frames - sent, bytes = w->bytes - bytes;
+	if (unlikely(call->from.ruling.has & RULE_RATE))
+		charge_streak(&call->from, sent, bytes);
 	at->slot += sent;
 	store_once(&port->tx.progress.word, at->word);
 	add_own(&port->tx_frames, sent);

@@ -96,12 +96,30 @@ OUTLINE void deliver_retagged(struct call *call, u32 receiver, const struct run 
 	call->spent += CHAIN_HEAD / LINE;
 }
 
+/* Plain frames with no tag share one form, so the common case needs no look at each. */
+INLINE bool all_go_as_they_are(const struct call *call, u32 receiver, struct receiver to, const struct run *run)
+{
+	const struct header untagged = { 0, 0 };
+	bool tagged = false;
+
+	if ((to.ruling.has & RULE_BLOCKED) || form_for(&call->from, untagged, receiver, to) != FORM_SAME)
+		return false;
+	for (u32 i = 0; i < run->frames; i++)
+		tagged |= is_tag(header_type(run->plain[masked(i, RUN_MAX - 1)].header));
+	return !tagged;
+}
+
 /* Returns the frames that are of none of the receiver's VLANs. It must be reachable. */
 OUTLINE u64 deliver_by_vlan(struct call *call, u32 receiver, const struct run *run, u64 which)
 {
 	struct receiver to = receiver_of(call->view, receiver);
 	u64 same = 0, foreign = 0;
 
+	if (!run->chained && bits_in(which) > RUN_MAX / 8 && all_go_as_they_are(call, receiver, to, run)) {
+		if (!deliver_as_they_are(call, receiver, run, which))
+			drop_sent(call, PVIO_DROP_NO_RECEIVER, run, which & all_of(run));
+		return 0;
+	}
 	while (which) {
 		u32 i = lowest_bit(which);
 		struct header header = header_of(run, i);

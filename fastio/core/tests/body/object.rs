@@ -69,5 +69,5 @@ fn no_mask_has_left_the_source() {
     let files = ["body", "host"].map(|folder| sources_under(&root.join(folder))).concat();
     let text = String::from_iter(files.iter().map(|file| std::fs::read_to_string(file).unwrap()));
     let count: usize = masks.iter().map(|mask| text.matches(mask).count()).sum();
-    assert_eq!(count, 99, "change this number only if each access is still bounded: see mask.h");
+    assert_eq!(count, 100, "change this number only if each access is still bounded: see mask.h");
 }

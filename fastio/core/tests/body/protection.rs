@@ -208,6 +208,23 @@ fn the_body_judges_packets_as_the_reference_does() {
 }
 
 #[test]
+fn one_bad_frame_among_many_with_its_header_is_dropped_alone() {
+    let bad = [udp4(NEIGHBOUR, (9, 9), &[0; 18]), udp4(OWN, (67, 68), &[0; 300])];
+    for (build, bad) in BUILDS.into_iter().flat_map(|build| bad.iter().map(move |it| (build, it))) {
+        let switch = Switch::of(build);
+        let [mut sender, mut receiver] = switch.ports();
+        sender.mapped.set_rules(&guarded());
+        receiver.send(&frame(mac(4), mac(4), 0, 60));
+        let good = udp4(OWN, (9, 9), &[0; 18]);
+        for number in 0..100 {
+            sender.tx.push_frame(if number == 40 { bad } else { &good }, Slot::default()).unwrap();
+        }
+        sender.txsync();
+        assert_eq!(receiver.drain(), vec![good; 99]);
+    }
+}
+
+#[test]
 fn a_source_that_is_changed_while_it_is_sent_is_never_delivered() {
     for (build, receivers_vlan) in BUILDS.into_iter().flat_map(|build| [(build, 0), (build, 5)]) {
         let switch = Switch::of(build);

@@ -48,6 +48,19 @@ fn a_rate_limit_passes_its_rate_and_one_burst() {
 }
 
 #[test]
+fn frames_far_below_a_high_limit_are_paid_for_too() {
+    for limit in [(100_000, 0), (0, 800_000_000)] {
+        let (_switch, mut a, mut b) = limited(limit.0, limit.1);
+        let mut got = 0;
+        for _ in 0..105 {
+            a.send_numbers(b.mac, 0..100, 1000);
+            got += b.drain().len();
+        }
+        assert_eq!(got, 10_000, "{limit:?}");
+    }
+}
+
+#[test]
 fn frames_over_the_rate_wait_in_order_and_only_those_beyond_100_ms_are_dropped() {
     for len in [60, 5000] {
         let (switch, mut a, mut b) = limited(1000, 0);
