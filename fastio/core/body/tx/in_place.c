@@ -11,9 +11,9 @@ INLINE u32 receiver_in_place(const struct call *call, struct header header)
 	const union pvio_progress at = { .word = load_once(&call->from.port->tx.progress.word) };
 	u32 verdict;
 
-	/* Frames that are still on the ring must go first. A tag is not within the header. */
+	/* Frames that are still on the ring must go first. A tag or an IP address is not within the header. */
 	if (load_once(&queue_of(slab_of(call->view, call->from.id))->tx.head) != at.slot ||
-	    !may_take_short_cut(call, &at) || is_tag(header_type(header)) ||
+	    !may_take_short_cut(call, &at) || is_tag(header_type(header)) || (call->from.ruling.has & RULE_IP) ||
 	    (is_group(header.low) && !is_wired(&call->from)))
 		return 0;
 	verdict = classify(&call->from, header);

@@ -47,6 +47,8 @@ fn what_needs_more_than_one_unchanged_copy_is_left_to_txsync() {
     switch.0.route(a.id(), Route::Switched);
     a.mapped.set_rules(&Rules::NONE.rate(10, 0));
     assert_eq!(send_like(&mut a, &usual, 10), 0);
+    a.mapped.set_rules(&Rules::NONE.allow_ip(pvio_reference::PREFIXES));
+    assert_eq!(send_like(&mut a, &usual, 10), 0);
     a.mapped.set_rules(&Rules::NONE);
     switch.0.monitor(0, Some(&pvio_core::Monitor::of_all(c.id())));
     assert_eq!(send_like(&mut a, &usual, 10), 0);

@@ -9,7 +9,7 @@ use pvio_core::abi::{LAYOUT, REVISION};
 use pvio_core::{BODY_ID, GATE_CODE};
 
 /// The revision, and the fingerprint of the code that was last judged to belong to it.
-const REVIEWED: (u32, u64) = (3, 0x5373a4d9d60c96ed);
+const REVIEWED: (u32, u64) = (3, 0xc6f89102fb5c532a);
 
 /// FNV-1a, which unlike the standard library's hasher is the same in every release of Rust.
 fn hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
