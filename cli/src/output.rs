@@ -3,9 +3,11 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -33,7 +35,7 @@ pub fn remark(text: impl Display) {
 /// Prints a command's error, if it has one, and gives the program's exit status.
 pub fn conclude(result: Result<()>) -> ExitCode {
     match result {
-        Err(error) if !is_broken_pipe(&error) => {
+        Err(error) if !(is_broken_pipe(&error) && nobody_reads()) => {
             remark(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
@@ -47,6 +49,13 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
         .chain()
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .any(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Whether standard output has lost its reader. Any other pipe that breaks is a failure.
+fn nobody_reads() -> bool {
+    // With no event asked for, only an error or a hang-up is reported.
+    let stdout = io::stdout();
+    poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
 }
 
 /// The rows under their titles, laid out by [`columns`].
@@ -65,4 +74,15 @@ pub fn columns(rows: &[Vec<String>]) -> String {
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_pipe_other_than_the_output_is_a_failure() {
+        let error = io::Error::from(io::ErrorKind::BrokenPipe);
+        assert_eq!(conclude(Err(error.into())), ExitCode::FAILURE);
+    }
 }
