@@ -39,7 +39,13 @@ impl Guest {
         Ok(Self { qemu: Process::start(&mut qemu)?, read: 0 })
     }
 
+    /// All that it has printed since it was last heard, such as its kernel's panic.
+    fn last_words(&self) -> String {
+        format!("the guest last said: {}{}", &self.qemu.output()[self.read..], self.qemu.errors())
+    }
+
     fn say(&mut self, line: &str) -> Result<()> {
+        self.qemu.check_alive().with_context(|| self.last_words())?;
         Ok(writeln!(self.qemu.child.stdin.as_ref().context("no console")?, "{line}")?)
     }
 
@@ -55,7 +61,7 @@ impl Guest {
             self.read = if line.is_some() { at + start.len() } else { at };
             Ok(line)
         })
-        .with_context(|| format!("the guest last said: {}", self.qemu.last_lines()))
+        .with_context(|| self.last_words())
     }
 }
 
@@ -98,7 +104,11 @@ impl Guests {
     fn generate(&mut self, guest: usize, gate: &str, args: &str) -> Result<Mac> {
         let (name, mac) = (port_name(guest, gate), self.fresh_address());
         self.guests[guest].say(&format!("pvio gen --json --name {name} --mac {mac} {args}"))?;
-        await_some(&format!("a frame from {name}"), || Ok(self.knows(mac)?.then_some(())))?;
+        let came = await_some(&format!("a frame from {name}"), || {
+            self.guests[guest].qemu.check_alive()?;
+            Ok(self.knows(mac)?.then_some(()))
+        });
+        came.with_context(|| self.guests[guest].last_words())?;
         let port = self.daemon.status()?.ports.into_iter().find(|it| it.name == name);
         let why = port.and_then(|it| it.gate?.why);
         ensure!(why.is_none(), "the {gate} gate is not open: {}", why.unwrap_or_default());

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 
 /// A table whose first column names registers, in backticks. A name may end in `*`.
 pub const EXPLAINED: &str = include_str!("differences.md");
+/// Places in rings, at which the two drivers may stop alike by chance.
+const POSITIONS: [&str; 4] = ["RDH", "RDT", "TDH", "TDT"];
 
 /// A register's name, whether it was read, and its last value if it was written.
 fn use_of(line: &str) -> Option<(&str, bool, Option<&str>)> {
@@ -27,6 +29,7 @@ pub fn checks(differences: &BTreeSet<&str>, table: &str) -> [String; 2] {
     let covers = |pattern: &str, name: &str| {
         pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
     };
+    let is_found = |pattern: &str| differences.iter().any(|name| covers(pattern, name));
     let check = |sentence, wrong: Vec<&&str>| match wrong[..] {
         [] => format!("@ok {sentence}"),
         _ => format!("@failed {sentence}: not {wrong:?}"),
@@ -38,7 +41,7 @@ pub fn checks(differences: &BTreeSet<&str>, table: &str) -> [String; 2] {
         ),
         check(
             "each explanation is of a difference",
-            listed.iter().filter(|it| !differences.iter().any(|name| covers(it, name))).collect(),
+            listed.iter().filter(|it| !POSITIONS.contains(it) && !is_found(it)).collect(),
         ),
     ]
 }
@@ -53,7 +56,7 @@ mod tests {
         let ours = "SAME 0 0 9 05\nVALUE 0 0 1 06\nREAD 0 0 0 00\nWRITE 0 1 0 00\nIDLE 0 0 0 02";
         let found = differences(linux, ours);
         assert_eq!(found, ["READ", "VALUE", "WRITE"].into());
-        let all = checks(&found, "| `READ`, `V*` | Not `SAME` |\n| `WRITE` | Why |");
+        let all = checks(&found, "| `READ`, `V*` | Not `SAME` |\n| `WRITE`, `RDH` | Why |");
         assert!(all.iter().all(|it| it.starts_with("@ok ")), "{all:?}");
         let [unexplained, stale] = checks(&found, "| `READ`, `V*`, `SAME` | `WRITE` |");
         assert!(unexplained.starts_with("@failed ") && unexplained.ends_with("[\"WRITE\"]"));
