@@ -181,8 +181,8 @@ pub fn cost_targets(shapes: &[Shape], cpus: usize) -> Vec<Target> {
         let leader = polling.and_then(|it| it.driven_by_guests).map(|guests| 1.0 - guests);
         let what = format!("to {direction} so, the leader drives a tenth of the turns at most");
         // At the emulator's speed a guest has too few turns a millisecond to count as polling, so a
-        // leader with a CPU of its own keeps the interrupt on.
-        targets.push(Target { is_aim: cpus > 1, ..at_most(name(&what), leader, 0.1) });
+        // leader with a CPU of its own keeps the interrupt on. On one CPU the scheduler decides.
+        targets.push(Target { is_aim: true, ..at_most(name(&what), leader, 0.1) });
         if cpus == 1 {
             let what = format!("to {direction} single frames, no more than vhost-net's cost");
             let single = over_peer(shapes, direction, cpus, 1);
