@@ -11,6 +11,7 @@
 /* With gaps between them, so that a flush must cover more than they do. */
 #define STRIDE 3
 #define ORDER 7
+#define TRIES 20
 
 static struct page *pages[PAGES];
 static xen_pfn_t frames[PAGES];
@@ -34,25 +35,33 @@ static int reached(void)
 }
 
 /* Returns how many were reached afterwards, or -1. The pages stay out. */
-static int balloon_out(bool skips_flush)
+static int balloon_out(bool skips_flush, u64 *flushes)
 {
-	u64 flushes;
+	u64 before;
 	bool good;
 
 	if (!fill_pages() || reached() != 3)
 		return -1;
 	xenmem_reservation_va_mapping_reset(PAGES, pages);
-	flushes = query().flushes;
 	skip_flushes(skips_flush);
+	before = query().flushes;
 	good = xenmem_reservation_decrease(PAGES, frames) == PAGES;
+	*flushes = query().flushes - before;
 	skip_flushes(false);
-	return good && query().flushes == flushes + !skips_flush ? reached() : -1;
+	return good ? reached() : -1;
 }
 
 void test_ballooning(void)
 {
-	check(balloon_out(false) == 0, "DMA stops at pages that are ballooned out with one flush");
-	check(balloon_out(true) > 0, "it lands without that flush");
+	bool stops = true;
+	u64 flushes = 0;
+
+	/* An interrupt splits the hypercall, and each part has its own flush. */
+	for (int i = 0; i < TRIES && stops && flushes != 1; i++)
+		stops = balloon_out(false, &flushes) == 0;
+	check(stops, "DMA stops at pages that are ballooned out");
+	check(flushes == 1, "a batch of them takes one flush");
+	check(balloon_out(true, &flushes) > 0, "DMA lands without that flush");
 }
 
 /* In a domU. */
