@@ -39,7 +39,7 @@ pub use sections::{run, section_names};
 pub struct Settings {
     /// The `pvio` program.
     pub program: PathBuf,
-    /// The names of the sections to run; all if empty.
+    /// The names of the sections to run.
     pub sections: Vec<String>,
     /// How many times each contender runs.
     pub rounds: usize,

@@ -81,7 +81,7 @@ pub fn run(settings: &Settings, progress: impl Fn(&str)) -> Result<Results> {
     let mut bench =
         Bench { settings, ours: &ours, progress: &progress, section: "", results: Results::new() };
     for &(name, body) in SECTIONS {
-        if settings.sections.is_empty() || settings.sections.iter().any(|wanted| wanted == name) {
+        if settings.sections.iter().any(|wanted| wanted == name) {
             progress(name);
             // What a section starts inherits this. Only guests get more than the two CPUs.
             let has_guests = matches!(name, "gates" | "nic");

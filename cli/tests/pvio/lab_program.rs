@@ -101,6 +101,17 @@ fn the_benchmark_runs_the_pvio_that_is_beside_it() {
 }
 
 #[test]
+fn the_benchmark_leaves_out_the_sections_that_it_is_told_to_skip() {
+    if pvio_rig::allowed_cpus().unwrap().len() < 2 {
+        return assert_says(&refusal(Command::new(PVIO).arg("bench"), 1), "two different CPUs");
+    }
+    let said = printed(PVIO, "bench --only idle,mixed --skip mixed --rounds 1 --seconds 0.05");
+    assert!(said.contains("IDLE") && !said.contains("MIXED"), "{said}");
+    let nothing = words("bench --only idle --skip idle");
+    assert_says(&refusal(Command::new(PVIO).args(nothing), 1), "leaves no section");
+}
+
+#[test]
 fn the_benchmark_gives_mixed_traffic_first_with_the_cache_state_of_each_round() {
     if pvio_rig::allowed_cpus().unwrap().len() < 2 {
         return;

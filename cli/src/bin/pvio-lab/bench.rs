@@ -17,6 +17,9 @@ pub struct Args {
     /// Run only these sections
     #[arg(long, value_name = "SECTION", value_delimiter = ',', value_parser = PossibleValuesParser::new(section_names()))]
     only: Vec<String>,
+    /// Leave out these sections
+    #[arg(long, value_name = "SECTION", value_delimiter = ',', value_parser = PossibleValuesParser::new(section_names()))]
+    skip: Vec<String>,
     /// How many times each contender runs
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -60,10 +63,15 @@ pub fn run(mut args: Args) -> Result<()> {
         }
         _ => bail!("the benchmark needs two different CPUs out of {allowed:?}"),
     };
+    let is_wanted = |name: &String| {
+        (args.only.is_empty() || args.only.contains(name)) && !args.skip.contains(name)
+    };
+    let sections: Vec<_> = section_names().map(str::to_owned).filter(is_wanted).collect();
+    ensure!(!sections.is_empty(), "--skip leaves no section to run");
     let (program, stop) = (beside_this("pvio")?, args::stop_flag()?);
     let settings = Settings {
         program,
-        sections: args.only,
+        sections,
         rounds: args.rounds.into(),
         time: args.seconds,
         cpus,
