@@ -20,11 +20,11 @@ BINDGEN := cargo run --locked --quiet --profile tool --package pvio-bindgen --fe
 NETMAP = $(MAKE) --no-print-directory -C fastio/netmap OUT="$(abspath $(RELEASE))" LIBPVIO="$(abspath $(RELEASE))/libpvio.so"
 SANITIZED := cargo test --locked --workspace --features pvio-core/sanitize --test body --
 
-# The slowest boots, and the kernel with lockdep, are left to `make test-lab ALL=1`.
+# The labs' builds alone take twenty minutes, so most boots are left to `make test-lab ALL=1`.
 ifndef ALL
+IOSUP_WORKLOADS := --quick
 SAFETY_CASES := stress,grants-intel,controls,reuse,dma-intel,dma-amd,dma-relaxed,stock-linux,stock-xen,xen-option-off,no-xen --kernel small
-OLD_XENS_CASES := grants-amd,dma-intel --kernel small
-FASTIO_BOOTS := --only nic,life,stock,x540,hostile,rings,sockets,selftests,card,igb,ixgbe
+FASTIO_BOOTS := --only nic,life,rings,igb
 endif
 
 # The labs share the trees in one cache, and cargo uses every core by itself.
@@ -95,19 +95,22 @@ test-lab: test-lab-iosup test-lab-fastio lint-kernel
 
 test-lab-iosup: all
 	@scripts/setup lab
-	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html
+	$(RELEASE)/pvio lab iosup --strict --report $(RELEASE)/iosup.html $(IOSUP_WORKLOADS)
 	$(RELEASE)/pvio lab iosup --safety $(SAFETY_CASES)
-	$(RELEASE)/pvio lab iosup --xen 4.17 --safety $(OLD_XENS_CASES)
-	builder/tests/series $(RELEASE)/pvio xen-4.17 xen-4.20 linux
+	builder/tests/series $(RELEASE)/pvio xen-4.20 linux
+ifdef ALL
+	$(RELEASE)/pvio lab iosup --xen 4.17 --safety
+	builder/tests/series $(RELEASE)/pvio xen-4.17
 	builder/tests/bad-input $(RELEASE)/pvio
+endif
 
 test-lab-fastio: all
 	@scripts/setup lab
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio.html $(FASTIO_BOOTS)
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-xeon.html --cpu sapphire_rapids --only stock,hostile
-	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-ryzen.html --cpu ryzen
 	builder/tests/series $(RELEASE)/pvio kvm
 ifdef ALL
+	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-ryzen.html --cpu ryzen
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/fastio-6.18.html --cpu sapphire_rapids --linux 6.18 --only life,hostile
 	$(RELEASE)/pvio lab fastio --strict --report $(RELEASE)/selftests-6.18.html --linux 6.18 --only selftests
 	builder/tests/series $(RELEASE)/pvio kvm-6.18
