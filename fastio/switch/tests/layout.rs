@@ -14,7 +14,7 @@ const RING_CODE: &[&str] = &[
     "leader/device.rs",
     "leader/device/tests.rs",
     "leader/held.rs",
-    "leader/thread.rs",
+    "leader/thread/tests.rs",
     "ports/memif/rings",
     "ports/nic/card.rs",
     "ports/nic/pins.rs",
