@@ -47,8 +47,13 @@ fn guests_with_no_shared_memory_carry_tcp_and_keep_their_network_through_a_crash
         switch.0.start_again(&[], Some(&switch.1)).unwrap();
     }
     assert_no_bad_checksums(&peer);
-    let held = switch.0.port("held").counters;
-    assert!(held.rx_bytes / held.rx_frames > 1514, "the TAP's offloads were not used: {held:?}");
+
+    // One way only, or acknowledgements would lower the average.
+    let before = switch.0.port("held").counters;
+    Transfer::start(&peer, &guests[0], 1, Some(2)).finish(&peer, &guests[0]);
+    let after = switch.0.port("held").counters;
+    let average = (after.rx_bytes - before.rx_bytes) / (after.rx_frames - before.rx_frames);
+    assert!(average > 1514, "the TAP's offloads were not used: {before:?}, then {after:?}");
 
     // These two connect again, even after a stop.
     switch.0.process.signal(Signal::SIGTERM).unwrap();
